@@ -1,0 +1,1 @@
+//! A replicated message log: the server and its command line.

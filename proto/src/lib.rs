@@ -1,0 +1,1 @@
+//! Stamplog's gRPC definitions and record batch format.

@@ -1,0 +1,1 @@
+//! Runs real Stamplog nodes and clients under simulated faults.

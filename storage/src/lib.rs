@@ -1,0 +1,1 @@
+//! Stamplog's files: logs, journals and the data directory.

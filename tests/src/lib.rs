@@ -1,0 +1,1 @@
+//! Tests on real Stamplog processes, and benchmarks.

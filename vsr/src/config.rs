@@ -1,0 +1,110 @@
+//! Who is in a group, and the limits that its replicas run under.
+
+use crate::{NodeId, View};
+
+/// The most replicas that a group can have.
+pub const MAX_REPLICAS: usize = 5;
+
+/// When a replica acknowledges an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Once it is in the page cache.
+    Replicated,
+    /// Once it is synced.
+    Persisted,
+}
+
+/// A group's members.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Configuration {
+    epoch: u64,
+    nodes: Vec<NodeId>,
+}
+
+impl Configuration {
+    /// `None` unless there are 1 to [`MAX_REPLICAS`] different nodes. The first is the preferred
+    /// primary.
+    pub fn new(epoch: u64, nodes: Vec<NodeId>) -> Option<Self> {
+        let distinct = nodes.iter().enumerate().all(|(i, node)| !nodes[..i].contains(node));
+        ((1..=MAX_REPLICAS).contains(&nodes.len()) && distinct).then_some(Self { epoch, nodes })
+    }
+
+    /// Counts the changes of membership.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The members, the preferred primary first.
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
+    }
+
+    /// A majority.
+    pub fn quorum(&self) -> usize {
+        self.nodes.len() / 2 + 1
+    }
+
+    /// The fewest replicas that include a member of every quorum.
+    pub fn witnesses(&self) -> usize {
+        self.nodes.len() - self.quorum() + 1
+    }
+
+    /// The only node that may lead `view`.
+    pub fn primary(&self, view: View) -> NodeId {
+        self.nodes[(view.0 % self.nodes.len() as u64) as usize]
+    }
+
+    /// The first view after `view` that `node` may lead.
+    pub(crate) fn next_view_of(&self, node: NodeId, view: View) -> View {
+        (1..=self.nodes.len() as u64)
+            .map(|step| View(view.0 + step))
+            .find(|&view| self.primary(view) == node)
+            .expect("the node is a member")
+    }
+}
+
+/// Timeouts and bounds. The defaults suit a tick of 50 ms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// How often a primary writes to an idle backup, and anyone repeats an unanswered message.
+    pub heartbeat_ticks: u64,
+    /// The silence within a group after which a backup wants a new view and a primary steps down.
+    /// A failed node is noticed sooner, through [`Input::Reachable`](crate::Input::Reachable).
+    pub silence_ticks: u64,
+    /// How long a view change may go without news from its primary.
+    pub view_change_ticks: u64,
+    /// How long a handover may keep a primary from taking requests.
+    pub handover_ticks: u64,
+    /// How long the preferred replica must keep up before it is made primary again.
+    pub return_ticks: u64,
+    /// The longest that a `replicated` entry waits for its sync to start, and a mark to be saved.
+    pub sync_ticks: u64,
+    /// A sync starts early once this much is unsynced, since a view change must wait for it.
+    pub sync_bytes: u64,
+    /// How long a log stays unchanged before its ceiling is lowered to its head.
+    pub idle_ticks: u64,
+    /// How far the ceiling is raised above the head.
+    pub ceiling_step: u64,
+    /// The most that a primary leaves uncommitted, or on its way to one backup, plus one entry.
+    pub window_bytes: u64,
+    /// The size of one read for a backup that is catching up.
+    pub transfer_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            heartbeat_ticks: 4,
+            silence_ticks: 60,
+            view_change_ticks: 20,
+            handover_ticks: 10,
+            return_ticks: 60,
+            sync_ticks: 19,
+            sync_bytes: 32 << 20,
+            idle_ticks: 200,
+            ceiling_step: 1 << 24,
+            window_bytes: 8 << 20,
+            transfer_bytes: 1 << 20,
+        }
+    }
+}

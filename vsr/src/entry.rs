@@ -1,0 +1,53 @@
+//! What a log is made of.
+
+use bytes::Bytes;
+
+use crate::{Offset, OpNumber, View};
+
+/// What an entry's payload is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// Input for the group's state machine: a record batch, or a metadata command.
+    Data,
+    /// No payload. Skips the offsets at which acknowledged records may have been lost.
+    Gap,
+}
+
+/// One entry of a log. Two entries with the same `op` and `view` are the same entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Its place in the log.
+    pub op: OpNumber,
+    /// The view whose primary made it.
+    pub view: View,
+    /// What `payload` is.
+    pub kind: EntryKind,
+    /// Its first offset, which is the `end_offset` of the entry before it.
+    pub base_offset: Offset,
+    /// The first offset after it.
+    pub end_offset: Offset,
+    /// The primary's clock when it made the entry, in milliseconds since 1970. 0 for a gap.
+    pub append_time_ms: i64,
+    /// The latest timestamp among its records, or -1.
+    pub max_timestamp_ms: i64,
+    /// The CRC32C of `payload`, computed once on the primary. That of no bytes is 0.
+    pub checksum: u32,
+    /// Opaque to the protocol.
+    pub payload: Bytes,
+}
+
+impl Entry {
+    /// Where a log ends if this is its last entry.
+    pub fn position(&self) -> Position {
+        Position { op: self.op, end_offset: self.end_offset }
+    }
+}
+
+/// The end of a log, or of a prefix of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The last entry.
+    pub op: OpNumber,
+    /// The first offset after that entry.
+    pub end_offset: Offset,
+}

@@ -1,0 +1,83 @@
+//! What a replica keeps in the journal, and what it concludes from it after a restart.
+
+use crate::{Durability, Offset, OpNumber, Position, View};
+
+/// The state that a replica must find again after any restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HardState {
+    /// The highest view that the replica has entered.
+    pub view: View,
+    /// The last view whose starting log the replica held, synced.
+    pub log_view: View,
+    /// How much of the log `log_view` vouches for.
+    pub log_view_op: OpNumber,
+    /// The log is synced at least this far.
+    pub mark: OpNumber,
+    /// The log is committed at least this far. Never above `mark`.
+    pub commit: OpNumber,
+    /// The replica has acknowledged no offset at or above this one.
+    pub ceiling: Offset,
+    /// Why the replica may have forgotten something, if it may.
+    pub suspicion: Option<Suspicion>,
+}
+
+/// How a replica may have forgotten, from the mildest to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suspicion {
+    /// What lay above the mark may be gone, as after a power cut.
+    Tail,
+    /// The log ended below its mark: synced entries are gone.
+    Damaged,
+    /// The disk is new: the views and the ceiling are gone too.
+    Wiped,
+}
+
+/// What follows the last whole entry of a log that was just opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Nothing.
+    Clean,
+    /// The first bytes of an entry and then the end of the last file, as a kill leaves it.
+    Short,
+    /// Anything else.
+    Broken,
+}
+
+impl HardState {
+    /// The state of a replica whose node was wiped after the group was created.
+    pub fn wiped() -> Self {
+        Self { suspicion: Some(Suspicion::Wiped), ..Self::default() }
+    }
+
+    /// The state to go on from, given the log that a restart found.
+    ///
+    /// Make the result durable before cutting the log's broken end: the cut destroys the
+    /// evidence, and a second crash would leave a forgetful replica trusted.
+    #[must_use]
+    pub fn after_restart(
+        self,
+        durability: Durability,
+        head: Position,
+        ending: Ending,
+        page_cache_survived: bool,
+    ) -> Self {
+        let tail_in_doubt = match ending {
+            // A kill cannot scramble bytes, so this may have been a whole, acknowledged entry.
+            Ending::Broken => true,
+            _ if page_cache_survived => false,
+            Ending::Short => true,
+            Ending::Clean => durability == Durability::Replicated && head.end_offset < self.ceiling,
+        };
+        let found = if head.op < self.mark {
+            Some(Suspicion::Damaged)
+        } else {
+            tail_in_doubt.then_some(Suspicion::Tail)
+        };
+        Self {
+            mark: self.mark.min(head.op),
+            commit: self.commit.min(head.op),
+            suspicion: self.suspicion.max(found),
+            ..self
+        }
+    }
+}
