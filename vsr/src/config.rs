@@ -71,7 +71,7 @@ pub struct Limits {
     /// The silence within a group after which a backup wants a new view and a primary steps down.
     /// A failed node is noticed sooner, through [`Input::Reachable`](crate::Input::Reachable).
     pub silence_ticks: u64,
-    /// How long a view change may go without news from its primary.
+    /// How long a view change may take. It doubles, up to eight times, while they fail.
     pub view_change_ticks: u64,
     /// How long a handover may keep a primary from taking requests.
     pub handover_ticks: u64,

@@ -41,6 +41,21 @@ impl Entry {
     pub fn position(&self) -> Position {
         Position { op: self.op, end_offset: self.end_offset }
     }
+
+    /// What a replica remembers of this entry until it is committed.
+    pub fn extent(&self) -> Extent {
+        // The allowance for the header keeps a window of empty entries bounded too.
+        Extent { end_offset: self.end_offset, bytes: self.payload.len() as u64 + 64 }
+    }
+}
+
+/// How much room an entry takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// The first offset after it.
+    pub end_offset: Offset,
+    /// Its weight in windows.
+    pub bytes: u64,
 }
 
 /// The end of a log, or of a prefix of it.

@@ -48,3 +48,7 @@ number! {
     /// Ties a completion to the output that asked for it. Never reused by a running replica.
     WriteId(u64)
 }
+number! {
+    /// The driver's name for a request to confirm the primary. It only rises.
+    Ticket(u64)
+}

@@ -1,13 +1,51 @@
 //! Viewstamped Replication as a deterministic state machine.
+//!
+//! A [`Replica`] turns [`Input`]s into [`Output`]s. It has no sockets, files, clock or randomness,
+//! and holds no payloads: the log lives on the driver's disk, and the replica keeps its summary.
+//!
+//! # The driver's contract
+//!
+//! - Carry out the outputs in order. Report [`Input::Written`] or [`Input::AppendFailed`] for the
+//!   appends of one step before giving any other input.
+//! - Give [`Input::Flush`] after each run of inputs. Acknowledgements, syncs and commits come out
+//!   only then, so that one of each serves the whole run.
+//! - Messages may be lost, repeated, delayed or reordered, but not changed. Drop those from an
+//!   incarnation that has been superseded, and store a node's incarnation durably before
+//!   delivering any of its messages.
+//! - Before [`Replica::restart`], apply [`HardState::after_restart`], save the result, and then
+//!   sync the whole log.
+//!
+//! The driver cannot break a promise by sending early: the replica holds each message back until
+//! the completion that it depends on has arrived.
+//!
+//! # Departures from "Viewstamped Replication Revisited"
+//!
+//! - `StartViewChange` is a pre-vote and changes no state, so a replica that is cut off cannot
+//!   drive the view number up.
+//! - A candidate never fetches a log. If its own is not good enough, it passes the turn to a
+//!   replica whose log is.
+//! - State transfer is the primary's ordinary `Prepare` stream, read from its disk.
+//! - Views are durable, so a replica needs the recovery protocol only when it is
+//!   [suspect](Suspicion).
 
 mod config;
+mod effects;
+mod election;
 mod entry;
 mod hard_state;
 mod ids;
+mod journal;
+mod log;
+mod message;
+mod replica;
 mod views;
 
 pub use config::{Configuration, Durability, Limits, MAX_REPLICAS};
-pub use entry::{Entry, EntryKind, Position};
+pub use effects::{Input, Notice, Output, Request};
+pub use entry::{Entry, EntryKind, Extent, Position};
 pub use hard_state::{Ending, HardState, Suspicion};
-pub use ids::{Incarnation, NodeId, Offset, OpNumber, View, WriteId};
+pub use ids::{Incarnation, NodeId, Offset, OpNumber, Ticket, View, WriteId};
+pub use log::StoredLog;
+pub use message::{Body, Message, Prepare, PrepareOk, Standing, StartView, Trust, Vote};
+pub use replica::{Obstacle, Replica, Role, Setup};
 pub use views::{ViewStart, ViewTable};

@@ -1,0 +1,137 @@
+//! What goes into a replica and what comes out.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::{Entry, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Ticket, WriteId};
+
+/// Something that happened.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// One tick of time has passed.
+    Tick,
+    /// No more inputs are waiting.
+    Flush,
+    /// A new entry. Give it only while [`accepts_requests`](crate::Replica::accepts_requests).
+    Request(Request),
+    /// Ask a quorum whether this replica is still the primary. The answer is
+    /// [`Output::Confirmed`], or none if it is not.
+    Confirm(Ticket),
+    /// A message arrived.
+    Message {
+        /// Its sender.
+        from: NodeId,
+        /// The message.
+        message: Message,
+    },
+    /// This append and all earlier ones are in the page cache.
+    Written(WriteId),
+    /// The first append after the last `Written` failed and left nothing behind. The driver has
+    /// dropped the ones after it.
+    AppendFailed,
+    /// This [`Output::Sync`] is done.
+    Synced(WriteId),
+    /// This [`Output::Save`] is durable. Earlier ones may have been skipped.
+    Saved(WriteId),
+    /// The answer to an [`Output::Load`].
+    Loaded {
+        /// From the request.
+        id: WriteId,
+        /// Consecutive entries, or none if the read failed.
+        entries: Vec<Entry>,
+    },
+    /// Whether a round trip to a node works. At first none does.
+    Reachable(NodeId, bool),
+    /// A node has this incarnation, or a later one.
+    Incarnation(NodeId, Incarnation),
+    /// Whether this replica should lead. An unwilling primary hands over if it can.
+    Willing(bool),
+    /// Take no more part, and make everything durable, until
+    /// [`is_closed`](crate::Replica::is_closed).
+    Close,
+}
+
+/// What a client wants in the log. The fields are those of [`Entry`].
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// How many offsets it takes.
+    pub records: u32,
+    /// The primary's clock.
+    pub append_time_ms: i64,
+    /// The latest timestamp among its records, or -1.
+    pub max_timestamp_ms: i64,
+    /// The CRC32C of `payload`.
+    pub checksum: u32,
+    /// Opaque to the protocol.
+    pub payload: Bytes,
+}
+
+/// Something for the driver to do.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// Send a message, or drop it.
+    Send {
+        /// Its receiver.
+        to: NodeId,
+        /// The message.
+        message: Message,
+    },
+    /// Add an entry to the log, and report [`Input::Written`].
+    Append {
+        /// For the report.
+        id: WriteId,
+        /// The entry after the log's last.
+        entry: Entry,
+    },
+    /// Drop the entries above this op. None of them is committed.
+    Cut(OpNumber),
+    /// Make all earlier appends and cuts durable, and report [`Input::Synced`]. Only one is asked
+    /// for at a time.
+    Sync(WriteId),
+    /// Put this state in the journal, and report [`Input::Saved`].
+    Save {
+        /// For the report.
+        id: WriteId,
+        /// It replaces the one before.
+        state: HardState,
+    },
+    /// Read entries for a backup, and report [`Input::Loaded`]. Put it off while the link to the
+    /// backup is full.
+    Load {
+        /// For the report.
+        id: WriteId,
+        /// The backup.
+        to: NodeId,
+        /// The first entry, which is read whatever its size.
+        first: OpNumber,
+        /// The last entry that may be read.
+        last: OpNumber,
+        /// Where to stop.
+        max_bytes: u64,
+    },
+    /// The log is committed through this op, and written here.
+    Commit(OpNumber),
+    /// A quorum has confirmed this primary since this ticket, and all earlier ones, were given.
+    Confirmed(Ticket),
+    /// Tell the operator.
+    Notice(Notice),
+}
+
+/// An event worth a line in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// This replica was suspect, and is trusted again.
+    Trusted,
+    /// Acknowledged records may have been lost, so this primary skips these offsets.
+    Loss(Range<Offset>),
+    /// This primary stepped down, and why.
+    SteppedDown(&'static str),
+    /// A message that no correct replica sends was dropped.
+    Violation {
+        /// Its sender.
+        from: NodeId,
+        /// What was wrong with it.
+        reason: &'static str,
+    },
+}

@@ -1,0 +1,107 @@
+//! Who may lead, given what a set of replicas says about their logs.
+//!
+//! Pre-votes and votes are judged by the same function, so a view is only tried if it can start.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Configuration, Durability, Incarnation, NodeId, Offset, OpNumber, Standing, Suspicion, View,
+};
+
+pub(crate) type Standings = BTreeMap<NodeId, Standing>;
+
+/// Offsets go on from a multiple of this when wiped disks took the ceilings with them.
+const WIPE_STRIDE: u64 = 1 << 40;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Too few trusted replicas have spoken, and not all replicas.
+    TooFew,
+    /// Each of these has a log as good as those of a trusted quorum, so it holds every commit.
+    Quorum(Vec<NodeId>),
+    /// There is no trusted quorum, but all replicas have spoken, and these have the best log.
+    AllReplicas(Vec<NodeId>),
+    /// A quorum has lost synced entries, and the others hold entries that may have been replaced.
+    InDoubt,
+}
+
+fn rank(standing: &Standing) -> (View, OpNumber) {
+    (standing.rank_view, standing.head)
+}
+
+fn count(standings: &Standings, test: impl Fn(&Standing) -> bool) -> usize {
+    standings.values().filter(|standing| test(standing)).count()
+}
+
+fn those(standings: &Standings, test: impl Fn(&Standing) -> bool) -> Vec<NodeId> {
+    standings.iter().filter(|(_, standing)| test(standing)).map(|(&node, _)| node).collect()
+}
+
+fn is_wiped(standing: &Standing) -> bool {
+    standing.suspicion == Some(Suspicion::Wiped)
+}
+
+pub(crate) fn judge(configuration: &Configuration, standings: &Standings) -> Verdict {
+    let quorum = configuration.quorum();
+    let trusted = |standing: &Standing| standing.suspicion.is_none();
+    if count(standings, trusted) >= quorum {
+        return Verdict::Quorum(those(standings, |candidate| {
+            let supporters = count(standings, |s| trusted(s) && rank(s) <= rank(candidate));
+            trusted(candidate) && supporters >= quorum
+        }));
+    }
+    if standings.len() < configuration.nodes().len() {
+        return Verdict::TooFew;
+    }
+
+    let best = standings.values().map(rank).max().expect("a group has replicas");
+    if count(standings, |s| is_wiped(s) || s.log_view > best.0) < quorum {
+        return Verdict::AllReplicas(those(standings, |s| rank(s) == best));
+    }
+    // A later view, whose entries are all gone, may have committed other records at the offsets
+    // of the best log's uncommitted tail. Readers may have seen them, so that tail must not be
+    // served; nor is it ours to throw away, since it may hold acknowledged records.
+    let longest = standings.values().map(|s| s.head).max().expect("a group has replicas");
+    match those(standings, |s| s.commit == longest) {
+        certain if certain.is_empty() => Verdict::InDoubt,
+        certain => Verdict::AllReplicas(certain),
+    }
+}
+
+/// The first view after `view` that one of `candidates` may lead, a willing one if there is any.
+pub(crate) fn next_view(
+    configuration: &Configuration,
+    standings: &Standings,
+    candidates: &[NodeId],
+    view: View,
+) -> View {
+    let turn = |node: &NodeId| (!standings[node].willing, configuration.next_view_of(*node, view));
+    candidates.iter().map(turn).min().expect("a verdict names a candidate").1
+}
+
+/// After all replicas have voted: the offset to skip to, if acknowledged records may lie between
+/// `end`, where the best log ends, and it.
+pub(crate) fn gap_end(
+    configuration: &Configuration,
+    durability: Durability,
+    standings: &Standings,
+    incarnations: &[Incarnation],
+    end: Offset,
+) -> Option<Offset> {
+    let suspects = || standings.values().filter(|s| s.suspicion.is_some());
+    // A power cut tears only unsynced entries, which a `persisted` replica never acknowledges.
+    let only_torn = suspects().all(|s| s.suspicion == Some(Suspicion::Tail));
+    let harmless = durability == Durability::Persisted && only_torn;
+    if suspects().count() < configuration.quorum() || harmless {
+        return None;
+    }
+    let mut bound = suspects().map(|s| s.ceiling).max()?;
+    if count(standings, is_wiped) >= configuration.quorum() {
+        // Nobody remembers how far the log went, or even that an earlier gap was made. The number
+        // of wipes is what still only rises.
+        let wipes = incarnations.iter().fold(0u64, |n, i| n.saturating_add(i.0.saturating_sub(1)));
+        let strides = wipes.min(1 << 20).max(bound.max(end).0 / WIPE_STRIDE + 1);
+        bound = Offset(strides * WIPE_STRIDE);
+    }
+    (bound > end).then_some(bound)
+}

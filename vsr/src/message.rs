@@ -1,0 +1,125 @@
+//! What replicas say to each other.
+
+use crate::{Entry, Incarnation, Offset, OpNumber, Suspicion, View, ViewTable};
+
+/// A message between two replicas of one group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// The sender's view, which is durable. A receiver in a lower view moves there.
+    pub view: View,
+    /// What it says.
+    pub body: Body,
+}
+
+/// The kinds of message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// Primary to backup: entries, or none as a heartbeat.
+    Prepare(Prepare),
+    /// Backup to primary.
+    PrepareOk(PrepareOk),
+    /// To all: the sender would leave its view. It binds nobody, and expires.
+    StartViewChange(Standing),
+    /// To all: the sender takes no more entries from earlier views, and waits for `StartView`.
+    DoViewChange(Vote),
+    /// Primary to backup.
+    StartView(StartView),
+    /// A suspect to all: what must I copy to be trusted again?
+    Recovery {
+        /// Names this run of the sender, so that no answer from before it forgot can count.
+        nonce: u64,
+        /// As in [`Vote`].
+        incarnations: Vec<Incarnation>,
+    },
+    /// A trusted replica to a suspect.
+    RecoveryResponse {
+        /// From the question.
+        nonce: u64,
+        /// The head of the log, from the primary alone.
+        head: Option<OpNumber>,
+        /// As in [`Vote`].
+        incarnations: Vec<Incarnation>,
+    },
+}
+
+/// The next part of the primary's log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prepare {
+    /// The op before `entries`. A backup whose log ends below it has missed a message.
+    pub after: OpNumber,
+    /// Consecutive entries.
+    pub entries: Vec<Entry>,
+    /// The primary's commit number.
+    pub commit: OpNumber,
+    /// Repeated in the answer, which shows that the answer is newer than this message.
+    pub round: u64,
+}
+
+/// A backup's progress. It is cumulative, so any one of these may be lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrepareOk {
+    /// How much of the view's log it has. This steers the stream and promises nothing.
+    pub received: OpNumber,
+    /// How much it holds as durably as the group asks. Only this counts towards a commit.
+    pub acknowledged: Option<OpNumber>,
+    /// The highest round that it has seen.
+    pub round: u64,
+    /// It has missed entries, and asks for those after `received`.
+    pub missed: bool,
+    /// Whether it counts.
+    pub trust: Trust,
+    /// Whether it would take over as primary.
+    pub willing: bool,
+}
+
+/// Whether a backup counts towards a quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// No, and nobody has told it yet what it must copy.
+    Suspect,
+    /// It will, once it has copied enough.
+    Copying,
+    /// Yes.
+    Trusted,
+}
+
+/// What an election needs to know about a replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// The latest view whose starting log it is known to hold. Logs rank by this, then by `head`.
+    pub rank_view: View,
+    /// Its last entry.
+    pub head: OpNumber,
+    /// Above `rank_view` only if its log was damaged.
+    pub log_view: View,
+    /// Its commit number.
+    pub commit: OpNumber,
+    /// It has acknowledged no offset from here on.
+    pub ceiling: Offset,
+    /// Why it may have forgotten something, if it may.
+    pub suspicion: Option<Suspicion>,
+    /// False while it is stopping or short of disk space.
+    pub willing: bool,
+}
+
+/// A vote for the message's view, and no other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vote {
+    /// The voter's log.
+    pub standing: Standing,
+    /// Names this run of the voter, for [`StartView::pardon`].
+    pub nonce: u64,
+    /// The latest incarnation that the sender knows of each member, in the configuration's order.
+    pub incarnations: Vec<Incarnation>,
+}
+
+/// The summary of the log that a view starts with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StartView {
+    /// Its last op. All later entries are of this view.
+    pub start: OpNumber,
+    /// The views of the entries up to `start`.
+    pub views: ViewTable,
+    /// All replicas voted, this one with this nonce: it is trusted once it has copied to `start`.
+    pub pardon: Option<u64>,
+}

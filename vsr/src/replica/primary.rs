@@ -1,0 +1,268 @@
+//! A primary: it orders requests, streams its log to each backup, and commits at a quorum.
+//!
+//! It keeps no entry for a slow backup. One whose window is full is simply skipped, and gets the
+//! rest from the disk.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::follower::Follower;
+use super::handover::Handover;
+use super::{Replica, Status};
+use crate::{
+    Body, Entry, EntryKind, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare,
+    PrepareOk, Request, StartView, Ticket, WriteId,
+};
+
+#[derive(Debug)]
+pub(super) struct Primary {
+    /// The last op of the view's starting log.
+    start: OpNumber,
+    /// Whether a quorum holds the starting log. Until then, the commit number may be too low.
+    pub(super) established: bool,
+    pub(super) followers: Vec<Follower>,
+    pub(super) handover: Option<Handover>,
+    acknowledged: Option<OpNumber>,
+    round: u64,
+    /// The latest ticket that no round has been started for.
+    unasked: Option<Ticket>,
+    /// The rounds under way, each with the last ticket that it answers.
+    asked: VecDeque<(u64, Ticket)>,
+}
+
+impl Primary {
+    pub(super) fn follower(&mut self, node: NodeId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.node == node)
+    }
+
+    /// The backup has restarted or dropped out, so its log must be compared with ours again.
+    pub(super) fn restart_follower(&mut self, node: NodeId) {
+        if let Some(follower) = self.follower(node) {
+            *follower = Follower::new(node, follower.pardon, follower.counted_at);
+        }
+    }
+
+    /// The highest value that a quorum has reached, given our own and each backup's.
+    fn at_quorum<T: Copy + Default + Ord>(
+        &self,
+        quorum: usize,
+        own: T,
+        of: impl Fn(&Follower) -> T,
+    ) -> T {
+        let mut values = [T::default(); MAX_REPLICAS];
+        for (slot, value) in values.iter_mut().zip(self.followers.iter().map(of).chain([own])) {
+            *slot = value;
+        }
+        values.sort_unstable();
+        values[MAX_REPLICAS - quorum]
+    }
+}
+
+impl Replica {
+    pub(super) fn become_primary(&mut self, pardons: &BTreeMap<NodeId, u64>) {
+        let start = self.log.head().op;
+        self.adopt_log_view(start);
+        self.forget_pre_votes();
+        let others = self.setup.configuration.nodes().iter().filter(|&&node| node != self.setup.id);
+        let followers = others
+            .map(|&node| Follower::new(node, pardons.get(&node).copied(), self.timers.now))
+            .collect();
+        self.status = Status::Primary(Primary {
+            start,
+            established: false,
+            followers,
+            handover: None,
+            acknowledged: None,
+            round: 0,
+            unasked: None,
+            asked: VecDeque::new(),
+        });
+    }
+
+    pub(super) fn resign(&mut self, reason: &'static str) {
+        self.status = Status::Resigned;
+        self.notice(Notice::SteppedDown(reason));
+    }
+
+    pub(super) fn check_quorum(&mut self) {
+        let Status::Primary(primary) = &self.status else { return };
+        let quorum = self.setup.configuration.quorum();
+        let counted_at = primary.at_quorum(quorum, self.timers.now, |f| f.counted_at);
+        if self.timers.is_due(Some(counted_at), self.setup.limits.silence_ticks) {
+            self.resign("no quorum of trusted replicas answers");
+        }
+    }
+
+    pub(super) fn on_backup_unreachable(&mut self, node: NodeId) {
+        let Status::Primary(primary) = &mut self.status else { return };
+        primary.restart_follower(node);
+        if self.reachable.len() < self.setup.configuration.quorum() {
+            self.resign("it cannot reach a quorum");
+        }
+    }
+
+    /// Whether this replica is a primary that serves, and has room for another entry.
+    pub fn accepts_requests(&self) -> bool {
+        matches!(&self.status, Status::Primary(p) if p.established && p.handover.is_none())
+            && self.log.uncommitted_bytes() < self.setup.limits.window_bytes
+    }
+
+    pub(super) fn on_request(&mut self, request: Request) {
+        assert!(self.accepts_requests(), "a request reached {:?}", self.status);
+        let head = self.log.head();
+        let entry = Entry {
+            op: head.op.next(),
+            view: self.hard.view,
+            kind: EntryKind::Data,
+            base_offset: head.end_offset,
+            end_offset: Offset(head.end_offset.0 + u64::from(request.records)),
+            append_time_ms: request.append_time_ms,
+            max_timestamp_ms: request.max_timestamp_ms,
+            checksum: request.checksum,
+            payload: request.payload,
+        };
+        for index in 0..self.setup.configuration.nodes().len() - 1 {
+            let stream = self.follower_at(index).stream.as_ref();
+            let window = self.setup.limits.window_bytes;
+            if stream.is_some_and(|stream| stream.sent == head.op && stream.has_room(window)) {
+                self.send_prepare(index, vec![entry.clone()]);
+            }
+        }
+        self.append(entry);
+    }
+
+    pub(super) fn on_confirm(&mut self, ticket: Ticket) {
+        if let Status::Primary(primary) = &mut self.status {
+            primary.unasked = Some(ticket);
+        }
+    }
+
+    pub(super) fn on_prepare_ok(&mut self, from: NodeId, ok: PrepareOk) {
+        let Status::Primary(primary) = &mut self.status else { return };
+        let possible = ok.received <= self.log.head().op
+            && ok.acknowledged <= Some(ok.received)
+            && ok.round <= primary.round;
+        if !possible {
+            return self.violation(from, "it answers something that was never sent");
+        }
+        if let Some(follower) = primary.followers.iter_mut().find(|f| f.node == from) {
+            follower.on_prepare_ok(&ok, &mut primary.round, self.timers.now);
+        }
+    }
+
+    pub(super) fn on_loaded(&mut self, id: WriteId, entries: Vec<Entry>) {
+        let Status::Primary(primary) = &mut self.status else { return };
+        // Ids are never reused, so a read from before a rewind or a view change matches nothing.
+        let Some((index, stream)) = (primary.followers.iter_mut().enumerate())
+            .filter_map(|(index, follower)| Some((index, follower.stream.as_mut()?)))
+            .find(|(_, stream)| stream.loading == Some(id))
+        else {
+            return;
+        };
+        stream.loading = None;
+        match entries.first() {
+            None => stream.load_failed_at = Some(self.timers.now),
+            Some(first) => {
+                assert_eq!(first.op, stream.sent.next(), "the driver read the wrong entry");
+                self.send_prepare(index, entries);
+            }
+        }
+    }
+
+    pub(super) fn flush_primary(&mut self) {
+        let own = self.acknowledgeable();
+        let current = self.is_current();
+        let Status::Primary(primary) = &mut self.status else { return };
+        if !current {
+            return;
+        }
+        let quorum = self.setup.configuration.quorum();
+        primary.acknowledged = primary.acknowledged.max(own);
+        let agreed = primary.at_quorum(quorum, primary.acknowledged, |f| f.acknowledged);
+        primary.established |= agreed >= Some(primary.start);
+
+        let mut announce = false;
+        if let Some(ticket) = primary.unasked.take() {
+            primary.round += 1;
+            primary.asked.push_back((primary.round, ticket));
+            announce = true;
+        }
+        let answered = primary.at_quorum(quorum, primary.round, |f| f.confirmed_round);
+        let mut confirmed = None;
+        while primary.established
+            && let Some((_, ticket)) = primary.asked.pop_front_if(|(round, _)| *round <= answered)
+        {
+            confirmed = Some(ticket);
+        }
+
+        if let Some(op) = agreed {
+            announce |= self.commit_through(op) && self.setup.announce_commits;
+        }
+        self.outputs.extend(confirmed.map(Output::Confirmed));
+        for index in 0..self.setup.configuration.nodes().len() - 1 {
+            self.serve_follower(index, announce);
+        }
+    }
+
+    fn serve_follower(&mut self, index: usize, announce: bool) {
+        let limits = self.setup.limits;
+        let follower = self.follower_at(index);
+        let due = self.timers.is_due(follower.sent_at, limits.heartbeat_ticks);
+        let Some(stream) = &follower.stream else {
+            if due {
+                self.send_start_view(index);
+            }
+            return;
+        };
+        let (to, first, last) = (follower.node, stream.sent.next(), self.log.written().op);
+        let may_load = self.timers.is_due(stream.load_failed_at, limits.silence_ticks);
+        if first <= last && stream.has_room(limits.window_bytes) && may_load {
+            let id = self.next_id();
+            if let Some(stream) = &mut self.primary_mut().followers[index].stream {
+                stream.loading = Some(id);
+            }
+            let max_bytes = limits.transfer_bytes;
+            self.outputs.push(Output::Load { id, to, first, last, max_bytes });
+        }
+        if due || announce {
+            self.send_prepare(index, Vec::new());
+        }
+    }
+
+    fn send_start_view(&mut self, index: usize) {
+        let now = self.timers.now;
+        let mut views = self.log.views.clone();
+        let primary = self.primary_mut();
+        views.cut(primary.start);
+        let follower = &mut primary.followers[index];
+        follower.sent_at = Some(now);
+        let (to, pardon) = (follower.node, follower.pardon);
+        let start = primary.start;
+        self.send(to, Body::StartView(StartView { start, views, pardon }));
+    }
+
+    fn send_prepare(&mut self, index: usize, entries: Vec<Entry>) {
+        let (now, commit) = (self.timers.now, self.log.commit().op);
+        let primary = self.primary_mut();
+        let follower = &mut primary.followers[index];
+        let stream = follower.stream.as_mut().expect("entries go only to a backup that has joined");
+        let after = stream.sent;
+        stream.on_sent(&entries);
+        follower.sent_at = Some(now);
+        let (to, round) = (follower.node, primary.round);
+        self.send(to, Body::Prepare(Prepare { after, entries, commit, round }));
+    }
+
+    fn follower_at(&self, index: usize) -> &Follower {
+        match &self.status {
+            Status::Primary(primary) => &primary.followers[index],
+            status => panic!("{status:?} has no followers"),
+        }
+    }
+
+    fn primary_mut(&mut self) -> &mut Primary {
+        match &mut self.status {
+            Status::Primary(primary) => primary,
+            status => panic!("{status:?} is not a primary"),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a replica tells its driver about itself.
+
+use std::fmt;
+
+use super::{Replica, Status};
+use crate::election::{self, Verdict};
+use crate::{Configuration, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable};
+
+/// What a replica can do for a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It serves: its starting log is committed.
+    Primary,
+    /// It follows this primary.
+    Backup(NodeId),
+    /// It knows of no primary that serves.
+    Unavailable(Obstacle),
+}
+
+/// Why a group has no primary, as far as one replica can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Too few replicas can be reached.
+    NoQuorum {
+        /// How many can, this one included.
+        reachable: usize,
+        /// How many must.
+        quorum: usize,
+    },
+    /// Too few of the reachable replicas are trusted, so the group waits for the others.
+    TooFewTrusted,
+    /// A quorum has lost synced entries, and what remains cannot be shown to be committed.
+    InDoubt,
+    /// A view change is under way.
+    Electing,
+    /// This replica was elected, and waits for a quorum to hold its log.
+    CatchingUp,
+    /// This replica is stopping.
+    Closed,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoQuorum { reachable, quorum } => {
+                return write!(
+                    f,
+                    "no quorum: {quorum} replicas are needed and {reachable} can be reached"
+                );
+            }
+            Self::TooFewTrusted => {
+                "no quorum of trusted replicas: some may have forgotten acknowledged records, so \
+                 the absent replicas must return"
+            }
+            Self::InDoubt => {
+                "a quorum of replicas has lost its data, and the last records of the others cannot \
+                 be shown to be committed"
+            }
+            Self::Electing => "a primary is being elected",
+            Self::CatchingUp => "the new primary waits for a quorum to catch up",
+            Self::Closed => "the node is stopping",
+        })
+    }
+}
+
+impl Replica {
+    /// What this replica can do for a client now.
+    pub fn role(&self) -> Role {
+        let (reachable, quorum) = (self.reachable.len(), self.setup.configuration.quorum());
+        Role::Unavailable(match &self.status {
+            Status::Primary(primary) if primary.established => return Role::Primary,
+            Status::Backup(_) if !self.wants_view_change() => {
+                return Role::Backup(self.primary_id());
+            }
+            Status::Closed => Obstacle::Closed,
+            _ if reachable < quorum => Obstacle::NoQuorum { reachable, quorum },
+            Status::Primary(_) => Obstacle::CatchingUp,
+            _ => {
+                let standings = self.pre_vote_standings();
+                match election::judge(&self.setup.configuration, &standings) {
+                    Verdict::TooFew if standings.len() >= quorum => Obstacle::TooFewTrusted,
+                    Verdict::InDoubt => Obstacle::InDoubt,
+                    _ => Obstacle::Electing,
+                }
+            }
+        })
+    }
+
+    /// The group's members.
+    pub fn configuration(&self) -> &Configuration {
+        &self.setup.configuration
+    }
+
+    /// The current view, which may not be durable yet.
+    pub fn view(&self) -> View {
+        self.hard.view
+    }
+
+    /// Why this replica is suspect, if it is.
+    pub fn suspicion(&self) -> Option<Suspicion> {
+        self.hard.suspicion
+    }
+
+    /// The end of the log.
+    pub fn head(&self) -> Position {
+        self.log.head()
+    }
+
+    /// The end of what is committed and written here.
+    pub fn commit(&self) -> Position {
+        self.log.commit()
+    }
+
+    /// The end of what is synced here.
+    pub fn synced(&self) -> Position {
+        self.log.synced()
+    }
+
+    /// The views of the log's entries.
+    pub fn views(&self) -> &ViewTable {
+        &self.log.views
+    }
+
+    /// On a primary, the backups that are suspect or not known to have the log through `op`.
+    pub fn backups_behind(&self, op: OpNumber) -> Vec<NodeId> {
+        let Status::Primary(primary) = &self.status else { return Vec::new() };
+        let behind = primary.followers.iter().filter(|follower| {
+            follower.stream.as_ref().is_none_or(|s| s.trust != Trust::Trusted || s.received < op)
+        });
+        behind.map(|follower| follower.node).collect()
+    }
+}
