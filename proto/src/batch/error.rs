@@ -1,0 +1,53 @@
+//! Why a batch is refused.
+
+use super::HEADER_BYTES;
+
+/// Why a batch is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BatchError {
+    /// There is no room for a header.
+    #[error("the batch has {0} bytes, fewer than the {HEADER_BYTES} of its header")]
+    TooShort(usize),
+    /// It is of another format version.
+    #[error("the batch has format version {0}; only version 2 is supported")]
+    Magic(u8),
+    /// It is cut short, or something follows it.
+    #[error("the batch declares {declared} bytes, but has {actual}")]
+    Length {
+        /// The whole batch's size according to its header.
+        declared: i64,
+        /// The bytes given.
+        actual: usize,
+    },
+    /// It was changed after it was built.
+    #[error("the batch fails its checksum: it holds {stored:#010x}, but sums to {computed:#010x}")]
+    Checksum {
+        /// The CRC32C in the header.
+        stored: u32,
+        /// The CRC32C of the bytes.
+        computed: u32,
+    },
+    /// It uses the named feature of the format.
+    #[error("{0} batches are not supported yet")]
+    Unsupported(&'static str),
+    /// Its header contradicts itself or the records.
+    #[error("the batch is malformed: {0}")]
+    Malformed(&'static str),
+    /// One of its records cannot be read.
+    #[error("record {index} of the batch is malformed: {cause}")]
+    MalformedRecord {
+        /// The record's place in the batch, from 0.
+        index: u32,
+        /// What is wrong with it.
+        cause: &'static str,
+    },
+    /// One of its records is over the limit.
+    #[error("a record of {size} bytes is larger than the limit of {limit} bytes")]
+    RecordTooLarge {
+        /// The bytes of its key, value and headers.
+        size: usize,
+        /// The most that is allowed.
+        limit: usize,
+    },
+}

@@ -1,0 +1,36 @@
+//! The rules for names.
+
+use proptest::prelude::*;
+use stamplog_proto::name::{DEFAULT_STREAM, TopicName, check_stream};
+
+fn refusal(text: &str) -> String {
+    TopicName::parse(text, DEFAULT_STREAM).unwrap_err().to_string()
+}
+
+#[test]
+fn a_bad_name_is_refused_with_its_cause() {
+    assert_eq!(refusal("../x"), r#"invalid topic name "../x": its stream cannot be "." or "..""#);
+    assert!(refusal("").contains("a topic cannot be empty"));
+    assert!(refusal("/x").contains("its stream cannot be empty"));
+    assert!(refusal("a/b/c").contains("cannot contain '/'"));
+    assert!(refusal("größe").contains("cannot contain 'ö'"));
+    assert!(refusal(&"x".repeat(250)).contains("at most 249 characters, not 250"));
+    assert!(TopicName::parse(&"x".repeat(249), DEFAULT_STREAM).is_ok());
+    assert!(TopicName::parse("x", "..").is_err());
+    assert!(check_stream("a/b").is_err());
+}
+
+proptest! {
+    #[test]
+    fn a_name_survives_display(stream in "[a-z][A-Z0-9._-]{0,9}", topic in "[.a-z]{3,9}") {
+        let name = TopicName::parse(&topic, &stream).unwrap();
+        prop_assert_eq!((name.stream(), name.topic()), (&*stream, &*topic));
+        prop_assert_eq!(TopicName::parse(&name.to_string(), DEFAULT_STREAM), Ok(name));
+    }
+
+    #[test]
+    fn a_refusal_is_short_and_printable(text in "\x1b(?s:.){0,2000}") {
+        let message = refusal(&text);
+        prop_assert!(message.len() < 1000 && !message.contains(char::is_control));
+    }
+}
