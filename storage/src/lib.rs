@@ -1,1 +1,31 @@
 //! Stamplog's files: logs, journals and the data directory.
+//!
+//! A node opens its [`DataDir`], recovers the [`Journal`], and scans and opens one [`Log`] for
+//! each group. Calls that only touch the page cache run on the shard. Whatever waits for the disk
+//! is handed out as a job, for the caller to run elsewhere.
+//!
+//! All I/O goes through the [`Disk`] trait, and nothing here reads a clock or starts a thread, so
+//! the same code runs under the simulator. `docs/formats.md` gives the layout of each file.
+
+mod data_dir;
+mod disk;
+pub mod entry_format;
+mod error;
+mod file_format;
+mod files;
+mod group;
+mod identity;
+mod journal;
+mod log;
+#[cfg(feature = "memory")]
+pub mod memory;
+mod os_disk;
+
+pub use data_dir::DataDir;
+pub use disk::{Disk, File, Lock, SyncDirError};
+pub use error::{NewerFormat, OpenError, ReadError, WriteError};
+pub use group::{GroupId, GroupRecord};
+pub use identity::{Cluster, Identity, Member};
+pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
+pub use log::{CheckpointJob, Log, ReadJob, Replay, Scan, Seek, SyncJob};
+pub use os_disk::OsDisk;

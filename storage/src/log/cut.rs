@@ -1,0 +1,87 @@
+//! Drops the end of a log.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use stamplog_vsr::OpNumber;
+
+use super::era::Era;
+use super::index::{self, IndexTail};
+use super::segment::{LogDir, Segment};
+use super::{Active, Log};
+use crate::error::Context;
+use crate::{ReadError, WriteError, files};
+
+impl Log {
+    /// Drops the entries above `head`, in the page cache. Sync before appending again, or a power
+    /// cut could leave a mix of old entries and new.
+    ///
+    /// # Panics
+    ///
+    /// If `head` is below the checkpoint.
+    pub fn cut(&mut self, head: OpNumber) -> Result<(), WriteError> {
+        assert!(head >= self.checkpoint, "a cut to {head} passes checkpoint {}", self.checkpoint);
+        if head >= self.head().op {
+            return Ok(());
+        }
+        let dir = Arc::clone(&self.contents.dir);
+        if let Some(active) = &mut self.contents.active {
+            active.index.flush(&dir);
+        }
+        let active = (head.0 > 0).then(|| self.active_ending_at(head)).transpose()?;
+        self.begin_cut()?;
+        if let Some(active) = &active {
+            index::shorten(&dir, active.segment, active.end.position)?;
+        }
+
+        // There is no way back from here. Last file first, so that a kill halfway leaves no gap.
+        Era::cut(&mut self.contents.era, head);
+        let segments = Arc::make_mut(&mut self.contents.segments);
+        while let Some(segment) = segments.pop_if(|segment| segment.first_op > head) {
+            remove_segment(&dir, segment).map_err(WriteError::into_fatal)?;
+        }
+        if let Some(active) = &active {
+            active.file.set_len(active.end.position).or_fatal("cut", &dir.data(active.segment))?;
+        }
+        self.unsynced.keep_sealed_before(active.as_ref().map_or(Segment::FIRST, |a| a.segment));
+        self.contents.active = active;
+        Ok(())
+    }
+
+    fn active_ending_at(&self, head: OpNumber) -> Result<Active, WriteError> {
+        let (search, header) = self.contents.find_op(head).or_else(|error| match error {
+            ReadError::Io { path, cause } => Err(cause).or_retry("read", &path),
+            // Trying again cannot help, but the scan at the next start ends the log at the damage.
+            damage => Err(io::Error::other(damage)).or_fatal("cut", self.contents.dir.path()),
+        })?;
+        let reader = search.reader;
+        let end = reader.cursor.after(&header);
+        let index = IndexTail::new(reader.segment, end.position);
+        Ok(Active { segment: reader.segment, file: reader.file, end, index })
+    }
+
+    /// Leaves the marker of an unsynced cut, for the next sync job to remove.
+    pub(super) fn begin_cut(&mut self) -> Result<(), WriteError> {
+        // A job from before this cut must neither remove its marker nor restore its index points.
+        Era::fence(&mut self.contents.era);
+        self.unsynced.directory = true;
+        self.unsynced.cut = true;
+        create_marker(&self.contents.dir)
+    }
+}
+
+/// After a kill, an unsynced cut looks like a clean log that needs no sync, and yet a power cut
+/// would bring the old entries back among new ones. This empty file tells the two apart.
+pub(super) fn create_marker(dir: &LogDir) -> Result<(), WriteError> {
+    let path = dir.cut_marker();
+    match dir.disk().create(&path) {
+        // Cutting is one of the ways in which a full disk gets space back.
+        Err(error) if error.kind() == ErrorKind::StorageFull => Ok(()),
+        result => result.map(drop).or_retry("create", &path),
+    }
+}
+
+pub(super) fn remove_segment(dir: &LogDir, segment: Segment) -> Result<(), WriteError> {
+    files::remove(dir.disk(), &dir.index(segment))?;
+    files::remove(dir.disk(), &dir.data(segment))
+}

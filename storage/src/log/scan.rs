@@ -1,0 +1,191 @@
+//! The first half of a restart: finds where a log ends and how, changing nothing. The caller must
+//! make its conclusions durable before [`Scan::open`] destroys the evidence.
+
+use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
+
+use super::Log;
+use super::checkpoint::Checkpoint;
+use super::index::Point;
+use super::reader::{Reader, Stop};
+use super::segment::{self, CUT_MARKER, Cursor, DATA, INDEX, LogDir, Segment};
+use crate::error::Context;
+use crate::file_format::Format;
+use crate::{DataDir, GroupId, OpenError, ReadError, files};
+
+pub(super) const READ_AHEAD_BYTES: usize = 1 << 20;
+
+/// What a scan shows its caller, in the log's order.
+#[derive(Clone, Copy, Debug)]
+pub enum Replay<'a> {
+    /// The state as of `position`. Comes first, if at all.
+    Checkpoint {
+        /// The last entry that the state reflects.
+        position: Position,
+        /// What was given to [`Log::checkpoint_job`].
+        state: &'a [u8],
+    },
+    /// The next entry. Its payload is a slice of a large buffer, so copy what is to be kept.
+    Entry(&'a Entry),
+}
+
+/// What a log was found to hold.
+pub struct Scan {
+    /// The last whole entry.
+    pub head: Position,
+    /// The views of the entries up to `head`.
+    pub views: ViewTable,
+    /// What follows `head`.
+    pub ending: Ending,
+    /// The file and byte at which the log broke off, and why, unless `ending` is clean.
+    pub damage: Option<String>,
+    pub(super) layout: Layout,
+}
+
+/// What opening needs from the scan.
+pub(super) struct Layout {
+    pub(super) dir: LogDir,
+    pub(super) segments: Vec<Segment>,
+    pub(super) indexes: Vec<Segment>,
+    /// The checkpoint's entry, and the place after it, from which the scan went on.
+    pub(super) checkpoint: Option<(Point, Cursor)>,
+    /// The place after the last whole entry.
+    pub(super) end: Cursor,
+    /// The segment that holds that entry.
+    pub(super) end_segment: Option<Segment>,
+    pub(super) unusable_checkpoint: bool,
+    pub(super) unsynced_cut: bool,
+}
+
+impl Log {
+    /// Shows `visit` the checkpoint, if there is one that the segments agree with, and then each
+    /// later entry, verified. Holds one read buffer at a time, and no file once it returns.
+    pub fn scan(
+        dir: &DataDir,
+        group: GroupId,
+        mut visit: impl FnMut(Replay<'_>),
+    ) -> Result<Scan, OpenError> {
+        let dir = LogDir::new(dir, group);
+        let names = files::list(dir.disk(), dir.path())?;
+        let named = |suffix| names.iter().filter_map(move |name| Segment::parse(name, suffix));
+        let mut layout = Layout {
+            dir,
+            segments: named(DATA).collect(),
+            indexes: named(INDEX).collect(),
+            checkpoint: None,
+            end: Segment::FIRST.start(),
+            end_segment: None,
+            unusable_checkpoint: false,
+            unsynced_cut: names.iter().any(|name| name == CUT_MARKER),
+        };
+
+        let mut views = layout.replay_checkpoint(&mut visit)?;
+        let first = layout.checkpoint.map_or(0, |(point, _)| layout.holding(point.cursor.op));
+        let (mut ending, mut damage) = (Ending::Clean, None);
+        for at in first..layout.segments.len() {
+            let resume = at == first && layout.checkpoint.is_some();
+            let Err(stop) = layout.replay_segment(at, resume, &mut views, &mut visit) else {
+                continue;
+            };
+            let short = matches!(stop, Stop::Short(_)) && at + 1 == layout.segments.len();
+            ending = if short { Ending::Short } else { Ending::Broken };
+            damage = Some(describe_damage(stop)?);
+            // Opening deletes the rest, which it must not do to the work of a newer release.
+            for &segment in &layout.segments[at..] {
+                Reader::open(&layout.dir, segment).err().map(describe_damage).transpose()?;
+            }
+            break;
+        }
+        Ok(Scan { head: layout.end.head(), views, ending, damage, layout })
+    }
+}
+
+/// Describes damage, and passes on any other reason to stop.
+fn describe_damage(stop: Stop) -> Result<String, ReadError> {
+    match stop.into() {
+        ReadError::Damaged { path, position, cause } => {
+            Ok(format!("{} at byte {position}: {cause}", path.display()))
+        }
+        other => Err(other),
+    }
+}
+
+impl Layout {
+    pub(super) fn holding(&self, op: OpNumber) -> usize {
+        segment::holding(&self.segments, op)
+    }
+
+    fn replay_checkpoint(
+        &mut self,
+        visit: &mut impl FnMut(Replay<'_>),
+    ) -> Result<ViewTable, ReadError> {
+        let path = self.dir.checkpoint();
+        let Some(bytes) = files::read_whole(self.dir.disk(), &path).or_unreadable(&path)? else {
+            return Ok(ViewTable::default());
+        };
+        let decoded = Format::CHECKPOINT.body(&path, &bytes)?.and_then(Checkpoint::decode);
+        if let Some(Checkpoint { point, views, state }) = decoded
+            && let Some(end) = self.after(point).or_else(|s| describe_damage(s).map(|_| None))?
+        {
+            visit(Replay::Checkpoint { position: end.head(), state });
+            self.checkpoint = Some((point, end));
+            self.end = end;
+            self.end_segment = Some(self.segments[self.holding(point.cursor.op)]);
+            return Ok(views);
+        }
+        tracing::warn!(
+            path = %path.display(),
+            "the checkpoint or its entry is damaged; reading the whole log instead"
+        );
+        self.unusable_checkpoint = true;
+        Ok(ViewTable::default())
+    }
+
+    /// The place after the entry that `point` names, if that entry is there.
+    fn after(&self, point: Point) -> Result<Option<Cursor>, Stop> {
+        let segment = self.segments.get(self.holding(point.cursor.op));
+        let Some(&segment) = segment.filter(|segment| segment.first_op <= point.cursor.op) else {
+            return Ok(None);
+        };
+        let mut reader = Reader::open(&self.dir, segment)?;
+        reader.cursor = point.cursor;
+        match reader.peek()? {
+            Some(header) if Point::new(point.cursor, &header) == point => {
+                reader.take(header)?;
+                Ok(Some(reader.cursor))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn replay_segment(
+        &mut self,
+        at: usize,
+        resume: bool,
+        views: &mut ViewTable,
+        visit: &mut impl FnMut(Replay<'_>),
+    ) -> Result<(), Stop> {
+        let segment = self.segments[at];
+        if !resume && segment != self.end.next_segment() {
+            let Cursor { op, offset, .. } = self.end;
+            let cause = format!("the log should go on with op {op} at offset {offset}");
+            let path = self.dir.data(segment);
+            return Err(ReadError::Damaged { path, position: 0, cause }.into());
+        }
+        let mut reader = Reader::open(&self.dir, segment)?;
+        reader.read_ahead = READ_AHEAD_BYTES;
+        if resume {
+            reader.cursor = self.end;
+        }
+        while let Some(header) = reader.peek()? {
+            if views.last_view() > Some(header.view) {
+                let cause = format!("op {} has a lower view than the entry before it", header.op);
+                return Err(reader.damaged(cause).into());
+            }
+            let entry = reader.take(header)?;
+            views.push(entry.op, entry.view);
+            (self.end, self.end_segment) = (reader.cursor, Some(segment));
+            visit(Replay::Entry(&entry));
+        }
+        Ok(())
+    }
+}

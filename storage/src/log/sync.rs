@@ -1,0 +1,90 @@
+//! Makes appends and cuts durable, with the names that lead to them.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::Log;
+use super::era::Era;
+use super::segment::{LogDir, Segment};
+use crate::error::Context;
+use crate::{File, WriteError, files};
+
+/// How many sealed segments stay open until their sync. The kernel may forget a failed write-back
+/// to a file that nobody has open; but tiny segments must not use up the descriptors.
+const MAX_OPEN_SEALED: usize = 2;
+
+/// What the next sync must cover besides the active segment.
+#[derive(Default)]
+pub(super) struct Unsynced {
+    sealed: Vec<(Segment, Option<Arc<dyn File>>)>,
+    /// Files were created or removed.
+    pub(super) directory: bool,
+    /// The directory itself may be new, and `groups` too.
+    pub(super) parents: bool,
+    /// There may be a cut marker.
+    pub(super) cut: bool,
+}
+
+impl Unsynced {
+    pub(super) fn note_sealed(&mut self, segment: Segment, file: Arc<dyn File>) {
+        self.sealed.push((segment, (self.sealed.len() < MAX_OPEN_SEALED).then_some(file)));
+    }
+
+    pub(super) fn keep_sealed_before(&mut self, active: Segment) {
+        self.sealed.retain(|(segment, _)| *segment < active);
+    }
+}
+
+impl Log {
+    /// Prepares a sync of everything appended or cut so far. Later jobs rely on this one, so run
+    /// it until it succeeds before making the next.
+    pub fn sync_job(&mut self) -> SyncJob {
+        let active = self.contents.active.as_ref();
+        SyncJob {
+            dir: Arc::clone(&self.contents.dir),
+            era: Arc::clone(&self.contents.era),
+            active: active.map(|active| (active.segment, Arc::clone(&active.file))),
+            unsynced: mem::take(&mut self.unsynced),
+        }
+    }
+}
+
+/// A blocking sync: one `fdatasync`, unless the log has rolled or been cut since the last.
+#[must_use = "a job does nothing until it is run"]
+pub struct SyncJob {
+    dir: Arc<LogDir>,
+    era: Arc<Era>,
+    active: Option<(Segment, Arc<dyn File>)>,
+    unsynced: Unsynced,
+}
+
+impl SyncJob {
+    /// Syncs. After a non-fatal error, run the same job again.
+    pub fn run(&self) -> Result<(), WriteError> {
+        let dir = &*self.dir;
+        let sync = |segment, file: &Arc<dyn File>| {
+            file.sync().or_else(|cause| Err(cause).or_fatal("sync", &dir.data(segment)))
+        };
+        for (segment, file) in &self.unsynced.sealed {
+            match file {
+                Some(file) => sync(*segment, file)?,
+                None => files::sync_file(dir.disk(), &dir.data(*segment))?,
+            }
+        }
+        if let Some((segment, file)) = &self.active {
+            sync(*segment, file)?;
+        }
+        if self.unsynced.directory {
+            files::sync_dir(dir.disk(), dir.path())?;
+        }
+        if self.unsynced.parents {
+            files::sync_dir(dir.disk(), &dir.data_dir().groups_path())?;
+            files::sync_dir(dir.disk(), dir.data_dir().path())?;
+        }
+        if self.unsynced.cut {
+            // A marker that stays costs the next start one sync, and nothing else.
+            self.era.unless_ended(|| dir.disk().remove(&dir.cut_marker()).ok());
+        }
+        Ok(())
+    }
+}
