@@ -1,0 +1,12 @@
+//! The storage crate's promises, tested on a simulated disk and once on a real one.
+
+mod data_dir;
+mod entry_format;
+mod journal;
+mod log_damage;
+mod log_model;
+mod log_restart;
+mod log_running;
+mod memory_disk;
+mod os_disk;
+mod support;
