@@ -15,6 +15,8 @@ const FILE_HEADER: u64 = 52;
 const ENTRY: u64 = 64 + 36;
 const SEGMENT: u64 = FILE_HEADER + 3 * ENTRY;
 
+type Files = [(PathBuf, u64)];
+
 fn durable(disk: &MemoryDisk) -> Found {
     scan(&data_dir(&disk.synced_view()))
 }
@@ -68,7 +70,7 @@ fn any_prefix_of_the_last_file_is_clean_or_short() {
 #[test]
 fn anything_else_is_broken() {
     let all = entries(6, 36);
-    let expect_broken = |kept: usize, damage: &dyn Fn(&MemoryDisk, &[(PathBuf, u64)])| {
+    let expect_broken = |kept: usize, damage: &dyn Fn(&MemoryDisk, &Files)| {
         let (disk, dir, _) = synced_log(&all, SEGMENT);
         damage(&disk, &files(&disk, ".log"));
         let found = scan(&dir);
