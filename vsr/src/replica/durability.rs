@@ -22,7 +22,7 @@ impl Replica {
         self.timers.appended_at = self.timers.now;
         self.timers.dirty_since.get_or_insert(self.timers.now);
         // Raised well before it is reached, so that steady writes never wait for the journal.
-        self.raise_ceiling(self.setup.limits.ceiling_step / 2);
+        self.raise_ceiling(self.setup.limits.ceiling_step.div_ceil(2));
     }
 
     fn raise_ceiling(&mut self, headroom: u64) {
@@ -82,7 +82,12 @@ impl Replica {
             Durability::Replicated => self.log.written(),
             Durability::Persisted => self.log.synced(),
         };
-        (self.is_current() && stored.end_offset <= self.journal.ceiling()).then_some(stored.op)
+        // A restart trusts a log that reaches the ceiling. Entries that take no offsets could be
+        // missing from such a log, so at the ceiling itself only synced ones count.
+        let ceiling = self.journal.ceiling();
+        let covered = stored.end_offset < ceiling
+            || (stored.end_offset == ceiling && stored == self.log.synced());
+        (self.is_current() && covered).then_some(stored.op)
     }
 
     pub(super) fn flush_durability(&mut self) {
