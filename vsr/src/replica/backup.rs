@@ -87,7 +87,8 @@ impl Replica {
         let mut entries = prepare.entries;
         entries.retain(|entry| entry.op > head.op);
         let continues = entries.iter().try_fold(head, |last, entry| {
-            let follows = (entry.op, entry.base_offset) == (last.op.next(), last.end_offset);
+            let follows = (entry.op, entry.base_offset) == (last.op.next(), last.end_offset)
+                && entry.end_offset >= entry.base_offset;
             let belongs = backup.views.view_of(entry.op) == Some(entry.view);
             (follows && belongs).then_some(entry.position())
         });
