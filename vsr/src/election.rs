@@ -10,8 +10,11 @@ use crate::{
 
 pub(crate) type Standings = BTreeMap<NodeId, Standing>;
 
-/// Offsets go on from a multiple of this when wiped disks took the ceilings with them.
+/// When wiped disks took the ceilings with them, offsets go on from this many for each wipe.
 const WIPE_STRIDE: u64 = 1 << 40;
+/// The least that is skipped then. It is far below a stride, or a few elections that are repeated
+/// after one wipe would use up the offsets that the next wipe starts from.
+const MIN_WIPE_GAP: u64 = 1 << 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -100,8 +103,7 @@ pub(crate) fn gap_end(
         // Nobody remembers how far the log went, or even that an earlier gap was made. The number
         // of wipes is what still only rises.
         let wipes = incarnations.iter().fold(0u64, |n, i| n.saturating_add(i.0.saturating_sub(1)));
-        let strides = wipes.min(1 << 20).max(bound.max(end).0 / WIPE_STRIDE + 1);
-        bound = Offset(strides * WIPE_STRIDE);
+        bound = Offset((wipes.min(1 << 20) * WIPE_STRIDE).max(bound.max(end).0 + MIN_WIPE_GAP));
     }
     (bound > end).then_some(bound)
 }
