@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{Replica, Status};
 use crate::election::{self, Standings, Verdict};
-use crate::{Body, Entry, EntryKind, NodeId, Notice, Standing, View, Vote};
+use crate::{Body, Entry, EntryKind, NodeId, Notice, Standing, Suspicion, View, Vote};
 
 #[derive(Debug)]
 pub(super) struct PreVote {
@@ -22,6 +22,8 @@ pub(super) struct Election {
     /// The others' votes. Only the view's candidate keeps them.
     pub(super) votes: BTreeMap<NodeId, Vote>,
     pub(super) voted_at: Option<u64>,
+    /// We chose this view when all replicas were in an earlier one, so nobody has followed it.
+    is_unused: bool,
 }
 
 impl Replica {
@@ -160,12 +162,19 @@ impl Replica {
             // view with the wiped node's predecessor. Wait for it to vote again.
             Verdict::AllReplicas(_)
                 if election.votes.values().any(|v| v.incarnations != self.incarnations) => {}
-            Verdict::AllReplicas(candidates) => {
-                // Our node may have led this very view before it was wiped.
-                let led_before = standings.values().any(|s| s.rank_view >= self.hard.view);
-                if led_before || !candidates.contains(&self.setup.id) {
-                    return self.pass_turn(&standings, &candidates);
-                }
+            Verdict::AllReplicas(candidates) if !candidates.contains(&self.setup.id) => {
+                self.pass_turn(&standings, &candidates);
+            }
+            // Our node may have led this very view before it was wiped, though no log shows it
+            // now. A late answer to our predecessor would then be taken for an answer to us.
+            Verdict::AllReplicas(_)
+                if self.hard.suspicion == Some(Suspicion::Wiped) && !election.is_unused =>
+            {
+                self.pass_turn(&standings, &[self.setup.id]);
+                self.status =
+                    Status::ViewChange(Election { is_unused: true, ..Default::default() });
+            }
+            Verdict::AllReplicas(_) => {
                 let pardons = election.votes.iter().map(|(&node, v)| (node, v.nonce)).collect();
                 self.status = Status::Starting(pardons);
                 self.skip_lost_offsets(&standings);
