@@ -89,6 +89,8 @@ struct Timers {
     view_change_at: u64,
     failed_view_changes: u32,
     pre_voted_at: Option<u64>,
+    /// When it withdrew from elections for a while, because its disk kept it from leading.
+    withdrew_at: Option<u64>,
 }
 
 impl Timers {

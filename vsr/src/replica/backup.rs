@@ -43,6 +43,7 @@ impl Replica {
                 self.cut(common);
             }
             self.forget_pre_votes();
+            self.timers.withdrew_at = None;
             self.status = Status::Backup(Backup {
                 start,
                 views,

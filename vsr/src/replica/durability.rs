@@ -38,7 +38,8 @@ impl Replica {
         match &mut self.status {
             Status::Backup(backup) => backup.failed_at = Some(self.timers.now),
             // The backups may have the entry, so its op must not be used again in this view.
-            Status::Primary(_) | Status::Starting(_) => self.resign("it cannot write its log"),
+            Status::Primary(_) => self.resign("it cannot write its log"),
+            Status::Starting(_) => self.withdraw("it cannot write the gap in its log"),
             _ => {}
         }
     }

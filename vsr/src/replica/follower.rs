@@ -27,12 +27,20 @@ pub(super) struct Stream {
     pub(super) fit_since: Option<u64>,
     /// The read from disk that is under way for it.
     pub(super) loading: Option<WriteId>,
-    pub(super) load_failed_at: Option<u64>,
+    /// The last read for it, if that failed.
+    pub(super) failed_load: Option<FailedLoad>,
     /// The last op and the size of each message that it has not confirmed.
     in_flight: VecDeque<(OpNumber, u64)>,
     in_flight_bytes: u64,
     /// Complaints about earlier rounds concern a gap that is being filled already.
     rewound_in: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FailedLoad {
+    pub(super) at: u64,
+    /// The head of our log at the time.
+    pub(super) head: OpNumber,
 }
 
 impl Follower {
@@ -77,7 +85,7 @@ impl Stream {
             trust: Trust::Suspect,
             fit_since: None,
             loading: None,
-            load_failed_at: None,
+            failed_load: None,
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
             rewound_in: 0,

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::follower::Follower;
+use super::follower::{FailedLoad, Follower};
 use super::handover::Handover;
 use super::{Replica, Status};
 use crate::{
@@ -81,6 +81,13 @@ impl Replica {
     pub(super) fn resign(&mut self, reason: &'static str) {
         self.status = Status::Resigned;
         self.notice(Notice::SteppedDown(reason));
+    }
+
+    /// Resigns, and stays out of elections for a while. With the best log, it would otherwise win
+    /// the next one at once and fail in the same way.
+    pub(super) fn withdraw(&mut self, reason: &'static str) {
+        self.resign(reason);
+        self.timers.withdrew_at = Some(self.timers.now);
     }
 
     pub(super) fn check_quorum(&mut self) {
@@ -159,12 +166,17 @@ impl Replica {
             return;
         };
         stream.loading = None;
-        match entries.first() {
-            None => stream.load_failed_at = Some(self.timers.now),
-            Some(first) => {
-                assert_eq!(first.op, stream.sent.next(), "the driver read the wrong entry");
-                self.send_prepare(index, entries);
-            }
+        let earlier_failure = stream.failed_load.take();
+        if let Some(first) = entries.first() {
+            assert_eq!(first.op, stream.sent.next(), "the driver read the wrong entry");
+            return self.send_prepare(index, entries);
+        }
+        stream.failed_load = Some(FailedLoad { at: self.timers.now, head: self.log.head().op });
+        // The other backups have not made up for this one, and our heartbeats would keep them all
+        // from going on without us.
+        let (established, commit) = (primary.established, self.log.commit().op);
+        if earlier_failure.is_some_and(|failure| !established || commit < failure.head) {
+            self.withdraw("it cannot read its log");
         }
     }
 
@@ -214,7 +226,8 @@ impl Replica {
             return;
         };
         let (to, first, last) = (follower.node, stream.sent.next(), self.log.written().op);
-        let may_load = self.timers.is_due(stream.load_failed_at, limits.silence_ticks);
+        let failed_at = stream.failed_load.map(|failure| failure.at);
+        let may_load = self.timers.is_due(failed_at, limits.silence_ticks);
         if first <= last && stream.has_room(limits.window_bytes) && may_load {
             let id = self.next_id();
             if let Some(stream) = &mut self.primary_mut().followers[index].stream {

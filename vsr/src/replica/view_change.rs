@@ -70,6 +70,10 @@ impl Replica {
     }
 
     pub(super) fn flush_view_change(&mut self) {
+        // Long enough for the others to notice the silence, and then to elect one of them.
+        if !self.timers.is_due(self.timers.withdrew_at, 2 * self.setup.limits.silence_ticks) {
+            return;
+        }
         self.flush_pre_votes();
         self.count_votes();
         let (now, heartbeat) = (self.timers.now, self.setup.limits.heartbeat_ticks);
