@@ -8,10 +8,15 @@
 //! - Carry out the outputs in order. Report [`Input::Written`] or [`Input::AppendFailed`] for the
 //!   appends of one step before giving any other input.
 //! - Give [`Input::Flush`] after each run of inputs. Acknowledgements, syncs and commits come out
-//!   only then, so that one of each serves the whole run.
+//!   only then, so that one of each serves the whole run. A flush can append, and the report of
+//!   that needs another flush.
 //! - Messages may be lost, repeated, delayed or reordered, but not changed. Drop those from an
 //!   incarnation that has been superseded, and store a node's incarnation durably before
 //!   delivering any of its messages.
+//! - Give [`Input::Incarnation`] for every stored incarnation, the node's own included, before any
+//!   message. A wiped node also stores all the numbers that a peer knows before it first delivers
+//!   a message from that peer: its predecessor may have vouched for another wiped node, and the
+//!   replica forgets at a restart what it learned only from messages.
 //! - Before [`Replica::restart`], apply [`HardState::after_restart`], save the result, and then
 //!   sync the whole log.
 //!
