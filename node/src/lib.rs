@@ -1,1 +1,32 @@
 //! A replicated message log: the server and its command line.
+//!
+//! [`run`] is one node. It takes its network, disk, clock and randomness from a [`Host`], so the
+//! simulator runs the code that ships.
+//!
+//! A write goes through the modules in this order:
+//!
+//! 1. `grpc` translates the request, and nothing else.
+//! 2. `broker` checks it and routes it to the shard that owns its group.
+//! 3. `shard` drives that group's replica: it writes the log and the journal.
+//! 4. `peer` carries the replica's messages to the other nodes.
+//! 5. `machine` holds the state that a group derives from its log.
+//!
+//! `cluster` knows who the other nodes are and which of them are up.
+
+mod broker;
+pub mod cli;
+mod cluster;
+mod config;
+mod context;
+mod error;
+mod grpc;
+mod host;
+mod machine;
+mod peer;
+mod server;
+mod shard;
+
+pub use config::Config;
+pub use error::NodeError;
+pub use host::{Host, Listener, OsHost};
+pub use server::run;

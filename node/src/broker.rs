@@ -1,0 +1,110 @@
+//! The one interface that all listeners call. It checks a request and routes it to its group.
+
+mod metadata;
+mod read;
+mod report;
+mod status;
+mod topics;
+mod write;
+
+use std::sync::Arc;
+
+use stamplog_proto::v1::{Error, ErrorCode, Gap};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{NodeId, Offset};
+use tokio::sync::{Semaphore, watch};
+
+pub(crate) use write::Pending;
+
+use crate::context::Context;
+use crate::machine::Catalog;
+use crate::shard::{Command, Progress, Shards};
+
+/// The most that the unanswered writes of all clients may hold. Further ones wait.
+const WRITE_BUDGET_BYTES: usize = 64 << 20;
+
+/// How many clients' reads may run at once. Further ones wait.
+const CONCURRENT_READS: usize = 16;
+
+pub(crate) struct Broker {
+    context: Arc<Context>,
+    shards: Shards,
+    write_budget: Arc<Semaphore>,
+    reads: Semaphore,
+}
+
+impl Broker {
+    pub(crate) fn new(context: Arc<Context>, shards: Shards) -> Self {
+        let write_budget = Arc::new(Semaphore::new(WRITE_BUDGET_BYTES));
+        Self { context, shards, write_budget, reads: Semaphore::new(CONCURRENT_READS) }
+    }
+
+    pub(crate) fn shards(&self) -> &Shards {
+        &self.shards
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        self.context.catalog.borrow().clone()
+    }
+
+    fn client_address(&self, node: NodeId) -> String {
+        match node == self.context.id() {
+            true => self.context.client_address.clone(),
+            false => self.context.liveness.get(node).client_address,
+        }
+    }
+
+    /// The partition that a client names. No client may name the metadata group.
+    fn partition(topic: u64, partition: u32) -> Result<GroupId, Error> {
+        if topic == GroupId::METADATA.topic {
+            return Err(Error::new(ErrorCode::UnknownTopic, "there is no topic with id 0"));
+        }
+        Ok(GroupId { topic, partition })
+    }
+
+    /// The progress of a group that this node leads, with its current value marked as seen.
+    fn led(&self, group: GroupId) -> Result<(Progress, watch::Receiver<Progress>), Error> {
+        let mut watch = self.shards.progress(group).ok_or_else(|| self.absent(group))?;
+        let progress = *watch.borrow_and_update();
+        progress.check_primary(&self.context, group)?;
+        Ok((progress, watch))
+    }
+
+    /// The progress of a group that this node still led after the call began. Without that, a
+    /// deposed primary could report an end that the log has long passed.
+    async fn confirmed(&self, group: GroupId) -> Result<Progress, Error> {
+        let (_, watch) = self.led(group)?;
+        self.shards.ask(group, Command::Confirm).await.ok_or_else(|| self.absent(group))??;
+        Ok(*watch.borrow())
+    }
+
+    /// Why this node has no replica of `group` to serve from.
+    fn absent(&self, group: GroupId) -> Error {
+        let own = self.context.id();
+        if group == GroupId::METADATA {
+            return Error::new(ErrorCode::Unavailable, format!("node {own} is stopping"));
+        }
+        let topic = match self.catalog().with_id(group.topic) {
+            Ok(topic) => topic.clone(),
+            Err(error) => return error,
+        };
+        let (name, partition) = (&topic.name, group.partition);
+        if partition >= topic.partitions {
+            let last = topic.partitions - 1;
+            let why =
+                format!("{name} has no partition {partition}; its partitions are 0 to {last}");
+            return Error::new(ErrorCode::UnknownPartition, why);
+        }
+        let replicas: Vec<_> = topic.configuration(partition).nodes().iter().map(|n| n.0).collect();
+        Error::new(
+            ErrorCode::NotPrimary,
+            format!(
+                "node {own} does not serve partition {partition} of {name}, which is on the nodes {replicas:?}"
+            ),
+        )
+    }
+}
+
+fn gap_to_wire(gap: &std::ops::Range<Offset>) -> Gap {
+    Gap { start_offset: gap.start.0, end_offset: gap.end.0 }
+}

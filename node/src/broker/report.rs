@@ -1,0 +1,129 @@
+//! Each node's account of its own replicas, and the gathering of all nodes' accounts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use stamplog_proto::peer::{ReplicaReport, ReportRequest, ReportResponse};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{NodeId, Role};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{Broker, gap_to_wire};
+use crate::peer::SILENCE;
+use crate::peer::wire::{group_from_wire, group_to_wire};
+use crate::shard::Command;
+
+/// Under load some backup always lacks the last commit for a moment. That is not being behind.
+const CATCH_UP: Duration = Duration::from_millis(300);
+const POLL: Duration = Duration::from_millis(30);
+
+/// What all nodes say, by node and by group.
+#[derive(Default)]
+pub(super) struct Reports {
+    /// What a node says of itself as a whole, or why it did not answer.
+    pub(super) nodes: BTreeMap<NodeId, Result<ReportResponse, String>>,
+    groups: BTreeMap<GroupId, BTreeMap<NodeId, ReplicaReport>>,
+}
+
+impl Reports {
+    pub(super) fn replicas(
+        &self,
+        group: GroupId,
+    ) -> impl Iterator<Item = (NodeId, &ReplicaReport)> {
+        self.groups.get(&group).into_iter().flatten().map(|(node, report)| (*node, report))
+    }
+
+    /// The confirmed primary. If two were confirmed in turn, the later one.
+    pub(super) fn primary(&self, group: GroupId) -> Option<(NodeId, &ReplicaReport)> {
+        self.replicas(group).filter(|(_, report)| report.leads).max_by_key(|(_, r)| r.view)
+    }
+}
+
+impl Broker {
+    /// Asks every node about one topic's groups, or about all.
+    pub(super) async fn gather(&self, topic: Option<u64>) -> Reports {
+        let ask = async |node| {
+            if node == self.context.id() {
+                return (node, Ok(self.report(topic).await));
+            }
+            let Some(mut client) = self.context.liveness.client(node) else {
+                return (node, Err(self.context.liveness.get(node).trouble));
+            };
+            let request = ReportRequest { sender: Some(self.context.roster.sender()), topic };
+            let answer = match timeout(SILENCE + 2 * CATCH_UP, client.report(request)).await {
+                Ok(Ok(report)) => Ok(report.into_inner()),
+                Ok(Err(status)) => Err(status.message().to_owned()),
+                Err(_) => Err("it does not answer".to_owned()),
+            };
+            (node, answer)
+        };
+        let mut reports = Reports::default();
+        let asked: Vec<_> = self.context.config.nodes().into_iter().map(ask).collect();
+        for (node, mut answer) in join_all(asked).await {
+            for replica in answer.iter_mut().flat_map(|report| report.replicas.drain(..)) {
+                let group = group_from_wire(replica.group.unwrap_or_default());
+                reports.groups.entry(group).or_default().insert(node, replica);
+            }
+            reports.nodes.insert(node, answer);
+        }
+        reports
+    }
+
+    pub(crate) async fn report(&self, topic: Option<u64>) -> ReportResponse {
+        let deadline = Instant::now() + SILENCE;
+        let mut groups = self.shards.groups();
+        groups.retain(|group| topic.is_none_or(|topic| group.topic == topic));
+        let patience = if topic.is_none() { CATCH_UP } else { Duration::ZERO };
+        let asked = groups.into_iter().map(|group| self.report_on(group, deadline, patience));
+        let replicas = join_all(asked.collect::<Vec<_>>()).await.into_iter().flatten().collect();
+
+        let down =
+            self.context.config.others().map(|(node, _)| (node, self.context.liveness.get(node)));
+        let down = down.filter(|(_, peer)| !peer.is_up()).map(|(node, _)| node.0).collect();
+        let mut problems = Vec::new();
+        if self.shards.pulses().contains(&false) {
+            problems.push("a shard makes no progress".to_owned());
+        }
+        let reserve = self.context.config.reserve_bytes;
+        if self.context.dir.available_bytes().is_ok_and(|free| free < reserve) {
+            problems.push(format!("its disk is full: less than {reserve} bytes are free"));
+        }
+        ReportResponse { replicas, problems, unreachable: down }
+    }
+
+    async fn report_on(
+        &self,
+        group: GroupId,
+        deadline: Instant,
+        patience: Duration,
+    ) -> Option<ReplicaReport> {
+        let watch = self.shards.progress(group)?;
+        let confirmed = timeout_at(deadline, self.confirmed(group)).await.ok().and_then(Result::ok);
+        let progress = confirmed.unwrap_or_else(|| *watch.borrow());
+        let caught_up_by = Instant::now() + patience;
+        let inspection = loop {
+            let through = progress.commit.op;
+            let asked = self.shards.ask(group, |reply| Command::Inspect { through, reply });
+            let inspection = timeout_at(deadline + CATCH_UP, asked).await.ok()??;
+            let awaited = inspection.behind.iter().any(|n| self.context.liveness.get(*n).is_up());
+            if !awaited || Instant::now() + POLL >= caught_up_by.min(deadline) {
+                break inspection;
+            }
+            sleep(POLL).await;
+        };
+        Some(ReplicaReport {
+            group: Some(group_to_wire(group)),
+            view: progress.view.0,
+            leads: confirmed.is_some(),
+            end_offset: progress.commit.end_offset.0,
+            gaps: inspection.gaps.iter().map(gap_to_wire).collect(),
+            behind: inspection.behind.iter().map(|node| node.0).collect(),
+            problems: inspection.problems,
+            obstacle: match progress.role {
+                Role::Unavailable(obstacle) => obstacle.to_string(),
+                _ => String::new(),
+            },
+        })
+    }
+}

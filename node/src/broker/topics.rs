@@ -1,0 +1,133 @@
+//! Creating, deleting and finding topics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_proto::name::{self, DEFAULT_STREAM};
+use stamplog_proto::peer::command::Change;
+use stamplog_proto::peer::{CreateTopic, DeleteTopic, Placement};
+use stamplog_proto::v1::{self, CreateTopicRequest, Error, ErrorCode, LocateResponse, Node, Route};
+use stamplog_vsr::Durability;
+
+use super::Broker;
+use super::metadata::PATIENCE;
+use crate::machine::{Catalog, Topic};
+
+const DEFAULT_REPLICAS: usize = 3;
+const DEFAULT_SEGMENT_BYTES: u64 = 256 << 20;
+
+/// How long a lookup waits for the controller when this node already knows such a topic.
+const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
+
+impl Broker {
+    pub(crate) async fn create_topic(
+        &self,
+        request: CreateTopicRequest,
+    ) -> Result<v1::Topic, Error> {
+        let durability = v1::Durability::try_from(request.durability).map_err(|_| {
+            let why = format!("there is no durability {}", request.durability);
+            Error::new(ErrorCode::InvalidArgument, why)
+        })?;
+        let default_replicas = self.context.config.nodes().len().min(DEFAULT_REPLICAS) as u32;
+        let replicas = request.replicas.unwrap_or(default_replicas);
+        let create = CreateTopic {
+            name: request.topic,
+            partitions: request.partitions.unwrap_or(1),
+            replicas,
+            persisted: durability == v1::Durability::Persisted,
+            segment_bytes: request.segment_bytes.unwrap_or(DEFAULT_SEGMENT_BYTES),
+            nodes: self.placement(replicas as usize),
+        };
+        Catalog::check_creation(&create)?;
+        Ok(topic_to_wire(&*self.change(request.request_id, Change::CreateTopic(create)).await?))
+    }
+
+    /// All nodes, unless those that are down would leave some partition without a quorum.
+    fn placement(&self, replicas: usize) -> Vec<Placement> {
+        let mut members = self.context.roster.members();
+        let is_up = |node| node == self.context.id() || self.context.liveness.get(node).is_up();
+        let up = members.iter().filter(|member| is_up(member.node)).count();
+        if members.len() - up > replicas.saturating_sub(1) / 2 && (1..=up).contains(&replicas) {
+            members.retain(|member| is_up(member.node));
+        }
+        members.iter().map(|m| Placement { node: m.node.0, incarnation: m.incarnation.0 }).collect()
+    }
+
+    pub(crate) async fn delete_topic(&self, name: &str, request_id: u64) -> Result<(), Error> {
+        let name = Catalog::parse_name(name)?.to_string();
+        self.change(request_id, Change::DeleteTopic(DeleteTopic { name })).await.map(drop)
+    }
+
+    pub(crate) async fn list_topics(&self, stream: &str) -> Result<Vec<v1::Topic>, Error> {
+        let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
+        name::check_stream(stream)
+            .map_err(|error| Error::new(ErrorCode::InvalidArgument, error.to_string()))?;
+        Catalog::check_stream(stream)?;
+        let catalog = self.current_catalog(PATIENCE).await?;
+        let topics = catalog.topics().filter(|topic| topic.name.stream() == stream);
+        Ok(topics.map(|topic| topic_to_wire(topic)).collect())
+    }
+
+    /// The topic that has this name now. Partitions work without a controller, so without one
+    /// this falls back on the topic that this node last knew. If that has since been deleted, its
+    /// id gets an error and never another topic's records.
+    pub(crate) async fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Error> {
+        let name = Catalog::parse_name(name)?;
+        let known = self.catalog().named(&name).ok().cloned();
+        let patience = if known.is_some() { BRIEF_PATIENCE } else { PATIENCE };
+        match self.current_catalog(patience).await {
+            Ok(catalog) => catalog.named(&name).cloned(),
+            Err(error) => known.ok_or(error),
+        }
+    }
+
+    /// As [`Self::topic_named`], but asks the controller only about a name that is unknown here.
+    pub(crate) async fn topic_id(&self, name: &str) -> Result<u64, Error> {
+        match self.catalog().named(&Catalog::parse_name(name)?) {
+            Ok(topic) => Ok(topic.id),
+            Err(_) => Ok(self.topic_named(name).await?.id),
+        }
+    }
+
+    pub(crate) fn topic_with_id(&self, id: u64) -> Result<Arc<Topic>, Error> {
+        self.catalog().with_id(id).cloned()
+    }
+
+    pub(crate) fn locate(&self, topic: &Topic) -> LocateResponse {
+        let route = |group| {
+            let progress = self.shards.progress(group).map(|watch| *watch.borrow());
+            Route {
+                partition: group.partition,
+                replicas: replica_ids(topic, group.partition),
+                primary: progress.and_then(|p| p.primary(self.context.id())).map(|node| node.0),
+                view: progress.map_or(0, |progress| progress.view.0),
+            }
+        };
+        let node = |node| Node { address: self.client_address(node), id: node.0 };
+        LocateResponse {
+            topic: Some(topic_to_wire(topic)),
+            routes: topic.groups().map(route).collect(),
+            nodes: self.context.config.nodes().into_iter().map(node).collect(),
+            max_record_bytes: self.context.config.max_record_bytes as u64,
+        }
+    }
+}
+
+pub(super) fn replica_ids(topic: &Topic, partition: u32) -> Vec<u32> {
+    topic.configuration(partition).nodes().iter().map(|node| node.0).collect()
+}
+
+pub(super) fn topic_to_wire(topic: &Topic) -> v1::Topic {
+    v1::Topic {
+        id: topic.id,
+        stream: topic.name.stream().to_owned(),
+        name: topic.name.topic().to_owned(),
+        partitions: topic.partitions,
+        replicas: topic.replicas,
+        durability: i32::from(match topic.durability {
+            Durability::Replicated => v1::Durability::Replicated,
+            Durability::Persisted => v1::Durability::Persisted,
+        }),
+        segment_bytes: topic.segment_bytes,
+    }
+}

@@ -1,0 +1,74 @@
+//! Writes: each is checked once, here, before any shard sees it.
+
+use bytes::Bytes;
+use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
+use stamplog_proto::batch::{self, BatchError, BatchHeader};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::{GroupId, entry_format};
+use tokio::sync::oneshot;
+
+use super::{Broker, WRITE_BUDGET_BYTES};
+use crate::shard::{Command, Committed, Write};
+
+/// What a write costs beside its payload, so that small ones are bounded in number too.
+const WRITE_OVERHEAD_BYTES: usize = 1 << 10;
+
+/// A write that has its place in a shard's queue.
+pub(crate) struct Pending(oneshot::Receiver<Result<Committed, Error>>);
+
+impl Pending {
+    pub(crate) async fn outcome(self) -> Result<Committed, Error> {
+        self.0.await.unwrap_or_else(|_| {
+            let why = "the replica closed before the write committed";
+            Err(Error::new(ErrorCode::OutcomeUnknown, why))
+        })
+    }
+}
+
+impl Broker {
+    /// The largest batch, and the largest request.
+    pub(crate) fn max_batch_bytes(max_record_bytes: usize) -> usize {
+        max_record_bytes + MESSAGE_ALLOWANCE_BYTES
+    }
+
+    /// Queues a record batch, waiting while the node is too far behind. Batches that are given
+    /// one after another reach their log in that order.
+    pub(crate) async fn write(
+        &self,
+        topic: u64,
+        partition: u32,
+        batch: Bytes,
+    ) -> Result<Pending, Error> {
+        let group = Self::partition(topic, partition)?;
+        let limit = self.context.config.max_record_bytes;
+        let header = batch::validate(&batch, limit).map_err(|error| match error {
+            BatchError::RecordTooLarge { .. } => {
+                Error::new(ErrorCode::RecordTooLarge, error.to_string())
+            }
+            _ => Error::new(ErrorCode::CorruptBatch, error.to_string()),
+        })?;
+        let most = Self::max_batch_bytes(limit);
+        if batch.len() > most {
+            let why = format!("a batch of {} bytes is over the limit of {most}", batch.len());
+            return Err(Error::new(ErrorCode::RecordTooLarge, why));
+        }
+        self.submit(group, batch, Some(header)).await
+    }
+
+    pub(super) async fn submit(
+        &self,
+        group: GroupId,
+        payload: Bytes,
+        batch: Option<BatchHeader>,
+    ) -> Result<Pending, Error> {
+        self.led(group)?;
+        let checksum = entry_format::checksum(&payload);
+        let cost = (payload.len() + WRITE_OVERHEAD_BYTES).min(WRITE_BUDGET_BYTES) as u32;
+        let budget = self.write_budget.clone().acquire_many_owned(cost).await;
+        let budget = budget.expect("the budget is never closed");
+        let (reply, answer) = oneshot::channel();
+        let write = Write { payload, checksum, batch, reply, budget };
+        self.shards.command(group, Command::Write(write)).await;
+        Ok(Pending(answer))
+    }
+}

@@ -1,0 +1,168 @@
+//! A node's settings.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use stamplog_vsr::{Limits, MAX_REPLICAS, NodeId};
+
+/// The unit of time of every replica.
+pub(crate) const TICK: Duration = Duration::from_millis(50);
+
+/// The highest limit on a record that a node can be given. Peers accept entries up to this size
+/// whatever their own setting, so that nodes with different settings can still replicate.
+pub(crate) const RECORD_BYTES_CAP: usize = 64 << 20;
+
+const MAX_SHARDS: usize = 256;
+
+/// A node's settings. Start from [`Config::new`].
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// This node's id.
+    pub id: u32,
+    /// Where it keeps its data.
+    pub data_dir: PathBuf,
+    /// The peer address of every node, this one included. Empty for a cluster of one.
+    pub peers: BTreeMap<u32, String>,
+    /// Where it listens for clients.
+    pub listen: String,
+    /// Where it listens for the other nodes.
+    pub peer_listen: String,
+    /// The `HOST` or `HOST:PORT` at which clients reach it, if not `listen`.
+    pub advertise: Option<String>,
+    /// How many threads run its groups.
+    pub shards: usize,
+    /// The limit on one record's key, value and headers together.
+    pub max_record_bytes: usize,
+    /// Records are refused below this much free disk space, which is left for the journal,
+    /// metadata and control entries.
+    pub reserve_bytes: u64,
+    /// The longest that a `replicated` record waits for its sync to start.
+    pub sync_interval: Duration,
+    /// The protocol's timeouts and bounds. `sync_interval` overrides their `sync_ticks`.
+    pub limits: Limits,
+    /// How much a partition's log grows between checkpoints, which bounds what a restart reads.
+    pub checkpoint_bytes: u64,
+}
+
+impl Config {
+    /// A cluster of one on loopback, with the default ports for `id`.
+    pub fn new(id: u32, data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            id,
+            data_dir: data_dir.into(),
+            peers: BTreeMap::new(),
+            listen: format!("127.0.0.1:{}", 7400 + u64::from(id)),
+            peer_listen: format!("127.0.0.1:{}", 7500 + u64::from(id)),
+            advertise: None,
+            shards: 1,
+            max_record_bytes: 8 << 20,
+            reserve_bytes: 128 << 20,
+            sync_interval: Duration::from_secs(1),
+            limits: Limits::default(),
+            checkpoint_bytes: 64 << 20,
+        }
+    }
+
+    /// Says what is wrong with these settings, if anything.
+    pub fn check(&self) -> Result<(), String> {
+        if !self.peers.is_empty() && !self.peers.contains_key(&self.id) {
+            let id = self.id;
+            return Err(format!(
+                "peers does not list this node; add {id}=HOST:PORT, or correct id"
+            ));
+        }
+        if self.peers.len() > MAX_REPLICAS {
+            let nodes = self.peers.len();
+            return Err(format!("peers lists {nodes} nodes; a cluster has at most {MAX_REPLICAS}"));
+        }
+        if !(1..=MAX_SHARDS).contains(&self.shards) {
+            return Err(format!("shards is {}; give 1 to {MAX_SHARDS}", self.shards));
+        }
+        if !(1..=RECORD_BYTES_CAP).contains(&self.max_record_bytes) {
+            let bytes = self.max_record_bytes;
+            return Err(format!("max-record-size is {bytes} bytes; give 1 byte to 64MiB"));
+        }
+        if !(TICK..=Duration::from_secs(24 * 3600)).contains(&self.sync_interval) {
+            return Err(format!("sync-interval is {:?}; give 50ms to 1 day", self.sync_interval));
+        }
+        if self.client_host().is_none() {
+            return Err(format!(
+                "listen is {}, which clients cannot be sent to; set advertise to this host's name",
+                self.listen
+            ));
+        }
+        Ok(())
+    }
+
+    /// The ids of all nodes, in order.
+    pub(crate) fn nodes(&self) -> Vec<NodeId> {
+        if self.peers.is_empty() {
+            return vec![NodeId(self.id)];
+        }
+        self.peers.keys().copied().map(NodeId).collect()
+    }
+
+    /// The other nodes and their peer addresses.
+    pub(crate) fn others(&self) -> impl Iterator<Item = (NodeId, &str)> {
+        let others = self.peers.iter().filter(|(id, _)| **id != self.id);
+        others.map(|(id, address)| (NodeId(*id), address.as_str()))
+    }
+
+    pub(crate) fn replica_limits(&self) -> Limits {
+        let sync_ticks = (self.sync_interval.as_millis() / TICK.as_millis()) as u64;
+        Limits { sync_ticks, ..self.limits }
+    }
+
+    /// The address that clients are sent to, given the port that `listen` was bound to.
+    pub(crate) fn client_address(&self, port: u16) -> String {
+        match self.advertise.as_deref() {
+            Some(address) if split_port(address).is_some() => address.to_owned(),
+            _ => match self.client_host().unwrap_or_default() {
+                host if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
+                host => format!("{host}:{port}"),
+            },
+        }
+    }
+
+    fn client_host(&self) -> Option<&str> {
+        let usable = |address: &&String| {
+            !address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified())
+        };
+        let known = [self.advertise.as_ref(), Some(&self.listen), self.peers.get(&self.id)];
+        let address = known.into_iter().flatten().find(usable)?;
+        Some(split_port(address).unwrap_or(address))
+    }
+}
+
+/// The host of `HOST:PORT`. `None` if there is no port, as in a bare IPv6 address.
+fn split_port(address: &str) -> Option<&str> {
+    let (host, port) = address.rsplit_once(':')?;
+    (port.parse::<u16>().is_ok() && (!host.contains(':') || host.ends_with(']'))).then_some(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(listen: &str, advertise: Option<&str>, own_peer: Option<&str>) -> Option<String> {
+        let config = Config {
+            listen: listen.into(),
+            advertise: advertise.map(Into::into),
+            peers: own_peer.map(|address| (0, address.into())).into_iter().collect(),
+            ..Config::new(0, "data")
+        };
+        config.check().ok().map(|()| config.client_address(7))
+    }
+
+    #[test]
+    fn clients_are_sent_to_an_address_that_they_can_dial() {
+        assert_eq!(address("a:0", None, None).unwrap(), "a:7");
+        assert_eq!(address("[::1]:7", None, None).unwrap(), "[::1]:7");
+        assert_eq!(address("0.0.0.0:7", None, Some("b:9")).unwrap(), "b:7");
+        assert_eq!(address("[::]:7", Some("fe80::1"), Some("b:9")).unwrap(), "[fe80::1]:7");
+        assert_eq!(address("a:7", Some("proxy:443"), None).unwrap(), "proxy:443");
+        assert_eq!(address("0.0.0.0:7", None, None), None);
+    }
+}

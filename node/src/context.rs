@@ -1,0 +1,58 @@
+//! What all parts of a running node share.
+
+use std::sync::Arc;
+
+use stamplog_client::transport::Environment;
+use stamplog_storage::{DataDir, GroupId};
+use stamplog_vsr::NodeId;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Liveness, Roster};
+use crate::machine::Catalog;
+use crate::{Config, Host, NodeError};
+
+pub(crate) struct Context {
+    pub(crate) config: Config,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) environment: Arc<dyn Environment>,
+    pub(crate) dir: DataDir,
+    pub(crate) client_address: String,
+    pub(crate) roster: Roster,
+    pub(crate) liveness: Liveness,
+    /// This node's copy of the metadata, as far as it is committed here.
+    pub(crate) catalog: watch::Sender<Arc<Catalog>>,
+    /// Cancelled when the node ends, for whatever reason.
+    pub(crate) ended: CancellationToken,
+    pub(crate) failures: mpsc::Sender<NodeError>,
+}
+
+impl Context {
+    pub(crate) fn id(&self) -> NodeId {
+        NodeId(self.config.id)
+    }
+
+    /// A group's name, for people.
+    pub(crate) fn describe(&self, group: GroupId) -> String {
+        match self.catalog.borrow().with_id(group.topic) {
+            _ if group == GroupId::METADATA => "the cluster's metadata".to_owned(),
+            Ok(topic) => format!("partition {} of {}", group.partition, topic.name),
+            Err(_) => format!("partition {} of topic {}", group.partition, group.topic),
+        }
+    }
+
+    /// Runs a task for no longer than the node.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Ends the node. Only the first cause is reported.
+    pub(crate) fn fail(&self, error: impl Into<NodeError>) {
+        let error = error.into();
+        if matches!(&error, NodeError::Write(write) if write.is_fatal()) {
+            // The page cache now shows data that the disk may lack, and will not write it again.
+            self.dir.distrust_page_cache();
+        }
+        let _ = self.failures.try_send(error);
+    }
+}

@@ -1,0 +1,66 @@
+//! Why a node cannot start, or cannot go on.
+
+use std::io;
+use std::path::PathBuf;
+
+use stamplog_storage::{OpenError, WriteError};
+
+/// Why a node cannot start, or cannot go on. Each message names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum NodeError {
+    #[error("{0}")]
+    Settings(String),
+
+    #[error("cannot listen on {address}: {cause}; free that port, or change `{setting}`")]
+    Listen { address: String, setting: &'static str, cause: io::Error },
+
+    #[error(transparent)]
+    Open(#[from] OpenError),
+
+    #[error(
+        "cannot open {dir}: it belongs to node {found}, but this is node {expected}; correct the \
+         id or the data directory"
+    )]
+    WrongNode { dir: PathBuf, found: u32, expected: u32 },
+
+    #[error(
+        "cannot use {dir}: its cluster has the nodes {found:?}, but the settings name \
+         {expected:?}; correct `peers` or the data directory"
+    )]
+    WrongPeers { dir: PathBuf, found: Vec<u32>, expected: Vec<u32> },
+
+    #[error(
+        "cannot use {dir}: it belongs to another cluster, {found:032x}, than its peers, which are \
+         cluster {expected:032x}; correct `peers` or the data directory"
+    )]
+    WrongCluster { dir: PathBuf, found: u128, expected: u128 },
+
+    #[error(
+        "cannot use {dir}: this node has since rejoined with another data directory, so this one \
+         is out of date; use the newer one, or start with an empty directory"
+    )]
+    Superseded { dir: PathBuf },
+
+    #[error(
+        "cannot open {dir}: its journal is missing; restore it, or empty the directory so that \
+         the node refills from its peers"
+    )]
+    NoJournal { dir: PathBuf },
+
+    #[error(
+        "cannot open {dir}: the log of group {group} has lost synced entries ({damage}), and has \
+         no other replica; restore its files from a backup"
+    )]
+    OnlyCopyDamaged { dir: PathBuf, group: String, damage: String },
+
+    #[error("cannot read the log of group {group}: {cause}")]
+    Unreadable { group: String, cause: String },
+
+    #[error(transparent)]
+    Write(#[from] WriteError),
+
+    #[error("cannot start a shard: {0}")]
+    Shard(io::Error),
+}

@@ -1,0 +1,109 @@
+//! The gRPC listeners: one for clients and one for peers. They translate, and nothing else.
+
+mod client;
+mod connection;
+mod peer;
+mod plain;
+mod produce;
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use stamplog_proto::CLIENT_DESCRIPTOR;
+use stamplog_proto::framing::AlignedRequests;
+use stamplog_proto::peer::peer_server::PeerServer;
+use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
+use stamplog_proto::v1::{Error, ErrorCode};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Server;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+
+use crate::Listener;
+use crate::broker::Broker;
+use crate::context::Context;
+use crate::peer::MAX_MESSAGE_BYTES;
+
+/// Leads to the broker once the node has started. Until then it tells callers what is missing.
+pub(crate) struct Gate {
+    context: Arc<Context>,
+    broker: OnceLock<Broker>,
+    awaited: Mutex<String>,
+    health: HealthReporter,
+}
+
+impl Gate {
+    pub(crate) async fn new(context: Arc<Context>) -> Self {
+        let health = HealthReporter::new();
+        let gate = Self { context, broker: OnceLock::new(), awaited: Mutex::default(), health };
+        gate.set_health(ServingStatus::NotServing).await;
+        gate
+    }
+
+    /// Records why the node does not serve yet. Says whether that is news.
+    pub(crate) fn set_awaited(&self, why: &str) -> bool {
+        std::mem::replace(&mut *self.awaited.lock().unwrap(), why.to_owned()) != why
+    }
+
+    pub(crate) async fn open(&self, broker: Broker) -> &Broker {
+        let broker = self.broker.get_or_init(|| broker);
+        self.set_health(ServingStatus::Serving).await;
+        broker
+    }
+
+    pub(crate) async fn set_health(&self, status: ServingStatus) {
+        self.health.set_service_status("", status).await;
+        self.health.set_service_status(SERVICE_NAME, status).await;
+    }
+
+    fn broker(&self) -> Result<&Broker, Error> {
+        self.broker.get().ok_or_else(|| {
+            let (id, awaited) = (self.context.id(), self.awaited.lock().unwrap());
+            Error::new(ErrorCode::Unavailable, format!("node {id} is starting: {awaited}"))
+        })
+    }
+}
+
+fn server() -> Server {
+    // With HTTP/2's default of 16 KiB frames, bulk throughput halves.
+    Server::builder()
+        .max_frame_size(1 << 20)
+        .initial_stream_window_size(4 << 20)
+        .initial_connection_window_size(8 << 20)
+        .max_concurrent_streams(1024)
+        .http2_keepalive_interval(Some(Duration::from_secs(20)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+}
+
+/// Serves clients until `close`, and then until their calls have ended.
+pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: CancellationToken) {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(CLIENT_DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let valid = "the descriptors are built in";
+    let limit = Broker::max_batch_bytes(gate.context.config.max_record_bytes);
+    let served = server()
+        .add_service(HealthServer::new(HealthService::from_health_reporter(gate.health.clone())))
+        .add_service(reflection().build_v1().expect(valid))
+        .add_service(reflection().build_v1alpha().expect(valid))
+        .add_service(AlignedRequests(
+            StamplogServer::new(client::Service(gate)).max_decoding_message_size(limit),
+        ))
+        .serve_with_incoming_shutdown(connection::accept(listener), close.cancelled());
+    if let Err(error) = served.await {
+        tracing::error!(%error, "the client listener failed");
+    }
+}
+
+pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
+    let service = PeerServer::new(peer::Service(gate)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let served = server()
+        .add_service(AlignedRequests(service))
+        .serve_with_incoming(connection::accept(listener));
+    if let Err(error) = served.await {
+        tracing::error!(%error, "the peer listener failed");
+    }
+}

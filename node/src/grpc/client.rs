@@ -1,0 +1,101 @@
+//! The client API.
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use stamplog_proto::v1::stamplog_server::Stamplog;
+use stamplog_proto::v1::{self, Error, ErrorCode, locate_request};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Gate, plain, produce};
+
+pub(super) struct Service(pub(super) Arc<Gate>);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl Stamplog for Service {
+    type ProduceStream = BoxStream<'static, Result<v1::ProduceResponse, Status>>;
+
+    async fn create_topic(
+        &self,
+        request: Request<v1::CreateTopicRequest>,
+    ) -> Answer<v1::CreateTopicResponse> {
+        let topic = self.0.broker()?.create_topic(request.into_inner()).await?;
+        Ok(Response::new(v1::CreateTopicResponse { topic: Some(topic) }))
+    }
+
+    async fn delete_topic(
+        &self,
+        request: Request<v1::DeleteTopicRequest>,
+    ) -> Answer<v1::DeleteTopicResponse> {
+        let request = request.into_inner();
+        self.0.broker()?.delete_topic(&request.topic, request.request_id).await?;
+        Ok(Response::new(v1::DeleteTopicResponse {}))
+    }
+
+    async fn list_topics(
+        &self,
+        request: Request<v1::ListTopicsRequest>,
+    ) -> Answer<v1::ListTopicsResponse> {
+        let topics = self.0.broker()?.list_topics(&request.get_ref().stream).await?;
+        Ok(Response::new(v1::ListTopicsResponse { topics }))
+    }
+
+    async fn describe_topic(
+        &self,
+        request: Request<v1::DescribeTopicRequest>,
+    ) -> Answer<v1::DescribeTopicResponse> {
+        Ok(Response::new(self.0.broker()?.describe_topic(&request.get_ref().topic).await?))
+    }
+
+    async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
+        let broker = self.0.broker()?;
+        let topic = match request.into_inner().topic {
+            Some(locate_request::Topic::Name(name)) => broker.topic_named(&name).await?,
+            Some(locate_request::Topic::Id(id)) => broker.topic_with_id(id)?,
+            None => Err(Error::new(ErrorCode::InvalidArgument, "give a topic's name or its id"))?,
+        };
+        Ok(Response::new(broker.locate(&topic)))
+    }
+
+    async fn produce(
+        &self,
+        request: Request<Streaming<v1::ProduceRequest>>,
+    ) -> Answer<Self::ProduceStream> {
+        Ok(Response::new(produce::serve(self.0.clone(), request.into_inner())))
+    }
+
+    async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
+        let partitions = self.0.broker()?.fetch(request.get_ref()).await?;
+        Ok(Response::new(v1::FetchResponse { partitions }))
+    }
+
+    async fn get_offsets(
+        &self,
+        request: Request<v1::GetOffsetsRequest>,
+    ) -> Answer<v1::GetOffsetsResponse> {
+        let request = request.into_inner();
+        let offsets = self.0.broker()?.offsets(request.topic_id, request.partition).await?;
+        Ok(Response::new(v1::GetOffsetsResponse {
+            start_offset: offsets.start,
+            end_offset: offsets.end,
+        }))
+    }
+
+    async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
+        let now_ms = self.0.context.environment.now_ms();
+        Ok(Response::new(plain::append(self.0.broker()?, request.into_inner(), now_ms).await?))
+    }
+
+    async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
+        Ok(Response::new(plain::read(self.0.broker()?, request.into_inner()).await?))
+    }
+
+    async fn cluster_status(
+        &self,
+        _: Request<v1::ClusterStatusRequest>,
+    ) -> Answer<v1::ClusterStatusResponse> {
+        Ok(Response::new(self.0.broker()?.cluster_status().await))
+    }
+}

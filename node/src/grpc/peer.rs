@@ -1,0 +1,115 @@
+//! The listening side of the peer protocol.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use stamplog_proto::peer::peer_server::Peer;
+use stamplog_proto::peer::{
+    Frame, IntroduceRequest, IntroduceResponse, Nothing, Ping, Pong, ProposeRequest,
+    ProposeResponse, ReportRequest, ReportResponse, Sender,
+};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::NodeId;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Gate;
+use crate::cluster::{Admission, member_to_wire};
+use crate::peer::wire;
+
+pub(super) struct Service(pub(super) Arc<Gate>);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+fn refusal(why: impl Into<String>) -> Error {
+    Error::new(ErrorCode::Unavailable, why)
+}
+
+impl Service {
+    async fn admit(&self, sender: Option<&Sender>, joined: bool) -> Result<NodeId, Error> {
+        let sender = sender.ok_or_else(|| refusal("the message names no sender"))?;
+        match self.0.context.roster.admit(sender, joined).await {
+            Ok(Admission::Admitted(node)) => Ok(node),
+            Ok(Admission::Refused(why)) => Err(refusal(why)),
+            Err(error) => {
+                let refused = refusal(error.to_string());
+                if error.is_fatal() {
+                    self.0.context.fail(error);
+                }
+                Err(refused)
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    type HeartbeatStream = BoxStream<'static, Result<Pong, Status>>;
+    type ReplicateStream = BoxStream<'static, Result<Nothing, Status>>;
+
+    async fn introduce(&self, request: Request<IntroduceRequest>) -> Answer<IntroduceResponse> {
+        // The list of members shows the caller whether its claim was stored.
+        if let Some(claim) = request.get_ref().sender.as_ref().filter(|s| s.incarnation > 0) {
+            let _ = self.admit(Some(claim), false).await;
+        }
+        let context = &self.0.context;
+        Ok(Response::new(IntroduceResponse {
+            sender: Some(context.roster.sender()),
+            members: context.roster.members().iter().map(member_to_wire).collect(),
+            peers: context.config.nodes().iter().map(|node| node.0).collect(),
+        }))
+    }
+
+    async fn heartbeat(&self, request: Request<Streaming<Ping>>) -> Answer<Self::HeartbeatStream> {
+        // Anyone gets an answer: it is how a node learns that it is in the wrong cluster.
+        let (gate, mut asker) = (self.0.clone(), None);
+        let pongs = request.into_inner().map_ok(move |ping| {
+            asker = asker.or(ping.sender.map(|sender| NodeId(sender.node)));
+            let context = &gate.context;
+            Pong {
+                sender: Some(context.roster.sender()),
+                asker_incarnation: asker.map_or(0, |node| context.roster.incarnation(node).0),
+                client_address: context.client_address.clone(),
+                shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
+            }
+        });
+        Ok(Response::new(pongs.boxed()))
+    }
+
+    async fn replicate(&self, request: Request<Streaming<Frame>>) -> Answer<Self::ReplicateStream> {
+        let mut frames = request.into_inner();
+        let sender = frames.message().await?.and_then(|hello| hello.sender);
+        let from = self.admit(sender.as_ref(), true).await?;
+        let incarnation = sender.map(|sender| sender.incarnation);
+        let gate = self.0.clone();
+        gate.broker()?;
+        let receive = async move {
+            while let Some(frame) = frames.message().await? {
+                if Some(gate.context.roster.incarnation(from).0) != incarnation {
+                    return Err(refusal("a later incarnation has replaced the sender").into());
+                }
+                let messages: Result<_, _> =
+                    frame.envelopes.into_iter().map(wire::decode).collect();
+                let messages = messages.map_err(|why| {
+                    tracing::error!(node = %from, "closing a link: {why}");
+                    Error::new(ErrorCode::InvalidArgument, why)
+                })?;
+                gate.broker()?.shards().deliver(from, messages).await;
+            }
+            Ok(Nothing {})
+        };
+        Ok(Response::new(stream::once(receive).boxed()))
+    }
+
+    async fn propose(&self, request: Request<ProposeRequest>) -> Answer<ProposeResponse> {
+        let ProposeRequest { sender, command } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(ProposeResponse { applied: self.0.broker()?.propose(command).await?.0 }))
+    }
+
+    async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
+        let ReportRequest { sender, topic } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.report(topic).await))
+    }
+}

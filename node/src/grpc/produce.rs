@@ -1,0 +1,56 @@
+//! One producer's stream: batches go in in order, and acknowledgements come out as they commit.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use stamplog_proto::v1::produce_ack::Result as Outcome;
+use stamplog_proto::v1::{ProduceAck, ProduceRequest, ProduceResponse};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::Gate;
+use crate::broker::Pending;
+
+/// A stream with this many unanswered batches is not read until some have been answered.
+const UNANSWERED: usize = 4096;
+
+pub(super) fn serve(
+    gate: Arc<Gate>,
+    mut requests: Streaming<ProduceRequest>,
+) -> BoxStream<'static, Result<ProduceResponse, Status>> {
+    let (submitted, writes) = mpsc::channel(UNANSWERED);
+    let (ended, end) = tokio::sync::oneshot::channel();
+    // A task of its own, because a response that the caller does not read stops being polled. It
+    // could then keep its place at the head of the queue for the write budget, for ever.
+    gate.context.clone().spawn(async move {
+        loop {
+            let request = match requests.message().await {
+                Ok(Some(request)) => request,
+                Ok(None) => return,
+                Err(status) => return drop(ended.send(status)),
+            };
+            for batch in request.batches {
+                let write = async {
+                    gate.broker()?.write(batch.topic_id, batch.partition, batch.batch).await
+                };
+                if submitted.send((batch.id, write.await)).await.is_err() {
+                    return;
+                }
+            }
+        }
+    });
+
+    let acknowledge = async |(id, write): (u64, Result<Pending, _>)| {
+        let result = match async { write?.outcome().await }.await {
+            Ok(committed) => Outcome::BaseOffset(committed.base_offset.0),
+            Err(error) => Outcome::Error(error),
+        };
+        ProduceAck { id, result: Some(result) }
+    };
+    let acks = ReceiverStream::new(writes).map(acknowledge).buffer_unordered(UNANSWERED);
+    // A request that cannot be read ends the stream, but only after those before it are answered.
+    let failure = futures_util::stream::once(end).filter_map(async |status| status.ok().map(Err));
+    acks.ready_chunks(1024).map(|acks| Ok(ProduceResponse { acks })).chain(failure).boxed()
+}

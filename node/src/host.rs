@@ -1,0 +1,57 @@
+//! Everything that a node takes from the machine that it runs on.
+
+mod os;
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+pub use os::OsHost;
+use stamplog_client::transport::{Environment, Io};
+use stamplog_storage::Disk;
+use tokio::sync::oneshot;
+
+/// A bound port.
+pub struct Listener {
+    /// Its number, which the system chose if 0 was asked for.
+    pub port: u16,
+    /// The connections made to it.
+    pub connections: BoxStream<'static, io::Result<Box<dyn Io>>>,
+}
+
+/// The machine that a node runs on. Timers are tokio's, which a simulation replaces by itself.
+pub trait Host: Send + Sync + 'static {
+    /// Outgoing connections, the date, and randomness.
+    fn environment(&self) -> Arc<dyn Environment>;
+
+    /// The file system.
+    fn disk(&self) -> Arc<dyn Disk>;
+
+    /// Binds `HOST:PORT`.
+    fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>>;
+
+    /// Runs a shard, which blocks for as long as a write to the page cache takes.
+    fn spawn_shard(&self, index: usize, shard: BoxFuture<'static, ()>) -> io::Result<()>;
+
+    /// Runs a job that may block on the disk for long, and says when it is done.
+    fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;
+}
+
+/// Runs `job` where it may block, and gives its result.
+pub(crate) fn offload<T, F>(host: &dyn Host, job: F) -> impl Future<Output = T> + use<T, F>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Send + 'static,
+{
+    let (done, result) = oneshot::channel();
+    let running = host.run_blocking(Box::new(move || drop(done.send(job()))));
+    async move {
+        running.await;
+        match result.await {
+            Ok(value) => value,
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The real machine.
+
+use std::sync::Arc;
+use std::{io, thread};
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+use stamplog_client::transport::{Environment, Io, System};
+use stamplog_storage::{Disk, OsDisk};
+use tokio::net::TcpListener;
+use tokio::runtime::{self, Handle};
+
+use super::{Host, Listener};
+
+/// The real machine: TCP, files, and a thread for each shard.
+pub struct OsHost {
+    runtime: Handle,
+}
+
+impl OsHost {
+    /// Uses the current tokio runtime for blocking jobs.
+    ///
+    /// # Panics
+    ///
+    /// Outside a runtime.
+    #[allow(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self { runtime: Handle::current() }
+    }
+}
+
+impl Host for OsHost {
+    fn environment(&self) -> Arc<dyn Environment> {
+        Arc::new(System)
+    }
+
+    fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(OsDisk)
+    }
+
+    fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {
+        let address = address.to_owned();
+        Box::pin(async move {
+            let listener = TcpListener::bind(address).await?;
+            let port = listener.local_addr()?.port();
+            let connections = stream::poll_fn(move |cx| {
+                listener.poll_accept(cx).map(|accepted| {
+                    Some(accepted.and_then(|(socket, _)| {
+                        // tonic applies its own setting only to listeners that it binds.
+                        socket.set_nodelay(true)?;
+                        Ok(Box::new(socket) as Box<dyn Io>)
+                    }))
+                })
+            });
+            Ok(Listener { port, connections: connections.boxed() })
+        })
+    }
+
+    fn spawn_shard(&self, index: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
+        let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
+        let thread = thread::Builder::new().name(format!("shard-{index}"));
+        thread.spawn(move || runtime.block_on(shard)).map(drop)
+    }
+
+    fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
+        self.runtime.spawn_blocking(job).map(drop).boxed()
+    }
+}

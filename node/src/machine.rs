@@ -1,0 +1,78 @@
+//! The state that a group derives from its log.
+//!
+//! It is a function of the log alone: every replica computes the same, and a restart computes it
+//! again from a checkpoint and the entries after it.
+
+mod catalog;
+mod metadata;
+mod partition;
+mod producers;
+
+use std::ops::Range;
+
+pub(crate) use catalog::{Catalog, Topic};
+pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
+pub(crate) use partition::Partition;
+pub(crate) use producers::Admission;
+use stamplog_proto::batch::BatchHeader;
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
+
+pub(crate) enum Machine {
+    Metadata(Metadata),
+    Partition(Partition),
+}
+
+impl Machine {
+    pub(crate) fn new(group: GroupId) -> Self {
+        match group {
+            GroupId::METADATA => Self::Metadata(Metadata::default()),
+            _ => Self::Partition(Partition::default()),
+        }
+    }
+
+    /// What the primary should do with a write, given the whole log so far.
+    pub(crate) fn admit(&self, batch: Option<&BatchHeader>, now_ms: i64) -> Admission {
+        match (self, batch) {
+            (Self::Partition(partition), Some(batch)) => partition.admit(batch, now_ms),
+            _ => Admission::Append,
+        }
+    }
+
+    /// The log has a new last entry, which may yet be cut.
+    pub(crate) fn on_append(&mut self, entry: &Entry) {
+        match self {
+            Self::Metadata(metadata) => metadata.on_append(entry),
+            Self::Partition(partition) => partition.on_append(entry),
+        }
+    }
+
+    /// The entries above `head` are gone.
+    pub(crate) fn on_cut(&mut self, head: OpNumber) {
+        match self {
+            Self::Metadata(metadata) => metadata.on_cut(head),
+            Self::Partition(partition) => partition.on_cut(head),
+        }
+    }
+
+    /// Fails if an entry was written by a later release. Going on would make this copy differ.
+    pub(crate) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
+        match self {
+            Self::Metadata(metadata) => return metadata.on_commit(commit),
+            Self::Partition(partition) => partition.on_commit(commit),
+        }
+        Ok(())
+    }
+
+    /// The committed gaps.
+    pub(crate) fn gaps(&self) -> &[Range<Offset>] {
+        match self {
+            Self::Metadata(metadata) => metadata.gaps(),
+            Self::Partition(partition) => partition.gaps(),
+        }
+    }
+}
+
+fn gap_of(entry: &Entry) -> Option<Range<Offset>> {
+    (entry.kind == EntryKind::Gap).then_some(entry.base_offset..entry.end_offset)
+}

@@ -1,0 +1,67 @@
+//! The metadata group's state machine: it applies committed commands to the catalog.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use stamplog_proto::peer::Command;
+use stamplog_vsr::{Entry, Offset, OpNumber};
+
+use super::{Catalog, gap_of};
+
+/// The version of the commands in the metadata log.
+pub(crate) const COMMAND_FORMAT: u32 = 1;
+
+#[derive(Default)]
+pub(crate) struct Metadata {
+    catalog: Arc<Catalog>,
+    gaps: Vec<Range<Offset>>,
+    uncommitted: VecDeque<Entry>,
+}
+
+impl Metadata {
+    pub(crate) fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
+    }
+
+    pub(super) fn gaps(&self) -> &[Range<Offset>] {
+        &self.gaps
+    }
+
+    pub(super) fn on_append(&mut self, entry: &Entry) {
+        // The payload is a slice of a whole frame or read, which must not be kept alive.
+        let payload = Bytes::copy_from_slice(&entry.payload);
+        self.uncommitted.push_back(Entry { payload, ..*entry });
+    }
+
+    pub(super) fn on_cut(&mut self, head: OpNumber) {
+        self.uncommitted.retain(|entry| entry.op <= head);
+    }
+
+    pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
+        while let Some(entry) = self.uncommitted.pop_front_if(|entry| entry.op <= commit) {
+            let command = match gap_of(&entry) {
+                Some(gap) => {
+                    self.gaps.push(gap);
+                    None
+                }
+                None => Some(decode(&entry)?),
+            };
+            Arc::make_mut(&mut self.catalog).apply(entry.position(), command);
+        }
+        Ok(())
+    }
+}
+
+fn decode(entry: &Entry) -> Result<Command, String> {
+    match Command::decode(entry.payload.clone()) {
+        Ok(command) if command.format <= COMMAND_FORMAT && command.change.is_some() => Ok(command),
+        _ => Err(format!(
+            "entry {} is not a command of format {COMMAND_FORMAT}, so a later release wrote it; \
+             upgrade this node",
+            entry.op
+        )),
+    }
+}

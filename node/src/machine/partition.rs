@@ -1,0 +1,208 @@
+//! A partition's state machine: its producers and its gaps.
+//!
+//! The committed state is kept apart from the effect of later entries. So a cut only discards that
+//! effect, and a checkpoint holds nothing that a view change could take back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, TryGetError};
+use stamplog_proto::batch::BatchHeader;
+use stamplog_vsr::{Entry, Offset, OpNumber};
+
+use super::gap_of;
+use super::producers::{Admission, Batch, Producer, Producers};
+
+const SNAPSHOT_FORMAT: u16 = 1;
+
+#[derive(Debug)]
+enum Effect {
+    Batch(Batch),
+    Gap(Range<Offset>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Partition {
+    producers: Producers,
+    gaps: Vec<Range<Offset>>,
+    uncommitted: VecDeque<(OpNumber, Effect)>,
+    /// The producers that have uncommitted batches, as they are at the head of the log.
+    at_head: BTreeMap<i64, Producer>,
+}
+
+impl Partition {
+    pub(super) fn gaps(&self) -> &[Range<Offset>] {
+        &self.gaps
+    }
+
+    pub(super) fn admit(&self, batch: &BatchHeader, now_ms: i64) -> Admission {
+        let Some(stamp) = batch.producer else { return Admission::Append };
+        match self.at_head.get(&stamp.id).or_else(|| self.producers.get(stamp.id)) {
+            Some(producer) => producer.admit(stamp, batch.records),
+            None => match self.producers.check_room(now_ms) {
+                Ok(()) => Producer::default().admit(stamp, batch.records),
+                Err(error) => Admission::Refuse(error),
+            },
+        }
+    }
+
+    pub(super) fn on_append(&mut self, entry: &Entry) {
+        if let Some(gap) = gap_of(entry) {
+            self.uncommitted.push_back((entry.op, Effect::Gap(gap)));
+        } else if let Ok(BatchHeader { producer: Some(stamp), records, .. }) =
+            BatchHeader::parse(&entry.payload)
+        {
+            let &Entry { op, base_offset, append_time_ms, .. } = entry;
+            self.push(Batch { stamp, records, op, base_offset, append_time_ms });
+        }
+    }
+
+    fn push(&mut self, batch: Batch) {
+        let committed = || self.producers.get(batch.stamp.id).cloned().unwrap_or_default();
+        self.at_head.entry(batch.stamp.id).or_insert_with(committed).push(batch);
+        self.uncommitted.push_back((batch.op, Effect::Batch(batch)));
+    }
+
+    pub(super) fn on_cut(&mut self, head: OpNumber) {
+        self.at_head.clear();
+        for (op, effect) in std::mem::take(&mut self.uncommitted) {
+            match effect {
+                _ if op > head => break,
+                Effect::Batch(batch) => self.push(batch),
+                gap => self.uncommitted.push_back((op, gap)),
+            }
+        }
+    }
+
+    pub(super) fn on_commit(&mut self, commit: OpNumber) {
+        while let Some((_, effect)) = self.uncommitted.pop_front_if(|(op, _)| *op <= commit) {
+            match effect {
+                Effect::Gap(gap) => self.gaps.push(gap),
+                Effect::Batch(batch) => {
+                    self.producers.apply(batch);
+                    if self.at_head.get(&batch.stamp.id).and_then(Producer::last) == Some(&batch) {
+                        self.at_head.remove(&batch.stamp.id);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The committed state, for a checkpoint.
+    pub(crate) fn snapshot(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_u16_le(SNAPSHOT_FORMAT);
+        out.put_u64_le(self.gaps.len() as u64);
+        for gap in &self.gaps {
+            out.put_u64_le(gap.start.0);
+            out.put_u64_le(gap.end.0);
+        }
+        self.producers.encode(&mut out);
+        out
+    }
+
+    pub(crate) fn restore(mut snapshot: &[u8]) -> Result<Self, String> {
+        let short = |error: TryGetError| format!("its checkpoint is malformed: {error}");
+        let format = snapshot.try_get_u16_le().map_err(short)?;
+        if format != SNAPSHOT_FORMAT {
+            return Err(format!(
+                "its checkpoint has format {format}, and this release reads {SNAPSHOT_FORMAT}; \
+                 upgrade this node"
+            ));
+        }
+        let mut offset = || snapshot.try_get_u64_le().map_err(short);
+        let gaps = (0..offset()?).map(|_| Ok(Offset(offset()?)..Offset(offset()?)));
+        let gaps = gaps.collect::<Result<_, String>>()?;
+        let producers = Producers::decode(snapshot).map_err(short)?;
+        Ok(Self { producers, gaps, ..Self::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use stamplog_proto::batch::{BatchBuilder, ProducerStamp, Record};
+    use stamplog_vsr::{EntryKind, View};
+
+    use super::*;
+
+    fn header(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
+        let producer = Some(ProducerStamp { id, epoch, sequence });
+        BatchHeader { records: 1, max_timestamp_ms: 0, producer }
+    }
+
+    /// The entry after `log`: a batch of one record, or a gap.
+    fn entry(log: &[Entry], producer: Option<ProducerStamp>) -> Entry {
+        let mut builder = BatchBuilder::new();
+        builder.push(&Record { key: None, value: None, headers: Vec::new(), timestamp_ms: 0 });
+        let op = log.len() as u64 + 1;
+        Entry {
+            op: OpNumber(op),
+            view: View(0),
+            kind: if producer.is_some() { EntryKind::Data } else { EntryKind::Gap },
+            base_offset: Offset(op - 1),
+            end_offset: Offset(op),
+            append_time_ms: 0,
+            max_timestamp_ms: 0,
+            checksum: 0,
+            payload: producer.map_or_else(Bytes::new, |_| builder.finish(producer)),
+        }
+    }
+
+    fn all_headers() -> impl Iterator<Item = BatchHeader> {
+        (0..2).flat_map(|id| (0..2).flat_map(move |e| (0..12).map(move |s| header(id, e, s))))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_state_is_a_function_of_the_log_whatever_was_cut_or_restored(
+            steps in prop::collection::vec((0..10u8, any::<prop::sample::Index>()), 0..60),
+        ) {
+            let (mut partition, mut log, mut commit) = (Partition::default(), Vec::new(), 0);
+            for (step, pick) in steps {
+                let uncommitted_prefix = commit + pick.index(log.len() - commit + 1);
+                match step {
+                    0 => {
+                        log.truncate(uncommitted_prefix);
+                        partition.on_cut(OpNumber(log.len() as u64));
+                    }
+                    1 | 2 => {
+                        commit = uncommitted_prefix;
+                        partition.on_commit(OpNumber(commit as u64));
+                    }
+                    3 => {
+                        partition = Partition::restore(&partition.snapshot()).unwrap();
+                        log[commit..].iter().for_each(|entry| partition.on_append(entry));
+                    }
+                    _ => {
+                        let next = all_headers().filter(|h| partition.admit(h, 0) == Admission::Append);
+                        let mut choices: Vec<_> = next.map(|header| header.producer).collect();
+                        choices.push(None);
+                        log.push(entry(&log, *pick.get(&choices)));
+                        partition.on_append(&log[log.len() - 1]);
+                    }
+                }
+            }
+
+            let mut replayed = Partition::default();
+            log.iter().for_each(|entry| replayed.on_append(entry));
+            for header in all_headers() {
+                prop_assert_eq!(partition.admit(&header, 0), replayed.admit(&header, 0));
+            }
+            replayed.on_commit(OpNumber(commit as u64));
+            prop_assert_eq!(partition.snapshot(), replayed.snapshot());
+        }
+
+        #[test]
+        fn a_snapshot_that_restores_is_written_back_no_longer(tail: Vec<u8>, gaps in 0..3u64) {
+            let bytes = [&SNAPSHOT_FORMAT.to_le_bytes()[..], &gaps.to_le_bytes(), &tail].concat();
+            if let Ok(partition) = Partition::restore(&bytes) {
+                prop_assert!(partition.snapshot().len() <= bytes.len());
+            }
+        }
+    }
+}

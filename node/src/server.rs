@@ -1,0 +1,168 @@
+//! A node's life: open the directory, find the cluster, recover, serve, stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_storage::{DataDir, Identity, Journal, JournalState};
+use stamplog_vsr::NodeId;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic_health::ServingStatus;
+
+use crate::broker::Broker;
+use crate::cluster::{Liveness, Roster};
+use crate::context::Context;
+use crate::grpc::{self, Gate};
+use crate::host::offload;
+use crate::peer::{heartbeat, join};
+use crate::shard::Shards;
+use crate::{Config, Host, Listener, NodeError};
+
+/// How long a stopping node lets its last answers reach their clients.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+/// Runs a node until `stop` is cancelled, or until it cannot go on.
+///
+/// On `stop` it hands its primaries over and syncs its logs. Dropping the future instead is a
+/// crash, which the node is built to survive.
+pub async fn run(
+    config: Config,
+    host: Arc<dyn Host>,
+    stop: CancellationToken,
+) -> Result<(), NodeError> {
+    config.check().map_err(NodeError::Settings)?;
+    let environment = host.environment();
+    let directory = u128::from(environment.random()) << 64 | u128::from(environment.random());
+    let (disk, path) = (host.disk(), config.data_dir.clone());
+    let dir = offload(&*host, move || DataDir::open(disk, &path)).await?;
+    let (opened, settings) = (dir.clone(), config.clone());
+    let identity = offload(&*host, move || load_identity(&opened, &settings)).await?;
+    let clients = listen(&*host, &config.listen, "listen").await?;
+    let peers = listen(&*host, &config.peer_listen, "peer-listen").await?;
+    // Nothing is written before the ports are ours, so a failed start claims no directory.
+    let (opened, node) = (dir.clone(), NodeId(config.id));
+    let identity = offload(&*host, move || prepare(&opened, identity, node, directory)).await?;
+
+    let (failures, mut failure) = mpsc::channel(1);
+    let context = Arc::new(Context {
+        client_address: config.client_address(clients.port),
+        roster: Roster::new(host.clone(), dir.clone(), identity),
+        liveness: Liveness::default(),
+        catalog: Default::default(),
+        ended: CancellationToken::new(),
+        config,
+        host,
+        environment,
+        dir,
+        failures,
+    });
+    let _end = context.ended.clone().drop_guard();
+    let life = async {
+        if let Err(error) = serve(&context, clients, peers, stop).await {
+            context.fail(error);
+        }
+    };
+    tokio::select! {
+        biased;
+        Some(error) = failure.recv() => Err(error),
+        () = life => failure.try_recv().map_or(Ok(()), Err),
+    }
+}
+
+async fn serve(
+    context: &Arc<Context>,
+    clients: Listener,
+    peers: Listener,
+    stop: CancellationToken,
+) -> Result<(), NodeError> {
+    let gate = Arc::new(Gate::new(context.clone()).await);
+    let (close, closed) = (CancellationToken::new(), CancellationToken::new());
+    let serving = grpc::serve_clients(gate.clone(), clients, close.clone());
+    let finished = closed.clone().drop_guard();
+    context.spawn(async move {
+        serving.await;
+        drop(finished);
+    });
+    context.spawn(grpc::serve_peers(gate.clone(), peers));
+
+    if context.roster.cluster_id().is_none() {
+        let discovery = join::discover(context, |why| {
+            if gate.set_awaited(&why) {
+                tracing::info!("waiting: {why}");
+            }
+        });
+        let Some(cluster) = stop.run_until_cancelled(discovery).await else { return Ok(()) };
+        context.roster.join(cluster?).await?;
+    }
+    gate.set_awaited("it is reading its logs");
+    let broker = gate.open(Broker::new(context.clone(), Shards::start(context).await?)).await;
+    for (node, address) in context.config.others() {
+        context.spawn(heartbeat::watch(context.clone(), node, address.to_owned()));
+    }
+    tracing::info!(
+        node = %context.id(),
+        cluster = %format_args!("{:032x}", context.roster.cluster_id().unwrap_or_default()),
+        incarnation = %context.roster.incarnation(context.id()),
+        "serving clients at {}",
+        context.client_address,
+    );
+
+    stop.cancelled().await;
+    tracing::info!("stopping");
+    gate.set_health(ServingStatus::NotServing).await;
+    broker.shards().stop().await;
+    close.cancel();
+    let _ = timeout(FAREWELL, closed.cancelled()).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn listen(
+    host: &dyn Host,
+    address: &str,
+    setting: &'static str,
+) -> Result<Listener, NodeError> {
+    let refused = |cause| NodeError::Listen { address: address.to_owned(), setting, cause };
+    host.listen(address).await.map_err(refused)
+}
+
+/// The directory's identity, if it has one and that fits the settings.
+fn load_identity(dir: &DataDir, config: &Config) -> Result<Option<Identity>, NodeError> {
+    let Some(identity) = dir.load_identity()? else { return Ok(None) };
+    let path = dir.path().to_owned();
+    if identity.node.0 != config.id {
+        return Err(NodeError::WrongNode {
+            dir: path,
+            found: identity.node.0,
+            expected: config.id,
+        });
+    }
+    if let Some(cluster) = &identity.cluster {
+        let found: Vec<_> = cluster.members.iter().map(|member| member.node.0).collect();
+        let expected: Vec<_> = config.nodes().iter().map(|node| node.0).collect();
+        if found != expected {
+            return Err(NodeError::WrongPeers { dir: path, found, expected });
+        }
+    }
+    Ok(Some(identity))
+}
+
+/// Gives a new directory its identity and an empty journal. The journal is there before the node
+/// joins, so a member without one has lost it.
+fn prepare(
+    dir: &DataDir,
+    identity: Option<Identity>,
+    node: NodeId,
+    directory: u128,
+) -> Result<Identity, NodeError> {
+    let is_new = identity.is_none();
+    let identity = identity.unwrap_or(Identity { node, directory, cluster: None });
+    if is_new {
+        dir.store_identity(&identity)?;
+    }
+    if identity.cluster.is_none() && Journal::recover(dir)?.is_none() {
+        Journal::start(dir, &JournalState::default(), 1, |_| 0)?;
+    }
+    Ok(identity)
+}

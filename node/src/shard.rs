@@ -1,0 +1,169 @@
+//! Shards: each is one thread that owns some groups, their logs and one journal.
+//!
+//! The rest of the node reaches a group through [`Shards`]: it sends commands and peers' messages
+//! to the owning shard's bounded inboxes, and watches the group's [`Progress`] without asking.
+
+mod checkpoint;
+mod group;
+mod jobs;
+mod journal;
+mod peers;
+mod progress;
+mod recover;
+mod requests;
+mod space;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, RwLock};
+
+use futures_util::future::join_all;
+pub(crate) use progress::Progress;
+pub(crate) use requests::{Committed, Reply, Write};
+use stamplog_storage::{GroupId, ReadJob};
+use stamplog_vsr::{NodeId, Offset, OpNumber};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::NodeError;
+use crate::context::Context;
+use crate::host::offload;
+use crate::peer::SILENCE;
+use crate::peer::wire::Addressed;
+use worker::Worker;
+
+/// A full inbox makes its senders wait: a client's call, or a peer's stream.
+const COMMAND_QUEUE: usize = 1024;
+const FRAME_QUEUE: usize = 16;
+
+/// What a group can be asked. If the shard does not have the group, the reply is dropped.
+pub(crate) enum Command {
+    Write(Write),
+    /// Answered once a quorum has confirmed, after now, that this replica is the primary.
+    Confirm(Reply<()>),
+    /// Prepares a read of committed entries, for the caller to run.
+    Read {
+        offset: Offset,
+        max_bytes: usize,
+        reply: oneshot::Sender<ReadJob>,
+    },
+    /// `through` is the op that a primary's backups should have.
+    Inspect {
+        through: OpNumber,
+        reply: oneshot::Sender<Inspection>,
+    },
+    /// A read found this damage.
+    Damaged(String),
+}
+
+pub(crate) struct Inspection {
+    pub(crate) gaps: Vec<Range<Offset>>,
+    pub(crate) behind: Vec<NodeId>,
+    pub(crate) problems: Vec<String>,
+}
+
+/// What one frame from a peer holds for one shard.
+type Delivery = (NodeId, Vec<Addressed>);
+
+type Registry = RwLock<BTreeMap<GroupId, watch::Receiver<Progress>>>;
+
+struct Handle {
+    commands: mpsc::Sender<(GroupId, Command)>,
+    deliveries: mpsc::Sender<Delivery>,
+    last_tick: Arc<Mutex<Instant>>,
+}
+
+pub(crate) struct Shards {
+    handles: Vec<Handle>,
+    registry: Arc<Registry>,
+    stopping: CancellationToken,
+}
+
+/// Which of a node's `shards` owns `group`. A node's primaries are every third or fifth partition,
+/// and the last term spreads those too.
+pub(crate) fn shard_of(group: GroupId, shards: usize) -> usize {
+    let (partition, shards) = (u64::from(group.partition), shards as u64);
+    (group.topic.wrapping_add(partition + partition / shards) % shards) as usize
+}
+
+impl Shards {
+    /// Recovers all groups from the disk, and starts the shards.
+    pub(crate) async fn start(context: &Arc<Context>) -> Result<Self, NodeError> {
+        let (dir, count) = (context.dir.clone(), context.config.shards);
+        let recovered = offload(&*context.host, move || recover::recover(&dir, count)).await?;
+        let mut shards = Self {
+            handles: Vec::new(),
+            registry: Arc::default(),
+            stopping: CancellationToken::new(),
+        };
+        for (index, recovered) in recovered.into_iter().enumerate() {
+            let (worker, handle) = Worker::new(context, index, recovered, &shards)?;
+            let run = context.ended.clone().run_until_cancelled_owned(worker.run());
+            let started = context.host.spawn_shard(index, Box::pin(async { _ = run.await }));
+            started.map_err(NodeError::Shard)?;
+            shards.handles.push(handle);
+        }
+        Ok(shards)
+    }
+
+    /// Hands primaries over, makes every log durable, and waits for the shards to end.
+    pub(crate) async fn stop(&self) {
+        self.stopping.cancel();
+        join_all(self.handles.iter().map(|handle| handle.commands.closed())).await;
+    }
+
+    /// Whether each shard is making progress.
+    pub(crate) fn pulses(&self) -> Vec<bool> {
+        let beats = |handle: &Handle| handle.last_tick.lock().unwrap().elapsed() < SILENCE;
+        self.handles.iter().map(beats).collect()
+    }
+
+    /// `None` if this node has no open replica of `group`.
+    pub(crate) fn progress(&self, group: GroupId) -> Option<watch::Receiver<Progress>> {
+        self.registry.read().unwrap().get(&group).cloned()
+    }
+
+    pub(crate) fn groups(&self) -> Vec<GroupId> {
+        self.registry.read().unwrap().keys().copied().collect()
+    }
+
+    /// Waits for room in the inbox.
+    pub(crate) async fn command(&self, group: GroupId, command: Command) {
+        let handle = &self.handles[shard_of(group, self.handles.len())];
+        let _ = handle.commands.send((group, command)).await;
+    }
+
+    /// Sends a command and waits for its reply. `None` if the group is gone.
+    pub(crate) async fn ask<T>(
+        &self,
+        group: GroupId,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.command(group, command(reply)).await;
+        answer.await.ok()
+    }
+
+    /// Hands a frame's messages to their shards.
+    pub(crate) async fn deliver(&self, from: NodeId, messages: Vec<Addressed>) {
+        let mut shares = vec![Vec::new(); self.handles.len()];
+        for message in messages {
+            shares[shard_of(message.group, self.handles.len())].push(message);
+        }
+        for (handle, share) in
+            self.handles.iter().zip(shares).filter(|(_, share)| !share.is_empty())
+        {
+            let mut sent = std::pin::pin!(handle.deliveries.send((from, share)));
+            // A shard that hangs loses its messages, so that it cannot hold up the others.
+            loop {
+                let deadline = *handle.last_tick.lock().unwrap() + SILENCE;
+                let waited = tokio::time::timeout_at(deadline, &mut sent).await;
+                if waited.is_ok() || handle.last_tick.lock().unwrap().elapsed() >= SILENCE {
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The work that a shard hands off because it waits for the disk.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use stamplog_storage::{CommitOutcome, GroupId, ReadError, SyncJob, WriteError};
+use stamplog_vsr::{Entry, NodeId, WriteId};
+
+use crate::Host;
+use crate::host::offload;
+
+/// How many of the groups' jobs run at once. Each group has only a few, so the rest can wait.
+const RUNNING_LIMIT: usize = 32;
+
+pub(super) enum Done {
+    Journal(CommitOutcome),
+    Sync { group: GroupId, id: WriteId, job: SyncJob, result: Result<(), WriteError> },
+    Load { group: GroupId, id: WriteId, to: NodeId, result: Result<Vec<Entry>, ReadError> },
+    Checkpoint { group: GroupId, result: Result<(), WriteError> },
+    Removal { group: GroupId, result: Result<(), WriteError> },
+}
+
+type Job = Box<dyn FnOnce() -> Done + Send>;
+
+pub(super) struct Jobs {
+    host: Arc<dyn Host>,
+    running: FuturesUnordered<BoxFuture<'static, Done>>,
+    waiting: VecDeque<Job>,
+    /// Jobs that failed for want of something, such as a file descriptor.
+    after_tick: Vec<Job>,
+}
+
+impl Jobs {
+    pub(super) fn new(host: Arc<dyn Host>) -> Self {
+        Self {
+            host,
+            running: FuturesUnordered::new(),
+            waiting: VecDeque::new(),
+            after_tick: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Runs a job now, however many others are waiting.
+    pub(super) fn start(&mut self, job: impl FnOnce() -> Done + Send + 'static) {
+        self.running.push(offload(&*self.host, job).boxed());
+    }
+
+    pub(super) fn queue(&mut self, job: impl FnOnce() -> Done + Send + 'static) {
+        self.waiting.push_back(Box::new(job));
+        self.start_waiting();
+    }
+
+    pub(super) fn retry(&mut self, job: impl FnOnce() -> Done + Send + 'static) {
+        self.after_tick.push(Box::new(job));
+    }
+
+    pub(super) fn on_tick(&mut self) {
+        self.waiting.extend(self.after_tick.drain(..));
+        self.start_waiting();
+    }
+
+    /// The next job to finish, or `None` if none is running. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<Done> {
+        let done = self.running.next().await?;
+        self.start_waiting();
+        Some(done)
+    }
+
+    fn start_waiting(&mut self) {
+        while self.running.len() < RUNNING_LIMIT
+            && let Some(job) = self.waiting.pop_front()
+        {
+            self.start(job);
+        }
+    }
+}
+
+pub(super) fn sync(group: GroupId, id: WriteId, job: SyncJob) -> impl FnOnce() -> Done {
+    move || Done::Sync { group, id, result: job.run(), job }
+}

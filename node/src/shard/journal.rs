@@ -1,0 +1,67 @@
+//! Group commit for a shard's journal: whatever is saved during one commit shares the next.
+
+use std::collections::BTreeMap;
+
+use stamplog_storage::{CommitOutcome, GroupId, GroupRecord, Journal, WriteError};
+use stamplog_vsr::WriteId;
+
+use super::jobs::{Done, Jobs};
+
+/// What waits for a record to be durable.
+#[derive(Clone, Copy)]
+pub(super) enum Awaiting {
+    Save(WriteId),
+    /// The group's files may go only once a restart would finish the job.
+    Removal,
+}
+
+pub(super) struct JournalWriter {
+    journal: Journal,
+    buffered: BTreeMap<GroupId, Awaiting>,
+    committing: BTreeMap<GroupId, Awaiting>,
+    /// The last commit failed, and the next waits for a tick.
+    paused: bool,
+}
+
+impl JournalWriter {
+    pub(super) fn new(journal: Journal) -> Self {
+        Self { journal, buffered: BTreeMap::new(), committing: BTreeMap::new(), paused: false }
+    }
+
+    pub(super) fn put(&mut self, group: GroupId, record: GroupRecord, awaiting: Awaiting) {
+        self.journal.put(group, record);
+        self.buffered.insert(group, awaiting);
+    }
+
+    pub(super) fn remove(&mut self, group: GroupId) {
+        self.journal.remove(group);
+    }
+
+    pub(super) fn on_tick(&mut self) {
+        self.paused = false;
+    }
+
+    pub(super) fn commit(&mut self, jobs: &mut Jobs) {
+        if !self.paused
+            && let Some(job) = self.journal.begin_commit()
+        {
+            self.committing = std::mem::take(&mut self.buffered);
+            jobs.start(move || Done::Journal(job.run()));
+        }
+    }
+
+    /// Gives what is durable now.
+    pub(super) fn on_committed(
+        &mut self,
+        outcome: CommitOutcome,
+    ) -> Result<BTreeMap<GroupId, Awaiting>, WriteError> {
+        let mut committed = std::mem::take(&mut self.committing);
+        if let Err(error) = self.journal.finish_commit(outcome) {
+            committed.append(&mut self.buffered);
+            self.buffered = committed;
+            self.paused = true;
+            return Err(error);
+        }
+        Ok(committed)
+    }
+}

@@ -1,0 +1,108 @@
+//! The clients that wait on one group: for room in its window, for a commit, or for a quorum.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use stamplog_proto::batch::BatchHeader;
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
+
+/// A checked payload on its way into a log.
+pub(crate) struct Write {
+    pub(crate) payload: Bytes,
+    pub(crate) checksum: u32,
+    /// `None` for a metadata command.
+    pub(crate) batch: Option<BatchHeader>,
+    pub(crate) reply: Reply<Committed>,
+    /// Its share of the node's budget, which bounds all queues that it can be in.
+    pub(crate) budget: OwnedSemaphorePermit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Committed {
+    pub(crate) op: OpNumber,
+    pub(crate) base_offset: Offset,
+}
+
+struct Waiter {
+    entry: Committed,
+    /// Another view may commit a different entry under the same op.
+    view: Option<View>,
+    reply: Reply<Committed>,
+    _budget: OwnedSemaphorePermit,
+}
+
+pub(super) enum Confirmation {
+    Answer(Reply<()>),
+    Refuse(Write, Error),
+}
+
+#[derive(Default)]
+pub(super) struct Requests {
+    /// Writes that have no op yet.
+    pub(super) queued: VecDeque<Write>,
+    /// In the order of their ops.
+    waiters: VecDeque<Waiter>,
+    confirmations: VecDeque<(Ticket, Confirmation)>,
+    last_ticket: Ticket,
+}
+
+impl Requests {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.waiters.is_empty() && self.confirmations.is_empty()
+    }
+
+    /// Answers `write` once the entry that `view` made at `entry.op` has committed.
+    pub(super) fn await_commit(&mut self, write: Write, entry: Committed, view: Option<View>) {
+        let place = self.waiters.partition_point(|waiter| waiter.entry.op <= entry.op);
+        self.waiters
+            .insert(place, Waiter { entry, view, reply: write.reply, _budget: write.budget });
+    }
+
+    pub(super) fn await_quorum(&mut self, confirmation: Confirmation) -> Ticket {
+        self.last_ticket = self.last_ticket.next();
+        self.confirmations.push_back((self.last_ticket, confirmation));
+        self.last_ticket
+    }
+
+    pub(super) fn answer_committed(&mut self, replica: &Replica) {
+        while let Some(waiter) = self.waiters.pop_front_if(|w| w.entry.op <= replica.commit().op) {
+            let ours = replica.views().view_of(waiter.entry.op) == waiter.view;
+            let _ = waiter.reply.send(if ours { Ok(waiter.entry) } else { Err(unknown("")) });
+        }
+    }
+
+    pub(super) fn answer_confirmed(&mut self, confirmed: Ticket) {
+        while let Some((_, waiting)) = self.confirmations.pop_front_if(|(t, _)| *t <= confirmed) {
+            match waiting {
+                Confirmation::Answer(reply) => drop(reply.send(Ok(()))),
+                Confirmation::Refuse(write, error) => drop(write.reply.send(Err(error))),
+            }
+        }
+    }
+
+    /// This replica is not the primary, and `refusal` says why.
+    pub(super) fn fail_all(&mut self, refusal: &Error) {
+        // An entry that has an op may commit in the next view, so it has not failed.
+        for waiter in self.waiters.drain(..) {
+            let _ = waiter.reply.send(Err(unknown(&format!("; {}", refusal.message))));
+        }
+        for write in self.queued.drain(..) {
+            let _ = write.reply.send(Err(refusal.clone()));
+        }
+        for (_, waiting) in self.confirmations.drain(..) {
+            match waiting {
+                Confirmation::Answer(reply) => drop(reply.send(Err(refusal.clone()))),
+                Confirmation::Refuse(write, _) => drop(write.reply.send(Err(refusal.clone()))),
+            }
+        }
+    }
+}
+
+fn unknown(detail: &str) -> Error {
+    let message = format!("the primary stepped down before the write committed{detail}");
+    Error::new(ErrorCode::OutcomeUnknown, message)
+}

@@ -1,0 +1,317 @@
+//! A shard's loop.
+//!
+//! A turn takes all that is waiting, then flushes each group that got something. So under load one
+//! acknowledgement, one sync, one journal commit and one frame serve many writes.
+
+mod lifecycle;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use stamplog_storage::{GroupId, ReadError};
+use stamplog_vsr::{Input, Replica};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio_util::sync::CancellationToken;
+
+use super::group::{Group, Services, survivable};
+use super::jobs::{self, Done, Jobs};
+use super::journal::{Awaiting, JournalWriter};
+use super::peers::Peers;
+use super::recover::Recovered;
+use super::space::Space;
+use super::{COMMAND_QUEUE, Command, Delivery, FRAME_QUEUE, Handle, Registry, Shards};
+use crate::NodeError;
+use crate::config::TICK;
+use crate::context::Context;
+use lifecycle::Lifecycle;
+
+/// How long a stopping node waits for others to take over its primaries, and then for its disk.
+const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
+const CLOSE_LIMIT: Duration = Duration::from_secs(30);
+
+type Result<T = ()> = std::result::Result<T, NodeError>;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    HandingOver { until: Instant },
+    Closing { until: Instant },
+}
+
+pub(super) struct Worker {
+    index: usize,
+    groups: BTreeMap<GroupId, Group>,
+    /// The groups that have had an input in this turn.
+    touched: BTreeSet<GroupId>,
+    io: Services,
+    lifecycle: Lifecycle,
+    phase: Phase,
+    willing: bool,
+    commands: mpsc::Receiver<(GroupId, Command)>,
+    deliveries: mpsc::Receiver<Delivery>,
+    registry: Arc<Registry>,
+    stopping: CancellationToken,
+    last_tick: Arc<Mutex<Instant>>,
+}
+
+impl Worker {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        index: usize,
+        recovered: Recovered,
+        shards: &Shards,
+    ) -> Result<(Self, Handle)> {
+        let (commands, command_inbox) = mpsc::channel(COMMAND_QUEUE);
+        let (deliveries, delivery_inbox) = mpsc::channel(FRAME_QUEUE);
+        let last_tick = Arc::new(Mutex::new(Instant::now()));
+        let mut worker = Self {
+            index,
+            groups: BTreeMap::new(),
+            touched: BTreeSet::new(),
+            io: Services {
+                context: context.clone(),
+                journal: JournalWriter::new(recovered.journal),
+                jobs: Jobs::new(context.host.clone()),
+                peers: Peers::new(context),
+                space: Space::new(context.dir.clone(), context.config.reserve_bytes),
+            },
+            lifecycle: Lifecycle::new(recovered.deleted_through, &recovered.deleting),
+            phase: Phase::Running,
+            willing: true,
+            commands: command_inbox,
+            deliveries: delivery_inbox,
+            registry: shards.registry.clone(),
+            stopping: shards.stopping.clone(),
+            last_tick: last_tick.clone(),
+        };
+        for (id, opened) in recovered.groups {
+            let state = opened.record.state;
+            let restart = |setup, log| Replica::restart(setup, state, log);
+            worker.add(id, Group::new(context, id, opened, restart))?;
+        }
+        for id in recovered.deleting {
+            worker.remove_files(id);
+        }
+        worker.create_metadata()?;
+        Ok((worker, Handle { commands, deliveries, last_tick }))
+    }
+
+    pub(super) async fn run(mut self) {
+        if let Err(error) = self.turns().await {
+            self.io.context.fail(error);
+        }
+    }
+
+    async fn turns(&mut self) -> Result {
+        let context = self.io.context.clone();
+        let (mut catalog, mut liveness) =
+            (context.catalog.subscribe(), context.liveness.subscribe());
+        let mut roster = context.roster.subscribe();
+        let (links, stopping) = (self.io.peers.changed.clone(), self.stopping.clone());
+        let mut ticks = interval(TICK);
+        // After a pause the clock must not jump, or every timeout would fire before the messages
+        // that arrived meanwhile are read.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        catalog.mark_changed();
+        liveness.mark_changed();
+        roster.mark_changed();
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => self.on_tick()?,
+                () = stopping.cancelled(), if matches!(self.phase, Phase::Running) => {
+                    self.phase = Phase::HandingOver { until: Instant::now() + HANDOVER_LIMIT };
+                    self.update_willingness()?;
+                }
+                _ = roster.changed() => self.tell_all_groups()?,
+                _ = liveness.changed() => self.on_peers_changed()?,
+                () = links.notified() => self.on_peers_changed()?,
+                _ = catalog.changed() => self.follow_catalog()?,
+                Some(done) = self.io.jobs.next() => self.on_done(done)?,
+                Some(delivery) = self.deliveries.recv() => self.on_delivery(delivery)?,
+                Some((id, command)) = self.commands.recv() => self.on_command(id, command)?,
+            }
+            self.take_waiting()?;
+            self.flush()?;
+            if self.advance_stop()? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes at most one queue's worth from each source, so that none can starve the others.
+    fn take_waiting(&mut self) -> Result {
+        while let Some(Some(done)) = self.io.jobs.next().now_or_never() {
+            self.on_done(done)?;
+        }
+        for _ in 0..self.deliveries.len() {
+            let Ok(delivery) = self.deliveries.try_recv() else { break };
+            self.on_delivery(delivery)?;
+        }
+        for _ in 0..self.commands.len() {
+            let Ok((id, command)) = self.commands.try_recv() else { break };
+            self.on_command(id, command)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result {
+        while let Some(id) = self.touched.pop_first() {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.flush(&mut self.io)?;
+            }
+        }
+        self.io.peers.flush();
+        self.io.journal.commit(&mut self.io.jobs);
+        self.io.peers.start_loads(&mut self.io.jobs);
+        Ok(())
+    }
+
+    fn step(&mut self, id: GroupId, input: Input) -> Result {
+        let Some(group) = self.groups.get_mut(&id) else { return Ok(()) };
+        self.touched.insert(id);
+        group.step(input, &mut self.io)
+    }
+
+    fn step_all(&mut self, input: &Input) -> Result {
+        self.touched.extend(self.groups.keys());
+        self.groups.values_mut().try_for_each(|group| group.step(input.clone(), &mut self.io))
+    }
+
+    fn on_tick(&mut self) -> Result {
+        *self.last_tick.lock().unwrap() = Instant::now();
+        self.io.journal.on_tick();
+        self.io.jobs.on_tick();
+        self.io.space.on_tick();
+        self.groups.values_mut().for_each(|group| group.checkpoints.on_tick());
+        self.update_willingness()?;
+        self.retry_creations()?;
+        self.step_all(&Input::Tick)
+    }
+
+    fn update_willingness(&mut self) -> Result {
+        let willing = matches!(self.phase, Phase::Running) && !self.io.space.is_short();
+        if std::mem::replace(&mut self.willing, willing) == willing {
+            return Ok(());
+        }
+        self.step_all(&Input::Willing(willing))
+    }
+
+    fn on_peers_changed(&mut self) -> Result {
+        if self.io.peers.refresh(&self.io.context) { self.tell_all_groups() } else { Ok(()) }
+    }
+
+    fn tell_all_groups(&mut self) -> Result {
+        let ids: Vec<_> = self.groups.keys().copied().collect();
+        ids.into_iter().try_for_each(|id| self.tell_of_nodes(id))
+    }
+
+    /// Gives a group all that the shard knows of the nodes.
+    fn tell_of_nodes(&mut self, id: GroupId) -> Result {
+        for member in self.io.context.roster.members() {
+            self.step(id, Input::Incarnation(member.node, member.incarnation))?;
+        }
+        let mut nodes = self.io.peers.reachability(id);
+        // Gains come first, or a primary could step down for a quorum that it never lacked.
+        nodes.sort_by_key(|(_, reachable)| !reachable);
+        for (node, reachable) in nodes {
+            self.step(id, Input::Reachable(node, reachable))?;
+        }
+        self.step(id, Input::Willing(self.willing))
+    }
+
+    fn on_command(&mut self, id: GroupId, command: Command) -> Result {
+        let Some(group) = self.groups.get_mut(&id) else { return Ok(()) };
+        self.touched.insert(id);
+        group.on_command(command, &mut self.io)
+    }
+
+    fn on_delivery(&mut self, (from, messages): Delivery) -> Result {
+        for addressed in messages {
+            let group = self.groups.get(&addressed.group);
+            if group.is_some_and(|group| group.record.configuration.epoch() == addressed.epoch) {
+                self.step(addressed.group, Input::Message { from, message: addressed.message })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn on_done(&mut self, done: Done) -> Result {
+        match done {
+            Done::Journal(outcome) => match survivable(self.io.journal.on_committed(outcome))? {
+                Ok(durable) => {
+                    for (id, awaiting) in durable {
+                        match awaiting {
+                            Awaiting::Save(save) => self.step(id, Input::Saved(save))?,
+                            Awaiting::Removal => self.remove_files(id),
+                        }
+                    }
+                }
+                Err(failure) => tracing::error!("cannot write the journal: {failure}"),
+            },
+            Done::Sync { group, id, job, result } => match survivable(result)? {
+                Ok(()) => self.step(group, Input::Synced(id))?,
+                Err(failure) if self.groups.contains_key(&group) => {
+                    tracing::warn!(%group, "a sync has to wait: {failure}");
+                    self.io.jobs.retry(jobs::sync(group, id, job));
+                }
+                Err(_) => {}
+            },
+            Done::Load { group, id, to, result } => {
+                self.io.peers.on_loaded(to);
+                let entries = result.unwrap_or_else(|error| {
+                    self.on_load_failed(group, id, &error);
+                    Vec::new()
+                });
+                self.step(group, Input::Loaded { id, entries })?;
+            }
+            Done::Checkpoint { group, result } => {
+                if let Err(failure) = survivable(result)? {
+                    tracing::warn!(%group, "cannot write a checkpoint: {failure}");
+                }
+                self.groups.entry(group).and_modify(|open| open.checkpoints.on_written());
+                let deleted = self.io.context.catalog.borrow().is_deleted(group.topic);
+                if deleted {
+                    self.follow_catalog()?;
+                }
+            }
+            Done::Removal { group, result } => self.on_removed(group, survivable(result)?),
+        }
+        Ok(())
+    }
+
+    fn on_load_failed(&mut self, id: GroupId, load: stamplog_vsr::WriteId, error: &ReadError) {
+        // A read for an earlier view may have run into a cut, which is no damage.
+        let Some(group) = self.groups.get_mut(&id).filter(|g| g.is_load_current(load)) else {
+            return;
+        };
+        match error {
+            ReadError::Io { .. } => tracing::warn!(group = %id, "{error}"),
+            _ => group.on_damage(error.to_string()),
+        }
+    }
+
+    /// Moves a stop on. Says whether it is complete.
+    fn advance_stop(&mut self) -> Result<bool> {
+        let all = |test: fn(&Replica) -> bool| self.groups.values().all(|g| test(&g.replica));
+        match self.phase {
+            Phase::Running => Ok(false),
+            Phase::HandingOver { until } => {
+                if all(|replica| !replica.is_handing_over()) || Instant::now() >= until {
+                    self.phase = Phase::Closing { until: Instant::now() + CLOSE_LIMIT };
+                    self.step_all(&Input::Close)?;
+                    self.flush()?;
+                }
+                Ok(false)
+            }
+            Phase::Closing { until } if Instant::now() >= until => {
+                tracing::warn!("stopping before the disk has caught up");
+                Ok(true)
+            }
+            Phase::Closing { .. } => Ok(all(Replica::is_closed) && self.io.jobs.is_idle()),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Makes a shard's groups follow the catalog: it creates replicas, and removes deleted ones.
+
+use std::collections::BTreeSet;
+
+use stamplog_storage::{GroupId, GroupRecord, Log};
+use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica};
+
+use super::{Phase, Result, Worker};
+use crate::shard::group::Group;
+use crate::shard::jobs::Done;
+use crate::shard::journal::Awaiting;
+use crate::shard::recover::open_new;
+use crate::shard::shard_of;
+
+const METADATA_SEGMENT_BYTES: u64 = 64 << 20;
+const RETRY_TICKS: u32 = 20;
+
+pub(super) struct Lifecycle {
+    /// Every topic up to this id has its replicas here.
+    created_through: u64,
+    /// The highest topic that this node has ever deleted. Its journal has forgotten such groups,
+    /// but its copy of the metadata may replay their creation after a restart.
+    deleted_through: u64,
+    deleting: BTreeSet<GroupId>,
+    /// Ticks until a failed creation is tried again.
+    retry_in: Option<u32>,
+}
+
+impl Lifecycle {
+    pub(super) fn new(deleted_through: u64, deleting: &[GroupId]) -> Self {
+        let deleting = deleting.iter().copied().collect();
+        Self { created_through: 0, deleted_through, deleting, retry_in: None }
+    }
+}
+
+impl Worker {
+    pub(super) fn add(&mut self, id: GroupId, group: Group) -> Result {
+        self.registry.write().unwrap().insert(id, group.watch());
+        self.groups.insert(id, group);
+        self.tell_of_nodes(id)
+    }
+
+    fn lacks(&self, id: GroupId) -> bool {
+        shard_of(id, self.io.context.config.shards) == self.index
+            && !self.groups.contains_key(&id)
+            && !self.lifecycle.deleting.contains(&id)
+    }
+
+    /// `trusted` says that this node cannot have held, and lost, a replica of the group.
+    fn open(&self, id: GroupId, record: GroupRecord, trusted: bool) -> Result<Group> {
+        let opened = open_new(&self.io.context.dir, id, record)?;
+        Ok(Group::new(&self.io.context, id, opened, |setup, _| Replica::create(setup, trusted)))
+    }
+
+    /// The founding of the cluster is the metadata group's creation, and names the first
+    /// incarnation of every node.
+    pub(super) fn create_metadata(&mut self) -> Result {
+        if !self.lacks(GroupId::METADATA) {
+            return Ok(());
+        }
+        let context = &self.io.context;
+        let members =
+            Configuration::new(0, context.config.nodes()).expect("the settings were checked");
+        let record = new_record(members, Durability::Persisted, METADATA_SEGMENT_BYTES);
+        let founder = context.roster.incarnation(context.id()) == Incarnation(1);
+        self.add(GroupId::METADATA, self.open(GroupId::METADATA, record, founder)?)
+    }
+
+    pub(super) fn follow_catalog(&mut self) -> Result {
+        if matches!(self.phase, Phase::Closing { .. }) {
+            return Ok(());
+        }
+        let context = self.io.context.clone();
+        let catalog = context.catalog.borrow().clone();
+        let (own, incarnation) = (context.id(), context.roster.incarnation(context.id()));
+
+        let created_through = self.lifecycle.created_through;
+        for topic in catalog.topics().filter(|topic| topic.id > created_through) {
+            let trusted =
+                topic.was_created_on(own, incarnation) && topic.id > self.lifecycle.deleted_through;
+            for id in topic.groups() {
+                let configuration = topic.configuration(id.partition);
+                if !self.lacks(id) || !configuration.nodes().contains(&own) {
+                    continue;
+                }
+                let record = new_record(configuration, topic.durability, topic.segment_bytes);
+                match self.open(id, record, trusted) {
+                    Ok(group) => self.add(id, group)?,
+                    Err(error) => {
+                        tracing::error!(group = %id, "cannot create a replica: {error}");
+                        self.lifecycle.retry_in = Some(RETRY_TICKS);
+                    }
+                }
+            }
+        }
+        if self.lifecycle.retry_in.is_none() {
+            let newest = catalog.topics().map(|topic| topic.id).max();
+            self.lifecycle.created_through = created_through.max(newest.unwrap_or(0));
+        }
+
+        // A checkpoint that is being written would leave its file behind, so that group waits.
+        let is_due = |id: &GroupId, group: &mut Group| {
+            catalog.is_deleted(id.topic) && !group.checkpoints.is_writing()
+        };
+        for (id, group) in self.groups.extract_if(.., is_due) {
+            self.registry.write().unwrap().remove(&id);
+            self.lifecycle.deleting.insert(id);
+            self.lifecycle.deleted_through = self.lifecycle.deleted_through.max(id.topic);
+            let record = GroupRecord { deleting: true, ..group.record };
+            self.io.journal.put(id, record, Awaiting::Removal);
+        }
+        Ok(())
+    }
+
+    pub(super) fn retry_creations(&mut self) -> Result {
+        let Some(ticks) = self.lifecycle.retry_in else { return Ok(()) };
+        self.lifecycle.retry_in = ticks.checked_sub(1);
+        if ticks == 0 { self.follow_catalog() } else { Ok(()) }
+    }
+
+    fn removal(&self, group: GroupId) -> impl FnOnce() -> Done + use<> {
+        let dir = self.io.context.dir.clone();
+        move || Done::Removal { group, result: Log::remove(&dir, group) }
+    }
+
+    pub(super) fn remove_files(&mut self, id: GroupId) {
+        self.io.jobs.queue(self.removal(id));
+    }
+
+    pub(super) fn on_removed(&mut self, id: GroupId, result: std::result::Result<(), String>) {
+        match result {
+            Ok(()) => {
+                self.lifecycle.deleting.remove(&id);
+                self.io.journal.remove(id);
+            }
+            Err(failure) => {
+                tracing::warn!(group = %id, "a deletion has to wait: {failure}");
+                self.io.jobs.retry(self.removal(id));
+            }
+        }
+    }
+}
+
+fn new_record(
+    configuration: Configuration,
+    durability: Durability,
+    segment_bytes: u64,
+) -> GroupRecord {
+    GroupRecord {
+        configuration,
+        durability,
+        segment_bytes,
+        state: HardState::default(),
+        deleting: false,
+    }
+}
