@@ -1,1 +1,55 @@
-//! The Rust client of Stamplog.
+//! The Rust client of Stamplog, a replicated message log. It runs on tokio.
+//!
+//! A [`Client`] administers topics, and opens a [`Producer`] or a [`Reader`] on one. All three
+//! follow failovers by themselves. An [`Error`] means that retrying has not helped, and its
+//! [kind](ErrorKind) says what is left to do.
+//!
+//! ```no_run
+//! use stamplog_client::{Client, Event, ProducerOptions, ReaderOptions, Record, TopicSettings};
+//!
+//! # async fn example() -> Result<(), stamplog_client::Error> {
+//! let client = Client::connect("stamplog://127.0.0.1:7400").await?;
+//! client.create_topic("orders", TopicSettings::default().partitions(4)).await?;
+//!
+//! let producer = client.producer("orders", ProducerOptions::default()).await?;
+//! let delivery = producer.send(Record::new("paid").key("order-17")).await?;
+//! let ack = delivery.await?;
+//! println!("written to partition {} at offset {}", ack.partition, ack.offset);
+//!
+//! let mut reader = client.reader("orders", ReaderOptions::default().until_end(true)).await?;
+//! while let Some(event) = reader.next().await? {
+//!     if let Event::Record(record) = event {
+//!         println!("{:?}", record.value);
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod call;
+mod client;
+mod connection_string;
+mod error;
+mod locate;
+mod pool;
+mod probe;
+mod producer;
+mod reader;
+mod route;
+mod status;
+mod time;
+mod topic;
+pub mod transport;
+
+pub use bytes::Bytes;
+pub use stamplog_proto::batch::Header;
+pub use stamplog_proto::v1::ErrorCode;
+
+pub use client::Client;
+pub use connection_string::ConnectionString;
+pub use error::{Error, ErrorKind};
+pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record, partition_for_key};
+pub use reader::{Event, ReadRecord, Reader, ReaderOptions, Start};
+pub use status::{ClusterStatus, Loss, NodeStatus};
+pub use time::parse_duration;
+pub use topic::{Durability, PartitionState, TopicDescription, TopicInfo, TopicSettings};

@@ -1,0 +1,128 @@
+//! Repeats a unary call over all known nodes, until one answers it or the timeout passes.
+//!
+//! An attempt that is slow is not given up: the next node is asked as well. So a stopped node
+//! costs half a second, and a node that waits for a quorum can still say why.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep_until, timeout};
+use tonic::{Response, Status};
+
+use crate::error::Cause;
+use crate::pool::{Pool, Stub};
+use crate::time::after;
+use crate::{Error, ErrorKind};
+
+const HEDGE_AFTER: Duration = Duration::from_millis(500);
+/// Well above the 3 s that a node waits for a quorum.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKOFF_STEP: Duration = Duration::from_millis(5);
+const MAX_BACKOFF: Duration = Duration::from_millis(50);
+
+pub(crate) struct Call {
+    /// What has not happened if the timeout passes.
+    what: String,
+    /// Whether an attempt without an answer may have changed something.
+    writes: bool,
+    /// The node to ask first.
+    first: Option<u32>,
+}
+
+impl Call {
+    pub(crate) fn read(what: String) -> Self {
+        Self { what, writes: false, first: None }
+    }
+
+    /// The request must be idempotent: several attempts may arrive, even at once.
+    pub(crate) fn write(what: String) -> Self {
+        Self { what, writes: true, first: None }
+    }
+
+    pub(crate) fn starting_at(self, node: u32) -> Self {
+        Self { first: Some(node), ..self }
+    }
+
+    pub(crate) async fn run<T, F>(self, pool: &Pool, send: impl Fn(Stub) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        // The attempts that were sent and are not known to have had no effect.
+        let in_doubt = AtomicUsize::new(0);
+        let mut attempts = FuturesUnordered::new();
+        let mut asking = BTreeSet::new();
+        let mut cause = Cause::default();
+        let mut backoff = Duration::ZERO;
+        let mut turn = 0;
+        let mut next_attempt = Instant::now();
+        let deadline = after(next_attempt, pool.url.timeout());
+
+        loop {
+            // Not left to the timer, which would round the first attempt up to a millisecond.
+            if next_attempt <= Instant::now() {
+                let addresses = pool.addresses(self.first);
+                let free = (turn..turn + addresses.len())
+                    .find(|turn| !asking.contains(&addresses[turn % addresses.len()]));
+                if let Some(free) = free {
+                    let address = addresses[free % addresses.len()].clone();
+                    turn = free + 1;
+                    asking.insert(address.clone());
+                    attempts.push(attempt(pool, address, &send, &in_doubt));
+                }
+                next_attempt = Instant::now() + HEDGE_AFTER;
+            }
+            tokio::select! {
+                biased;
+                Some((address, result)) = attempts.next() => match result {
+                    Ok(response) => {
+                        pool.prefer(address);
+                        return Ok(response);
+                    }
+                    Err(error) if error.is_transient() => {
+                        tracing::debug!(%address, %error, "retrying a call");
+                        cause.note(&error);
+                        asking.remove(&address);
+                        backoff = MAX_BACKOFF.min(backoff + BACKOFF_STEP);
+                        next_attempt = next_attempt.min(Instant::now() + backoff);
+                    }
+                    Err(error) => return Err(error),
+                },
+                () = sleep_until(deadline) => break,
+                () = sleep_until(next_attempt) => {}
+            }
+        }
+
+        asking.iter().for_each(|address| cause.note_silence(address));
+        let error = cause.timed_out(&self.what, pool.url.timeout());
+        Err(if self.writes && in_doubt.load(Relaxed) > 0 { error.in_doubt() } else { error })
+    }
+}
+
+async fn attempt<T, F>(
+    pool: &Pool,
+    address: String,
+    send: &impl Fn(Stub) -> F,
+    in_doubt: &AtomicUsize,
+) -> (String, Result<T, Error>)
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let result = async {
+        let connection = pool.connect(&address).await?;
+        in_doubt.fetch_add(1, Relaxed);
+        let error = match timeout(ATTEMPT_TIMEOUT, send(connection.stub.clone())).await {
+            Ok(Ok(response)) => return Ok(response.into_inner()),
+            Ok(Err(status)) => pool.failure(&connection, &status).error,
+            Err(_) => Error::silent(&address),
+        };
+        if error.kind() != ErrorKind::Unknown {
+            in_doubt.fetch_sub(1, Relaxed);
+        }
+        Err(error)
+    }
+    .await;
+    (address, result)
+}

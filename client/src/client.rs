@@ -1,0 +1,154 @@
+//! The entry to a cluster.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1;
+
+use crate::call::Call;
+use crate::locate::Located;
+use crate::pool::Pool;
+use crate::transport::{Environment, System};
+use crate::{
+    ClusterStatus, ConnectionString, Error, ErrorKind, Producer, ProducerOptions, Reader,
+    ReaderOptions, TopicDescription, TopicInfo, TopicSettings,
+};
+
+/// A connection to a cluster. Clones share it, as do the producers and readers made from it.
+///
+/// A topic's name is `STREAM/TOPIC`, or `TOPIC` in the connection's stream. Every call is retried
+/// on all known nodes until the connection's timeout.
+#[derive(Clone)]
+pub struct Client {
+    pool: Arc<Pool>,
+}
+
+impl Client {
+    /// Connects to the cluster that a [connection string](ConnectionString) names.
+    ///
+    /// It dials all its addresses at once, and fails without retrying if none accepts.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::connect_with(url.parse()?, Arc::new(System)).await
+    }
+
+    /// Like [`connect`](Self::connect), with the network, clock and randomness of `env`.
+    pub async fn connect_with(
+        url: ConnectionString,
+        env: Arc<dyn Environment>,
+    ) -> Result<Self, Error> {
+        url.check_supported()?;
+        let pool = Arc::new(Pool::new(url, env));
+        let mut dials = FuturesUnordered::new();
+        for address in pool.url.addresses() {
+            dials.push(pool.connect(address));
+        }
+        let mut causes = Vec::new();
+        while let Some(result) = dials.next().await {
+            match result {
+                Ok(connection) => {
+                    pool.prefer(connection.address);
+                    return Ok(Self { pool: pool.clone() });
+                }
+                Err(error) => causes.push(error.to_string()),
+            }
+        }
+        causes.sort();
+        Err(Error::new(ErrorKind::Retry, causes.join("; ")))
+    }
+
+    /// The connection string that this client was made with.
+    pub fn connection_string(&self) -> &ConnectionString {
+        &self.pool.url
+    }
+
+    /// Creates a topic. If it exists, the error's code is `TopicExists`.
+    pub async fn create_topic(
+        &self,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<TopicInfo, Error> {
+        let name = self.topic_name(name)?;
+        let request = &settings.into_request(&name, self.request_id());
+        let response = Call::write(format!("could not create {name}"))
+            .run(&self.pool, |mut stub| async move { stub.create_topic(request.clone()).await })
+            .await?;
+        TopicInfo::from_answer(response.topic)
+    }
+
+    /// Deletes a topic and all its records.
+    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        let topic = self.topic_name(name)?.to_string();
+        let call = Call::write(format!("could not delete {topic}"));
+        let request = &v1::DeleteTopicRequest { topic, request_id: self.request_id() };
+        call.run(&self.pool, |mut stub| async move { stub.delete_topic(request.clone()).await })
+            .await?;
+        Ok(())
+    }
+
+    /// The topics of the connection's stream.
+    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>, Error> {
+        let request = &v1::ListTopicsRequest { stream: self.pool.url.stream().to_owned() };
+        let response = Call::read("could not list the topics".into())
+            .run(&self.pool, |mut stub| async move { stub.list_topics(request.clone()).await })
+            .await?;
+        response.topics.into_iter().map(|topic| TopicInfo::from_answer(Some(topic))).collect()
+    }
+
+    /// A topic's settings, and the state of each of its partitions.
+    pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription, Error> {
+        let request = &v1::DescribeTopicRequest { topic: self.topic_name(name)?.to_string() };
+        let response = Call::read(format!("could not describe {}", request.topic))
+            .run(&self.pool, |mut stub| async move { stub.describe_topic(request.clone()).await })
+            .await?;
+        TopicDescription::from_answer(response)
+    }
+
+    /// The cluster's health, as the first node to answer finds it now.
+    pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
+        let request = v1::ClusterStatusRequest {};
+        let response = Call::read("could not get the cluster's status".into())
+            .run(&self.pool, |mut stub| async move { stub.cluster_status(request).await })
+            .await?;
+        Ok(ClusterStatus::from_answer(response))
+    }
+
+    /// From a partition's first offset to the one that its next record will get. It includes
+    /// every record that was acknowledged before the call.
+    pub async fn offsets(&self, topic: &str, partition: u32) -> Result<Range<u64>, Error> {
+        self.locate(topic).await?.offsets(&self.pool, partition).await
+    }
+
+    /// Opens a producer for a topic that exists.
+    pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer, Error> {
+        options.check()?;
+        Ok(Producer::start(self.pool.clone(), self.locate(topic).await?, options))
+    }
+
+    /// Opens a reader for a topic that exists.
+    pub async fn reader(&self, topic: &str, options: ReaderOptions) -> Result<Reader, Error> {
+        Reader::open(self.pool.clone(), self.locate(topic).await?, options).await
+    }
+
+    async fn locate(&self, topic: &str) -> Result<Located, Error> {
+        Located::find(&self.pool, self.topic_name(topic)?).await
+    }
+
+    fn topic_name(&self, name: &str) -> Result<TopicName, Error> {
+        Ok(TopicName::parse(name, self.pool.url.stream())?)
+    }
+
+    /// Never 0, which means none.
+    fn request_id(&self) -> u64 {
+        self.pool.env.random().max(1)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("url", &self.pool.url).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! Errors, grouped by what the caller can do next.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_proto::name::NameError;
+use stamplog_proto::v1::{self, ErrorCode};
+use tonic::{Code, Status};
+
+use crate::transport::{ConnectError, root_cause};
+
+/// What the caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request certainly had no effect, and may succeed later. The client has already
+    /// retried it for as long as it was allowed to.
+    Retry,
+    /// The request had no effect, and would fail again: correct it.
+    Invalid,
+    /// The request may or may not take effect. Sending a record again may write it twice.
+    Unknown,
+    /// Stored records, or a node's answer, are corrupt. It takes an operator.
+    Damaged,
+}
+
+/// A failure of the client. It is displayed with its cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    code: Option<ErrorCode>,
+    message: Arc<str>,
+}
+
+impl Error {
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The API's code for the cause, if it has one. A broken connection has none.
+    pub fn code(&self) -> Option<ErrorCode> {
+        self.code
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+        Self { kind, code: None, message: message.into() }
+    }
+
+    /// The error that a node would give.
+    pub(crate) fn coded(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self::from_node(&v1::Error::new(code, message))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::coded(ErrorCode::InvalidArgument, message)
+    }
+
+    pub(crate) fn from_node(error: &v1::Error) -> Self {
+        // By range, so that the codes of a newer node land in the right group.
+        let kind = match error.code {
+            _ if error.code() == ErrorCode::Damaged => ErrorKind::Damaged,
+            1..10 => ErrorKind::Retry,
+            20.. => ErrorKind::Invalid,
+            _ => ErrorKind::Unknown,
+        };
+        Self { kind, code: error.code.try_into().ok(), message: error.message.as_str().into() }
+    }
+
+    /// Explains a status that holds no error of Stamplog's own.
+    pub(crate) fn from_transport(address: &str, status: &Status) -> Self {
+        let first: &(dyn std::error::Error + 'static) = status;
+        let mut causes = std::iter::successors(Some(first), |error| error.source());
+        if let Some(error) = causes.find_map(|error| error.downcast_ref::<ConnectError>()) {
+            return error.clone().into();
+        }
+        let cause = match first.source() {
+            Some(source) => root_cause(source),
+            None => format!("{} ({:?})", status.message(), status.code()),
+        };
+        match status.code() {
+            Code::Unimplemented => Self::new(
+                ErrorKind::Invalid,
+                format!("{address} does not serve Stamplog's client API; check the port: {cause}"),
+            ),
+            _ => Self::new(ErrorKind::Unknown, format!("the call to {address} failed: {cause}")),
+        }
+    }
+
+    pub(crate) fn silent(who: impl Display) -> Self {
+        Self::new(ErrorKind::Unknown, format!("{who} does not answer"))
+    }
+
+    /// Whether another attempt at an idempotent request can end differently.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Retry | ErrorKind::Unknown)
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Marks the failure of a request of which some attempt may have taken effect.
+    pub(crate) fn in_doubt(self) -> Self {
+        let message = format!("{} (the outcome is unknown)", self.message).into();
+        Self { kind: ErrorKind::Unknown, message, ..self }
+    }
+
+    pub(crate) fn context(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message).into(), ..self }
+    }
+}
+
+impl From<NameError> for Error {
+    fn from(error: NameError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl From<ConnectError> for Error {
+    fn from(error: ConnectError) -> Self {
+        Self::new(ErrorKind::Retry, error.to_string())
+    }
+}
+
+/// The most telling of the failures that lead up to a deadline.
+#[derive(Default)]
+pub(crate) struct Cause(Option<Error>);
+
+impl Cause {
+    pub(crate) fn note(&mut self, error: &Error) {
+        // "No quorum" explains a refused connection, which in turn explains why the client keeps
+        // asking nodes that are not the primary.
+        let rank = |error: &Error| match error.code {
+            Some(ErrorCode::NotPrimary) => 0,
+            None => 1,
+            Some(ErrorCode::OutcomeUnknown) => 2,
+            Some(_) => 3,
+        };
+        if self.0.as_ref().is_none_or(|known| rank(error) >= rank(known)) {
+            self.0 = Some(error.clone());
+        }
+    }
+
+    /// Notes an attempt that is unanswered at the deadline. It may only just have been sent, so
+    /// any failure says more.
+    pub(crate) fn note_silence(&mut self, who: impl Display) {
+        self.0.get_or_insert_with(|| Error::silent(who));
+    }
+
+    /// The error for `what` not having happened within `limit`. Its kind is `Retry`.
+    pub(crate) fn timed_out(&self, what: impl Display, limit: Duration) -> Error {
+        let cause = self.0.clone().unwrap_or_else(|| Error::new(ErrorKind::Retry, "no answer"));
+        let limit = humantime::format_duration(limit);
+        cause.context(format_args!("{what} within {limit}")).with_kind(ErrorKind::Retry)
+    }
+}

@@ -1,0 +1,73 @@
+//! Finds a topic's partitions by its name.
+
+use std::ops::Range;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1::{ErrorCode, GetOffsetsRequest, LocateRequest, locate_request};
+
+use crate::call::Call;
+use crate::pool::Pool;
+use crate::route::Route;
+use crate::{Error, ErrorKind};
+
+/// Keeps a batch's length within the 31 bits that the format has for it.
+const MAX_RECORD_BYTES: u64 = 1 << 30;
+
+/// A topic as a producer or a reader sees it. A later topic of the same name is another one.
+#[derive(Clone, Debug)]
+pub(crate) struct Located {
+    pub(crate) name: TopicName,
+    pub(crate) id: u64,
+    /// By partition. There is at least one.
+    pub(crate) routes: Vec<Route>,
+    pub(crate) max_record_bytes: usize,
+}
+
+impl Located {
+    pub(crate) async fn find(pool: &Pool, name: TopicName) -> Result<Self, Error> {
+        let request = &LocateRequest { topic: Some(locate_request::Topic::Name(name.to_string())) };
+        let mut response = Call::read(format!("could not locate {name}"))
+            .run(pool, |mut stub| async move { stub.locate(request.clone()).await })
+            .await?;
+        pool.learn(&response.nodes);
+
+        response.routes.sort_by_key(|route| route.partition);
+        let routes: Option<Vec<_>> = (0..)
+            .zip(&response.routes)
+            .map(|(partition, route)| Route::new(route).filter(|_| route.partition == partition))
+            .collect();
+        let max_record_bytes = response.max_record_bytes.min(MAX_RECORD_BYTES) as usize;
+        match (response.topic, routes) {
+            (Some(topic), Some(routes))
+                if !routes.is_empty() && routes.len() == topic.partitions as usize =>
+            {
+                Ok(Self { name, id: topic.id, routes, max_record_bytes })
+            }
+            _ => {
+                Err(Error::new(ErrorKind::Damaged, format!("the routes of {name} are incomplete")))
+            }
+        }
+    }
+
+    pub(crate) fn partitions(&self) -> u32 {
+        self.routes.len() as u32
+    }
+
+    pub(crate) fn route(&self, partition: u32) -> Result<&Route, Error> {
+        self.routes.get(partition as usize).ok_or_else(|| {
+            let (name, last) = (&self.name, self.partitions() - 1);
+            let message = format!("{name} has no partition {partition}; its last is {last}");
+            Error::coded(ErrorCode::UnknownPartition, message)
+        })
+    }
+
+    pub(crate) async fn offsets(&self, pool: &Pool, partition: u32) -> Result<Range<u64>, Error> {
+        let request = GetOffsetsRequest { topic_id: self.id, partition };
+        let what = format!("could not get the offsets of partition {partition} of {}", self.name);
+        let offsets = Call::read(what)
+            .starting_at(self.route(partition)?.target())
+            .run(pool, |mut stub| async move { stub.get_offsets(request).await })
+            .await?;
+        Ok(offsets.start_offset..offsets.end_offset)
+    }
+}

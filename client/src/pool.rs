@@ -1,0 +1,159 @@
+//! The nodes that a client knows, with one connection to each, opened on demand.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use stamplog_proto::framing::AlignedResponses;
+use stamplog_proto::v1::{self, stamplog_client::StamplogClient};
+use tokio::time::Instant;
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::route::Hint;
+use crate::transport::{Environment, open_channel};
+use crate::{ConnectionString, Error, ErrorKind};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// For this long, a failed dial answers everyone who wants the same address.
+const REDIAL_AFTER: Duration = Duration::from_millis(100);
+/// Further nodes are not remembered.
+const MAX_NODES: usize = 1024;
+/// The limit on any answer but a fetch's.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+
+pub(crate) type Stub = StamplogClient<AlignedResponses<Channel>>;
+
+type Dial = Shared<BoxFuture<'static, Result<Stub, (Error, Instant)>>>;
+
+pub(crate) struct Pool {
+    pub(crate) env: Arc<dyn Environment>,
+    pub(crate) url: ConnectionString,
+    book: Mutex<Book>,
+}
+
+#[derive(Default)]
+struct Book {
+    nodes: BTreeMap<u32, String>,
+    dials: BTreeMap<String, Dial>,
+    /// The last address that gave an answer.
+    preferred: Option<String>,
+}
+
+/// Why one attempt failed, and where to try next if the node said so.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    pub(crate) hint: Option<Hint>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, hint: None }
+    }
+}
+
+impl From<&v1::Error> for Failure {
+    fn from(error: &v1::Error) -> Self {
+        let hint = error.primary.as_ref().map(|node| Hint { node: node.id, view: error.view });
+        Self { error: Error::from_node(error), hint }
+    }
+}
+
+pub(crate) struct Connection {
+    pub(crate) stub: Stub,
+    pub(crate) address: String,
+    dial: Dial,
+}
+
+impl Pool {
+    pub(crate) fn new(url: ConnectionString, env: Arc<dyn Environment>) -> Self {
+        Self { env, url, book: Mutex::default() }
+    }
+
+    fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.lock().expect("no panic under the pool's lock")
+    }
+
+    /// All known addresses, once each: that of `first`, the last to answer, and then the rest.
+    pub(crate) fn addresses(&self, first: Option<u32>) -> Vec<String> {
+        let book = self.book();
+        let first = first.and_then(|node| book.nodes.get(&node));
+        let known = self.url.addresses().iter().chain(book.nodes.values());
+        let mut addresses = Vec::new();
+        for address in first.into_iter().chain(&book.preferred).chain(known) {
+            if !addresses.contains(address) {
+                addresses.push(address.clone());
+            }
+        }
+        addresses
+    }
+
+    pub(crate) fn prefer(&self, address: String) {
+        self.book().preferred = Some(address);
+    }
+
+    pub(crate) fn learn<'a>(&self, nodes: impl IntoIterator<Item = &'a v1::Node>) {
+        let mut book = self.book();
+        for node in nodes.into_iter().filter(|node| !node.address.is_empty()) {
+            let changed = match book.nodes.get(&node.id) {
+                Some(known) => *known != node.address,
+                None => book.nodes.len() < MAX_NODES,
+            };
+            if changed && let Some(old) = book.nodes.insert(node.id, node.address.clone()) {
+                book.dials.remove(&old);
+            }
+        }
+    }
+
+    pub(crate) async fn connect_to_node(&self, node: u32) -> Result<Connection, Error> {
+        let address = self.book().nodes.get(&node).cloned();
+        let unknown = || Error::new(ErrorKind::Retry, format!("node {node} has no known address"));
+        self.connect(&address.ok_or_else(unknown)?).await
+    }
+
+    pub(crate) async fn connect(&self, address: &str) -> Result<Connection, Error> {
+        let dial = self.dial(address);
+        let stub = dial.clone().await.map_err(|(error, _)| error)?;
+        Ok(Connection { stub, address: address.to_owned(), dial })
+    }
+
+    fn dial(&self, address: &str) -> Dial {
+        let mut book = self.book();
+        if let Some(dial) = book.dials.get(address) {
+            match dial.peek() {
+                Some(Err((_, failed))) if failed.elapsed() >= REDIAL_AFTER => {}
+                _ => return dial.clone(),
+            }
+        }
+        let (env, target) = (self.env.clone(), address.to_owned());
+        let timeout = DIAL_TIMEOUT.min(self.url.timeout());
+        let dial = async move {
+            match open_channel(env, &target, timeout).await {
+                Ok(channel) => Ok(StamplogClient::new(AlignedResponses(channel))
+                    .max_decoding_message_size(MAX_RESPONSE_BYTES)),
+                Err(error) => Err((error.into(), Instant::now())),
+            }
+        };
+        let dial = dial.boxed().shared();
+        // It goes on when its first caller gives up, or the next would find it long timed out.
+        tokio::spawn(dial.clone());
+        book.dials.insert(address.to_owned(), dial.clone());
+        dial
+    }
+
+    /// Explains a failed call. A connection that is to blame is not handed out again.
+    pub(crate) fn failure(&self, connection: &Connection, status: &Status) -> Failure {
+        if let Some(error) = v1::Error::from_status(status) {
+            self.learn(&error.primary);
+            return Failure::from(&error);
+        }
+        let mut book = self.book();
+        if book.dials.get(&connection.address).is_some_and(|dial| dial.ptr_eq(&connection.dial)) {
+            book.dials.remove(&connection.address);
+        }
+        Error::from_transport(&connection.address, status).into()
+    }
+}

@@ -1,0 +1,82 @@
+//! Asks around for a topic's primaries while one of them is silent.
+//!
+//! A primary that is stopped or cut off closes no connection and sends no error. Only the other
+//! nodes can tell that it has been replaced.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use stamplog_proto::v1::{LocateRequest, Route, locate_request};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::pool::Pool;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Prober {
+    pool: Arc<Pool>,
+    topic_id: u64,
+    interval: Duration,
+    next_round: Instant,
+    /// The addresses that have a probe in `probes`. Each has one at most.
+    asking: BTreeSet<String>,
+    probes: FuturesUnordered<BoxFuture<'static, (String, Option<Vec<Route>>)>>,
+}
+
+impl Prober {
+    pub(crate) fn new(pool: Arc<Pool>, topic_id: u64, interval: Duration) -> Self {
+        let (asking, probes) = Default::default();
+        Self { pool, topic_id, interval, next_round: Instant::now(), asking, probes }
+    }
+
+    /// The next answer. New probes are sent only if `wanted`. Cancel-safe.
+    pub(crate) async fn next(&mut self, wanted: bool) -> Vec<Route> {
+        loop {
+            tokio::select! {
+                biased;
+                Some((address, routes)) = self.probes.next() => {
+                    self.asking.remove(&address);
+                    if let Some(routes) = routes {
+                        return routes;
+                    }
+                }
+                () = sleep_until(self.next_round), if wanted => self.start_round(),
+                else => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Nodes without a replica are asked too: they may know a replica's new address.
+    fn start_round(&mut self) {
+        self.next_round = Instant::now() + self.interval;
+        for address in self.pool.addresses(None) {
+            if self.asking.insert(address.clone()) {
+                let (pool, topic_id) = (self.pool.clone(), self.topic_id);
+                self.probes.push(Box::pin(async move {
+                    let routes = timeout(PROBE_TIMEOUT, probe(&pool, &address, topic_id)).await;
+                    (address, routes.ok().flatten())
+                }));
+            }
+        }
+    }
+}
+
+async fn probe(pool: &Pool, address: &str, topic_id: u64) -> Option<Vec<Route>> {
+    let mut connection = pool.connect(address).await.ok()?;
+    let request = LocateRequest { topic: Some(locate_request::Topic::Id(topic_id)) };
+    match connection.stub.locate(request).await {
+        Ok(response) => {
+            pool.learn(&response.get_ref().nodes);
+            Some(response.into_inner().routes)
+        }
+        Err(status) => {
+            let error = pool.failure(&connection, &status).error;
+            tracing::trace!(address, %error, "a probe failed");
+            None
+        }
+    }
+}

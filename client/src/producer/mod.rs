@@ -1,0 +1,194 @@
+//! Writing records. `state` decides, `driver` acts, and this is the handle on both.
+
+mod batch;
+mod delivery;
+mod driver;
+mod murmur2;
+mod options;
+mod partition;
+mod record;
+mod state;
+
+use std::fmt;
+use std::sync::Arc;
+
+use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
+use stamplog_proto::batch::{BatchBuilder, BatchError, HEADER_BYTES};
+use tokio::time::Instant;
+
+pub use delivery::{Ack, Delivery};
+pub use murmur2::partition_for_key;
+pub use options::ProducerOptions;
+pub use record::Record;
+
+use crate::locate::Located;
+use crate::pool::Pool;
+use crate::transport::Environment;
+use crate::{Error, ErrorCode};
+use driver::{Driver, Shared};
+use state::{State, keep_gravest};
+
+/// The most that a batch takes in a request beside its own bytes.
+const BATCH_FRAMING_BYTES: usize = 64;
+
+fn max_batch_bytes(topic: &Located) -> usize {
+    topic.max_record_bytes + MESSAGE_ALLOWANCE_BYTES - BATCH_FRAMING_BYTES
+}
+
+/// Writes records to one topic: in order within each partition, and never twice, however often it
+/// has to retry.
+///
+/// Clones share one buffer. When the last is dropped, what is buffered is still sent for as long
+/// as the runtime lives; [`flush`](Self::flush) waits for it.
+///
+/// ```no_run
+/// # use stamplog_client::{Client, ProducerOptions, Record};
+/// # async fn example(client: Client) -> Result<(), stamplog_client::Error> {
+/// let producer = client.producer("orders", ProducerOptions::default()).await?;
+/// for n in 0..1_000_000 {
+///     producer.send(Record::new(format!("order {n}"))).await?;
+/// }
+/// producer.flush().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Producer(Arc<Handle>);
+
+struct Handle {
+    shared: Arc<Shared>,
+    env: Arc<dyn Environment>,
+    topic: Located,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.shared.close();
+    }
+}
+
+impl Producer {
+    pub(crate) fn start(pool: Arc<Pool>, topic: Located, options: ProducerOptions) -> Self {
+        let env = pool.env.clone();
+        let state = State::new(&topic, &options, pool.url.timeout(), env.clone(), Instant::now());
+        let shared = Arc::new(Shared::new(state));
+        tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id }.run());
+        Self(Arc::new(Handle { shared, env, topic }))
+    }
+
+    /// How many partitions the topic has.
+    pub fn partitions(&self) -> u32 {
+        self.0.topic.partitions()
+    }
+
+    /// The cluster's limit on a record's [size](Record::size).
+    pub fn max_record_bytes(&self) -> usize {
+        self.0.topic.max_record_bytes
+    }
+
+    /// Buffers a record, waiting only while the buffer is full. Await the [`Delivery`] for its
+    /// acknowledgement.
+    ///
+    /// It goes to the partition that it names, else to [that of its key](partition_for_key), else
+    /// to the next in turn. If this fails or is cancelled, the record is not sent.
+    pub async fn send(&self, record: Record) -> Result<Delivery, Error> {
+        self.check_record(&record)?;
+        self.check_batch(HEADER_BYTES + record.content.max_encoded_len())?;
+        let partition = match (record.partition, &record.content.key) {
+            (Some(partition), _) => self.0.topic.route(partition).map(|_| Some(partition))?,
+            (None, Some(key)) => Some(partition_for_key(key, self.partitions())),
+            (None, None) => None,
+        };
+        let now_ms = self.0.env.now_ms();
+        self.admit(|state| state.add(partition, &record, now_ms, Instant::now)).await
+    }
+
+    /// Sends `records` to `partition` as exactly one batch, which does not linger: all are written
+    /// or none. The [`Ack`] is the first record's, and the others follow it.
+    ///
+    /// The batch may be up to 1 MiB larger than [`max_record_bytes`](Self::max_record_bytes).
+    /// Keys, and partitions that the records name, do not affect where it goes.
+    pub async fn send_batch(&self, partition: u32, records: &[Record]) -> Result<Delivery, Error> {
+        self.0.topic.route(partition)?;
+        if records.is_empty() {
+            return Err(Error::invalid("a batch needs at least one record"));
+        }
+        let mut capacity = HEADER_BYTES;
+        for record in records {
+            self.check_record(record)?;
+            capacity += record.content.max_encoded_len();
+        }
+        let mut builder = BatchBuilder::with_capacity(capacity.min(max_batch_bytes(&self.0.topic)));
+        let now_ms = self.0.env.now_ms();
+        for record in records {
+            record.encode(&mut builder, now_ms);
+            self.check_batch(builder.len())?;
+        }
+        self.admit(|state| state.add_batch(partition, builder, Instant::now())).await
+    }
+
+    /// Waits until every record sent so far is acknowledged or has failed. It is an error if any
+    /// has failed since the last flush.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let deliveries = self.0.shared.update(|inner| {
+            inner.state.hurry(Instant::now());
+            inner.state.deliveries()
+        });
+        // Kept here too, in case a clone's flush takes the failure first.
+        let mut seen = None;
+        for delivery in deliveries {
+            if let Err(error) = delivery.await {
+                keep_gravest(&mut seen, error);
+            }
+        }
+        self.0.shared.update(|inner| inner.state.take_failure()).or(seen).map_or(Ok(()), Err)
+    }
+
+    /// Calls `add` once the buffer has room.
+    async fn admit(&self, add: impl FnOnce(&mut State) -> Delivery) -> Result<Delivery, Error> {
+        // A loop of sends that never waits would keep the streams on its thread from running.
+        tokio::task::coop::consume_budget().await;
+        let shared = &self.0.shared;
+        let mut add = Some(add);
+        loop {
+            // Made before the look at the buffer, so that no wake-up falls between the two.
+            let room = shared.room.notified();
+            let delivery = shared.update(|inner| {
+                if inner.state.has_room()? {
+                    return Ok(add.take().map(|add| add(&mut inner.state)));
+                }
+                inner.senders_wait = true;
+                inner.state.hurry(Instant::now());
+                Ok::<_, Error>(None)
+            })?;
+            match delivery {
+                Some(delivery) => return Ok(delivery),
+                None => room.await,
+            }
+        }
+    }
+
+    fn check_record(&self, record: &Record) -> Result<(), Error> {
+        let (size, limit) = (record.size(), self.max_record_bytes());
+        if size > limit {
+            let message = BatchError::RecordTooLarge { size, limit }.to_string();
+            return Err(Error::coded(ErrorCode::RecordTooLarge, message));
+        }
+        Ok(())
+    }
+
+    fn check_batch(&self, bytes: usize) -> Result<(), Error> {
+        let limit = max_batch_bytes(&self.0.topic);
+        if bytes > limit {
+            let message = format!("the batch would be larger than the limit of {limit} bytes");
+            return Err(Error::coded(ErrorCode::RecordTooLarge, message));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("topic", &self.0.topic.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,327 @@
+//! The producer as a state machine without I/O: records, answers and time go in, requests come out.
+//!
+//! Requests are pulled by each node's stream when it can take one. Until then a batch goes on
+//! filling, and nothing is queued outside the buffer's budget.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_proto::batch::BatchBuilder;
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1::{self, produce_ack};
+use tokio::time::Instant;
+
+use super::batch::Batch;
+use super::partition::Partition;
+use super::{BATCH_FRAMING_BYTES, Delivery, ProducerOptions, Record, max_batch_bytes};
+use crate::locate::Located;
+use crate::pool::Failure;
+use crate::route::Hint;
+use crate::transport::Environment;
+use crate::{Error, ErrorKind};
+
+/// Batches share a request up to this size, which every node accepts.
+const REQUEST_BYTES: usize = stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
+
+pub(super) struct Config {
+    pub(super) topic: TopicName,
+    topic_id: u64,
+    pub(super) batch_bytes: usize,
+    pub(super) linger: Duration,
+    pub(super) in_flight: usize,
+    buffer_bytes: usize,
+    pub(super) deadline: Duration,
+    pub(super) stop_on_failure: bool,
+}
+
+/// What the partitions of a producer account for together.
+pub(super) struct Ledger {
+    env: Arc<dyn Environment>,
+    /// The cost of all queued batches.
+    pub(super) buffered: usize,
+    /// The failure that the next flush reports.
+    failure: Option<Error>,
+    /// Why no more records are taken.
+    pub(super) stopped: Option<Error>,
+}
+
+impl Ledger {
+    pub(super) fn new_producer_id(&self) -> i64 {
+        (self.env.random() >> 1) as i64
+    }
+
+    /// Accounts for a batch that has left its queue, and fails it unless it was acknowledged.
+    pub(super) fn fail(&mut self, batch: &Batch, error: &Error) {
+        self.buffered -= batch.cost();
+        if !batch.outcome.is_settled() {
+            keep_gravest(&mut self.failure, batch.fail(error));
+        }
+    }
+}
+
+/// Keeps the first error, unless that would hide that something may have been written.
+pub(super) fn keep_gravest(kept: &mut Option<Error>, error: Error) {
+    let in_doubt = |error: &Error| error.kind() == ErrorKind::Unknown;
+    if kept.as_ref().is_none_or(|kept| in_doubt(&error) && !in_doubt(kept)) {
+        *kept = Some(error);
+    }
+}
+
+pub(super) struct State {
+    config: Config,
+    ledger: Ledger,
+    partitions: Vec<Partition>,
+    /// By node, the partitions that may have a batch for it, in the order of their turns.
+    ready: BTreeMap<u32, VecDeque<u32>>,
+    /// By partition, the node in whose list it is.
+    listed: Vec<Option<u32>>,
+    round_robin: u32,
+    attempts: u64,
+    alarm: Option<Instant>,
+    /// The nodes that have gained something to send. For the driver to drain.
+    pub(super) nudged: Vec<u32>,
+    /// Whether `tick` is needed earlier than it last said. For the driver to reset.
+    pub(super) alarm_moved: bool,
+}
+
+/// What `tick` asks of the driver.
+pub(super) struct Plan {
+    /// When to tick again.
+    pub(super) alarm: Option<Instant>,
+    /// Whether some partition is overdue, so that its primary may have changed unnoticed.
+    pub(super) probe: bool,
+}
+
+impl State {
+    pub(super) fn new(
+        topic: &Located,
+        options: &ProducerOptions,
+        default_deadline: Duration,
+        env: Arc<dyn Environment>,
+        now: Instant,
+    ) -> Self {
+        // Producers that each send a few records should not all begin with partition 0.
+        let round_robin = (env.random() % u64::from(topic.partitions())) as u32;
+        let ledger = Ledger { env, buffered: 0, failure: None, stopped: None };
+        let producer_id = ledger.new_producer_id();
+        let partitions = (0..).zip(&topic.routes);
+        Self {
+            config: Config {
+                topic: topic.name.clone(),
+                topic_id: topic.id,
+                batch_bytes: options.batch_bytes.min(max_batch_bytes(topic)),
+                linger: options.linger,
+                in_flight: options.in_flight,
+                buffer_bytes: options.buffer_bytes,
+                deadline: options.deadline.unwrap_or(default_deadline),
+                stop_on_failure: options.stop_on_failure,
+            },
+            ledger,
+            partitions: partitions
+                .map(|(id, route)| Partition::new(id, route.clone(), producer_id, now))
+                .collect(),
+            ready: BTreeMap::new(),
+            listed: vec![None; topic.routes.len()],
+            round_robin,
+            attempts: 0,
+            alarm: None,
+            nudged: Vec::new(),
+            alarm_moved: false,
+        }
+    }
+
+    /// Whether `add` and `add_batch` may be called. The last record may overfill the buffer, so
+    /// that one of any size gets its turn.
+    pub(super) fn has_room(&self) -> Result<bool, Error> {
+        match &self.ledger.stopped {
+            Some(error) => Err(error.clone()),
+            None => Ok(self.ledger.buffered < self.config.buffer_bytes),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.ledger.buffered == 0
+    }
+
+    /// Adds a record to `partition`, or to the next in turn. Few records need the `clock`.
+    pub(super) fn add(
+        &mut self,
+        partition: Option<u32>,
+        record: &Record,
+        now_ms: i64,
+        clock: impl FnOnce() -> Instant,
+    ) -> Delivery {
+        let id = partition.unwrap_or_else(|| {
+            self.round_robin = (self.round_robin + 1) % self.partitions.len() as u32;
+            self.round_robin
+        });
+        let partition = &mut self.partitions[id as usize];
+        if let Some(delivery) = partition.try_add(record, now_ms, &self.config, &mut self.ledger) {
+            return delivery;
+        }
+        let now = clock();
+        let mut builder = partition.builder_for(record, &self.config);
+        record.encode(&mut builder, now_ms);
+        let delivery = partition.push(builder, now, &self.config, &mut self.ledger);
+        self.review(id, now);
+        delivery
+    }
+
+    pub(super) fn add_batch(&mut self, id: u32, builder: BatchBuilder, now: Instant) -> Delivery {
+        let partition = &mut self.partitions[id as usize];
+        let delivery = partition.push(builder, now, &self.config, &mut self.ledger);
+        partition.close(now);
+        self.review(id, now);
+        delivery
+    }
+
+    /// Ends all lingering.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        if !self.config.linger.is_zero() {
+            self.each_partition(now, |partition, _, _| partition.close(now));
+        }
+    }
+
+    /// One delivery for each queued batch.
+    pub(super) fn deliveries(&self) -> Vec<Delivery> {
+        self.partitions.iter().flat_map(Partition::deliveries).collect()
+    }
+
+    /// A failure since the last call, or the one that stopped the producer.
+    pub(super) fn take_failure(&mut self) -> Option<Error> {
+        self.ledger.failure.take().or_else(|| self.ledger.stopped.clone())
+    }
+
+    /// The nodes that have something to send.
+    pub(super) fn wanted_nodes(&self) -> Vec<u32> {
+        self.ready.keys().copied().collect()
+    }
+
+    /// The next request for `node`, which counts as sent from now on.
+    pub(super) fn take_request(&mut self, node: u32, now: Instant) -> Option<v1::ProduceRequest> {
+        let mut batches = Vec::new();
+        let mut bytes = 0;
+        while let Some(&id) = self.ready.get(&node).and_then(VecDeque::front) {
+            let partition = &mut self.partitions[id as usize];
+            if let Some((_, len)) =
+                partition.next_send(now, &self.config).filter(|&(at, _)| at <= now)
+            {
+                bytes += len + BATCH_FRAMING_BYTES;
+                if bytes > REQUEST_BYTES && !batches.is_empty() {
+                    break;
+                }
+                // The remainder of an attempt's id leads its answer back to the partition.
+                self.attempts += 1;
+                let attempt = self.attempts * self.listed.len() as u64 + u64::from(id);
+                let batch = partition.send(attempt, &self.config);
+                let topic_id = self.config.topic_id;
+                batches.push(v1::ProduceBatch { id: attempt, topic_id, partition: id, batch });
+            }
+            self.unlist(id);
+            self.review(id, now);
+        }
+        (!batches.is_empty()).then_some(v1::ProduceRequest { batches })
+    }
+
+    pub(super) fn on_ack(&mut self, ack: &v1::ProduceAck, now: Instant) {
+        let answer = match &ack.result {
+            Some(produce_ack::Result::BaseOffset(offset)) => Ok(*offset),
+            Some(produce_ack::Result::Error(error)) => Err(Failure::from(error)),
+            None => Err(Error::new(ErrorKind::Unknown, "an acknowledgement is empty").into()),
+        };
+        let id = (ack.id % self.partitions.len() as u64) as u32;
+        let was_running = self.ledger.stopped.is_none();
+        self.partitions[id as usize].on_answer(ack.id, answer, now, &self.config, &mut self.ledger);
+        self.review(id, now);
+        if was_running {
+            self.enforce_stop(now);
+        }
+    }
+
+    /// The stream to `node` is over. Nothing more is taken for it or heard from it.
+    pub(super) fn on_link_failure(&mut self, node: u32, error: &Error, now: Instant) {
+        for id in self.ready.remove(&node).into_iter().flatten() {
+            self.listed[id as usize] = None;
+        }
+        self.each_partition(now, |partition, _, _| partition.on_link_failure(node, error, now));
+    }
+
+    pub(super) fn on_routes(&mut self, routes: &[v1::Route], now: Instant) {
+        for route in routes {
+            if let Some(partition) = self.partitions.get_mut(route.partition as usize)
+                && let Some(hint) = Hint::of(route)
+            {
+                partition.on_hint(hint);
+                self.review(route.partition, now);
+            }
+        }
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) -> Plan {
+        self.alarm = None;
+        self.each_partition(now, |partition, config, ledger| partition.expire(now, config, ledger));
+        self.enforce_stop(now);
+        self.alarm_moved = false;
+        let mut stalls = self.partitions.iter().filter_map(Partition::stalls_at);
+        Plan { alarm: self.alarm, probe: stalls.any(|at| at <= now) }
+    }
+
+    /// Fails everything, now and from now on.
+    pub(super) fn abort(&mut self, error: &Error) {
+        self.ledger.stopped.get_or_insert_with(|| error.clone());
+        for partition in &mut self.partitions {
+            partition.abandon(true, error, &mut self.ledger);
+        }
+    }
+
+    /// Batches that other partitions have already sent still get their answers.
+    fn enforce_stop(&mut self, now: Instant) {
+        if let Some(error) = self.ledger.stopped.clone() {
+            self.each_partition(now, |partition, _, ledger| {
+                partition.abandon(false, &error, ledger)
+            });
+        }
+    }
+
+    fn each_partition(&mut self, now: Instant, f: impl Fn(&mut Partition, &Config, &mut Ledger)) {
+        for id in 0..self.partitions.len() {
+            f(&mut self.partitions[id], &self.config, &mut self.ledger);
+            self.review(id as u32, now);
+        }
+    }
+
+    /// Brings `ready` and `alarm` up to date with a partition that has changed.
+    fn review(&mut self, id: u32, now: Instant) {
+        let partition = &self.partitions[id as usize];
+        let send_at = partition.next_send(now, &self.config).map(|(at, _)| at);
+        let coming = [send_at, partition.stalls_at()].into_iter().flatten().filter(|&at| at > now);
+        if let Some(alarm) = coming.chain(partition.deadline()).min()
+            && self.alarm.is_none_or(|set| alarm < set)
+        {
+            self.alarm = Some(alarm);
+            self.alarm_moved = true;
+        }
+
+        let node = send_at.is_some_and(|at| at <= now).then(|| partition.target());
+        if node != self.listed[id as usize] {
+            self.unlist(id);
+            if let Some(node) = node {
+                self.listed[id as usize] = Some(node);
+                self.ready.entry(node).or_default().push_back(id);
+                if !self.nudged.contains(&node) {
+                    self.nudged.push(node);
+                }
+            }
+        }
+    }
+
+    fn unlist(&mut self, id: u32) {
+        let Some(node) = self.listed[id as usize].take() else { return };
+        let list = self.ready.get_mut(&node).expect("a listed partition's node has a list");
+        list.remove(list.iter().position(|&listed| listed == id).expect("it is in that list"));
+        if list.is_empty() {
+            self.ready.remove(&node);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Reading records. `state` decides, `driver` acts, and this hands out what they bring.
+
+mod driver;
+mod options;
+mod piece;
+mod state;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use tokio::sync::{mpsc, watch};
+
+pub use options::{ReaderOptions, Start};
+pub use piece::{Event, ReadRecord};
+
+use crate::locate::Located;
+use crate::pool::Pool;
+use crate::{Error, ErrorCode, ErrorKind};
+use driver::Driver;
+use piece::Piece;
+use state::{Parcel, State};
+
+/// How many partitions are asked for their offsets at once.
+const OPEN_CONCURRENCY: usize = 128;
+
+/// Reads the committed records of a topic, in order within each partition.
+///
+/// It fetches a little ahead, and is woken by commits. After an error of the kind
+/// [`Retry`](ErrorKind::Retry), which says that a partition has had no reachable primary for the
+/// connection's timeout, it goes on trying and can be read again. Any other error is final.
+///
+/// ```no_run
+/// # use stamplog_client::{Client, Event, ReaderOptions, Start};
+/// # async fn example(client: Client) -> Result<(), stamplog_client::Error> {
+/// let options = ReaderOptions::default().partition(0).from(Start::Offset(42));
+/// let mut reader = client.reader("orders", options).await?;
+/// while let Some(event) = reader.next().await? {
+///     match event {
+///         Event::Record(record) => println!("{}: {:?}", record.offset, record.value),
+///         Event::Gap { offsets, .. } => eprintln!("records at {offsets:?} may have been lost"),
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Reader {
+    parcels: mpsc::UnboundedReceiver<Parcel>,
+    taken: watch::Sender<u64>,
+    pieces: VecDeque<Piece>,
+    /// Follows the pieces.
+    error: Option<Error>,
+    remaining: Option<u64>,
+}
+
+impl Reader {
+    pub(crate) async fn open(
+        pool: Arc<Pool>,
+        topic: Located,
+        options: ReaderOptions,
+    ) -> Result<Self, Error> {
+        let partitions = match options.partition {
+            Some(partition) => vec![partition],
+            None => (0..topic.partitions()).collect(),
+        };
+        let mut wanted = Vec::new();
+        for some in partitions.chunks(OPEN_CONCURRENCY) {
+            let spans = some.iter().map(|&partition| span(&pool, &topic, partition, &options));
+            wanted.extend(some.iter().copied().zip(try_join_all(spans).await?));
+        }
+        let lengths = wanted.iter().map(|(_, offsets)| offsets.end.saturating_sub(offsets.start));
+        let remaining = options.until_end.then(|| lengths.fold(0, u64::saturating_add));
+
+        let state = State::new(&topic, wanted, options.max_bytes as u32, pool.url.timeout());
+        let (sender, parcels) = mpsc::unbounded_channel();
+        let taken = watch::Sender::new(0);
+        tokio::spawn(Driver { pool, topic, parcels: sender, taken: taken.subscribe() }.run(state));
+        Ok(Self { parcels, taken, pieces: VecDeque::new(), error: None, remaining })
+    }
+
+    /// Waits for the next event. `None` comes only at the end of a reader that is
+    /// [`until_end`](ReaderOptions::until_end).
+    ///
+    /// Cancel-safe: no event is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        loop {
+            let event = self.try_next()?;
+            if event.is_some() || self.remaining == Some(0) {
+                return Ok(event);
+            }
+            let ended = || Error::new(ErrorKind::Invalid, "the reader's task has ended");
+            let parcel = self.parcels.recv().await.ok_or_else(ended)?;
+            self.unpack(parcel);
+        }
+    }
+
+    /// The next event if it has been fetched already, and otherwise `None`.
+    pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
+        loop {
+            if let Some(piece) = self.pieces.front_mut() {
+                match piece.next() {
+                    Some(Ok(event)) => {
+                        self.count(&event);
+                        return Ok(Some(event));
+                    }
+                    Some(Err(error)) => {
+                        self.pieces.clear();
+                        self.parcels.close();
+                        self.error = Some(error);
+                    }
+                    None => drop(self.pieces.pop_front()),
+                }
+            } else if let Some(error) = self.error.clone() {
+                self.error.take_if(|error| error.is_transient());
+                return Err(error);
+            } else if let Ok(parcel) = self.parcels.try_recv() {
+                self.unpack(parcel);
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// How many offsets are left to read, gaps included, if the reader is
+    /// [`until_end`](ReaderOptions::until_end).
+    pub fn remaining(&self) -> Option<u64> {
+        self.remaining
+    }
+
+    fn unpack(&mut self, parcel: Parcel) {
+        self.pieces = parcel.pieces.into();
+        self.error = parcel.error;
+        self.taken.send_modify(|taken| *taken += 1);
+    }
+
+    fn count(&mut self, event: &Event) {
+        let offsets = match event {
+            Event::Record(_) => 1,
+            Event::Gap { offsets, .. } => offsets.end - offsets.start,
+        };
+        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(offsets));
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("remaining", &self.remaining).finish_non_exhaustive()
+    }
+}
+
+/// The offsets to read of one partition.
+async fn span(
+    pool: &Pool,
+    topic: &Located,
+    partition: u32,
+    options: &ReaderOptions,
+) -> Result<Range<u64>, Error> {
+    let Range { start, end } = topic.offsets(pool, partition).await?;
+    let first = match options.start {
+        Start::Beginning => start,
+        Start::End => end,
+        Start::Offset(offset) if (start..=end).contains(&offset) => offset,
+        Start::Offset(offset) => {
+            let message = format!(
+                "offset {offset} is out of range: partition {partition} of {} starts at {start} \
+                 and ends at {end}",
+                topic.name
+            );
+            return Err(Error::coded(ErrorCode::OffsetOutOfRange, message));
+        }
+    };
+    Ok(first..if options.until_end { end } else { u64::MAX })
+}

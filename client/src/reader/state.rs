@@ -1,0 +1,259 @@
+//! The reader as a state machine without I/O: which node to ask for what, and what answers mean.
+//!
+//! A node has at most one long poll outstanding, for all the partitions that it leads. A partition
+//! that moves there meanwhile does not wait for that poll's end, nor cancel it: it is read by
+//! fetches that return at once, until it has caught up, and then joins the next long poll.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1::{self, FetchPosition, FetchRequest, FetchResponse};
+use tokio::time::Instant;
+
+use super::piece::Piece;
+use crate::Error;
+use crate::error::Cause;
+use crate::locate::Located;
+use crate::pool::Failure;
+use crate::route::{Hint, Route, STALL};
+use crate::time::after;
+
+/// A commit ends a long poll at once. This bounds how long a silent primary goes unnoticed.
+const LONG_POLL: Duration = Duration::from_secs(1);
+
+/// Names a fetch among those that are outstanding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot {
+    pub(super) node: u32,
+    long: bool,
+}
+
+/// What is handed to the reader: the pieces, then the error.
+#[derive(Default)]
+pub(super) struct Parcel {
+    pub(super) pieces: Vec<Piece>,
+    pub(super) error: Option<Error>,
+}
+
+/// What `tick` asks of the driver.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) fetches: Vec<(Slot, FetchRequest)>,
+    /// A partition has been without a primary for the timeout. The search goes on.
+    pub(super) error: Option<Error>,
+    /// When to tick again.
+    pub(super) alarm: Option<Instant>,
+    /// Whether some partition's primary is in doubt.
+    pub(super) probe: bool,
+}
+
+struct Cursor {
+    route: Route,
+    /// What is still to be fetched.
+    offsets: Range<u64>,
+    /// The fetch that covers it, and since when.
+    asked: Option<(Slot, Instant)>,
+    /// Whether the target's last answer was that it has no more.
+    caught_up: bool,
+    /// The time spent on failures since the last success. It is added up rather than read off the
+    /// clock, so that a caller who stops reading for a while does not use up the timeout.
+    lost: Duration,
+    cause: Cause,
+    /// When it last got records, counted in answers. Those served longest ago are asked first.
+    served: u64,
+}
+
+impl Cursor {
+    /// Leaves its fetch without a result.
+    fn give_up(&mut self, now: Instant) {
+        if let Some((_, since)) = self.asked.take() {
+            self.lost += self.route.paused_until(now).unwrap_or(now) - since;
+        }
+        self.caught_up = false;
+    }
+}
+
+pub(super) struct State {
+    topic: TopicName,
+    topic_id: u64,
+    max_bytes: u32,
+    timeout: Duration,
+    long_poll: Duration,
+    /// By partition. One that has been fetched to its end is removed.
+    cursors: BTreeMap<u32, Cursor>,
+    outstanding: BTreeSet<Slot>,
+    answers: u64,
+}
+
+impl State {
+    pub(super) fn new(
+        topic: &Located,
+        wanted: Vec<(u32, Range<u64>)>,
+        max_bytes: u32,
+        timeout: Duration,
+    ) -> Self {
+        let unread = wanted.into_iter().filter(|(_, offsets)| !offsets.is_empty());
+        let cursors = unread.map(|(partition, offsets)| {
+            let cursor = Cursor {
+                route: topic.routes[partition as usize].clone(),
+                offsets,
+                asked: None,
+                caught_up: false,
+                lost: Duration::ZERO,
+                cause: Cause::default(),
+                served: 0,
+            };
+            (partition, cursor)
+        });
+        Self {
+            topic: topic.name.clone(),
+            topic_id: topic.id,
+            max_bytes,
+            timeout,
+            long_poll: LONG_POLL.min(timeout / 2),
+            cursors: cursors.collect(),
+            outstanding: BTreeSet::new(),
+            answers: 0,
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.cursors.is_empty()
+    }
+
+    /// Plans fetches and checks the timeout. Not called while the reader is behind.
+    pub(super) fn tick(&mut self, now: Instant) -> Plan {
+        let error = self.check_timeout(now);
+        let mut plan = Plan { fetches: self.start_fetches(now), error, ..Plan::default() };
+        for cursor in self.cursors.values() {
+            let (overdue, expiry) = match cursor.asked {
+                Some((slot, since)) => (
+                    Some(since + self.wait(slot) + STALL),
+                    Some(after(since, self.timeout.saturating_sub(cursor.lost))),
+                ),
+                None => (None, None),
+            };
+            plan.probe |= cursor.lost >= STALL || overdue.is_some_and(|at| at <= now);
+            let times = [overdue, expiry, cursor.route.paused_until(now), plan.alarm];
+            plan.alarm = times.into_iter().flatten().filter(|&at| at > now).min();
+        }
+        plan
+    }
+
+    fn wait(&self, slot: Slot) -> Duration {
+        if slot.long { self.long_poll } else { Duration::ZERO }
+    }
+
+    fn check_timeout(&mut self, now: Instant) -> Option<Error> {
+        let (partition, cursor) = self.cursors.iter_mut().find(|(_, cursor)| {
+            let waiting = cursor.asked.map_or(Duration::ZERO, |(_, since)| now - since);
+            cursor.lost + waiting >= self.timeout
+        })?;
+        cursor.cause.note_silence(format_args!("node {}", cursor.route.target()));
+        let what = format!("could not read partition {partition} of {}", self.topic);
+        let error = cursor.cause.timed_out(what, self.timeout);
+        // One error stands for all the partitions that share the outage.
+        for cursor in self.cursors.values_mut() {
+            cursor.lost = Duration::ZERO;
+            cursor.asked = cursor.asked.map(|(slot, _)| (slot, now));
+        }
+        Some(error)
+    }
+
+    fn start_fetches(&mut self, now: Instant) -> Vec<(Slot, FetchRequest)> {
+        let mut turns: BTreeMap<Slot, Vec<(u64, FetchPosition)>> = BTreeMap::new();
+        for (&partition, cursor) in &mut self.cursors {
+            let node = cursor.route.target();
+            let slot = Slot { node, long: !self.outstanding.contains(&Slot { node, long: true }) };
+            if cursor.asked.is_none()
+                && cursor.route.paused_until(now).is_none()
+                && (slot.long || !(cursor.caught_up || self.outstanding.contains(&slot)))
+            {
+                cursor.asked = Some((slot, now));
+                let position = FetchPosition { partition, offset: cursor.offsets.start };
+                turns.entry(slot).or_default().push((cursor.served, position));
+            }
+        }
+        self.outstanding.extend(turns.keys());
+        let requests = turns.into_iter().map(|(slot, mut turns)| {
+            turns.sort_by_key(|&(served, _)| served);
+            let request = FetchRequest {
+                topic_id: self.topic_id,
+                positions: turns.into_iter().map(|(_, position)| position).collect(),
+                max_bytes: self.max_bytes,
+                max_wait_ms: self.wait(slot).as_millis() as u32,
+            };
+            (slot, request)
+        });
+        requests.collect()
+    }
+
+    /// Takes the end of a fetch. An error in the parcel is final.
+    pub(super) fn on_answer(
+        &mut self,
+        slot: Slot,
+        answer: Result<FetchResponse, Failure>,
+        now: Instant,
+    ) -> Parcel {
+        self.outstanding.remove(&slot);
+        self.answers += 1;
+        let (partitions, failure) = match answer {
+            Ok(response) => (response.partitions, None),
+            Err(failure) => (Vec::new(), Some(failure)),
+        };
+        let mut fetched: BTreeMap<_, _> =
+            partitions.into_iter().map(|fetched| (fetched.partition, fetched)).collect();
+
+        let mut parcel = Parcel::default();
+        for (&partition, cursor) in &mut self.cursors {
+            if cursor.asked.is_none_or(|(asked, _)| asked != slot) {
+                continue;
+            }
+            let fetched = fetched.remove(&partition).unwrap_or_default();
+            for chunk in &fetched.chunks {
+                if cursor.offsets.is_empty() {
+                    break;
+                }
+                match Piece::new(partition, chunk, cursor.offsets.clone()) {
+                    Ok(piece) => {
+                        cursor.offsets.start = piece.end();
+                        cursor.served = self.answers;
+                        parcel.pieces.push(piece);
+                    }
+                    Err(error) => return Parcel { error: Some(error), ..parcel },
+                }
+            }
+            match fetched.error.as_ref().map(Failure::from).or_else(|| failure.clone()) {
+                // Trouble beyond the end is none of this reader's.
+                _ if cursor.offsets.is_empty() => {}
+                None => {
+                    cursor.route.on_success();
+                    cursor.asked = None;
+                    cursor.caught_up = fetched.chunks.is_empty();
+                    cursor.lost = Duration::ZERO;
+                    cursor.cause = Cause::default();
+                }
+                Some(Failure { error, hint }) if error.is_transient() => {
+                    cursor.cause.note(&error);
+                    cursor.route.on_failure(hint, now);
+                    cursor.give_up(now);
+                }
+                Some(Failure { error, .. }) => return Parcel { error: Some(error), ..parcel },
+            }
+        }
+        self.cursors.retain(|_, cursor| !cursor.offsets.is_empty());
+        parcel
+    }
+
+    pub(super) fn on_routes(&mut self, routes: &[v1::Route], now: Instant) {
+        for route in routes {
+            if let Some(cursor) = self.cursors.get_mut(&route.partition)
+                && Hint::of(route).is_some_and(|hint| cursor.route.follow(hint))
+            {
+                cursor.give_up(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What a topic is created with, and what the cluster says about it.
+
+use std::fmt;
+use std::ops::Range;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1;
+
+use crate::{Error, ErrorKind};
+
+/// When a record is acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// Once a quorum has written it. It survives the loss of any minority, and a kill of all nodes.
+    #[default]
+    Replicated,
+    /// Once a quorum has synced it. It also survives a power cut on all nodes.
+    Persisted,
+}
+
+impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Replicated => "replicated",
+            Self::Persisted => "persisted",
+        })
+    }
+}
+
+/// The settings of a new topic. The cluster chooses those that are left out.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TopicSettings {
+    partitions: Option<u32>,
+    replicas: Option<u32>,
+    durability: Durability,
+    segment_bytes: Option<u64>,
+}
+
+impl TopicSettings {
+    /// How many partitions it has: 1 by default.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions: Some(partitions), ..self }
+    }
+
+    /// How many nodes hold each partition: 3 by default, or all where there are fewer.
+    pub fn replicas(self, replicas: u32) -> Self {
+        Self { replicas: Some(replicas), ..self }
+    }
+
+    /// When its records are acknowledged: [`Durability::Replicated`] by default.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// The size at which a partition starts a new file.
+    pub fn segment_bytes(self, bytes: u64) -> Self {
+        Self { segment_bytes: Some(bytes), ..self }
+    }
+
+    pub(crate) fn into_request(self, name: &TopicName, request_id: u64) -> v1::CreateTopicRequest {
+        let durability = match self.durability {
+            Durability::Replicated => v1::Durability::Replicated,
+            Durability::Persisted => v1::Durability::Persisted,
+        };
+        v1::CreateTopicRequest {
+            topic: name.to_string(),
+            partitions: self.partitions,
+            replicas: self.replicas,
+            durability: durability.into(),
+            segment_bytes: self.segment_bytes,
+            request_id,
+        }
+    }
+}
+
+/// A topic and its settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Never reused, even by a later topic of the same name.
+    pub id: u64,
+    /// The stream that it is in.
+    pub stream: String,
+    /// Its name within the stream.
+    pub name: String,
+    /// How many partitions it has.
+    pub partitions: u32,
+    /// How many nodes hold each partition.
+    pub replicas: u32,
+    /// When its records are acknowledged.
+    pub durability: Durability,
+    /// The size at which a partition starts a new file.
+    pub segment_bytes: u64,
+}
+
+impl TopicInfo {
+    pub(crate) fn from_answer(topic: Option<v1::Topic>) -> Result<Self, Error> {
+        let malformed = |flaw| Error::new(ErrorKind::Damaged, format!("the node's answer {flaw}"));
+        let topic = topic.ok_or_else(|| malformed("lacks the topic"))?;
+        let durability = match topic.durability() {
+            v1::Durability::Replicated => Durability::Replicated,
+            v1::Durability::Persisted => Durability::Persisted,
+            v1::Durability::Unspecified => return Err(malformed("has an unknown durability")),
+        };
+        let v1::Topic { id, stream, name, partitions, replicas, segment_bytes, .. } = topic;
+        Ok(Self { id, stream, name, partitions, replicas, durability, segment_bytes })
+    }
+}
+
+/// A topic, and the state of its partitions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicDescription {
+    /// Its settings.
+    pub topic: TopicInfo,
+    /// Its partitions, in order.
+    pub partitions: Vec<PartitionState>,
+}
+
+impl TopicDescription {
+    pub(crate) fn from_answer(answer: v1::DescribeTopicResponse) -> Result<Self, Error> {
+        let partitions = answer.partitions.into_iter().map(|state| PartitionState {
+            id: state.id,
+            replicas: state.replicas,
+            primary: state.primary,
+            view: state.view,
+            start_offset: state.start_offset,
+            end_offset: state.end_offset,
+            gaps: state.gaps.iter().map(|gap| gap.start_offset..gap.end_offset).collect(),
+        });
+        Ok(Self { topic: TopicInfo::from_answer(answer.topic)?, partitions: partitions.collect() })
+    }
+}
+
+/// A partition as its primary sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionState {
+    /// Its number.
+    pub id: u32,
+    /// The nodes that hold it, the preferred primary first.
+    pub replicas: Vec<u32>,
+    /// Absent, like the offsets, while no primary is confirmed by a quorum.
+    pub primary: Option<u32>,
+    /// Rises with every change of primary.
+    pub view: u64,
+    /// Its first offset.
+    pub start_offset: Option<u64>,
+    /// The offset that its next record will get.
+    pub end_offset: Option<u64>,
+    /// Offsets that were skipped because acknowledged records at them may have been lost.
+    pub gaps: Vec<Range<u64>>,
+}
