@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use humantime::DurationError;
 use tokio::time::Instant;
 
 use crate::Error;
 
 /// As good as for ever, and safe to add to an instant.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+/// humantime panics on terms that add up to exactly 2^64 seconds. Those take more digits than this.
+const MAX_DIGITS: usize = 15;
 
 /// Reads a duration such as `500ms`, `7d`, `7 days` or `1h 30m`, in any letter case.
 ///
@@ -16,9 +20,14 @@ const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 /// # Ok::<(), stamplog_client::Error>(())
 /// ```
 pub fn parse_duration(text: &str) -> Result<Duration, Error> {
-    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|error| {
+    let parsed = if text.matches(|c: char| c.is_ascii_digit()).count() > MAX_DIGITS {
+        Err(DurationError::NumberOverflow)
+    } else {
+        humantime::parse_duration(&text.trim().to_lowercase())
+    };
+    parsed.map_err(|error| {
         Error::invalid(match error {
-            humantime::DurationError::NumberOverflow => format!("{text:?} is out of range"),
+            DurationError::NumberOverflow => format!("{text:?} is out of range"),
             _ => format!("{text:?} is no duration; write a number and a unit, as in 500ms or 7d"),
         })
     })

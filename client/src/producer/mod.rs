@@ -3,6 +3,8 @@
 mod batch;
 mod delivery;
 mod driver;
+#[cfg(test)]
+mod model;
 mod murmur2;
 mod options;
 mod partition;

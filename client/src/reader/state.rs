@@ -85,6 +85,8 @@ pub(super) struct State {
     cursors: BTreeMap<u32, Cursor>,
     outstanding: BTreeSet<Slot>,
     answers: u64,
+    /// When `tick` last asked to be called.
+    alarm: Option<Instant>,
 }
 
 impl State {
@@ -116,6 +118,7 @@ impl State {
             cursors: cursors.collect(),
             outstanding: BTreeSet::new(),
             answers: 0,
+            alarm: None,
         }
     }
 
@@ -125,6 +128,7 @@ impl State {
 
     /// Plans fetches and checks the timeout. Not called while the reader is behind.
     pub(super) fn tick(&mut self, now: Instant) -> Plan {
+        self.discount_absence(now);
         let error = self.check_timeout(now);
         let mut plan = Plan { fetches: self.start_fetches(now), error, ..Plan::default() };
         for cursor in self.cursors.values() {
@@ -139,7 +143,18 @@ impl State {
             let times = [overdue, expiry, cursor.route.paused_until(now), plan.alarm];
             plan.alarm = times.into_iter().flatten().filter(|&at| at > now).min();
         }
+        self.alarm = plan.alarm;
         plan
+    }
+
+    /// An alarm that is long past means that this process was stopped, or its runtime blocked,
+    /// say on a full pipe. That time is not held against the nodes.
+    fn discount_absence(&mut self, now: Instant) {
+        if let Some(alarm) = self.alarm.take_if(|alarm| now > *alarm + STALL) {
+            for (_, since) in self.cursors.values_mut().flat_map(|cursor| &mut cursor.asked) {
+                *since += now - alarm;
+            }
+        }
     }
 
     fn wait(&self, slot: Slot) -> Duration {
@@ -197,6 +212,7 @@ impl State {
         answer: Result<FetchResponse, Failure>,
         now: Instant,
     ) -> Parcel {
+        self.discount_absence(now);
         self.outstanding.remove(&slot);
         self.answers += 1;
         let (partitions, failure) = match answer {
@@ -248,6 +264,7 @@ impl State {
     }
 
     pub(super) fn on_routes(&mut self, routes: &[v1::Route], now: Instant) {
+        self.discount_absence(now);
         for route in routes {
             if let Some(cursor) = self.cursors.get_mut(&route.partition)
                 && Hint::of(route).is_some_and(|hint| cursor.route.follow(hint))
