@@ -1,0 +1,140 @@
+//! `stamplog cluster`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorKind};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::connection::try_connect;
+use super::failure::{Failure, Result};
+use super::output::{Format, gap, table};
+use super::progress::Progress;
+use super::units::parse_duration;
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The first answer gets this long even if `--wait` is shorter: a node without a quorum takes a
+/// few seconds to say so.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show the cluster's health; exit 0 if all nodes are up and every replica is caught up
+    Status {
+        /// Keep asking for this long, until the cluster is healthy
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        wait: Option<Duration>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+/// The cluster's answer, or why there is none.
+type Answer = Result<ClusterStatus, String>;
+
+pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
+    let Command::Status { wait, format } = command;
+    let answer = match wait {
+        Some(wait) => wait_for_health(&url, wait).await,
+        None => ask(&url).await.map_err(|error| error.to_string()),
+    };
+    match answer {
+        Ok(status) if status.healthy => format.print(status_json(&status), status_text(&status)),
+        Ok(status) => {
+            let printed = format.print(status_json(&status), status_text(&status));
+            printed.map_err(Failure::never_success)?;
+            Err(Failure::failed(format!("the cluster is not healthy: {}", first_problem(&status))))
+        }
+        Err(cause) => {
+            let json = json!({"healthy": false, "nodes": [], "problems": [cause], "losses": []});
+            format.print(json, "not healthy: no node answers").map_err(Failure::never_success)?;
+            Err(Failure::Failed(cause))
+        }
+    }
+}
+
+pub(super) async fn ask(url: &ConnectionString) -> Result<ClusterStatus, Error> {
+    try_connect(url).await?.cluster_status().await
+}
+
+pub(super) fn first_problem(status: &ClusterStatus) -> &str {
+    status.problems.first().map_or("no problem is named", String::as_str)
+}
+
+/// Returns the first healthy answer, or the last of the others.
+async fn wait_for_health(url: &ConnectionString, wait: Duration) -> Answer {
+    let began = Instant::now();
+    let mut progress = Progress::new(None, "waiting: {wide_msg}");
+    let mut last = Err(format!("no answer from {}", url.addresses().join(", ")));
+    let mut limit = wait.max(FIRST_ANSWER);
+    while let Ok(answer) = timeout_at(began + limit, ask(url)).await {
+        match &answer {
+            Ok(status) if !status.healthy => progress.update(0, first_problem(status)),
+            Err(error) if error.kind() != ErrorKind::Invalid => progress.update(0, error),
+            _ => return answer.map_err(|error| error.to_string()),
+        }
+        last = answer.map_err(|error| error.to_string());
+        limit = wait;
+        if began.elapsed() >= wait {
+            break;
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    last
+}
+
+fn status_json(status: &ClusterStatus) -> Value {
+    let nodes = status.nodes.iter().map(|node| {
+        json!({
+            "id": node.id,
+            "up": node.up,
+            "address": node.address,
+            "replicas": node.replicas,
+            "primaries": node.primaries,
+        })
+    });
+    let losses = status.losses.iter().map(|loss| {
+        json!({
+            "topic": loss.topic,
+            "partition": loss.partition,
+            "start_offset": loss.gap.start,
+            "end_offset": loss.gap.end,
+        })
+    });
+    json!({
+        "healthy": status.healthy,
+        "cluster_id": status.cluster_id,
+        "controller": status.controller,
+        "nodes": nodes.collect::<Value>(),
+        "problems": status.problems,
+        "losses": losses.collect::<Value>(),
+    })
+}
+
+fn status_text(status: &ClusterStatus) -> String {
+    let rows = status.nodes.iter().map(|node| {
+        let state = match (node.up, status.controller == Some(node.id)) {
+            (true, true) => "up, controller",
+            (true, false) => "up",
+            (false, _) => "down",
+        };
+        [
+            node.id.to_string(),
+            state.to_owned(),
+            node.address.clone(),
+            node.replicas.to_string(),
+            node.primaries.to_string(),
+        ]
+    });
+    let mut lines = vec![
+        if status.healthy { "healthy" } else { "not healthy" }.to_owned(),
+        table(["NODE", "STATE", "ADDRESS", "REPLICAS", "PRIMARIES"], rows),
+    ];
+    lines.extend(status.problems.iter().map(|problem| format!("problem: {problem}")));
+    lines.extend(status.losses.iter().map(|loss| match loss.topic.as_str() {
+        "" => format!("loss: the cluster's metadata {}", gap(&loss.gap)),
+        topic => format!("loss: partition {} of {topic} {}", loss.partition, gap(&loss.gap)),
+    }));
+    lines.join("\n")
+}

@@ -1,0 +1,167 @@
+//! `stamplog consume`.
+
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FileType, fstat};
+use stamplog_client::{
+    ConnectionString, ErrorKind, Event, ReadRecord, Reader, ReaderOptions, Start,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::connect;
+use super::failure::{Failure, Result};
+use super::output::{count, gap};
+use super::progress::Progress;
+use super::record_json::{self, Line};
+
+const OUTPUT_BYTES: usize = 128 * 1024;
+const RECORDS_BETWEEN_UPDATES: u64 = 4096;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// STREAM/TOPIC, or TOPIC in the connection's stream
+    topic: String,
+    /// Where to start in each partition
+    #[arg(long, value_name = "start|end|OFFSET", default_value = "start")]
+    #[arg(value_parser = parse_start, allow_negative_numbers = true)]
+    from: Start,
+    /// Read only this partition
+    #[arg(short, long)]
+    partition: Option<u32>,
+    /// Stop after this many records
+    #[arg(short = 'n', long)]
+    count: Option<u64>,
+    /// Stop at the end that the topic has now, instead of following it
+    #[arg(long)]
+    until_end: bool,
+    /// Print each record as JSON, with its partition, offset, timestamp, key and headers
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_start(text: &str) -> Result<Start, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "start" => Ok(Start::Beginning),
+        "end" => Ok(Start::End),
+        offset => offset.parse().map(Start::Offset).or(Err("expected start, end or an offset")),
+    }
+}
+
+pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
+    let options = ReaderOptions::default().from(args.from).until_end(args.until_end);
+    let options = args.partition.into_iter().fold(options, ReaderOptions::partition);
+    let reader = connect(&url).await?.reader(&args.topic, options).await?;
+
+    // The reader of a pipe may write to the terminal, as `less` and `grep` do.
+    let may_reach_terminal = io::stdout().is_terminal() || stdout_is_pipe();
+    let total = args.count.into_iter().chain(reader.remaining()).min();
+    let mut consumer = Consumer {
+        reader,
+        output: BufWriter::with_capacity(OUTPUT_BYTES, io::stdout()),
+        pipe_closed: watch_pipe(),
+        progress: Progress::new(total, "{msg}").hidden_if(may_reach_terminal),
+        printed: 0,
+        args,
+    };
+    let result = consumer.print_records().await;
+    result.and(consumer.output.flush().map_err(Failure::output))
+}
+
+fn stdout_is_pipe() -> bool {
+    fstat(io::stdout()).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_fifo())
+}
+
+/// A token that is cancelled once nobody reads standard output. Without it, `consume | head -1`
+/// on a quiet topic would last until the next record.
+fn watch_pipe() -> CancellationToken {
+    let closed = CancellationToken::new();
+    if stdout_is_pipe() {
+        let closed = closed.clone();
+        thread::spawn(move || {
+            // With no event asked for, only an error or a hang-up ends the wait.
+            if poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], None).is_ok() {
+                closed.cancel();
+            }
+        });
+    }
+    closed
+}
+
+struct Consumer {
+    args: Args,
+    reader: Reader,
+    output: BufWriter<Stdout>,
+    pipe_closed: CancellationToken,
+    progress: Progress,
+    printed: u64,
+}
+
+impl Consumer {
+    async fn print_records(&mut self) -> Result {
+        while self.args.count != Some(self.printed) {
+            match self.next().await? {
+                Some(Event::Record(record)) => self.print(&record).map_err(Failure::output)?,
+                Some(Event::Gap { partition, offsets }) => {
+                    self.pause()?;
+                    self.progress.note(format!("warning: partition {partition} {}", gap(&offsets)));
+                }
+                None => break,
+            }
+            if self.printed.is_multiple_of(RECORDS_BETWEEN_UPDATES) {
+                self.show_progress();
+            }
+        }
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<Option<Event>> {
+        let mut result = self.reader.try_next();
+        loop {
+            match result {
+                Ok(Some(event)) => return Ok(Some(event)),
+                Ok(None) if self.reader.remaining() == Some(0) => return Ok(None),
+                Ok(None) => self.pause()?,
+                // Whoever follows a topic without end wants to sit out an outage.
+                Err(error) if error.kind() == ErrorKind::Retry && self.follows() => {
+                    self.pause()?;
+                    self.progress.note(format!("warning: {error}; still trying"));
+                }
+                Err(error) => return Err(error.into()),
+            }
+            result = tokio::select! {
+                biased;
+                result = self.reader.next() => result,
+                () = self.pipe_closed.cancelled() => return Err(Failure::ClosedPipe),
+            };
+        }
+    }
+
+    fn follows(&self) -> bool {
+        !self.args.until_end && self.args.count.is_none()
+    }
+
+    /// Brings what the user sees up to date.
+    fn pause(&mut self) -> Result {
+        self.show_progress();
+        self.output.flush().map_err(Failure::output)
+    }
+
+    fn show_progress(&mut self) {
+        self.progress.update(self.printed, count(self.printed, "record"));
+    }
+
+    fn print(&mut self, record: &ReadRecord) -> io::Result<()> {
+        self.printed += 1;
+        if self.args.json {
+            let ReadRecord { partition, offset, timestamp_ms: timestamp, .. } = *record;
+            let ReadRecord { key, value, headers, .. } = record;
+            let line = Line { partition, offset, timestamp, key, value, headers };
+            record_json::write(&mut self.output, &line)?;
+        } else {
+            self.output.write_all(record.value.as_deref().unwrap_or_default())?;
+        }
+        self.output.write_all(b"\n")
+    }
+}

@@ -1,0 +1,124 @@
+//! The `stamplog` command line.
+//!
+//! Data goes to standard output; progress and errors go to standard error. The exit status is 0
+//! when done, 1 on failure and 2 for wrong usage.
+
+mod bench;
+mod cluster;
+mod connection;
+mod consume;
+mod dev;
+mod failure;
+mod node;
+mod output;
+mod produce;
+mod progress;
+mod record_json;
+mod settings;
+mod signals;
+mod topic;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
+
+use failure::{Failure, Result};
+
+/// A replicated message log
+#[derive(Parser)]
+#[command(name = "stamplog", version)]
+struct Cli {
+    /// The cluster: stamplog://HOST[:PORT][,HOST[:PORT]...][/STREAM][?timeout=30s]
+    #[arg(long, global = true, env = "STAMPLOG_URL", hide_env_values = true)]
+    #[arg(default_value = "stamplog://127.0.0.1:7400", display_order = 100)]
+    url: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, for development
+    Dev(dev::Args),
+    /// Run one node of a cluster
+    Node(node::Args),
+    /// Create, list, describe or delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Write a record for each line of standard input or a file
+    Produce(produce::Args),
+    /// Print a topic's records, one a line
+    Consume(consume::Args),
+    /// Look after the cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Measure throughput and latency on a temporary topic
+    Bench(bench::Args),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { url, command } = Cli::parse();
+    run(&url, command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(url: &str, command: Command) -> Result {
+    let url = || connection::parse(url);
+    match command {
+        Command::Dev(args) => block_on(runtime(1)?, dev::run(args)),
+        Command::Node(args) => node::run(&args),
+        Command::Topic(command) => block_on(runtime(1)?, topic::run(url()?, command)),
+        Command::Produce(args) => block_on(piping_runtime()?, produce::run(url()?, args)),
+        Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
+        Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
+        Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),
+    }
+}
+
+/// Does not wait for what is left on the runtime, such as a name lookup that hangs.
+fn block_on(runtime: Runtime, command: impl Future<Output = Result>) -> Result {
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}
+
+fn runtime(threads: usize) -> Result<Runtime> {
+    match threads {
+        1 => build(&mut Builder::new_current_thread()),
+        _ => build(Builder::new_multi_thread().worker_threads(threads)),
+    }
+}
+
+/// Runs the client's tasks off the main thread, so that they keep their deadlines while that
+/// thread is blocked on a full pipe.
+fn piping_runtime() -> Result<Runtime> {
+    build(Builder::new_multi_thread().worker_threads(1))
+}
+
+fn build(builder: &mut Builder) -> Result<Runtime> {
+    let runtime = builder.enable_all().thread_name("network").build();
+    runtime.map_err(|error| Failure::failed(format!("cannot start the runtime: {error}")))
+}
+
+fn half_the_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
+}
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(7400), failure_persistence: None, ..Config::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_do_not_contradict_each_other() {
+        super::Cli::command().debug_assert();
+    }
+}

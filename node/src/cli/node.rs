@@ -1,0 +1,83 @@
+//! `stamplog node`: prepares the process, and runs the server in it.
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::{env, panic, process, thread};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::failure::{Failure, Result};
+use super::settings::{Flags, Settings};
+use super::signals::stop_on_signal;
+use super::{block_on, half_the_cores, runtime};
+use crate::OsHost;
+
+#[derive(clap::Args)]
+#[command(after_help = "Every setting is a flag (--data-dir), a variable (STAMPLOG_DATA_DIR) or \
+                        a key of the --config file (data-dir), in that order of precedence.")]
+pub(super) struct Args {
+    #[command(flatten)]
+    settings: Flags,
+    /// Stop when standard input closes, so as not to outlive a parent that is killed
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result {
+    let Settings { config, log_level } =
+        Settings::resolve(&args.settings, &|name| env::var_os(name)).map_err(Failure::Usage)?;
+    abort_on_panic();
+    log_to_stderr(log_level);
+    raise_descriptor_limit();
+    block_on(runtime(half_the_cores())?, async {
+        let stop = stop_on_signal()?;
+        if args.stop_with_stdin {
+            stop_with_stdin(stop.clone());
+        }
+        crate::run(config, Arc::new(OsHost::new()), stop).await.map_err(Failure::failed)
+    })
+}
+
+/// A node that lost a thread or a task would go on sending heartbeats while it serves nothing.
+/// A dead one is a fault that the cluster knows how to handle.
+fn abort_on_panic() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        print(info);
+        process::abort();
+    }));
+}
+
+fn log_to_stderr(level: LevelFilter) {
+    let libraries = level.min(LevelFilter::WARN);
+    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
+    // Reporting a failed write would panic, and a full or closed log must not stop the node.
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(colour)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_default(libraries).with_target("stamplog", level))
+        .init();
+}
+
+/// Every partition keeps files open, and the usual soft limit is 1024.
+fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!(limit = current, %error, "cannot raise the limit on open files");
+    }
+}
+
+fn stop_with_stdin(stop: CancellationToken) {
+    thread::spawn(move || {
+        // An error means, like the end of the input, that nobody holds the other end.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        stop.cancel();
+    });
+}

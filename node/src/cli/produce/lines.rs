@@ -1,0 +1,210 @@
+//! Splits input into lines of bytes, in memory that is bounded however long a line is.
+//!
+//! LF and CRLF end a line, the last one needs neither, and a leading UTF-8 byte-order mark is
+//! dropped.
+
+use std::io::{self, Read};
+
+use bytes::{Buf, Bytes};
+
+const READ_BYTES: usize = 128 * 1024;
+const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+
+#[derive(Debug)]
+pub(super) enum LineError {
+    TooLong,
+    Utf16,
+    Read(io::Error),
+}
+
+pub(super) struct Lines<R> {
+    input: R,
+    max_line_bytes: usize,
+    buffer: Box<[u8]>,
+    /// Whole lines, which are handed out as slices of it.
+    whole: Bytes,
+    /// The start of the line after those.
+    partial: Vec<u8>,
+    /// Whether the input may still turn out to begin with a byte-order mark.
+    at_start: bool,
+    ended: bool,
+    bytes_read: u64,
+}
+
+impl<R: Read> Lines<R> {
+    pub(super) fn new(input: R, max_line_bytes: usize) -> Self {
+        Lines {
+            input,
+            max_line_bytes,
+            buffer: vec![0; READ_BYTES].into(),
+            whole: Bytes::new(),
+            partial: Vec::new(),
+            at_start: true,
+            ended: false,
+            bytes_read: 0,
+        }
+    }
+
+    /// Whether the next line can be had without reading, which might block.
+    pub(super) fn has_line(&self) -> bool {
+        !self.whole.is_empty()
+    }
+
+    /// How many bytes of the input lie before the next line.
+    pub(super) fn position(&self) -> u64 {
+        self.bytes_read - (self.whole.len() + self.partial.len()) as u64
+    }
+
+    pub(super) fn next_line(&mut self) -> Result<Option<Bytes>, LineError> {
+        while !self.has_line() {
+            if self.ended {
+                return Ok(None);
+            }
+            self.read()?;
+        }
+        let line = match memchr::memchr(b'\n', &self.whole) {
+            Some(end) => {
+                let length = end - usize::from(self.whole[..end].ends_with(b"\r"));
+                let line = self.whole.slice(..length);
+                self.whole.advance(end + 1);
+                line
+            }
+            None => std::mem::take(&mut self.whole),
+        };
+        if line.len() > self.max_line_bytes {
+            return Err(LineError::TooLong);
+        }
+        Ok(Some(line))
+    }
+
+    fn read(&mut self) -> Result<(), LineError> {
+        // The one byte more may be the CR of a CRLF.
+        if !self.at_start && self.partial.len() > self.max_line_bytes + 1 {
+            return Err(LineError::TooLong);
+        }
+        let length = match self.input.read(&mut self.buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            result => result.map_err(LineError::Read)?,
+        };
+        self.ended = length == 0;
+        self.bytes_read += length as u64;
+        self.partial.extend_from_slice(&self.buffer[..length]);
+        if self.at_start {
+            self.check_mark()?;
+        }
+
+        let searched = self.partial.len().saturating_sub(length);
+        let end = match memchr::memrchr(b'\n', &self.partial[searched..]) {
+            Some(index) => searched + index + 1,
+            None if self.ended => self.partial.len(),
+            None => return Ok(()),
+        };
+        let rest = self.partial.split_off(end);
+        self.whole = std::mem::replace(&mut self.partial, rest).into();
+        Ok(())
+    }
+
+    fn check_mark(&mut self) -> Result<(), LineError> {
+        if UTF16_MARKS.iter().any(|mark| self.partial.starts_with(mark)) {
+            return Err(LineError::Utf16);
+        }
+        if self.partial.starts_with(UTF8_MARK) {
+            self.partial.drain(..UTF8_MARK.len());
+            self.at_start = false;
+        } else {
+            let mut marks = UTF16_MARKS.iter().chain([&UTF8_MARK]);
+            self.at_start = marks.any(|mark| mark.starts_with(&self.partial));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::cli::seeded;
+
+    /// Gives its input a few bytes at a time, as a slow pipe does.
+    struct Trickle<'a>(&'a [u8], usize);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(&mut buffer[..self.1])
+        }
+    }
+
+    fn split(input: &[u8], step: usize, limit: usize) -> Result<Vec<Bytes>, LineError> {
+        let mut lines = Lines::new(Trickle(input, step), limit);
+        let all = std::iter::from_fn(|| lines.next_line().transpose()).collect::<Result<_, _>>()?;
+        assert_eq!(lines.position(), input.len() as u64);
+        Ok(all)
+    }
+
+    #[test]
+    fn lines_end_as_documented() {
+        for (input, expected) in [
+            ("", &[][..]),
+            ("\n", &[""]),
+            ("a\r\n\nb", &["a", "", "b"]),
+            ("a\rb\r\r\nc\r", &["a\rb\r", "c\r"]),
+            ("\u{feff}", &[]),
+            ("\u{feff}\u{feff}a\n\u{feff}b\n", &["\u{feff}a", "\u{feff}b"]),
+        ] {
+            for step in [1, 2, 100] {
+                assert_eq!(split(input.as_bytes(), step, 10).unwrap(), expected, "{input:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn utf16_is_refused() {
+        for input in [b"\xff\xfea\0\n\0", b"\xfe\xff\0a\0\n"] {
+            assert!(matches!(split(input, 1, 10), Err(LineError::Utf16)));
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_refused_after_the_lines_before_it() {
+        let mut lines = Lines::new(Read::chain(&b"first\n"[..], io::repeat(b'x')), 1 << 20);
+        assert_eq!(lines.next_line().unwrap().unwrap(), "first");
+        assert!(matches!(lines.next_line(), Err(LineError::TooLong)));
+        assert!(lines.partial.len() <= (1 << 20) + 1 + READ_BYTES);
+    }
+
+    #[test]
+    fn a_line_is_given_without_waiting_for_more_input() {
+        let mut lines = Lines::new(Trickle(b"\nlater", 1), 10);
+        assert_eq!(lines.next_line().unwrap().unwrap(), "");
+        assert_eq!(lines.bytes_read, 1);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn lines_come_back_however_the_input_is_cut(
+            lines in vec((vec(select(&b"a\r\0\xef\xbb\xff"[..]), 0..9), any::<bool>()), 0..8),
+            marked: bool,
+            step in 1..40_usize,
+            limit in 4..12_usize,
+        ) {
+            let mut input = if marked { UTF8_MARK.to_vec() } else { Vec::new() };
+            for (line, crlf) in &lines {
+                input.extend(line);
+                input.extend(if *crlf || line.ends_with(b"\r") { &b"\r\n"[..] } else { b"\n" });
+            }
+            let expected: Vec<_> = lines.into_iter().map(|(line, _)| line).collect();
+            let result = split(&input, step, limit);
+            if expected.iter().all(|line| line.len() <= limit) {
+                prop_assert_eq!(result.unwrap(), expected);
+            } else {
+                prop_assert!(matches!(result, Err(LineError::TooLong)));
+            }
+        }
+    }
+}

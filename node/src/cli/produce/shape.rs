@@ -1,0 +1,84 @@
+//! How a line becomes a record.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use bytes::Bytes;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use stamplog_client::Record;
+
+use crate::cli::record_json;
+
+/// A byte of a record takes up to six in JSON: `\u0000`.
+const JSON_GROWTH: usize = 6;
+/// Room in a line of JSON for the names of the fields, those of many headers included.
+const JSON_FRAME_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Shape {
+    /// Give every record this key
+    #[arg(short, long, allow_hyphen_values = true, value_parser = bytes())]
+    key: Option<Bytes>,
+    /// Split each line into key and value at the first SEPARATOR
+    #[arg(short = 'K', long, value_name = "SEPARATOR", allow_hyphen_values = true)]
+    #[arg(value_parser = bytes().try_map(check_separator), conflicts_with_all = ["key", "json"])]
+    key_separator: Option<Bytes>,
+    /// Add a header to every record; may be repeated
+    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = bytes().try_map(header))]
+    header: Vec<(String, Bytes)>,
+    /// Write to this partition, whatever the key
+    #[arg(short, long)]
+    partition: Option<u32>,
+    /// Read a JSON object a line, as `consume --json` prints them
+    #[arg(long)]
+    json: bool,
+}
+
+fn bytes() -> impl TypedValueParser<Value = Bytes> {
+    OsStringValueParser::new().map(|text: OsString| Bytes::from(text.into_vec()))
+}
+
+fn check_separator(separator: Bytes) -> Result<Bytes, &'static str> {
+    if separator.is_empty() { Err("the separator cannot be empty") } else { Ok(separator) }
+}
+
+fn header(text: Bytes) -> Result<(String, Bytes), &'static str> {
+    let equals = memchr::memchr(b'=', &text).filter(|&at| at > 0).ok_or("expected NAME=VALUE")?;
+    let name = str::from_utf8(&text[..equals]).or(Err("a header's name must be UTF-8"))?;
+    Ok((name.to_owned(), text.slice(equals + 1..)))
+}
+
+impl Shape {
+    /// No longer line can make a record within the limit.
+    pub(super) fn max_line_bytes(&self, max_record_bytes: usize) -> usize {
+        if self.json {
+            max_record_bytes.saturating_mul(JSON_GROWTH).saturating_add(JSON_FRAME_BYTES)
+        } else {
+            max_record_bytes.saturating_add(self.key_separator.as_ref().map_or(0, Bytes::len))
+        }
+    }
+
+    pub(super) fn record(&self, line: Bytes) -> Result<Record, String> {
+        let mut record = match &self.key_separator {
+            Some(separator) => split(&line, separator)?,
+            None if self.json => record_json::read(&line)?,
+            None => Record::new(line),
+        };
+        if let Some(key) = &self.key {
+            record = record.key(key.clone());
+        }
+        for (name, value) in &self.header {
+            record = record.header(name, value.clone());
+        }
+        Ok(self.partition.into_iter().fold(record, Record::partition))
+    }
+}
+
+/// A line without a key would go to any partition, out of order with its kin, so it is refused.
+fn split(line: &Bytes, separator: &[u8]) -> Result<Record, String> {
+    let Some(at) = memchr::memmem::find(line, separator) else {
+        let separator = String::from_utf8_lossy(separator);
+        return Err(format!("there is no {separator:?} to end a key; add one, or leave out -K"));
+    };
+    Ok(Record::new(line.slice(at + separator.len()..)).key(line.slice(..at)))
+}

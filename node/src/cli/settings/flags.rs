@@ -1,0 +1,85 @@
+//! The one list of settings, from which their flags, variables and keys all follow.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use clap::{Arg, ArgMatches, Command, value_parser};
+
+/// The setting that names the file, and so is no key of it.
+pub(super) const CONFIG: &str = "config";
+
+/// Name, kind of value, help.
+const SETTINGS: [(&str, &str, &str); 12] = [
+    ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
+    ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
+    (
+        "peers",
+        "ID=HOST:PORT,...",
+        "Every node's peer address, this one's included [default: a cluster of one]",
+    ),
+    ("listen", "HOST:PORT", "Where to listen for clients [default: 127.0.0.1, port 7400 + id]"),
+    (
+        "peer-listen",
+        "HOST:PORT",
+        "Where to listen for peers [default: this node's entry in --peers, or else 127.0.0.1, \
+         port 7500 + id]",
+    ),
+    ("advertise", "HOST[:PORT]", "Where clients reach this node, if not at --listen"),
+    ("shards", "N", "Threads that run partitions [default: half the cores, 1 to 8]"),
+    ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
+    ("disk-reserve", "SIZE", "Free disk space that records may not use [default: 128MiB]"),
+    ("sync-interval", "DURATION", "How soon a `replicated` write starts to sync [default: 1s]"),
+    ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
+    (CONFIG, "FILE", "A TOML file of these settings"),
+];
+
+/// The keys of the settings file.
+pub(super) fn keys() -> impl Iterator<Item = &'static str> {
+    SETTINGS.iter().map(|(name, ..)| *name).filter(|name| *name != CONFIG)
+}
+
+pub(super) fn variable_name(setting: &str) -> String {
+    format!("STAMPLOG_{}", setting.to_ascii_uppercase().replace('-', "_"))
+}
+
+/// The settings that were given as flags, not yet parsed.
+#[derive(Default)]
+pub(in crate::cli) struct Flags(pub(super) BTreeMap<&'static str, OsString>);
+
+impl Flags {
+    pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(name).map(OsString::as_os_str)
+    }
+}
+
+impl clap::Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        command.args(SETTINGS.map(|(name, kind, help)| {
+            Arg::new(name)
+                .long(name)
+                .value_name(kind)
+                .help(help)
+                .allow_negative_numbers(true)
+                .value_parser(value_parser!(OsString))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Flags::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Flags, clap::Error> {
+        let mut flags = Flags::default();
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for (name, ..) in SETTINGS {
+            self.0.extend(matches.get_one::<OsString>(name).map(|text| (name, text.clone())));
+        }
+        Ok(())
+    }
+}

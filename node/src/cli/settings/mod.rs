@@ -1,0 +1,125 @@
+//! A node's settings. Each is a flag, a variable or a key of the file, in that order of
+//! precedence, and is parsed in the same way wherever it came from.
+
+mod file;
+mod flags;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use tracing::level_filters::LevelFilter;
+
+use super::half_the_cores;
+use super::units::{parse_duration, parse_memory_size, parse_size};
+use crate::Config;
+use file::File;
+pub(super) use flags::Flags;
+use flags::{CONFIG, variable_name};
+
+const MAX_DEFAULT_SHARDS: usize = 8;
+
+/// Looks up an environment variable.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+pub(super) struct Settings {
+    pub(super) config: Config,
+    pub(super) log_level: LevelFilter,
+}
+
+impl Settings {
+    pub(super) fn resolve(flags: &Flags, environment: Environment) -> Result<Settings, String> {
+        let mut sources = Sources { flags, environment, file: None };
+        sources.file = sources.path(CONFIG)?.map(File::read).transpose()?;
+
+        let peers = sources.get("peers", values::peers)?.unwrap_or_default();
+        let id = match sources.get("id", values::number)? {
+            Some(id) => id,
+            None if peers.is_empty() => 0,
+            None => return Err(missing("id", "which of the peers this node is")),
+        };
+        let data_dir = sources.path("data-dir")?;
+        let data_dir = data_dir.ok_or_else(|| missing("data-dir", "where to keep the data"))?;
+
+        let mut config = Config::new(id, data_dir);
+        config.shards = half_the_cores().min(MAX_DEFAULT_SHARDS);
+        if let Some(own_address) = peers.get(&id) {
+            config.peer_listen.clone_from(own_address);
+        }
+        config.peers = peers;
+        config.advertise = sources.get("advertise", values::host)?;
+        sources.set(&mut config.listen, "listen", values::address)?;
+        sources.set(&mut config.peer_listen, "peer-listen", values::address)?;
+        sources.set(&mut config.shards, "shards", values::number)?;
+        sources.set(&mut config.max_record_bytes, "max-record-size", parse_memory_size)?;
+        sources.set(&mut config.reserve_bytes, "disk-reserve", parse_size)?;
+        sources.set(&mut config.sync_interval, "sync-interval", parse_duration)?;
+        config.check()?;
+
+        let log_level = sources.get("log-level", values::log_level)?;
+        Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })
+    }
+}
+
+fn missing(name: &str, meaning: &str) -> String {
+    format!(
+        "no {name} is set; say {meaning} with --{name}, {} or `{name}` in the --config file",
+        variable_name(name)
+    )
+}
+
+struct Sources<'a> {
+    flags: &'a Flags,
+    environment: Environment<'a>,
+    file: Option<File>,
+}
+
+/// A setting as it was written.
+struct Given<'a> {
+    text: OsString,
+    /// The flag, the variable, or the file and line.
+    origin: String,
+    /// What a relative path starts from.
+    folder: &'a Path,
+}
+
+type Parser<T> = fn(&str) -> Result<T, String>;
+
+impl Sources<'_> {
+    fn find(&self, name: &str) -> Option<Given<'_>> {
+        let given = |text, origin| Given { text, origin, folder: Path::new("") };
+        if let Some(text) = self.flags.get(name) {
+            return Some(given(text.to_owned(), format!("--{name}")));
+        }
+        let variable = variable_name(name);
+        // Unit and Compose files leave a variable empty to mean that it is not set.
+        if let Some(text) = (self.environment)(&variable).filter(|text| !text.is_empty()) {
+            return Some(given(text, variable));
+        }
+        self.file.as_ref()?.find(name)
+    }
+
+    fn get<T>(&self, name: &str, parse: Parser<T>) -> Result<Option<T>, String> {
+        let Some(Given { text, origin, .. }) = self.find(name) else { return Ok(None) };
+        let parsed = text.to_str().map_or(Err("not UTF-8".into()), |text| parse(text.trim()));
+        parsed.map(Some).map_err(|cause| format!("invalid value {text:?} for {origin}: {cause}"))
+    }
+
+    fn set<T>(&self, setting: &mut T, name: &str, parse: Parser<T>) -> Result<(), String> {
+        if let Some(value) = self.get(name, parse)? {
+            *setting = value;
+        }
+        Ok(())
+    }
+
+    fn path(&self, name: &str) -> Result<Option<PathBuf>, String> {
+        match self.find(name) {
+            Some(Given { text, origin, .. }) if text.is_empty() => {
+                Err(format!("{origin} is empty; give a path"))
+            }
+            given => Ok(given.map(|given| given.folder.join(given.text))),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+use std::fs;
+use std::time::Duration;
+
+use super::*;
+
+type Pairs<'a> = &'a [(&'static str, &'a str)];
+
+fn resolve(flags: Pairs, variables: Pairs, file: impl AsRef<[u8]>) -> Result<Settings, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("stamplog.toml");
+    fs::write(&path, file).unwrap();
+    let mut flags = Flags(flags.iter().map(|&(name, text)| (name, text.into())).collect());
+    flags.0.insert(CONFIG, path.into());
+    let environment = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.into());
+    Settings::resolve(&flags, &environment)
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Settings, String>, words: &[&str]) {
+    let error = result.err().expect("the settings are refused");
+    assert!(words.iter().all(|word| error.contains(word)), "{words:?} are not all in: {error}");
+}
+
+const DATA_DIR: Pairs = &[("data-dir", "/data")];
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let Settings { config, log_level } = resolve(
+        &[("shards", "3")],
+        &[("STAMPLOG_SHARDS", "2"), ("STAMPLOG_DISK_RESERVE", "1 gib"), ("STAMPLOG_LOG_LEVEL", "")],
+        "data-dir = '/data'\nshards = 1\ndisk-reserve = 5\nlog-level = 'DEBUG'",
+    )
+    .unwrap();
+    assert_eq!((config.shards, config.reserve_bytes), (3, 1 << 30));
+    assert_eq!((config.id, config.data_dir), (0, "/data".into()));
+    assert_eq!(log_level, LevelFilter::DEBUG);
+}
+
+#[test]
+fn the_file_may_have_a_byte_order_mark_crlf_and_underscores() {
+    let file = "\u{feff}sync_interval = '500 ms'\r\nmax_record_size = 1048576\r\n";
+    let config = resolve(DATA_DIR, &[], file).unwrap().config;
+    assert_eq!(config.sync_interval, Duration::from_millis(500));
+    assert_eq!(config.max_record_bytes, 1 << 20);
+}
+
+#[test]
+fn a_relative_path_starts_from_the_file_that_gives_it() {
+    let from_file = resolve(&[], &[], "data-dir = 'data'").unwrap().config.data_dir;
+    assert!(from_file.is_absolute() && from_file.ends_with("data"), "{from_file:?}");
+    let from_flag = resolve(&[("data-dir", "data")], &[], "").unwrap().config.data_dir;
+    assert_eq!(from_flag, Path::new("data"));
+}
+
+#[test]
+fn peers_are_a_string_an_array_or_a_table_and_give_the_peer_address() {
+    for peers in [
+        "peers = '0=a:1, 1=[::1]:2,'",
+        "peers = ['0=a:1', '1=[::1]:2']",
+        "peers = { 0 = 'a:1', 1 = '[::1]:2' }",
+        "[peers]\n0 = 'a:1'\n1 = '[::1]:2'",
+    ] {
+        let config = resolve(DATA_DIR, &[("STAMPLOG_ID", "1")], peers).unwrap().config;
+        assert_eq!(config.peers, [(0, "a:1".into()), (1, "[::1]:2".into())].into(), "{peers}");
+        assert_eq!(config.peer_listen, "[::1]:2");
+    }
+}
+
+#[test]
+fn a_mistake_in_the_file_names_its_line() {
+    for (file, cause) in [
+        (&b"id = 0\r\nshard = 2\r\n"[..], "unknown key `shard`"),
+        (b"\n[server]\nid = 0", "unknown key `server`"),
+        (b"\nconfig = 'other.toml'", "unknown key `config`"),
+        (b"\nshards = 'many'", "whole number"),
+        (b"\nshards = true", "boolean"),
+        (b"\nsync-interval = 1s", "write a setting as"),
+        (b"log-level = 'info'\nlog_level = 'warn'", "set twice"),
+        (b"\n# caf\xe9", "UTF-8"),
+    ] {
+        assert_refused(resolve(DATA_DIR, &[], file), &["stamplog.toml line 2", cause]);
+    }
+}
+
+#[test]
+fn a_wrong_value_names_its_flag_or_variable() {
+    assert_refused(resolve(DATA_DIR, &[("STAMPLOG_SHARDS", "-1")], ""), &["STAMPLOG_SHARDS", "-1"]);
+    for (name, text, cause) in [
+        ("listen", "7400", "HOST:PORT"),
+        ("listen", "a:74000", "not a port"),
+        ("advertise", "http://a", "not a port"),
+        ("peers", "a:1,b:1", "ID=HOST:PORT"),
+        ("peers", "0=a:1,0=b:1", "node 0 is listed twice"),
+        ("peers", "0=a:1,1=a:1", "a:1 is listed twice"),
+        ("peers", "", "no peer"),
+        ("disk-reserve", "1 parsec", "parsec"),
+        ("log-level", "loud", "debug"),
+        ("data-dir", "", "empty"),
+    ] {
+        let flag = format!("--{name}");
+        assert_refused(resolve(&[DATA_DIR[0], (name, text)], &[], ""), &[&flag, cause]);
+    }
+}
+
+#[test]
+fn a_missing_setting_says_how_to_give_it() {
+    assert_refused(resolve(&[], &[], ""), &["--data-dir", "STAMPLOG_DATA_DIR"]);
+    assert_refused(resolve(DATA_DIR, &[], "peers = '0=a:1,1=b:1'"), &["--id", "STAMPLOG_ID"]);
+}
+
+#[test]
+fn the_deployed_file_describes_one_of_three_hosts_and_shows_every_key() {
+    let file = include_str!("../../../../deploy/stamplog.toml");
+    let config = resolve(&[], &[], file).unwrap().config;
+    assert_eq!(config.peers.len(), 3);
+    assert_eq!(config.data_dir, Path::new("/var/lib/stamplog"));
+
+    let uncommented = keys_uncommented(file);
+    assert!(flags::keys().all(|key| uncommented.contains(&format!("\n{key} = "))));
+    let explicit = resolve(&[], &[], uncommented).unwrap().config;
+    let defaults = |c: &Config| (c.max_record_bytes, c.reserve_bytes, c.sync_interval);
+    assert_eq!(defaults(&explicit), defaults(&config));
+}
+
+fn keys_uncommented(file: &str) -> String {
+    flags::keys().fold(file.to_owned(), |file, key| {
+        file.replace(&format!("\n#{key} = "), &format!("\n{key} = "))
+    })
+}

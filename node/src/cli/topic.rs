@@ -1,0 +1,176 @@
+//! `stamplog topic`.
+
+use clap::value_parser;
+use serde_json::{Value, json};
+use stamplog_client::{
+    ConnectionString, Durability, PartitionState, TopicDescription, TopicInfo, TopicSettings,
+};
+
+use super::connection::connect;
+use super::failure::Result;
+use super::output::{Format, count, gap, join, table};
+use super::units::{format_size, parse_size};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Create a topic
+    Create {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        topic: String,
+        /// How many partitions it has
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        #[arg(value_parser = value_parser!(u32).range(1..))]
+        partitions: u32,
+        #[command(flatten)]
+        safety: Safety,
+        /// The size at which a partition starts a new file
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        segment_size: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the topics of the connection's stream
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a topic's settings, and each partition's primary and offsets
+    Describe {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        topic: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Delete a topic and all its records
+    Delete {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        topic: String,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+/// The flags that say how well a new topic keeps its records.
+#[derive(clap::Args)]
+pub(super) struct Safety {
+    /// How many nodes hold each partition [default: 3, or all nodes if there are fewer]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    replicas: Option<u32>,
+    /// Acknowledge once a quorum has written a record (replicated) or synced it (persisted)
+    #[arg(long, default_value_t, value_parser = parse_durability)]
+    durability: Durability,
+}
+
+impl Safety {
+    pub(super) fn settings(&self, partitions: u32) -> TopicSettings {
+        let settings = TopicSettings::default().partitions(partitions).durability(self.durability);
+        self.replicas.into_iter().fold(settings, TopicSettings::replicas)
+    }
+}
+
+fn parse_durability(text: &str) -> Result<Durability, &'static str> {
+    [Durability::Replicated, Durability::Persisted]
+        .into_iter()
+        .find(|durability| durability.to_string().eq_ignore_ascii_case(text.trim()))
+        .ok_or("expected replicated or persisted")
+}
+
+pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
+    let client = connect(&url).await?;
+    match command {
+        Command::Create { topic, partitions, safety, segment_size, format } => {
+            let settings = safety.settings(partitions);
+            let settings = segment_size.into_iter().fold(settings, TopicSettings::segment_bytes);
+            let topic = client.create_topic(&topic, settings).await?;
+            format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
+        }
+        Command::List { format } => {
+            let mut topics = client.list_topics().await?;
+            topics.sort_by(|a, b| a.name.cmp(&b.name));
+            format.print(topics.iter().map(topic_json).collect(), list_text(&topics))
+        }
+        Command::Describe { topic, format } => {
+            let description = client.describe_topic(&topic).await?;
+            let mut json = topic_json(&description.topic);
+            json["partitions"] = description.partitions.iter().map(partition_json).collect();
+            format.print(json, description_text(&description))
+        }
+        Command::Delete { topic, format } => {
+            client.delete_topic(&topic).await?;
+            format.print(json!({"name": topic, "deleted": true}), format!("Deleted {topic}"))
+        }
+    }
+}
+
+fn topic_json(topic: &TopicInfo) -> Value {
+    json!({
+        "name": topic.name,
+        "stream": topic.stream,
+        "id": topic.id,
+        "durability": topic.durability.to_string(),
+        "replicas": topic.replicas,
+        "segment_bytes": topic.segment_bytes,
+        "partitions": topic.partitions,
+    })
+}
+
+fn partition_json(partition: &PartitionState) -> Value {
+    let gaps = partition.gaps.iter();
+    let gaps = gaps.map(|gap| json!({"start_offset": gap.start, "end_offset": gap.end}));
+    json!({
+        "id": partition.id,
+        "primary": partition.primary,
+        "view": partition.view,
+        "replicas": partition.replicas,
+        "start_offset": partition.start_offset,
+        "end_offset": partition.end_offset,
+        "gaps": gaps.collect::<Value>(),
+    })
+}
+
+fn summary(topic: &TopicInfo) -> String {
+    format!(
+        "{}/{}: {}, {}, {}, segments of {}",
+        topic.stream,
+        topic.name,
+        count(topic.partitions, "partition"),
+        count(topic.replicas, "replica"),
+        topic.durability,
+        format_size(topic.segment_bytes)
+    )
+}
+
+fn list_text(topics: &[TopicInfo]) -> String {
+    let rows = topics.iter().map(|topic| {
+        [
+            topic.name.clone(),
+            topic.partitions.to_string(),
+            topic.replicas.to_string(),
+            topic.durability.to_string(),
+            format_size(topic.segment_bytes),
+        ]
+    });
+    table(["TOPIC", "PARTITIONS", "REPLICAS", "DURABILITY", "SEGMENT SIZE"], rows)
+}
+
+fn description_text(description: &TopicDescription) -> String {
+    let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
+    let rows = description.partitions.iter().map(|partition| {
+        [
+            partition.id.to_string(),
+            known(partition.primary.map(u64::from)),
+            partition.view.to_string(),
+            join(&partition.replicas, ","),
+            known(partition.start_offset),
+            known(partition.end_offset),
+        ]
+    });
+    let mut lines = vec![
+        summary(&description.topic),
+        table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END"], rows),
+    ];
+    for PartitionState { id, gaps, .. } in &description.partitions {
+        lines.extend(gaps.iter().map(|offsets| format!("partition {id} {}", gap(offsets))));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,5 @@
+//! The `stamplog` command.
+
+fn main() -> std::process::ExitCode {
+    stamplog::cli::main()
+}
