@@ -1,1 +1,18 @@
-//! Tests on real Stamplog processes, and benchmarks.
+//! A harness that runs real Stamplog processes on loopback.
+//!
+//! Whatever it starts is killed when its handle is dropped, and a failing test prints the
+//! standard error of every process that it still holds. A condition that never comes true is a
+//! panic, not a hang.
+
+mod cluster;
+mod outcome;
+mod ports;
+mod process;
+mod wait;
+
+pub use cluster::Cluster;
+pub use outcome::Outcome;
+pub use ports::Ports;
+pub use process::Process;
+pub use rustix::process::Signal;
+pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,200 @@
+//! A cluster of `stamplog node` processes, and the faults that a test can give it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Outcome, PATIENCE, Ports, Process, Signal, wait_until};
+
+/// Nodes on reserved ports, with their data in a temporary folder.
+///
+/// Commands are given as one string that is split at spaces. They run in [`Cluster::folder`].
+pub struct Cluster {
+    // The processes come first, so that they end before their folder and ports are given up.
+    running: Vec<Option<Process>>,
+    /// Kept for their logs.
+    ended: Vec<Process>,
+    binary: PathBuf,
+    folder: TempDir,
+    ports: Ports,
+}
+
+impl Cluster {
+    /// Lays out a cluster of `nodes` in a new folder under `parent`, and starts none of them.
+    pub fn new(binary: &Path, nodes: usize, parent: &Path) -> Cluster {
+        let absolute = |path| std::path::absolute(path).expect("find the working directory");
+        Cluster {
+            running: (0..nodes).map(|_| None).collect(),
+            ended: Vec::new(),
+            binary: absolute(binary),
+            folder: TempDir::with_prefix_in("stamplog-", absolute(parent))
+                .expect("create a folder"),
+            ports: Ports::reserve(),
+        }
+    }
+
+    /// The ids of all nodes.
+    pub fn nodes(&self) -> std::ops::Range<usize> {
+        0..self.running.len()
+    }
+
+    /// The folder that holds the data directories, and whatever files a test needs.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The data directory of `node`.
+    pub fn data_dir(&self, node: usize) -> PathBuf {
+        self.folder().join(format!("node-{node}"))
+    }
+
+    /// The ports of the nodes.
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    /// A connection string that names every node.
+    pub fn url(&self) -> String {
+        let addresses: Vec<_> = self.nodes().map(|node| self.ports.client(node)).collect();
+        format!("stamplog://{}", addresses.join(","))
+    }
+
+    /// `stamplog` with these arguments, aimed at this cluster and blind to the caller's settings.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"STAMPLOG_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("STAMPLOG_URL", self.url()).current_dir(self.folder());
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    /// Starts a command.
+    pub fn spawn(&self, arguments: &str) -> Process {
+        Process::spawn(&mut self.command(arguments))
+    }
+
+    /// Runs a command with no input.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Outcome {
+        self.feed(arguments, "")
+    }
+
+    /// Runs a command with this input.
+    #[track_caller]
+    pub fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> Outcome {
+        Process::run(&mut self.command(arguments), input.as_ref())
+    }
+
+    /// Runs a command with `--json`, and asserts that it succeeds.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        self.run(&format!("{arguments} --json")).succeeds().json()
+    }
+
+    /// The command that runs `node` on `data_dir`. The node stops if its parent is killed.
+    pub fn node_command(&self, node: usize, data_dir: &Path) -> Command {
+        let (listen, peer_listen) = (self.ports.client(node), self.ports.peer(node));
+        let mut command = self.command(&format!(
+            "node --stop-with-stdin --id {node} --listen {listen} --peer-listen {peer_listen}"
+        ));
+        if self.running.len() > 1 {
+            let peers: Vec<_> =
+                self.nodes().map(|peer| format!("{peer}={}", self.ports.peer(peer))).collect();
+            command.args(["--peers", &peers.join(",")]);
+        }
+        command.arg("--data-dir").arg(data_dir);
+        command
+    }
+
+    /// Starts `node`, for the first time or again.
+    pub fn start(&mut self, node: usize) {
+        self.start_with(node, "");
+    }
+
+    /// Starts `node` with further flags.
+    pub fn start_with(&mut self, node: usize, flags: &str) {
+        assert!(self.running[node].is_none(), "node {node} is running");
+        let mut command = self.node_command(node, &self.data_dir(node));
+        self.running[node] = Some(Process::spawn(command.args(flags.split_whitespace())));
+    }
+
+    /// Starts every node with these further flags, and waits until the cluster is healthy.
+    #[track_caller]
+    pub fn start_all(&mut self, flags: &str) {
+        self.nodes().for_each(|node| self.start_with(node, flags));
+        self.wait_healthy();
+    }
+
+    /// Waits until all nodes are up and caught up. Fails at once if one of them exits.
+    #[track_caller]
+    pub fn wait_healthy(&mut self) {
+        let mut status = self.spawn(&format!("cluster status --wait {}s", PATIENCE.as_secs() - 15));
+        wait_until("a healthy cluster", || {
+            for node in self.nodes() {
+                assert!(self.process(node).is_running(), "node {node} has exited");
+            }
+            !status.is_running()
+        });
+        let outcome = status.finish();
+        assert!(outcome.status.success(), "not healthy:\n{}{}", outcome.text(), outcome.stderr);
+    }
+
+    /// The process of a node that was started and not ended.
+    #[track_caller]
+    pub fn process(&mut self, node: usize) -> &mut Process {
+        self.running[node].as_mut().expect("the node was started")
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self, node: usize) {
+        self.process(node).signal(Signal::KILL);
+        self.reap(node);
+    }
+
+    /// `kill -9` of every node, before any can react to the end of another.
+    #[track_caller]
+    pub fn kill_all(&mut self) {
+        self.nodes().for_each(|node| self.pause(node));
+        self.nodes().for_each(|node| self.kill(node));
+    }
+
+    /// Sends SIGTERM and waits for the node to exit.
+    #[track_caller]
+    pub fn terminate(&mut self, node: usize) -> Outcome {
+        self.process(node).signal(Signal::TERM);
+        self.reap(node)
+    }
+
+    /// SIGSTOP: the node falls silent, and its connections stay open.
+    #[track_caller]
+    pub fn pause(&mut self, node: usize) {
+        self.process(node).signal(Signal::STOP);
+    }
+
+    /// SIGCONT.
+    #[track_caller]
+    pub fn resume(&mut self, node: usize) {
+        self.process(node).signal(Signal::CONT);
+    }
+
+    /// Deletes the data directory of a node that is down.
+    pub fn wipe(&self, node: usize) {
+        assert!(self.running[node].is_none(), "node {node} is running");
+        fs::remove_dir_all(self.data_dir(node)).expect("delete the data directory");
+    }
+
+    #[track_caller]
+    fn reap(&mut self, node: usize) -> Outcome {
+        let outcome = self.process(node).wait();
+        self.ended.extend(self.running[node].take());
+        outcome
+    }
+}
