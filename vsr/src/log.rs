@@ -128,6 +128,10 @@ impl Log {
         }
     }
 
+    pub(crate) fn is_syncing(&self) -> bool {
+        self.sync.is_some()
+    }
+
     /// Whether a sync could begin, and would gain something.
     pub(crate) fn can_sync(&self) -> bool {
         let cut_waits = matches!(self.cut, Some(Cut::Unsynced(_)));

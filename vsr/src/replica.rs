@@ -83,6 +83,7 @@ struct Timers {
     now: u64,
     appended_at: u64,
     marked_at: u64,
+    sync_began_at: u64,
     /// When the oldest entry that no sync covers was appended.
     dirty_since: Option<u64>,
     /// When the current view change began, and how many before it failed in a row.

@@ -101,6 +101,7 @@ impl Replica {
         if self.log.can_sync() && self.wants_sync() {
             let id = self.next_id();
             self.log.begin_sync(id);
+            self.timers.sync_began_at = self.timers.now;
             self.timers.dirty_since = None;
             self.outputs.push(Output::Sync(id));
         }

@@ -22,6 +22,8 @@ pub(super) struct Primary {
     pub(super) followers: Vec<Follower>,
     pub(super) handover: Option<Handover>,
     acknowledged: Option<OpNumber>,
+    /// When `acknowledged` last rose, or no backup was ahead of it.
+    kept_up_at: u64,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -72,6 +74,7 @@ impl Replica {
             followers,
             handover: None,
             acknowledged: None,
+            kept_up_at: self.timers.now,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),
@@ -94,8 +97,14 @@ impl Replica {
         let Status::Primary(primary) = &self.status else { return };
         let quorum = self.setup.configuration.quorum();
         let counted_at = primary.at_quorum(quorum, self.timers.now, |f| f.counted_at);
-        if self.timers.is_due(Some(counted_at), self.setup.limits.silence_ticks) {
-            self.resign("no quorum of trusted replicas answers");
+        let silence = self.setup.limits.silence_ticks;
+        if self.timers.is_due(Some(counted_at), silence) {
+            return self.resign("no quorum of trusted replicas answers");
+        }
+        // Our heartbeats would hold a backup that could form a quorum with one that we cannot reach.
+        let replaceable = primary.followers.len() >= quorum;
+        if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
+            self.resign("its disk makes no progress");
         }
     }
 
@@ -188,6 +197,9 @@ impl Replica {
             return;
         }
         let quorum = self.setup.configuration.quorum();
+        if own > primary.acknowledged || primary.followers.iter().all(|f| f.acknowledged <= own) {
+            primary.kept_up_at = self.timers.now;
+        }
         primary.acknowledged = primary.acknowledged.max(own);
         let agreed = primary.at_quorum(quorum, primary.acknowledged, |f| f.acknowledged);
         primary.established |= agreed >= Some(primary.start);

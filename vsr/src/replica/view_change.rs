@@ -70,8 +70,7 @@ impl Replica {
     }
 
     pub(super) fn flush_view_change(&mut self) {
-        // Long enough for the others to notice the silence, and then to elect one of them.
-        if !self.timers.is_due(self.timers.withdrew_at, 2 * self.setup.limits.silence_ticks) {
+        if self.abstains() {
             return;
         }
         self.flush_pre_votes();
@@ -89,6 +88,16 @@ impl Replica {
             let pardons = std::mem::take(pardons);
             self.become_primary(&pardons);
         }
+    }
+
+    /// A replica whose disk keeps it from leading stays out of elections, since with the best log
+    /// it would win them all.
+    fn abstains(&self) -> bool {
+        let silence = self.setup.limits.silence_ticks;
+        let sync_hangs =
+            self.log.is_syncing() && self.timers.is_due(Some(self.timers.sync_began_at), silence);
+        // Long enough for the others to notice the silence, and then to elect one of them.
+        sync_hangs || !self.timers.is_due(self.timers.withdrew_at, 2 * silence)
     }
 
     fn flush_pre_votes(&mut self) {
