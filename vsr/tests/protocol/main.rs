@@ -1,0 +1,17 @@
+//! The protocol's promises, tested on a model cluster: by scripts, and by random faults.
+
+mod arbitrary;
+mod catch_up;
+mod ceiling;
+mod creation;
+mod election;
+mod handover;
+mod harness;
+mod incarnations;
+mod loss;
+mod normal;
+mod random;
+mod serving;
+mod succession;
+mod suspicion;
+mod view_table;
