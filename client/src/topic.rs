@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::str::FromStr;
 
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1;
@@ -24,6 +25,18 @@ impl fmt::Display for Durability {
             Self::Replicated => "replicated",
             Self::Persisted => "persisted",
         })
+    }
+}
+
+impl FromStr for Durability {
+    type Err = Error;
+
+    /// Reads a name in any letter case.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        [Self::Replicated, Self::Persisted]
+            .into_iter()
+            .find(|durability| durability.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| Error::invalid("a durability is `replicated` or `persisted`"))
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) struct Safety {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     replicas: Option<u32>,
     /// Acknowledge once a quorum has written a record (replicated) or synced it (persisted)
-    #[arg(long, default_value_t, value_parser = parse_durability)]
+    #[arg(long, default_value_t)]
     durability: Durability,
 }
 
@@ -66,13 +66,6 @@ impl Safety {
         let settings = TopicSettings::default().partitions(partitions).durability(self.durability);
         self.replicas.into_iter().fold(settings, TopicSettings::replicas)
     }
-}
-
-fn parse_durability(text: &str) -> Result<Durability, &'static str> {
-    [Durability::Replicated, Durability::Persisted]
-        .into_iter()
-        .find(|durability| durability.to_string().eq_ignore_ascii_case(text.trim()))
-        .ok_or("expected replicated or persisted")
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {

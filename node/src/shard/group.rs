@@ -327,8 +327,8 @@ impl Group {
 
     fn log_role(&self, context: &Context, before: Progress, now: Progress) {
         if now.role == Role::Primary && (before.role, before.view) != (now.role, now.view) {
-            let (group, view) = (self.id, now.view);
-            tracing::info!(%group, %view, "this node now leads {}", context.describe(group));
+            let (group, led_view) = (self.id, now.view.0);
+            tracing::info!(%group, led_view, "this node now leads {}", context.describe(group));
         } else if now.role != before.role {
             tracing::debug!(group = %self.id, view = %now.view, role = ?now.role, "a role changed");
         }
@@ -346,7 +346,7 @@ impl Group {
             ),
             Notice::SteppedDown(why) => tracing::warn!(%group, "this node gives up {what}: {why}"),
             Notice::Violation { from, reason } => {
-                tracing::error!(%group, "dropped a message from node {from}: {reason}");
+                tracing::error!(%group, violation = reason, "dropped a message from node {from}");
             }
         }
     }
