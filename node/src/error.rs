@@ -50,7 +50,7 @@ pub enum NodeError {
     NoJournal { dir: PathBuf },
 
     #[error(
-        "cannot open {dir}: the log of group {group} has lost synced entries ({damage}), and has \
+        "cannot open {dir}: the log of group {group} is damaged ({damage}), and has \
          no other replica; restore its files from a backup"
     )]
     OnlyCopyDamaged { dir: PathBuf, group: String, damage: String },

@@ -14,7 +14,8 @@ use crate::plan::DATA_DIR;
 /// The records that a restart would find in one log.
 #[derive(Default)]
 pub(crate) struct Holdings {
-    /// All below the checkpoint is committed, so there the offset alone names the record.
+    /// All below the checkpoint is committed, so there the offset alone names the record, unless
+    /// a gap has taken its place.
     checkpoint: u64,
     tail: BTreeMap<u64, RecordId>,
 }
@@ -34,6 +35,15 @@ impl Holdings {
             }
         };
         Log::scan(&dir.expect("the disk is free"), group, visit).expect("the disk is readable");
+        holdings
+    }
+
+    /// As [`Self::of`], for the synced part of any disk, and from the start of the log.
+    pub(crate) fn all_synced(disk: &MemoryDisk, group: GroupId) -> Self {
+        let copy = disk.synced_view();
+        let _ = copy.remove_file(Path::new(&format!("{DATA_DIR}/groups/{group}/checkpoint")));
+        let holdings = Self::of(&copy, group);
+        assert_eq!(holdings.checkpoint, 0, "the checkpoint has another name");
         holdings
     }
 

@@ -90,15 +90,12 @@ impl Stage {
         } else {
             disk.power_cut();
         }
-        let synced: Vec<_> = self.disks.iter().map(MemoryDisk::synced_view).collect();
         for (group, before) in groups.into_iter().zip(before) {
             let (partition, sent) = (group.partition, history.writes.len());
-            let mut holdings: Vec<_> =
-                synced.iter().map(|disk| Holdings::of(disk, group)).collect();
-            for (holder, holdings) in holdings.iter().enumerate() {
-                history.on_synced(holder, partition, holdings);
+            for (holder, disk) in self.disks.iter().enumerate() {
+                history.on_synced(holder, partition, &Holdings::all_synced(disk, group));
             }
-            let after = holdings.swap_remove(node);
+            let after = Holdings::of(&disk.synced_view(), group);
             history.blows.push(Blow { node, partition, sent, wiped, before, after });
         }
     }

@@ -27,8 +27,8 @@ pub enum Input {
     },
     /// This append and all earlier ones are in the page cache.
     Written(WriteId),
-    /// The first append after the last `Written` failed and left nothing behind. The driver has
-    /// dropped the ones after it.
+    /// The first append after the last `Written` failed. The driver has cut off what it left,
+    /// and dropped the ones after it.
     AppendFailed,
     /// This [`Output::Sync`] is done.
     Synced(WriteId),

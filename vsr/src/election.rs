@@ -65,7 +65,7 @@ pub(crate) fn judge(configuration: &Configuration, standings: &Standings) -> Ver
     // of the best log's uncommitted tail. Readers may have seen them, so that tail must not be
     // served; nor is it ours to throw away, since it may hold acknowledged records.
     let longest = standings.values().map(|s| s.head).max().expect("a group has replicas");
-    match those(standings, |s| s.commit == longest) {
+    match those(standings, |s| s.certain == longest) {
         certain if certain.is_empty() => Verdict::InDoubt,
         certain => Verdict::AllReplicas(certain),
     }

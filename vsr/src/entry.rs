@@ -45,13 +45,16 @@ impl Entry {
     /// What a replica remembers of this entry until it is committed.
     pub fn extent(&self) -> Extent {
         // The allowance for the header keeps a window of empty entries bounded too.
-        Extent { end_offset: self.end_offset, bytes: self.payload.len() as u64 + 64 }
+        let bytes = self.payload.len() as u64 + 64;
+        Extent { kind: self.kind, end_offset: self.end_offset, bytes }
     }
 }
 
 /// How much room an entry takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
+    /// What it is.
+    pub kind: EntryKind,
     /// The first offset after it.
     pub end_offset: Offset,
     /// Its weight in windows.

@@ -26,7 +26,7 @@ pub struct HardState {
 pub enum Suspicion {
     /// What lay above the mark may be gone, as after a power cut.
     Tail,
-    /// The log ended below its mark: synced entries are gone.
+    /// Entries are gone that no crash could have taken, such as those below the mark.
     Damaged,
     /// The disk is new: the views and the ceiling are gone too.
     Wiped,
@@ -61,17 +61,14 @@ impl HardState {
         ending: Ending,
         page_cache_survived: bool,
     ) -> Self {
-        let tail_in_doubt = match ending {
-            // A kill cannot scramble bytes, so this may have been a whole, acknowledged entry.
-            Ending::Broken => true,
-            _ if page_cache_survived => false,
-            Ending::Short => true,
-            Ending::Clean => durability == Durability::Replicated && head.end_offset < self.ceiling,
-        };
-        let found = if head.op < self.mark {
-            Some(Suspicion::Damaged)
-        } else {
-            tail_in_doubt.then_some(Suspicion::Tail)
+        let below_ceiling = durability == Durability::Replicated && head.end_offset < self.ceiling;
+        let found = match ending {
+            _ if head.op < self.mark => Some(Suspicion::Damaged),
+            // A kill cannot scramble bytes, so this was a whole entry, and perhaps a synced one.
+            Ending::Broken if page_cache_survived => Some(Suspicion::Damaged),
+            _ if page_cache_survived => None,
+            Ending::Broken | Ending::Short => Some(Suspicion::Tail),
+            Ending::Clean => below_ceiling.then_some(Suspicion::Tail),
         };
         Self {
             mark: self.mark.min(head.op),

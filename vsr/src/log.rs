@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Entry, Extent, OpNumber, Position, ViewTable, WriteId};
+use crate::{Entry, EntryKind, Extent, OpNumber, Position, ViewTable, WriteId};
 
 /// A log as a restart found it, after syncing it.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +79,12 @@ impl Log {
 
     pub(crate) fn commit(&self) -> Position {
         self.commit
+    }
+
+    /// The last op before the first record that is not known to be committed.
+    pub(crate) fn certain(&self) -> OpNumber {
+        let gaps = self.uncommitted.iter().take_while(|extent| extent.kind == EntryKind::Gap);
+        OpNumber(self.commit.op.0 + gaps.count() as u64)
     }
 
     pub(crate) fn uncommitted_bytes(&self) -> u64 {

@@ -92,8 +92,8 @@ pub struct Standing {
     pub head: OpNumber,
     /// Above `rank_view` only if its log was damaged.
     pub log_view: View,
-    /// Its commit number.
-    pub commit: OpNumber,
+    /// Through this op, it knows every record in its log to be committed.
+    pub certain: OpNumber,
     /// It has acknowledged no offset from here on.
     pub ceiling: Offset,
     /// Why it may have forgotten something, if it may.

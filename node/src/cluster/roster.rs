@@ -138,6 +138,29 @@ impl Roster {
         }
     }
 
+    /// Stores the later incarnations among those that a peer knows of. If this node was wiped, its
+    /// predecessor may have vouched for them, and nobody will tell it again.
+    pub(crate) async fn learn(&self, told: &[peer::Member]) -> Result<(), WriteError> {
+        let own = self.identity.borrow().node;
+        let is_news = |member: &Member| {
+            let known = self.incarnation(member.node);
+            member.node != own && known > Incarnation(0) && member.incarnation > known
+        };
+        let news: Vec<_> = told.iter().filter_map(member_from_wire).filter(is_news).collect();
+        if news.is_empty() {
+            return Ok(());
+        }
+        self.store(|identity| {
+            for known in identity.cluster.iter_mut().flat_map(|cluster| &mut cluster.members) {
+                let later = |m: &&Member| m.node == known.node && m.incarnation > known.incarnation;
+                if let Some(member) = news.iter().find(later) {
+                    *known = member.clone();
+                }
+            }
+        })
+        .await
+    }
+
     async fn store(&self, change: impl FnOnce(&mut Identity)) -> Result<(), WriteError> {
         let turn = self.storing.clone().lock_owned().await;
         let mut identity = self.identity();

@@ -10,6 +10,7 @@ use stamplog_proto::peer::{
     ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::WriteError;
 use stamplog_vsr::NodeId;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -28,17 +29,21 @@ fn refusal(why: impl Into<String>) -> Error {
 impl Service {
     async fn admit(&self, sender: Option<&Sender>, joined: bool) -> Result<NodeId, Error> {
         let sender = sender.ok_or_else(|| refusal("the message names no sender"))?;
-        match self.0.context.roster.admit(sender, joined).await {
-            Ok(Admission::Admitted(node)) => Ok(node),
-            Ok(Admission::Refused(why)) => Err(refusal(why)),
-            Err(error) => {
-                let refused = refusal(error.to_string());
-                if error.is_fatal() {
-                    self.0.context.fail(error);
-                }
-                Err(refused)
-            }
+        match self.stored(self.0.context.roster.admit(sender, joined).await)? {
+            Admission::Admitted(node) => Ok(node),
+            Admission::Refused(why) => Err(refusal(why)),
         }
+    }
+
+    /// A caller whose news could not be stored is refused, and will try again.
+    fn stored<T>(&self, result: Result<T, WriteError>) -> Result<T, Error> {
+        result.map_err(|error| {
+            let refused = refusal(error.to_string());
+            if error.is_fatal() {
+                self.0.context.fail(error);
+            }
+            refused
+        })
     }
 }
 
@@ -78,8 +83,9 @@ impl Peer for Service {
 
     async fn replicate(&self, request: Request<Streaming<Frame>>) -> Answer<Self::ReplicateStream> {
         let mut frames = request.into_inner();
-        let sender = frames.message().await?.and_then(|hello| hello.sender);
+        let Frame { sender, members, .. } = frames.message().await?.unwrap_or_default();
         let from = self.admit(sender.as_ref(), true).await?;
+        self.stored(self.0.context.roster.learn(&members).await)?;
         let incarnation = sender.map(|sender| sender.incarnation);
         let gate = self.0.clone();
         gate.broker()?;

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::{REDIAL, SILENCE, dial};
+use crate::cluster::member_to_wire;
 use crate::context::Context;
 
 /// A frame is closed once it is this large.
@@ -102,7 +103,8 @@ impl Link {
     /// Returns when the stream cannot be opened, or has ended.
     async fn stream(&self, context: &Context, address: &str) {
         let Ok(mut client) = dial(context, address).await else { return };
-        let hello = Frame { sender: Some(context.roster.sender()), envelopes: Vec::new() };
+        let members = context.roster.members().iter().map(member_to_wire).collect();
+        let hello = Frame { sender: Some(context.roster.sender()), members, envelopes: Vec::new() };
         let (link, connection) = (self.clone(), self.queue.lock().unwrap().connection);
         let frames = stream::poll_fn(move |cx| link.next_frame(connection, cx.waker()));
         let call = client.replicate(stream::iter([hello]).chain(frames));
@@ -143,6 +145,6 @@ impl Link {
             frame_bytes += bytes;
         }
         queue.bytes -= frame_bytes;
-        Poll::Ready(Some(Frame { sender: None, envelopes }))
+        Poll::Ready(Some(Frame { envelopes, ..Frame::default() }))
     }
 }

@@ -92,7 +92,7 @@ fn encode_standing(standing: Standing) -> wire::Standing {
         rank_view: standing.rank_view.0,
         head: standing.head.0,
         log_view: standing.log_view.0,
-        commit: standing.commit.0,
+        certain: standing.certain.0,
         ceiling: standing.ceiling.0,
         suspicion: i32::from(match standing.suspicion {
             None => wire::Suspicion::None,
@@ -167,7 +167,7 @@ fn decode_standing(standing: Option<wire::Standing>) -> Result<Standing, String>
         rank_view: View(bounded(standing.rank_view)?),
         head: OpNumber(bounded(standing.head)?),
         log_view: View(bounded(standing.log_view)?),
-        commit: OpNumber(bounded(standing.commit)?),
+        certain: OpNumber(bounded(standing.certain)?),
         ceiling: Offset(bounded(standing.ceiling)?),
         suspicion: match suspicion.map_err(|error| error.to_string())? {
             wire::Suspicion::None => None,
@@ -216,7 +216,7 @@ mod tests {
             rank_view: View(1),
             head: OpNumber(9),
             log_view: View(2),
-            commit: OpNumber(7),
+            certain: OpNumber(7),
             ceiling: Offset(99),
             suspicion: Some(Suspicion::Damaged),
             willing: true,

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use stamplog_storage::{DataDir, GroupId, GroupRecord, Journal, Log, Replay, Scan};
-use stamplog_vsr::{OpNumber, StoredLog};
+use stamplog_vsr::{OpNumber, StoredLog, Suspicion};
 
 use super::checkpoint::weight;
 use super::shard_of;
@@ -51,7 +51,8 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
             before.after_restart(record.durability, scan.head, scan.ending, page_cache_survived);
         let found = || scan.damage.clone().unwrap_or(format!("it ends at op {}", scan.head.op));
         // Cutting the log at the damage would destroy the only copy of what follows it.
-        if scan.head.op < before.mark && record.configuration.nodes().len() == 1 {
+        let damaged = record.state.suspicion == Some(Suspicion::Damaged);
+        if damaged && record.configuration.nodes().len() == 1 {
             let (dir, group) = (dir.path().into(), group.to_string());
             return Err(NodeError::OnlyCopyDamaged { dir, group, damage: found() });
         }

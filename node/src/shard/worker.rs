@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use stamplog_storage::{GroupId, ReadError};
+use stamplog_storage::{GroupId, Identity, ReadError};
 use stamplog_vsr::{Input, Replica};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
@@ -52,6 +52,7 @@ pub(super) struct Worker {
     willing: bool,
     commands: mpsc::Receiver<(GroupId, Command)>,
     deliveries: mpsc::Receiver<Delivery>,
+    roster: watch::Receiver<Identity>,
     registry: Arc<Registry>,
     stopping: CancellationToken,
     last_tick: Arc<Mutex<Instant>>,
@@ -83,6 +84,7 @@ impl Worker {
             willing: true,
             commands: command_inbox,
             deliveries: delivery_inbox,
+            roster: context.roster.subscribe(),
             registry: shards.registry.clone(),
             stopping: shards.stopping.clone(),
             last_tick: last_tick.clone(),
@@ -109,7 +111,6 @@ impl Worker {
         let context = self.io.context.clone();
         let (mut catalog, mut liveness) =
             (context.catalog.subscribe(), context.liveness.subscribe());
-        let mut roster = context.roster.subscribe();
         let (links, stopping) = (self.io.peers.changed.clone(), self.stopping.clone());
         let mut ticks = interval(TICK);
         // After a pause the clock must not jump, or every timeout would fire before the messages
@@ -117,7 +118,6 @@ impl Worker {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         catalog.mark_changed();
         liveness.mark_changed();
-        roster.mark_changed();
         loop {
             tokio::select! {
                 biased;
@@ -126,7 +126,7 @@ impl Worker {
                     self.phase = Phase::HandingOver { until: Instant::now() + HANDOVER_LIMIT };
                     self.update_willingness()?;
                 }
-                _ = roster.changed() => self.tell_all_groups()?,
+                _ = self.roster.changed() => self.tell_all_groups()?,
                 _ = liveness.changed() => self.on_peers_changed()?,
                 () = links.notified() => self.on_peers_changed()?,
                 _ = catalog.changed() => self.follow_catalog()?,
@@ -230,6 +230,11 @@ impl Worker {
     }
 
     fn on_delivery(&mut self, (from, messages): Delivery) -> Result {
+        // The incarnations that were stored before this frame was read must be known before it.
+        if self.roster.has_changed().is_ok_and(|changed| changed) {
+            self.roster.mark_unchanged();
+            self.tell_all_groups()?;
+        }
         for addressed in messages {
             let group = self.groups.get(&addressed.group);
             if group.is_some_and(|group| group.record.configuration.epoch() == addressed.epoch) {

@@ -35,6 +35,8 @@ impl Replica {
 
     pub(super) fn on_append_failed(&mut self) {
         self.log.roll_back(self.log.written().op);
+        // Undoing a partial write is a cut like any other, and a power cut could revive its bytes.
+        self.log.cut = Some(Cut::Unsynced(self.next_id()));
         match &mut self.status {
             Status::Backup(backup) => backup.failed_at = Some(self.timers.now),
             // The backups may have the entry, so its op must not be used again in this view.

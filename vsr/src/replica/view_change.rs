@@ -230,7 +230,7 @@ impl Replica {
             rank_view: vouched.max(self.log.views.last_view()).unwrap_or_default(),
             head,
             log_view: self.hard.log_view,
-            commit: self.log.commit().op,
+            certain: self.log.certain(),
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
             willing: self.willing,

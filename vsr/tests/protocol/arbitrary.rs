@@ -130,7 +130,7 @@ impl Forger<'_> {
             rank_view: View(self.near(last_view.0)),
             head: self.op(),
             log_view: View(self.near(last_view.0)),
-            commit: self.op(),
+            certain: self.op(),
             ceiling: Offset(self.near(self.replica.head().end_offset.0 + 1)),
             suspicion: *suspicions.choose(self.random).expect("a suspicion"),
             willing: self.random.random(),

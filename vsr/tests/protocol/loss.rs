@@ -173,3 +173,17 @@ fn repeated_elections_after_one_wipe_do_not_use_up_the_offsets_of_the_next() {
     wipe_and_start(&mut cluster, &[A]);
     assert!(cluster.append("next") > lost);
 }
+
+#[test]
+fn a_gap_that_a_kill_left_uncommitted_does_not_put_the_group_in_doubt() {
+    let mut cluster = Cluster::new(1, Persisted);
+    let lost = cluster.append("lost");
+    cluster[A].ailments.syncs_stall = true;
+    wipe_and_start(&mut cluster, &[A]);
+    cluster.run_until(|c| !c.checker.reported.is_empty());
+    cluster.kill(A);
+    cluster[A].ailments.syncs_stall = false;
+    cluster.start(A);
+
+    assert!(cluster.append("next") > lost);
+}

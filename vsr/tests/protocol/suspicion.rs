@@ -17,7 +17,7 @@ fn a_restart_suspects_exactly_the_replicas_that_may_have_forgotten() {
         (|c| c.cut_power(C), Some(Tail), None),
         (|c| c.cut_power_keeping(C, 0, Short), Some(Tail), Some(Tail)),
         (|c| c.cut_power_keeping(C, 0, Broken), Some(Tail), Some(Tail)),
-        (|c| c.damage(C, 1, Broken), Some(Tail), Some(Tail)),
+        (|c| c.damage(C, 1, Broken), Some(Damaged), Some(Damaged)),
         (|c| c.damage(C, 0, Clean), Some(Damaged), Some(Damaged)),
         (|c| c.wipe(C), Some(Wiped), Some(Wiped)),
     ];
@@ -49,7 +49,7 @@ fn suspicion_outlives_a_restart_that_finds_nothing_wrong() {
     cluster.rest();
 
     cluster.restart(C);
-    assert_eq!(cluster[C].replica().suspicion(), Some(Tail));
+    assert_eq!(cluster[C].replica().suspicion(), Some(Damaged));
 }
 
 /// A and B acknowledge a record, A forgets it, and A meets C while B is away.

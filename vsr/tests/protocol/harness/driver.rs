@@ -74,6 +74,7 @@ impl Cluster {
                 self.network.send(Envelope { from, to, incarnation: node.incarnation(), message });
             }
             Output::Append { .. } if node.ailments.appends_fail => {
+                node.disk.cut(node.disk.head().op);
                 return Some(Input::AppendFailed);
             }
             Output::Append { id, entry } => {
