@@ -31,8 +31,8 @@ pub trait Host: Send + Sync + 'static {
     /// Binds `HOST:PORT`.
     fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>>;
 
-    /// Runs a shard, which blocks for as long as a write to the page cache takes.
-    fn spawn_shard(&self, index: usize, shard: BoxFuture<'static, ()>) -> io::Result<()>;
+    /// Runs one of `count` shards. It blocks for as long as a write to the page cache takes.
+    fn spawn_shard(&self, index: usize, count: usize, shard: BoxFuture<'static, ()>) -> io::Result<()>;
 
     /// Runs a job that may block on the disk for long, and says when it is done.
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;

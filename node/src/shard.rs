@@ -101,7 +101,7 @@ impl Shards {
         for (index, recovered) in recovered.into_iter().enumerate() {
             let (worker, handle) = Worker::new(context, index, recovered, &shards)?;
             let run = context.ended.clone().run_until_cancelled_owned(worker.run());
-            let started = context.host.spawn_shard(index, Box::pin(async { _ = run.await }));
+            let started = context.host.spawn_shard(index, count, Box::pin(async { _ = run.await }));
             started.map_err(NodeError::Shard)?;
             shards.handles.push(handle);
         }

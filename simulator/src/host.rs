@@ -68,7 +68,7 @@ impl Host for Machine {
         })
     }
 
-    fn spawn_shard(&self, _: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
+    fn spawn_shard(&self, _: usize, _: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
         tokio::spawn(shard);
         Ok(())
     }

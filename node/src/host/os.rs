@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use stamplog_client::transport::{Environment, Io, System};
 use stamplog_storage::{Disk, OsDisk};
 use tokio::net::TcpListener;
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use super::{Host, Listener};
 
@@ -56,7 +56,13 @@ impl Host for OsHost {
         })
     }
 
-    fn spawn_shard(&self, index: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
+    fn spawn_shard(&self, index: usize, count: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
+        // With one thread for the network and one shard, a second thread would only add a wake-up
+        // to every message. Nothing is hidden by sharing: if that shard hangs, so does the node.
+        if count == 1 && self.runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+            self.runtime.spawn(shard);
+            return Ok(());
+        }
         let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
         let thread = thread::Builder::new().name(format!("shard-{index}"));
         thread.spawn(move || runtime.block_on(shard)).map(drop)
