@@ -32,7 +32,12 @@ pub trait Host: Send + Sync + 'static {
     fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>>;
 
     /// Runs one of `count` shards. It blocks for as long as a write to the page cache takes.
-    fn spawn_shard(&self, index: usize, count: usize, shard: BoxFuture<'static, ()>) -> io::Result<()>;
+    fn spawn_shard(
+        &self,
+        index: usize,
+        count: usize,
+        shard: BoxFuture<'static, ()>,
+    ) -> io::Result<()>;
 
     /// Runs a job that may block on the disk for long, and says when it is done.
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;

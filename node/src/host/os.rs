@@ -56,7 +56,12 @@ impl Host for OsHost {
         })
     }
 
-    fn spawn_shard(&self, index: usize, count: usize, shard: BoxFuture<'static, ()>) -> io::Result<()> {
+    fn spawn_shard(
+        &self,
+        index: usize,
+        count: usize,
+        shard: BoxFuture<'static, ()>,
+    ) -> io::Result<()> {
         // With one thread for the network and one shard, a second thread would only add a wake-up
         // to every message. Nothing is hidden by sharing: if that shard hangs, so does the node.
         if count == 1 && self.runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
