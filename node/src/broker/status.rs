@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 impl Broker {
     pub(crate) async fn describe_topic(&self, name: &str) -> Result<DescribeTopicResponse, Error> {
-        let topic = self.topic_named(name).await?;
+        let topic = self.topic_last_named(name).await?;
         // An election, as right after a creation, is over in a moment, and worth waiting for.
         let deadline = Instant::now() + SILENCE;
         let reports = loop {

@@ -16,7 +16,7 @@ use crate::machine::{Catalog, Topic};
 const DEFAULT_REPLICAS: usize = 3;
 const DEFAULT_SEGMENT_BYTES: u64 = 256 << 20;
 
-/// How long a lookup waits for the controller when this node already knows such a topic.
+/// How long a report waits for the controller when this node already knows such a topic.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
 
 impl Broker {
@@ -68,24 +68,22 @@ impl Broker {
         Ok(topics.map(|topic| topic_to_wire(topic)).collect())
     }
 
-    /// The topic that has this name now. Partitions work without a controller, so without one
-    /// this falls back on the topic that this node last knew. If that has since been deleted, its
-    /// id gets an error and never another topic's records.
+    /// The topic that has this name now. Only the controller can tell: this node's copy may show
+    /// a topic that has since been replaced, whose old replicas would still take writes.
     pub(crate) async fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Error> {
+        let name = Catalog::parse_name(name)?;
+        self.current_catalog(PATIENCE).await?.named(&name).cloned()
+    }
+
+    /// For reports, which matter most when there is no controller: they then show the topic that
+    /// this node last knew by this name.
+    pub(super) async fn topic_last_named(&self, name: &str) -> Result<Arc<Topic>, Error> {
         let name = Catalog::parse_name(name)?;
         let known = self.catalog().named(&name).ok().cloned();
         let patience = if known.is_some() { BRIEF_PATIENCE } else { PATIENCE };
         match self.current_catalog(patience).await {
             Ok(catalog) => catalog.named(&name).cloned(),
             Err(error) => known.ok_or(error),
-        }
-    }
-
-    /// As [`Self::topic_named`], but asks the controller only about a name that is unknown here.
-    pub(crate) async fn topic_id(&self, name: &str) -> Result<u64, Error> {
-        match self.catalog().named(&Catalog::parse_name(name)?) {
-            Ok(topic) => Ok(topic.id),
-            Err(_) => Ok(self.topic_named(name).await?.id),
         }
     }
 

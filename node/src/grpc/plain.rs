@@ -38,14 +38,14 @@ pub(super) async fn append(
         epoch: 0,
         sequence: p.sequence,
     });
-    let topic = broker.topic_id(&request.topic).await?;
+    let topic = broker.topic_named(&request.topic).await?.id;
     let pending = broker.write(topic, request.partition, batch.finish(stamp)).await?;
     Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
 }
 
 pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadResponse, Error> {
     let ReadRequest { topic, partition, offset, max_bytes, max_wait_ms } = request;
-    let topic_id = broker.topic_id(&topic).await?;
+    let topic_id = broker.topic_named(&topic).await?.id;
     let positions = vec![FetchPosition { partition, offset }];
     let fetched =
         broker.fetch(&FetchRequest { topic_id, positions, max_bytes, max_wait_ms }).await?;

@@ -100,3 +100,27 @@ fn a_node_takes_its_settings_from_flags_variables_and_a_file() {
     assert_eq!(created, [false, false, true]);
     node.finish().succeeds();
 }
+
+#[test]
+fn a_node_with_old_metadata_never_resolves_a_name_to_a_replaced_topic() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("orders --replicas 1");
+    cluster.produce("orders", "old\n");
+    let stale = cluster.primary("orders");
+    cluster.wait_healthy();
+    cluster.terminate(stale);
+    cluster.run("topic delete orders").succeeds();
+    cluster.create("orders --replicas 1");
+    for node in cluster.nodes().filter(|&node| node != stale) {
+        cluster.terminate(node);
+    }
+
+    cluster.start(stale);
+    let url = format!("--url stamplog://{}?timeout=1s", cluster.ports().client(stale));
+    wait_until("the old topic to be open", || {
+        let description = cluster.run(&format!("topic describe orders --json {url}"));
+        description.status.success() && description.json()["partitions"][0]["end_offset"] == 1
+    });
+    cluster.feed(&format!("produce orders {url}"), "new\n").exits(1, &["quorum"]);
+    assert_eq!(cluster.run(&format!("consume orders -n 1 {url}")).exits(1, &["quorum"]).text(), "");
+}
