@@ -14,6 +14,7 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Offset};
 use tokio::sync::{Semaphore, watch};
 
+use write::Budget;
 pub(crate) use write::Pending;
 
 use crate::context::Context;
@@ -23,20 +24,29 @@ use crate::shard::{Command, Progress, Shards};
 /// The most that the unanswered writes of all clients may hold. Further ones wait.
 const WRITE_BUDGET_BYTES: usize = 64 << 20;
 
+/// The same for changes of the metadata. Stuck records must not hold up the deletion that frees them.
+const METADATA_BUDGET_BYTES: usize = 1 << 20;
+
 /// How many clients' reads may run at once. Further ones wait.
 const CONCURRENT_READS: usize = 16;
 
 pub(crate) struct Broker {
     context: Arc<Context>,
     shards: Shards,
-    write_budget: Arc<Semaphore>,
+    write_budget: Budget,
+    metadata_budget: Budget,
     reads: Semaphore,
 }
 
 impl Broker {
     pub(crate) fn new(context: Arc<Context>, shards: Shards) -> Self {
-        let write_budget = Arc::new(Semaphore::new(WRITE_BUDGET_BYTES));
-        Self { context, shards, write_budget, reads: Semaphore::new(CONCURRENT_READS) }
+        Self {
+            context,
+            shards,
+            write_budget: Budget::new(WRITE_BUDGET_BYTES),
+            metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
+            reads: Semaphore::new(CONCURRENT_READS),
+        }
     }
 
     pub(crate) fn shards(&self) -> &Shards {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stamplog_client::transport::Environment;
-use stamplog_storage::{DataDir, GroupId};
+use stamplog_storage::{DataDir, GroupId, OpenError};
 use stamplog_vsr::NodeId;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -49,7 +49,9 @@ impl Context {
     /// Ends the node. Only the first cause is reported.
     pub(crate) fn fail(&self, error: impl Into<NodeError>) {
         let error = error.into();
-        if matches!(&error, NodeError::Write(write) if write.is_fatal()) {
+        if let NodeError::Write(write) | NodeError::Open(OpenError::Write(write)) = &error
+            && write.is_fatal()
+        {
             // The page cache now shows data that the disk may lack, and will not write it again.
             self.dir.distrust_page_cache();
         }

@@ -22,7 +22,7 @@ use futures_util::future::join_all;
 pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, ReadJob};
-use stamplog_vsr::{NodeId, Offset, OpNumber};
+use stamplog_vsr::{Incarnation, NodeId, Offset, OpNumber};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -65,7 +65,12 @@ pub(crate) struct Inspection {
 }
 
 /// What one frame from a peer holds for one shard.
-type Delivery = (NodeId, Vec<Addressed>);
+struct Delivery {
+    from: NodeId,
+    /// The sender's, which may be superseded while the frame waits in the inbox.
+    incarnation: Incarnation,
+    messages: Vec<Addressed>,
+}
 
 type Registry = RwLock<BTreeMap<GroupId, watch::Receiver<Progress>>>;
 
@@ -147,7 +152,12 @@ impl Shards {
     }
 
     /// Hands a frame's messages to their shards.
-    pub(crate) async fn deliver(&self, from: NodeId, messages: Vec<Addressed>) {
+    pub(crate) async fn deliver(
+        &self,
+        from: NodeId,
+        incarnation: Incarnation,
+        messages: Vec<Addressed>,
+    ) {
         let mut shares = vec![Vec::new(); self.handles.len()];
         for message in messages {
             shares[shard_of(message.group, self.handles.len())].push(message);
@@ -155,7 +165,8 @@ impl Shards {
         for (handle, share) in
             self.handles.iter().zip(shares).filter(|(_, share)| !share.is_empty())
         {
-            let mut sent = std::pin::pin!(handle.deliveries.send((from, share)));
+            let delivery = Delivery { from, incarnation, messages: share };
+            let mut sent = std::pin::pin!(handle.deliveries.send(delivery));
             // A shard that hangs loses its messages, so that it cannot hold up the others.
             loop {
                 let deadline = *handle.last_tick.lock().unwrap() + SILENCE;

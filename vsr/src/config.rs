@@ -77,8 +77,10 @@ pub struct Limits {
     pub handover_ticks: u64,
     /// How long the preferred replica must keep up before it is made primary again.
     pub return_ticks: u64,
-    /// The longest that a `replicated` entry waits for its sync to start, and a mark to be saved.
+    /// The longest that a `replicated` entry waits for its sync to start.
     pub sync_ticks: u64,
+    /// How often the mark is saved while it moves.
+    pub mark_ticks: u64,
     /// A sync starts early once this much is unsynced, since a view change must wait for it.
     pub sync_bytes: u64,
     /// How long a log stays unchanged before its ceiling is lowered to its head.
@@ -100,6 +102,7 @@ impl Default for Limits {
             handover_ticks: 10,
             return_ticks: 60,
             sync_ticks: 19,
+            mark_ticks: 19,
             sync_bytes: 32 << 20,
             idle_ticks: 200,
             ceiling_step: 1 << 24,

@@ -47,6 +47,9 @@ pub enum Input {
     Incarnation(NodeId, Incarnation),
     /// Whether this replica should lead. An unwilling primary hands over if it can.
     Willing(bool),
+    /// Whether this replica's disk is too full for more records. Its primary is told, so that it
+    /// can refuse [what would never commit](crate::Replica::full_backups_in_the_way).
+    Full(bool),
     /// Take no more part, and make everything durable, until
     /// [`is_closed`](crate::Replica::is_closed).
     Close,

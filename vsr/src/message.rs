@@ -70,6 +70,8 @@ pub struct PrepareOk {
     pub trust: Trust,
     /// Whether it would take over as primary.
     pub willing: bool,
+    /// Its disk has room for the entries under way, but should be given no new ones.
+    pub full: bool,
 }
 
 /// Whether a backup counts towards a quorum.

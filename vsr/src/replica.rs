@@ -70,6 +70,7 @@ pub struct Replica {
     incarnations: Vec<Incarnation>,
     reachable: Vec<NodeId>,
     willing: bool,
+    full: bool,
     /// Messages that wait for the journal: the latest of each kind for each receiver.
     held: Vec<(NodeId, Message)>,
     timers: Timers,
@@ -139,6 +140,7 @@ impl Replica {
             incarnations: vec![Incarnation(1); members.len()],
             reachable: vec![setup.id],
             willing: true,
+            full: false,
             held: Vec::new(),
             timers: Timers::default(),
             last_id: WriteId(0),
@@ -163,6 +165,7 @@ impl Replica {
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
             Input::Willing(willing) => self.willing = willing,
+            Input::Full(full) => self.full = full,
             Input::Close => self.status = Status::Closed,
         }
         out.append(&mut self.outputs);

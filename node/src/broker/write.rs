@@ -1,17 +1,37 @@
 //! Writes: each is checked once, here, before any shard sees it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_proto::batch::{self, BatchError, BatchHeader};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, entry_format};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::{Broker, WRITE_BUDGET_BYTES};
+use super::Broker;
 use crate::shard::{Command, Committed, Write};
 
 /// What a write costs beside its payload, so that small ones are bounded in number too.
 const WRITE_OVERHEAD_BYTES: usize = 1 << 10;
+
+/// A bound on the memory of unanswered writes.
+pub(super) struct Budget {
+    bytes: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Budget {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self { bytes, free: Arc::new(Semaphore::new(bytes)) }
+    }
+
+    /// Waits for room. A payload that is larger than the budget waits for all of it.
+    async fn take(&self, payload: &Bytes) -> OwnedSemaphorePermit {
+        let cost = (payload.len() + WRITE_OVERHEAD_BYTES).min(self.bytes) as u32;
+        self.free.clone().acquire_many_owned(cost).await.expect("the budget is never closed")
+    }
+}
 
 /// A write that has its place in a shard's queue.
 pub(crate) struct Pending(oneshot::Receiver<Result<Committed, Error>>);
@@ -63,9 +83,8 @@ impl Broker {
     ) -> Result<Pending, Error> {
         self.led(group)?;
         let checksum = entry_format::checksum(&payload);
-        let cost = (payload.len() + WRITE_OVERHEAD_BYTES).min(WRITE_BUDGET_BYTES) as u32;
-        let budget = self.write_budget.clone().acquire_many_owned(cost).await;
-        let budget = budget.expect("the budget is never closed");
+        let budget = if batch.is_some() { &self.write_budget } else { &self.metadata_budget };
+        let budget = budget.take(&payload).await;
         let (reply, answer) = oneshot::channel();
         let write = Write { payload, checksum, batch, reply, budget };
         self.shards.command(group, Command::Write(write)).await;

@@ -11,7 +11,7 @@ use stamplog_proto::peer::{
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
-use stamplog_vsr::NodeId;
+use stamplog_vsr::{Incarnation, NodeId};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
@@ -86,12 +86,12 @@ impl Peer for Service {
         let Frame { sender, members, .. } = frames.message().await?.unwrap_or_default();
         let from = self.admit(sender.as_ref(), true).await?;
         self.stored(self.0.context.roster.learn(&members).await)?;
-        let incarnation = sender.map(|sender| sender.incarnation);
+        let incarnation = Incarnation(sender.map_or(0, |sender| sender.incarnation));
         let gate = self.0.clone();
         gate.broker()?;
         let receive = async move {
             while let Some(frame) = frames.message().await? {
-                if Some(gate.context.roster.incarnation(from).0) != incarnation {
+                if gate.context.roster.incarnation(from) != incarnation {
                     return Err(refusal("a later incarnation has replaced the sender").into());
                 }
                 let messages: Result<_, _> =
@@ -100,7 +100,7 @@ impl Peer for Service {
                     tracing::error!(node = %from, "closing a link: {why}");
                     Error::new(ErrorCode::InvalidArgument, why)
                 })?;
-                gate.broker()?.shards().deliver(from, messages).await;
+                gate.broker()?.shards().deliver(from, incarnation, messages).await;
             }
             Ok(Nothing {})
         };

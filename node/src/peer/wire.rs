@@ -47,6 +47,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
                 Trust::Trusted => wire::Trust::Trusted,
             }),
             willing: ok.willing,
+            full: ok.full,
         }),
         Body::StartViewChange(standing) => envelope::Body::StartViewChange(wire::StartViewChange {
             standing: Some(encode_standing(standing)),
@@ -127,6 +128,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
                 wire::Trust::Trusted => Trust::Trusted,
             },
             willing: ok.willing,
+            full: ok.full,
         }),
         envelope::Body::StartViewChange(pre_vote) => {
             Body::StartViewChange(decode_standing(pre_vote.standing)?)
@@ -234,6 +236,7 @@ mod tests {
                 missed: true,
                 trust: Trust::Copying,
                 willing: false,
+                full: true,
             }),
             Body::StartViewChange(Standing { suspicion: None, ..standing }),
             Body::DoViewChange(Vote {

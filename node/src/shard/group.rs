@@ -1,27 +1,27 @@
 //! The driver of one replica: it carries out the core's outputs on the log, the journal, the
 //! links and the state machine.
 
+mod admission;
+mod disk;
+mod report;
+
 use std::sync::Arc;
 
-use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
-use stamplog_vsr::{
-    Entry, EntryKind, Input, Notice, OpNumber, Output, Replica, Request, Role, Setup, Suspicion,
-    Ticket, WriteId,
-};
+use stamplog_vsr::{Input, OpNumber, Output, Replica, Setup, Ticket, WriteId};
 use tokio::sync::watch;
 
 use super::checkpoint::Checkpoints;
-use super::jobs::{self, Done, Jobs};
+use super::jobs::Jobs;
 use super::journal::{Awaiting, JournalWriter};
 use super::peers::Peers;
 use super::recover::Opened;
-use super::requests::{Committed, Confirmation, Requests, Write};
+use super::requests::{Confirmation, Requests};
 use super::space::Space;
-use super::{Command, Inspection, Progress};
+use super::{Command, Progress};
 use crate::NodeError;
 use crate::context::Context;
-use crate::machine::{Admission, Machine};
+use crate::machine::Machine;
 use crate::peer::wire::Addressed;
 
 /// What a shard's groups share.
@@ -115,6 +115,11 @@ impl Group {
         Ok(())
     }
 
+    pub(super) fn on_tick(&mut self) {
+        self.checkpoints.on_tick();
+        self.requests.drop_abandoned();
+    }
+
     /// Whether the log has not been cut since this load was asked for.
     pub(super) fn is_load_current(&self, load: WriteId) -> bool {
         Some(load) > self.last_cut_after
@@ -127,23 +132,6 @@ impl Group {
         }
     }
 
-    fn inspect(&self, through: OpNumber) -> Inspection {
-        let suspect = self.replica.suspicion().map(|suspicion| {
-            let cause = match suspicion {
-                Suspicion::Tail => "it may have lost its unsynced entries",
-                Suspicion::Damaged => "its log was damaged",
-                Suspicion::Wiped => "its disk is new",
-            };
-            format!("the replica is suspect until it has caught up: {cause}")
-        });
-        let problems = [suspect, self.damage.clone(), self.write_failure.clone()];
-        Inspection {
-            gaps: self.machine.gaps().to_vec(),
-            behind: self.replica.backups_behind(through),
-            problems: problems.into_iter().flatten().collect(),
-        }
-    }
-
     fn confirm(&mut self, waiting: Confirmation, io: &mut Services) -> Result<(), NodeError> {
         let ticket = self.requests.await_quorum(waiting);
         self.step(Input::Confirm(ticket), io)
@@ -152,11 +140,7 @@ impl Group {
     /// Ends a turn: takes the queued writes, lets the core act on all that came, and answers.
     pub(super) fn flush(&mut self, io: &mut Services) -> Result<(), NodeError> {
         loop {
-            while self.replica.accepts_requests()
-                && let Some(write) = self.requests.queued.pop_front()
-            {
-                self.admit(write, io)?;
-            }
+            self.admit_queued(io)?;
             let head = self.replica.head();
             self.step(Input::Flush, io)?;
             // A commit may have opened the window, and an election may have appended a gap.
@@ -184,37 +168,6 @@ impl Group {
             self.requests.fail_all(&refusal);
         }
         Ok(())
-    }
-
-    fn admit(&mut self, write: Write, io: &mut Services) -> Result<(), NodeError> {
-        let now_ms = io.context.environment.now_ms();
-        match self.machine.admit(write.batch.as_ref(), now_ms) {
-            Admission::Duplicate { op, base_offset } => {
-                let view = self.replica.views().view_of(op);
-                self.requests.await_commit(write, Committed { op, base_offset }, view);
-                Ok(())
-            }
-            Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error), io),
-            Admission::Append if write.batch.is_some() && io.space.is_short() => {
-                let why =
-                    format!("node {} takes no records: {}", io.context.id(), io.space.explain());
-                let _ = write.reply.send(Err(Error::new(ErrorCode::DiskFull, why)));
-                Ok(())
-            }
-            Admission::Append => {
-                let request = Request {
-                    records: write.batch.map_or(1, |batch| batch.records),
-                    append_time_ms: now_ms,
-                    max_timestamp_ms: write.batch.map_or(-1, |batch| batch.max_timestamp_ms),
-                    checksum: write.checksum,
-                    payload: write.payload.clone(),
-                };
-                let head = self.replica.head();
-                let entry = Committed { op: head.op.next(), base_offset: head.end_offset };
-                self.requests.await_commit(write, entry, Some(self.replica.view()));
-                self.step(Input::Request(request), io)
-            }
-        }
     }
 
     /// Gives the core one input, and does what it asks.
@@ -264,97 +217,12 @@ impl Group {
         }
     }
 
-    fn append(
-        &mut self,
-        id: WriteId,
-        entries: &[Entry],
-        io: &mut Services,
-    ) -> Result<(), NodeError> {
-        let bytes = entries.iter().map(|entry| entry.extent().bytes).sum();
-        if bytes >= OVERLAP_BYTES {
-            io.peers.flush();
-        }
-        let needs_space = self.id != GroupId::METADATA && entries[0].kind == EntryKind::Data;
-        let written = match needs_space && io.space.is_short() {
-            true => Err(io.space.explain()),
-            false => survivable(self.log.append(entries))?,
-        };
-        if let Err(failure) = written {
-            self.on_write_failure(failure);
-            return self.step(Input::AppendFailed, io);
-        }
-        self.write_failure = None;
-        io.space.on_written(bytes);
-        for entry in entries {
-            self.machine.on_append(entry);
-            self.checkpoints.on_append(entry);
-        }
-        self.step(Input::Written(id), io)
-    }
-
-    fn on_write_failure(&mut self, failure: String) {
-        if self.write_failure.is_none() {
-            tracing::error!(group = %self.id, "cannot write the log: {failure}");
-        }
-        self.write_failure = Some(failure);
-    }
-
-    fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
-        if let Some(head) = self.cut {
-            if let Err(failure) = survivable(self.log.cut(head))? {
-                self.on_write_failure(failure);
-                return Ok(());
-            }
-            (self.cut, self.write_failure) = (None, None);
-        }
-        let group = self.id;
-        if let Some(id) = self.sync.take() {
-            io.jobs.queue(jobs::sync(group, id, self.log.sync_job()));
-        }
-        if let Machine::Partition(partition) = &self.machine
-            && let Some(job) = self.checkpoints.next_job(&self.replica, partition, &mut self.log)
-        {
-            io.jobs.queue(move || Done::Checkpoint { group, result: job.run() });
-        }
-        Ok(())
-    }
-
     fn publish_catalog(&self, context: &Context) {
         if let Machine::Metadata(metadata) = &self.machine {
             context.catalog.send_replace(metadata.catalog().clone());
         }
     }
-
-    fn log_role(&self, context: &Context, before: Progress, now: Progress) {
-        if now.role == Role::Primary && (before.role, before.view) != (now.role, now.view) {
-            let (group, led_view) = (self.id, now.view.0);
-            tracing::info!(%group, led_view, "this node now leads {}", context.describe(group));
-        } else if now.role != before.role {
-            tracing::debug!(group = %self.id, view = %now.view, role = ?now.role, "a role changed");
-        }
-    }
-
-    fn log_notice(&self, context: &Context, notice: &Notice) {
-        let (group, what) = (self.id, context.describe(self.id));
-        match notice {
-            Notice::Trusted => tracing::info!(%group, "this replica of {what} is trusted again"),
-            Notice::Loss(gap) => tracing::error!(
-                %group,
-                "{what} may have lost acknowledged records from offset {}, and goes on at {}",
-                gap.start,
-                gap.end,
-            ),
-            Notice::SteppedDown(why) => tracing::warn!(%group, "this node gives up {what}: {why}"),
-            Notice::Violation { from, reason } => {
-                tracing::error!(%group, violation = reason, "dropped a message from node {from}");
-            }
-        }
-    }
 }
-
-/// Before a write this large, the prepares are let go, to travel while it runs. Smaller ones wait
-/// for the end of the turn, and share a frame.
-const OVERLAP_BYTES: u64 = 64 << 10;
 
 /// Separates an error that ends the node (the outer one) from one that may pass.
 pub(super) fn survivable<T>(result: Result<T, WriteError>) -> Result<Result<T, String>, NodeError> {

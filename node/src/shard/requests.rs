@@ -55,6 +55,13 @@ impl Requests {
         self.queued.is_empty() && self.waiters.is_empty() && self.confirmations.is_empty()
     }
 
+    /// Frees what is held for clients that have gone, or each retry against a group that cannot
+    /// commit would take more of the budget.
+    pub(super) fn drop_abandoned(&mut self) {
+        self.queued.retain(|write| !write.reply.is_closed());
+        self.waiters.retain(|waiter| !waiter.reply.is_closed());
+    }
+
     /// Answers `write` once the entry that `view` made at `entry.op` has committed.
     pub(super) fn await_commit(&mut self, write: Write, entry: Committed, view: Option<View>) {
         let place = self.waiters.partition_point(|waiter| waiter.entry.op <= entry.op);

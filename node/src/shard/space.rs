@@ -7,21 +7,28 @@ const CHECK_TICKS: u32 = 10;
 pub(super) struct Space {
     dir: DataDir,
     reserve_bytes: u64,
-    is_short: bool,
+    available_bytes: u64,
     written_bytes: u64,
     ticks: u32,
 }
 
 impl Space {
     pub(super) fn new(dir: DataDir, reserve_bytes: u64) -> Self {
-        let mut space = Self { dir, reserve_bytes, is_short: false, written_bytes: 0, ticks: 0 };
+        let mut space =
+            Self { dir, reserve_bytes, available_bytes: u64::MAX, written_bytes: 0, ticks: 0 };
         space.check();
         space
     }
 
-    /// Whether records must be refused.
+    /// Whether new records must be refused.
     pub(super) fn is_short(&self) -> bool {
-        self.is_short
+        self.available_bytes < self.reserve_bytes
+    }
+
+    /// Whether even those that a primary has accepted must be. They get half of the reserve,
+    /// because their producers could otherwise be told neither yes nor no.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.available_bytes < self.reserve_bytes / 2
     }
 
     pub(super) fn explain(&self) -> String {
@@ -49,8 +56,9 @@ impl Space {
     fn check(&mut self) {
         (self.written_bytes, self.ticks) = (0, 0);
         let Ok(available) = self.dir.available_bytes() else { return };
-        match (std::mem::replace(&mut self.is_short, available < self.reserve_bytes), self.is_short)
-        {
+        let was_short = self.is_short();
+        self.available_bytes = available;
+        match (was_short, self.is_short()) {
             (false, true) => tracing::error!("this node takes no records: {}", self.explain()),
             (true, false) => tracing::info!("the disk has room again"),
             _ => {}

@@ -6,6 +6,7 @@
 mod lifecycle;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use futures_util::FutureExt;
 use stamplog_storage::{GroupId, Identity, ReadError};
 use stamplog_vsr::{Input, Replica};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::group::{Group, Services, survivable};
@@ -50,6 +51,7 @@ pub(super) struct Worker {
     lifecycle: Lifecycle,
     phase: Phase,
     willing: bool,
+    full: bool,
     commands: mpsc::Receiver<(GroupId, Command)>,
     deliveries: mpsc::Receiver<Delivery>,
     roster: watch::Receiver<Identity>,
@@ -82,6 +84,7 @@ impl Worker {
             lifecycle: Lifecycle::new(recovered.deleted_through, &recovered.deleting),
             phase: Phase::Running,
             willing: true,
+            full: false,
             commands: command_inbox,
             deliveries: delivery_inbox,
             roster: context.roster.subscribe(),
@@ -89,6 +92,7 @@ impl Worker {
             stopping: shards.stopping.clone(),
             last_tick: last_tick.clone(),
         };
+        worker.update_willingness()?;
         for (id, opened) in recovered.groups {
             let state = opened.record.state;
             let restart = |setup, log| Replica::restart(setup, state, log);
@@ -112,16 +116,20 @@ impl Worker {
         let (mut catalog, mut liveness) =
             (context.catalog.subscribe(), context.liveness.subscribe());
         let (links, stopping) = (self.io.peers.changed.clone(), self.stopping.clone());
-        let mut ticks = interval(TICK);
-        // After a pause the clock must not jump, or every timeout would fire before the messages
-        // that arrived meanwhile are read.
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut tick = pin!(sleep(Duration::ZERO));
         catalog.mark_changed();
         liveness.mark_changed();
         loop {
             tokio::select! {
                 biased;
-                _ = ticks.tick() => self.on_tick()?,
+                () = &mut tick => {
+                    self.on_tick()?;
+                    self.flush()?;
+                    // Slow ticks leave time for the rest. Nor does the clock jump after a pause,
+                    // which would fire every timeout before the messages that came are read.
+                    let next = (tick.deadline() + TICK).max(Instant::now() + TICK / 2);
+                    tick.as_mut().reset(next);
+                }
                 () = stopping.cancelled(), if matches!(self.phase, Phase::Running) => {
                     self.phase = Phase::HandingOver { until: Instant::now() + HANDOVER_LIMIT };
                     self.update_willingness()?;
@@ -186,17 +194,20 @@ impl Worker {
         self.io.journal.on_tick();
         self.io.jobs.on_tick();
         self.io.space.on_tick();
-        self.groups.values_mut().for_each(|group| group.checkpoints.on_tick());
+        self.groups.values_mut().for_each(Group::on_tick);
         self.update_willingness()?;
         self.retry_creations()?;
         self.step_all(&Input::Tick)
     }
 
     fn update_willingness(&mut self) -> Result {
-        let willing = matches!(self.phase, Phase::Running) && !self.io.space.is_short();
-        if std::mem::replace(&mut self.willing, willing) == willing {
+        let full = self.io.space.is_short();
+        let willing = matches!(self.phase, Phase::Running) && !full;
+        if (self.willing, self.full) == (willing, full) {
             return Ok(());
         }
+        (self.willing, self.full) = (willing, full);
+        self.step_all(&Input::Full(full))?;
         self.step_all(&Input::Willing(willing))
     }
 
@@ -220,6 +231,7 @@ impl Worker {
         for (node, reachable) in nodes {
             self.step(id, Input::Reachable(node, reachable))?;
         }
+        self.step(id, Input::Full(self.full))?;
         self.step(id, Input::Willing(self.willing))
     }
 
@@ -229,11 +241,14 @@ impl Worker {
         group.on_command(command, &mut self.io)
     }
 
-    fn on_delivery(&mut self, (from, messages): Delivery) -> Result {
+    fn on_delivery(&mut self, Delivery { from, incarnation, messages }: Delivery) -> Result {
         // The incarnations that were stored before this frame was read must be known before it.
         if self.roster.has_changed().is_ok_and(|changed| changed) {
             self.roster.mark_unchanged();
             self.tell_all_groups()?;
+        }
+        if self.io.context.roster.incarnation(from) != incarnation {
+            return Ok(());
         }
         for addressed in messages {
             let group = self.groups.get(&addressed.group);

@@ -62,11 +62,6 @@ impl Journal {
         self.buffered.insert(group, None);
     }
 
-    /// Whether nothing is buffered and no job is out.
-    pub fn is_idle(&self) -> bool {
-        self.buffered.is_empty() && self.writer.is_some()
-    }
-
     /// Takes all that is buffered. `None` if that is nothing, or if the last job's outcome has
     /// not reached [`finish_commit`](Self::finish_commit).
     pub fn begin_commit(&mut self) -> Option<CommitJob> {

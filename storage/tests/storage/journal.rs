@@ -102,11 +102,10 @@ fn records_survive_a_change_in_the_number_of_shards() {
 fn puts_during_a_commit_wait_for_the_next() {
     let disk = MemoryDisk::new(0);
     let (_dir, mut journal) = start_one(&disk);
-    assert!(journal.is_idle() && journal.begin_commit().is_none());
+    assert!(journal.begin_commit().is_none());
     journal.put(group(1), record(1));
     journal.put(group(1), record(2));
     let job = journal.begin_commit().unwrap();
-    assert!(!journal.is_idle());
     journal.put(group(1), record(3));
     assert!(journal.begin_commit().is_none());
 

@@ -7,6 +7,7 @@ mod bench;
 mod damage;
 mod dev;
 mod failover;
+mod full_disk;
 mod grpc;
 mod records;
 mod restart;

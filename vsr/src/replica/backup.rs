@@ -137,6 +137,7 @@ impl Replica {
                 (Some(_), None) => Trust::Suspect,
             },
             willing: self.willing,
+            full: self.full,
         };
         if let Some((last, at)) = backup.answered {
             // Where a sync is under way, its acknowledgement can carry the receipt too.

@@ -119,7 +119,7 @@ impl Replica {
             self.hard.ceiling = end;
             self.save();
         }
-        let mark_due = closed || self.timers.is_due(Some(self.timers.marked_at), limits.sync_ticks);
+        let mark_due = closed || self.timers.is_due(Some(self.timers.marked_at), limits.mark_ticks);
         if mark_due && self.is_mark_stale() && self.journal.is_idle() {
             self.save();
         }

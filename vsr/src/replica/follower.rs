@@ -23,6 +23,7 @@ pub(super) struct Stream {
     pub(super) sent: OpNumber,
     pub(super) received: OpNumber,
     pub(super) trust: Trust,
+    pub(super) full: bool,
     /// Since when it has been trusted and willing to lead.
     pub(super) fit_since: Option<u64>,
     /// The read from disk that is under way for it.
@@ -70,7 +71,7 @@ impl Follower {
             *round += 1;
             *stream = Stream { rewound_in: *round, ..Stream::new(ok.received) };
         }
-        stream.trust = ok.trust;
+        (stream.trust, stream.full) = (ok.trust, ok.full);
         let fit = ok.trust == Trust::Trusted && ok.willing;
         stream.fit_since = fit.then(|| stream.fit_since.unwrap_or(now));
         stream.on_received(ok.received);
@@ -83,6 +84,7 @@ impl Stream {
             sent: received,
             received,
             trust: Trust::Suspect,
+            full: false,
             fit_since: None,
             loading: None,
             failed_load: None,

@@ -121,6 +121,19 @@ impl Replica {
         &self.log.views
     }
 
+    /// On a primary, the backups whose disks are full, if the others do not make a quorum.
+    pub fn full_backups_in_the_way(&self) -> Vec<NodeId> {
+        let Status::Primary(primary) = &self.status else { return Vec::new() };
+        let joined = |full: bool| {
+            let followers = primary.followers.iter();
+            followers.filter(move |f| f.stream.as_ref().is_some_and(|stream| stream.full == full))
+        };
+        if 1 + joined(false).count() >= self.setup.configuration.quorum() {
+            return Vec::new();
+        }
+        joined(true).map(|follower| follower.node).collect()
+    }
+
     /// On a primary, the backups that are suspect or not known to have the log through `op`.
     pub fn backups_behind(&self, op: OpNumber) -> Vec<NodeId> {
         let Status::Primary(primary) = &self.status else { return Vec::new() };

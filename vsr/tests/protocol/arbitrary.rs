@@ -168,6 +168,7 @@ impl Forger<'_> {
             round: self.near(0),
             missed: self.random.random_bool(0.2),
             trust: *trusts.choose(self.random).expect("a trust"),
+            full: self.random.random(),
             willing: self.random.random(),
         }
     }

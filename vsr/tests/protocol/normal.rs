@@ -1,7 +1,7 @@
 //! Replication while the primary stays.
 
 use stamplog_vsr::Durability::{Persisted, Replicated};
-use stamplog_vsr::{Input, Limits, Offset, OpNumber, View};
+use stamplog_vsr::{Ending, Input, Limits, Offset, OpNumber, Suspicion, View};
 
 use crate::harness::{A, B, C, Cluster, Kind, limits};
 
@@ -194,4 +194,16 @@ fn a_closed_replica_has_synced_everything() {
     cluster.start(A);
     assert_eq!(cluster.records(A), ["a"]);
     assert_eq!(cluster[A].replica().suspicion(), None);
+}
+
+#[test]
+fn a_long_sync_interval_does_not_delay_the_mark_of_a_persisted_log() {
+    let limits = Limits { sync_ticks: 100_000, ..limits() };
+    let mut cluster = Cluster::with_limits(3, Persisted, limits);
+    cluster.append("a");
+    cluster.append("b");
+    cluster.run(limits.mark_ticks + 1);
+    cluster.cut_power(B);
+    cluster.damage(B, 1, Ending::Clean);
+    assert_eq!(cluster.stored_suspicion(B), Some(Suspicion::Damaged));
 }

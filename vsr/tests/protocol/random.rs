@@ -87,6 +87,7 @@ fn small_limits(random: &mut impl RngExt) -> Limits {
         handover_ticks: random.random_range(1..=6),
         return_ticks: random.random_range(1..=60),
         sync_ticks: random.random_range(1..=30),
+        mark_ticks: random.random_range(1..=30),
         sync_bytes: random.random_range(1..=3_000),
         idle_ticks: random.random_range(1..=30),
         ceiling_step: 1 << random.random_range(0..8),

@@ -1,7 +1,7 @@
 //! When a primary may answer a client.
 
 use stamplog_vsr::Durability::{Persisted, Replicated};
-use stamplog_vsr::{Notice, Obstacle, Offset, Role, Ticket, View};
+use stamplog_vsr::{Input, Notice, Obstacle, Offset, Role, Ticket, View};
 
 use crate::harness::{A, B, C, Cluster, Kind};
 
@@ -134,4 +134,21 @@ fn a_lone_replica_takes_writes_again_once_its_disk_has_room() {
 
     cluster[A].ailments.appends_fail = false;
     assert_eq!(cluster.append("b"), Offset(1));
+}
+
+#[test]
+fn full_backups_are_in_the_way_only_when_the_rest_make_no_quorum() {
+    let mut cluster = Cluster::new(3, Replicated);
+    let in_the_way = |cluster: &mut Cluster| {
+        cluster.settle();
+        cluster[A].replica().full_backups_in_the_way()
+    };
+    cluster.input(B, Input::Full(true));
+    assert_eq!(in_the_way(&mut cluster), []);
+    cluster.input(C, Input::Full(true));
+    assert_eq!(in_the_way(&mut cluster), [B, C]);
+    cluster.input(C, Input::Full(false));
+    assert_eq!(in_the_way(&mut cluster), []);
+    cluster.kill(C);
+    assert_eq!(in_the_way(&mut cluster), [B]);
 }

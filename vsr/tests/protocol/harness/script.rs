@@ -106,7 +106,7 @@ impl Cluster {
 
     /// Runs until every log is synced, and the journals say so.
     pub(crate) fn rest(&mut self) {
-        self.run(2 * self.limits.sync_ticks + 2);
+        self.run(self.limits.sync_ticks + self.limits.mark_ticks + 2);
     }
 
     pub(crate) fn role(&self, id: NodeId) -> Role {

@@ -1,0 +1,70 @@
+//! Carries a replica's appends, cuts, syncs and checkpoints out on its log.
+
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
+
+use super::{Group, Services, survivable};
+use crate::NodeError;
+use crate::machine::Machine;
+use crate::shard::jobs::{self, Done};
+
+/// Before a write this large, the prepares are let go, to travel while it runs. Smaller ones wait
+/// for the end of the turn, and share a frame.
+const OVERLAP_BYTES: u64 = 64 << 10;
+
+impl Group {
+    pub(super) fn append(
+        &mut self,
+        id: WriteId,
+        entries: &[Entry],
+        io: &mut Services,
+    ) -> Result<(), NodeError> {
+        let bytes = entries.iter().map(|entry| entry.extent().bytes).sum();
+        if bytes >= OVERLAP_BYTES {
+            io.peers.flush();
+        }
+        let needs_space = self.id != GroupId::METADATA && entries[0].kind == EntryKind::Data;
+        let written = match needs_space && io.space.is_exhausted() {
+            true => Err(io.space.explain()),
+            false => survivable(self.log.append(entries))?,
+        };
+        if let Err(failure) = written {
+            self.on_write_failure(failure);
+            return self.step(Input::AppendFailed, io);
+        }
+        self.write_failure = None;
+        io.space.on_written(bytes);
+        for entry in entries {
+            self.machine.on_append(entry);
+            self.checkpoints.on_append(entry);
+        }
+        self.step(Input::Written(id), io)
+    }
+
+    fn on_write_failure(&mut self, failure: String) {
+        if self.write_failure.is_none() {
+            tracing::error!(group = %self.id, "cannot write the log: {failure}");
+        }
+        self.write_failure = Some(failure);
+    }
+
+    pub(super) fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
+        if let Some(head) = self.cut {
+            if let Err(failure) = survivable(self.log.cut(head))? {
+                self.on_write_failure(failure);
+                return Ok(());
+            }
+            (self.cut, self.write_failure) = (None, None);
+        }
+        let group = self.id;
+        if let Some(id) = self.sync.take() {
+            io.jobs.queue(jobs::sync(group, id, self.log.sync_job()));
+        }
+        if let Machine::Partition(partition) = &self.machine
+            && let Some(job) = self.checkpoints.next_job(&self.replica, partition, &mut self.log)
+        {
+            io.jobs.queue(move || Done::Checkpoint { group, result: job.run() });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! What a group tells the operator, in the log and in `cluster status`.
+
+use stamplog_vsr::{Notice, OpNumber, Role, Suspicion};
+
+use super::Group;
+use crate::context::Context;
+use crate::shard::{Inspection, Progress};
+
+impl Group {
+    pub(super) fn inspect(&self, through: OpNumber) -> Inspection {
+        let suspect = self.replica.suspicion().map(|suspicion| {
+            let cause = match suspicion {
+                Suspicion::Tail => "it may have lost its unsynced entries",
+                Suspicion::Damaged => "its log was damaged",
+                Suspicion::Wiped => "its disk is new",
+            };
+            format!("the replica is suspect until it has caught up: {cause}")
+        });
+        let problems = [suspect, self.damage.clone(), self.write_failure.clone()];
+        Inspection {
+            gaps: self.machine.gaps().to_vec(),
+            behind: self.replica.backups_behind(through),
+            problems: problems.into_iter().flatten().collect(),
+        }
+    }
+
+    pub(super) fn log_role(&self, context: &Context, before: Progress, now: Progress) {
+        if now.role == Role::Primary && (before.role, before.view) != (now.role, now.view) {
+            let (group, led_view) = (self.id, now.view.0);
+            let what = context.describe(group);
+            // A new topic may have thousands of partitions, and their first view is no news.
+            if led_view == 0 {
+                tracing::debug!(%group, led_view, "this node now leads {what}");
+            } else {
+                tracing::info!(%group, led_view, "this node now leads {what}");
+            }
+        } else if now.role != before.role {
+            tracing::debug!(group = %self.id, view = %now.view, role = ?now.role, "a role changed");
+        }
+    }
+
+    pub(super) fn log_notice(&self, context: &Context, notice: &Notice) {
+        let (group, what) = (self.id, context.describe(self.id));
+        match notice {
+            Notice::Trusted => tracing::info!(%group, "this replica of {what} is trusted again"),
+            Notice::Loss(gap) => tracing::error!(
+                %group,
+                "{what} may have lost acknowledged records from offset {}, and goes on at {}",
+                gap.start,
+                gap.end,
+            ),
+            Notice::SteppedDown(why) => tracing::warn!(%group, "this node gives up {what}: {why}"),
+            Notice::Violation { from, reason } => {
+                tracing::error!(%group, violation = reason, "dropped a message from node {from}");
+            }
+        }
+    }
+}
