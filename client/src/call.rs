@@ -78,7 +78,7 @@ impl Call {
                 biased;
                 Some((address, result)) = attempts.next() => match result {
                     Ok(response) => {
-                        pool.prefer(address);
+                        pool.on_answer(address);
                         return Ok(response);
                     }
                     Err(error) if error.is_transient() => {
@@ -96,7 +96,10 @@ impl Call {
         }
 
         asking.iter().for_each(|address| cause.note_silence(address));
-        let error = cause.timed_out(&self.what, pool.url.timeout());
+        let mut error = cause.timed_out(&self.what, pool.url.timeout());
+        if !pool.has_reached_cluster() {
+            error = error.advise("no node has answered yet, so this may not be a client port");
+        }
         Err(if self.writes && in_doubt.load(Relaxed) > 0 { error.in_doubt() } else { error })
     }
 }

@@ -65,6 +65,12 @@ impl Client {
         &self.pool.url
     }
 
+    /// Whether any node has answered this client, be it with a refusal. Until then, an error of
+    /// the kind [`Retry`](ErrorKind::Retry) may mean a wrong address rather than an outage.
+    pub fn has_reached_cluster(&self) -> bool {
+        self.pool.has_reached_cluster()
+    }
+
     /// Creates a topic. If it exists, the error's code is `TopicExists`.
     pub async fn create_topic(
         &self,
@@ -114,6 +120,11 @@ impl Client {
             .run(&self.pool, |mut stub| async move { stub.cluster_status(request).await })
             .await?;
         Ok(ClusterStatus::from_answer(response))
+    }
+
+    /// How many partitions a topic has. None of them needs to be available.
+    pub async fn partitions(&self, topic: &str) -> Result<u32, Error> {
+        Ok(self.locate(topic).await?.partitions())
     }
 
     /// From a partition's first offset to the one that its next record will get. It includes

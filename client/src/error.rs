@@ -83,7 +83,11 @@ impl Error {
         match status.code() {
             Code::Unimplemented => Self::new(
                 ErrorKind::Invalid,
-                format!("{address} does not serve Stamplog's client API; check the port: {cause}"),
+                format!(
+                    "{address} does not serve Stamplog's client API, so it may be a node's peer \
+                     port; check the port, which for clients is the node's `listen` (7400+id by \
+                     default)"
+                ),
             ),
             _ => Self::new(ErrorKind::Unknown, format!("the call to {address} failed: {cause}")),
         }
@@ -106,6 +110,10 @@ impl Error {
     pub(crate) fn in_doubt(self) -> Self {
         let message = format!("{} (the outcome is unknown)", self.message).into();
         Self { kind: ErrorKind::Unknown, message, ..self }
+    }
+
+    pub(crate) fn advise(self, advice: impl Display) -> Self {
+        Self { message: format!("{}; {advice}", self.message).into(), ..self }
     }
 
     pub(crate) fn context(self, context: impl Display) -> Self {

@@ -38,8 +38,10 @@ pub(crate) struct Pool {
 struct Book {
     nodes: BTreeMap<u32, String>,
     dials: BTreeMap<String, Dial>,
-    /// The last address that gave an answer.
+    /// The address to ask first: the last to accept a first connection, or to serve a call.
     preferred: Option<String>,
+    /// Whether any node has answered, be it with a refusal.
+    reached: bool,
 }
 
 /// Why one attempt failed, and where to try next if the node said so.
@@ -95,6 +97,35 @@ impl Pool {
         self.book().preferred = Some(address);
     }
 
+    /// Notes that the node at `address` has served a call.
+    pub(crate) fn on_answer(&self, address: String) {
+        self.book().reached = true;
+        self.prefer(address);
+    }
+
+    pub(crate) fn has_reached_cluster(&self) -> bool {
+        self.book().reached
+    }
+
+    /// Whether only the cluster has named `address`, and not the connection string.
+    fn is_advertised(&self, address: &str) -> bool {
+        !self.url.addresses().iter().any(|given| given == address)
+    }
+
+    /// Says where an unusable address came from, if the user did not give it.
+    fn trace_address(&self, address: &str, error: Error) -> Error {
+        let book = self.book();
+        let node = book.nodes.iter().find(|(_, known)| *known == address);
+        match node.filter(|_| self.is_advertised(address)) {
+            Some((node, _)) => error
+                .context(format_args!(
+                    "reached the cluster, but not node {node} at the address that it advertises"
+                ))
+                .advise("if that node is up, set its --advertise to where clients can reach it"),
+            None => error,
+        }
+    }
+
     pub(crate) fn learn<'a>(&self, nodes: impl IntoIterator<Item = &'a v1::Node>) {
         let mut book = self.book();
         for node in nodes.into_iter().filter(|node| !node.address.is_empty()) {
@@ -116,7 +147,7 @@ impl Pool {
 
     pub(crate) async fn connect(&self, address: &str) -> Result<Connection, Error> {
         let dial = self.dial(address);
-        let stub = dial.clone().await.map_err(|(error, _)| error)?;
+        let stub = dial.clone().await.map_err(|(error, _)| self.trace_address(address, error))?;
         Ok(Connection { stub, address: address.to_owned(), dial })
     }
 
@@ -129,7 +160,9 @@ impl Pool {
             }
         }
         let (env, target) = (self.env.clone(), address.to_owned());
-        let timeout = DIAL_TIMEOUT.min(self.url.timeout());
+        // A dial that used up the request's whole timeout would end too late to be its cause.
+        let share = if self.is_advertised(address) { 2 } else { 1 };
+        let timeout = DIAL_TIMEOUT.min(self.url.timeout() / share);
         let dial = async move {
             match open_channel(env, &target, timeout).await {
                 Ok(channel) => Ok(StamplogClient::new(AlignedResponses(channel))
@@ -147,6 +180,7 @@ impl Pool {
     /// Explains a failed call. A connection that is to blame is not handed out again.
     pub(crate) fn failure(&self, connection: &Connection, status: &Status) -> Failure {
         if let Some(error) = v1::Error::from_status(status) {
+            self.book().reached = true;
             self.learn(&error.primary);
             return Failure::from(&error);
         }
@@ -154,6 +188,11 @@ impl Pool {
         if book.dials.get(&connection.address).is_some_and(|dial| dial.ptr_eq(&connection.dial)) {
             book.dials.remove(&connection.address);
         }
-        Error::from_transport(&connection.address, status).into()
+        drop(book);
+        match Error::from_transport(&connection.address, status) {
+            // A connection that breaks says nothing against its address.
+            error if error.kind() == ErrorKind::Unknown => error.into(),
+            error => self.trace_address(&connection.address, error).into(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use stamplog_proto::v1;
 pub struct ClusterStatus {
     /// All nodes are up, and every replica is trusted and caught up.
     pub healthy: bool,
-    /// Chosen when the cluster was founded.
+    /// Chosen when the cluster was founded, and empty until then.
     pub cluster_id: String,
     /// The primary of the metadata group.
     pub controller: Option<u32>,

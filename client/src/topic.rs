@@ -141,6 +141,7 @@ impl TopicDescription {
             start_offset: state.start_offset,
             end_offset: state.end_offset,
             gaps: state.gaps.iter().map(|gap| gap.start_offset..gap.end_offset).collect(),
+            unavailable_reason: state.unavailable_reason,
         });
         Ok(Self { topic: TopicInfo::from_answer(answer.topic)?, partitions: partitions.collect() })
     }
@@ -164,4 +165,6 @@ pub struct PartitionState {
     pub end_offset: Option<u64>,
     /// Offsets that were skipped because acknowledged records at them may have been lost.
     pub gaps: Vec<Range<u64>>,
+    /// Why it has no primary, for people. Absent while it has one.
+    pub unavailable_reason: Option<String>,
 }

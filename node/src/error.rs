@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use stamplog_storage::{OpenError, WriteError};
+use stamplog_vsr::NodeId;
 
 /// Why a node cannot start, or cannot go on. Each message names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -32,8 +33,8 @@ pub enum NodeError {
     WrongPeers { dir: PathBuf, found: Vec<u32>, expected: Vec<u32> },
 
     #[error(
-        "cannot use {dir}: it belongs to another cluster, {found:032x}, than its peers, which are \
-         cluster {expected:032x}; correct `peers` or the data directory"
+        "cannot use {dir}: it holds the data of another cluster ({found:032x}), and this node's \
+         peers are in cluster {expected:032x}; correct the data directory or `peers`"
     )]
     WrongCluster { dir: PathBuf, found: u128, expected: u128 },
 
@@ -63,4 +64,14 @@ pub enum NodeError {
 
     #[error("cannot start a shard: {0}")]
     Shard(io::Error),
+}
+
+/// "node 1", "nodes 1 and 2", "nodes 1, 2 and 4".
+pub(crate) fn name_nodes(nodes: &[NodeId]) -> String {
+    let ids: Vec<_> = nodes.iter().map(NodeId::to_string).collect();
+    match &ids[..] {
+        [] => "no node".to_owned(),
+        [only] => format!("node {only}"),
+        [others @ .., last] => format!("nodes {} and {last}", others.join(", ")),
+    }
 }

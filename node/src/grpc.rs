@@ -13,7 +13,7 @@ use stamplog_proto::CLIENT_DESCRIPTOR;
 use stamplog_proto::framing::AlignedRequests;
 use stamplog_proto::peer::peer_server::PeerServer;
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -30,13 +30,16 @@ pub(crate) struct Gate {
     context: Arc<Context>,
     broker: OnceLock<Broker>,
     awaited: Mutex<String>,
+    /// The cluster's status for as long as there is no cluster.
+    pub(crate) unfounded: Mutex<Option<ClusterStatusResponse>>,
     health: HealthReporter,
 }
 
 impl Gate {
     pub(crate) async fn new(context: Arc<Context>) -> Self {
         let health = HealthReporter::new();
-        let gate = Self { context, broker: OnceLock::new(), awaited: Mutex::default(), health };
+        let (broker, awaited, unfounded) = Default::default();
+        let gate = Self { context, broker, awaited, unfounded, health };
         gate.set_health(ServingStatus::NotServing).await;
         gate
     }

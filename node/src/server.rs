@@ -77,6 +77,7 @@ async fn serve(
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
     let gate = Arc::new(Gate::new(context.clone()).await);
+    gate.set_awaited("it is looking for its peers");
     let (close, closed) = (CancellationToken::new(), CancellationToken::new());
     let serving = grpc::serve_clients(gate.clone(), clients, close.clone());
     let finished = closed.clone().drop_guard();
@@ -87,12 +88,16 @@ async fn serve(
     context.spawn(grpc::serve_peers(gate.clone(), peers));
 
     if context.roster.cluster_id().is_none() {
-        let discovery = join::discover(context, |why| {
-            if gate.set_awaited(&why) {
-                tracing::info!("waiting: {why}");
+        let discovery = join::discover(context, |join::Waiting { why, is_mistake, status }| {
+            *gate.unfounded.lock().unwrap() = status;
+            match gate.set_awaited(&why) {
+                true if is_mistake => tracing::warn!("waiting: {why}"),
+                true => tracing::info!("waiting: {why}"),
+                false => {}
             }
         });
         let Some(cluster) = stop.run_until_cancelled(discovery).await else { return Ok(()) };
+        *gate.unfounded.lock().unwrap() = None;
         context.roster.join(cluster?).await?;
     }
     gate.set_awaited("it is reading its logs");

@@ -83,6 +83,11 @@ impl Producer {
         self.0.topic.partitions()
     }
 
+    /// Fails as [`send`](Self::send) would if the topic has no such partition.
+    pub fn check_partition(&self, partition: u32) -> Result<(), Error> {
+        self.0.topic.route(partition).map(drop)
+    }
+
     /// The cluster's limit on a record's [size](Record::size).
     pub fn max_record_bytes(&self) -> usize {
         self.0.topic.max_record_bytes
@@ -111,7 +116,7 @@ impl Producer {
     /// The batch may be up to 1 MiB larger than [`max_record_bytes`](Self::max_record_bytes).
     /// Keys, and partitions that the records name, do not affect where it goes.
     pub async fn send_batch(&self, partition: u32, records: &[Record]) -> Result<Delivery, Error> {
-        self.0.topic.route(partition)?;
+        self.check_partition(partition)?;
         if records.is_empty() {
             return Err(Error::invalid("a batch needs at least one record"));
         }
@@ -182,7 +187,10 @@ impl Producer {
     fn check_batch(&self, bytes: usize) -> Result<(), Error> {
         let limit = max_batch_bytes(&self.0.topic);
         if bytes > limit {
-            let message = format!("the batch would be larger than the limit of {limit} bytes");
+            let message = format!(
+                "the batch would be larger than the limit of {limit} bytes; split it, or raise \
+                 the nodes' max-record-size"
+            );
             return Err(Error::coded(ErrorCode::RecordTooLarge, message));
         }
         Ok(())

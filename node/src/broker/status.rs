@@ -1,5 +1,7 @@
 //! The state of a topic or of the cluster, judged from what every node says after the request.
 
+mod problems;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,13 +9,13 @@ use stamplog_proto::v1::{
     ClusterStatusResponse, DescribeTopicResponse, Error, Loss, NodeStatus, PartitionState,
 };
 use stamplog_storage::GroupId;
-use stamplog_vsr::NodeId;
+use stamplog_vsr::{Configuration, NodeId};
 use tokio::time::{Instant, sleep};
 
 use super::Broker;
-use super::report::Reports;
 use super::topics::{replica_ids, topic_to_wire};
 use crate::peer::SILENCE;
+use problems::{Tally, group_problems, node_problems, why_unavailable};
 
 const LISTED_PROBLEMS: usize = 50;
 const POLL: Duration = Duration::from_millis(50);
@@ -41,6 +43,11 @@ impl Broker {
                 start_offset: primary.map(|_| 0),
                 end_offset: primary.map(|(_, report)| report.end_offset),
                 gaps: primary.map(|(_, report)| report.gaps.clone()).unwrap_or_default(),
+                unavailable_reason: why_unavailable(
+                    &reports,
+                    group,
+                    &topic.configuration(group.partition),
+                ),
             }
         };
         let partitions = topic.groups().map(state).collect();
@@ -58,21 +65,26 @@ impl Broker {
         };
         let mut nodes: BTreeMap<_, _> = reports.nodes.iter().map(status).collect();
         let (mut problems, mut losses) = (node_problems(&reports), Vec::new());
-        let mut judge = |group: GroupId, topic: String, replicas: &[NodeId]| {
-            let found = group_problems(&reports, group, replicas);
-            problems.extend(found.iter().map(|p| format!("{}: {p}", self.context.describe(group))));
+        let mut note_losses = |group: GroupId, topic: String| {
             let gaps = reports.replicas(group).map(|(_, r)| &r.gaps).max_by_key(|gaps| gaps.len());
             let loss =
                 |&gap| Loss { topic: topic.clone(), partition: group.partition, gap: Some(gap) };
             losses.extend(gaps.into_iter().flatten().map(loss));
         };
-        judge(GroupId::METADATA, String::new(), &self.context.config.nodes());
+        note_losses(GroupId::METADATA, String::new());
+        let everyone = Configuration::new(0, self.context.config.nodes());
+        let everyone = everyone.expect("the settings were checked");
+        for problem in group_problems(&reports, GroupId::METADATA, &everyone) {
+            problems.push(format!("{}: {problem}", self.context.describe(GroupId::METADATA)));
+        }
         // A topic that was deleted while the nodes answered is nobody's problem.
         let later = self.catalog();
         for topic in catalog.topics().filter(|topic| !later.is_deleted(topic.id)) {
+            let mut tally = Tally::default();
             for group in topic.groups() {
                 let configuration = topic.configuration(group.partition);
-                judge(group, topic.name.to_string(), configuration.nodes());
+                note_losses(group, topic.name.to_string());
+                tally.add(group.partition, group_problems(&reports, group, &configuration));
                 let primary = reports.primary(group).map(|(node, _)| node);
                 for &replica in configuration.nodes() {
                     nodes.entry(replica).and_modify(|node| {
@@ -81,6 +93,7 @@ impl Broker {
                     });
                 }
             }
+            problems.extend(tally.lines(&topic.name));
         }
         if let (Err(error), true) = (current, problems.is_empty()) {
             problems.push(error.message);
@@ -98,47 +111,4 @@ impl Broker {
             losses,
         }
     }
-}
-
-fn is_up(reports: &Reports, node: NodeId) -> bool {
-    reports.nodes.get(&node).is_some_and(Result::is_ok)
-}
-
-fn node_problems(reports: &Reports) -> Vec<String> {
-    let mut problems = Vec::new();
-    for (node, report) in &reports.nodes {
-        match report {
-            Err(why) if why.is_empty() => problems.push(format!("node {node} is down")),
-            Err(why) => problems.push(format!("node {node} is down: {why}")),
-            Ok(report) => {
-                problems.extend(report.problems.iter().map(|p| format!("node {node}: {p}")));
-                let cut_off = report.unreachable.iter().filter(|&&n| is_up(reports, NodeId(n)));
-                problems
-                    .extend(cut_off.map(|other| format!("node {node} cannot reach node {other}")));
-            }
-        }
-    }
-    problems
-}
-
-/// What is wrong with a group, beyond its nodes that are down.
-fn group_problems(reports: &Reports, group: GroupId, replicas: &[NodeId]) -> Vec<String> {
-    let mut problems = Vec::new();
-    let primary = reports.primary(group);
-    if primary.is_none() {
-        let obstacle = reports.replicas(group).map(|(_, r)| &r.obstacle).find(|o| !o.is_empty());
-        problems.push(obstacle.map_or("no primary is confirmed".to_owned(), String::clone));
-    }
-    for &node in replicas.iter().filter(|&&node| is_up(reports, node)) {
-        let behind = primary.is_some_and(|(_, report)| report.behind.contains(&node.0));
-        match reports.replicas(group).find(|(replica, _)| *replica == node) {
-            None => problems.push(format!("node {node} has not opened its replica")),
-            Some((_, report)) if !report.problems.is_empty() => {
-                problems.extend(report.problems.iter().map(|p| format!("on node {node}, {p}")));
-            }
-            Some(_) if behind => problems.push(format!("node {node} is catching up")),
-            Some(_) => {}
-        }
-    }
-    problems
 }

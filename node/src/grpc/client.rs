@@ -96,6 +96,9 @@ impl Stamplog for Service {
         &self,
         _: Request<v1::ClusterStatusRequest>,
     ) -> Answer<v1::ClusterStatusResponse> {
+        if let Some(status) = self.0.unfounded.lock().unwrap().clone() {
+            return Ok(Response::new(status));
+        }
         Ok(Response::new(self.0.broker()?.cluster_status().await))
     }
 }

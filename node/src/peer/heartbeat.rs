@@ -73,7 +73,13 @@ fn check(context: &Context, node: NodeId, pong: &Pong) -> Result<(), String> {
     let theirs = decode_id(&sender.cluster).ok_or("it has not joined the cluster yet")?;
     let ours = context.roster.cluster_id().expect("heartbeats start after joining");
     let foreign = (theirs != ours).then_some(theirs);
-    context.liveness.update(node, |state| state.foreign_cluster = foreign);
+    if context.liveness.update(node, |state| state.foreign_cluster = foreign) && foreign.is_some() {
+        tracing::warn!(
+            "node {node} belongs to another cluster ({theirs:032x}), and {} to cluster \
+             {ours:032x}; correct the data directory or `peers` of whichever node is wrong",
+            context.dir.path().display()
+        );
+    }
     let dir = || context.dir.path().into();
     if foreign.is_some() {
         let others = context.config.others();

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use stamplog_proto::peer::{IntroduceRequest, IntroduceResponse, Sender};
+use stamplog_proto::v1::{ClusterStatusResponse, NodeStatus};
 use stamplog_storage::{Cluster, Member};
 use stamplog_vsr::{Configuration, Incarnation, NodeId};
 use tokio::time::{sleep, timeout};
@@ -17,6 +18,7 @@ use super::{SILENCE, dial};
 use crate::NodeError;
 use crate::cluster::{Roster, decode_id, member_from_wire};
 use crate::context::Context;
+use crate::error::name_nodes;
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -30,15 +32,37 @@ enum Answer {
 enum Step {
     Found(Vec<Member>),
     Join(Cluster),
-    Claim { cluster: u128, incarnation: Incarnation },
+    Claim {
+        cluster: u128,
+        incarnation: Incarnation,
+    },
     Wait(&'static str),
+    /// No node that answers is in a cluster, and it is not for this one to found it now.
+    Unfounded,
+    /// The nodes that answer are in more than one cluster.
+    Divided,
+}
+
+/// Why a node has not joined yet.
+pub(crate) struct Waiting {
+    pub(crate) why: String,
+    /// Whether it takes an operator, and not only time.
+    pub(crate) is_mistake: bool,
+    /// Present if no node knows of a cluster, so that none could give a better status.
+    pub(crate) status: Option<ClusterStatusResponse>,
+}
+
+impl Waiting {
+    fn because(why: String) -> Self {
+        Self { why, is_mistake: false, status: None }
+    }
 }
 
 /// Asks the others until it is clear which cluster this node is in, and as which incarnation.
 /// Meanwhile it tells `waiting` what it waits for.
 pub(crate) async fn discover(
     context: &Context,
-    waiting: impl Fn(String),
+    waiting: impl Fn(Waiting),
 ) -> Result<Cluster, NodeError> {
     let own = context.roster.identity();
     let mut sender = context.roster.sender();
@@ -47,16 +71,19 @@ pub(crate) async fn discover(
             let answer = timeout(2 * SILENCE, introduce(context, address, sender.clone())).await;
             (node, answer.unwrap_or_else(|_| Err(format!("{address} does not answer"))))
         });
-        let (mut answers, mut missing) = (BTreeMap::new(), String::new());
+        let (mut answers, mut missing) = (BTreeMap::new(), BTreeMap::new());
         for (node, response) in join_all(asked.collect::<Vec<_>>()).await {
             if let Ok(response) = &response {
                 check_members(context, response)?;
             }
             match response.and_then(|response| read_answer(context, node, &response)) {
                 Ok(answer) => drop(answers.insert(node, answer)),
-                Err(why) => missing += &format!("; node {node}: {why}"),
+                Err(why) => drop(missing.insert(node, format!("node {node}: {why}"))),
             }
         }
+        let explain = |why: &str| {
+            Waiting::because(missing.values().fold(why.to_owned(), |all, one| all + "; " + one))
+        };
         match decide(own.node, own.directory, context.config.nodes(), &answers) {
             Step::Found(members) => {
                 let random = || u128::from(context.environment.random());
@@ -68,12 +95,53 @@ pub(crate) async fn discover(
                 if std::mem::replace(&mut sender, claim) != sender {
                     continue;
                 }
-                waiting(format!("its peers have yet to store its new incarnation{missing}"));
+                waiting(explain("its peers have yet to store its new incarnation"));
             }
-            Step::Wait(why) => waiting(format!("{why}{missing}")),
+            Step::Wait(why) => waiting(explain(why)),
+            Step::Unfounded => {
+                let status = unfounded_status(context, &missing);
+                waiting(Waiting { status: Some(status.clone()), ..explain(&status.problems[0]) });
+            }
+            Step::Divided => waiting(Waiting { is_mistake: true, ..explain(&division(&answers)) }),
         }
         sleep(RETRY).await;
     }
+}
+
+/// `missing` says of each node that gave no usable answer why not.
+fn unfounded_status(
+    context: &Context,
+    missing: &BTreeMap<NodeId, String>,
+) -> ClusterStatusResponse {
+    let nodes = context.config.nodes();
+    let awaited = match missing.keys().copied().collect::<Vec<_>>() {
+        absent if absent.is_empty() => format!("node {} to found it", nodes[0]),
+        absent => format!("{}, as all its nodes must be up for that", name_nodes(&absent)),
+    };
+    let summary = format!("the cluster is not founded yet: it waits for {awaited}");
+    let status = |node: NodeId| NodeStatus {
+        id: node.0,
+        up: !missing.contains_key(&node),
+        address: if node == context.id() { context.client_address.clone() } else { String::new() },
+        ..NodeStatus::default()
+    };
+    ClusterStatusResponse {
+        nodes: nodes.into_iter().map(status).collect(),
+        problems: [summary].into_iter().chain(missing.values().cloned()).collect(),
+        ..ClusterStatusResponse::default()
+    }
+}
+
+fn division(answers: &BTreeMap<NodeId, Answer>) -> String {
+    let members = answers.iter().filter_map(|(node, answer)| match answer {
+        Answer::Member(cluster) => Some(format!("node {node} to {:032x}", cluster.id)),
+        Answer::Empty { .. } => None,
+    });
+    format!(
+        "its peers belong to different clusters ({}); correct the data directory or `peers` of \
+         whichever node is wrong",
+        members.collect::<Vec<_>>().join(", ")
+    )
 }
 
 async fn introduce(
@@ -141,13 +209,13 @@ fn decide(
     }
     let Some(&first) = clusters.first() else {
         if !everyone_answered || nodes[0] != own {
-            return Step::Wait("a new cluster is founded only once all its nodes have started");
+            return Step::Unfounded;
         }
         let founder = |(node, directory)| Member { node, directory, incarnation: Incarnation(1) };
         return Step::Found(empty.into_iter().map(founder).collect());
     };
     if clusters.iter().any(|cluster| cluster.id != first.id) {
-        return Step::Wait("its peers belong to different clusters");
+        return Step::Divided;
     }
 
     let latest = |index: usize| {
@@ -208,7 +276,7 @@ mod tests {
     #[test]
     fn a_cluster_is_founded_only_by_its_lowest_node_and_with_all_nodes() {
         let empty = [Answer::Empty { directory: 11 }, Answer::Empty { directory: 12 }];
-        assert!(matches!(node_0_on(10, &empty[..1]), Step::Wait(_)));
+        assert_eq!(node_0_on(10, &empty[..1]), Step::Unfounded);
         assert_eq!(
             node_0_on(10, &empty),
             Step::Found(cluster([(10, 1), (11, 1), (12, 1)]).members)
@@ -216,7 +284,13 @@ mod tests {
 
         let answers = [NodeId(0), NodeId(2)].into_iter().zip(empty).collect();
         let step = decide(NodeId(1), 10, (0..3).map(NodeId).collect(), &answers);
-        assert!(matches!(step, Step::Wait(_)));
+        assert_eq!(step, Step::Unfounded);
+    }
+
+    #[test]
+    fn peers_in_two_clusters_are_joined_in_neither() {
+        let other = Answer::Member(Cluster { id: 8, ..cluster([(10, 1), (11, 1), (12, 1)]) });
+        assert_eq!(node_0_on(10, &[knowing(10, 1), other]), Step::Divided);
     }
 
     #[test]

@@ -43,7 +43,10 @@ pub enum BatchError {
         cause: &'static str,
     },
     /// One of its records is over the limit.
-    #[error("a record of {size} bytes is larger than the limit of {limit} bytes")]
+    #[error(
+        "a record of {size} bytes is larger than the limit of {limit} bytes; split it, or raise \
+         the nodes' max-record-size"
+    )]
     RecordTooLarge {
         /// The bytes of its key, value and headers.
         size: usize,
