@@ -10,7 +10,7 @@ mod producers;
 
 use std::ops::Range;
 
-pub(crate) use catalog::{Catalog, Topic};
+pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::Partition;
 pub(crate) use producers::Admission;

@@ -11,6 +11,9 @@ use crate::file_format::{Fields, Format};
 use crate::files::{self, Staged};
 use crate::{DataDir, OpenError, WriteError};
 
+/// The names of the two copies in a data directory.
+pub const IDENTITY_FILES: [&str; 2] = ["identity.a", "identity.b"];
+
 /// The node and cluster that a data directory belongs to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -118,7 +121,7 @@ impl DataDir {
     }
 
     fn identity_paths(&self) -> [PathBuf; 2] {
-        ["identity.a", "identity.b"].map(|name| self.path().join(name))
+        IDENTITY_FILES.map(|name| self.path().join(name))
     }
 }
 

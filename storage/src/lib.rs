@@ -25,7 +25,7 @@ pub use data_dir::DataDir;
 pub use disk::{Disk, File, Lock, SyncDirError};
 pub use error::{NewerFormat, OpenError, ReadError, WriteError};
 pub use group::{GroupId, GroupRecord};
-pub use identity::{Cluster, Identity, Member};
+pub use identity::{Cluster, IDENTITY_FILES, Identity, Member};
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{CheckpointJob, Log, ReadJob, Replay, Scan, Seek, SyncJob};
 pub use os_disk::OsDisk;

@@ -65,7 +65,8 @@ pub(super) fn first_problem(status: &ClusterStatus) -> &str {
 /// Returns the first healthy answer, or the last of the others.
 async fn wait_for_health(url: &ConnectionString, wait: Duration) -> Answer {
     let began = Instant::now();
-    let mut progress = Progress::new(None, "waiting: {wide_msg}");
+    let progress = Progress::new(None, "waiting: {wide_msg}");
+    progress.update(0, "for an answer");
     let mut last = Err(format!("no answer from {}", url.addresses().join(", ")));
     let mut limit = wait.max(FIRST_ANSWER);
     while let Ok(answer) = timeout_at(began + limit, ask(url)).await {

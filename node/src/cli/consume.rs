@@ -6,15 +6,17 @@ use std::thread;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat};
 use stamplog_client::{
-    ConnectionString, ErrorKind, Event, ReadRecord, Reader, ReaderOptions, Start,
+    Client, ConnectionString, Error, ErrorCode, ErrorKind, Event, ReadRecord, Reader,
+    ReaderOptions, Start,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{count, gap};
+use super::output::{count, gap, note};
 use super::progress::Progress;
 use super::record_json::{self, Line};
+use super::topic::parse_topic;
 
 const OUTPUT_BYTES: usize = 128 * 1024;
 const RECORDS_BETWEEN_UPDATES: u64 = 4096;
@@ -22,6 +24,7 @@ const RECORDS_BETWEEN_UPDATES: u64 = 4096;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// STREAM/TOPIC, or TOPIC in the connection's stream
+    #[arg(value_parser = parse_topic)]
     topic: String,
     /// Where to start in each partition
     #[arg(long, value_name = "start|end|OFFSET", default_value = "start")]
@@ -49,10 +52,18 @@ fn parse_start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
+impl Args {
+    /// Whoever follows a topic without end wants to sit out an outage.
+    fn sits_out(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Retry && !self.until_end && self.count.is_none()
+    }
+}
+
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
-    let options = ReaderOptions::default().from(args.from).until_end(args.until_end);
-    let options = args.partition.into_iter().fold(options, ReaderOptions::partition);
-    let reader = connect(&url).await?.reader(&args.topic, options).await?;
+    let client = connect(&url).await?;
+    let pipe_closed = watch_pipe();
+    let reader = pipe_closed.run_until_cancelled(open(&client, &args)).await;
+    let reader = reader.ok_or(Failure::ClosedPipe)??;
 
     // The reader of a pipe may write to the terminal, as `less` and `grep` do.
     let may_reach_terminal = io::stdout().is_terminal() || stdout_is_pipe();
@@ -60,13 +71,46 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let mut consumer = Consumer {
         reader,
         output: BufWriter::with_capacity(OUTPUT_BYTES, io::stdout()),
-        pipe_closed: watch_pipe(),
+        pipe_closed,
         progress: Progress::new(total, "{msg}").hidden_if(may_reach_terminal),
         printed: 0,
         args,
     };
     let result = consumer.print_records().await;
-    result.and(consumer.output.flush().map_err(Failure::output))
+    result.and(consumer.output.flush().map_err(Failure::output))?;
+    let printed = consumer.printed;
+    drop(consumer);
+    if io::stderr().is_terminal() && !may_reach_terminal {
+        note(format!("read {}", count(printed, "record")));
+    }
+    Ok(())
+}
+
+async fn open(client: &Client, args: &Args) -> Result<Reader> {
+    let options = ReaderOptions::default().from(args.from).until_end(args.until_end);
+    let options = args.partition.into_iter().fold(options, ReaderOptions::partition);
+    let error = loop {
+        match client.reader(&args.topic, options.clone()).await {
+            Ok(reader) => return Ok(reader),
+            Err(error) if args.sits_out(&error) && client.has_reached_cluster() => {
+                note(still_trying(&error));
+            }
+            Err(error) => break error,
+        }
+    };
+    if error.code() == Some(ErrorCode::OffsetOutOfRange)
+        && args.partition.is_none()
+        && let Ok(partitions @ 2..) = client.partitions(&args.topic).await
+    {
+        return Err(Failure::failed(format!(
+            "{error}; --from applies to each of the {partitions} partitions, so choose one with -p"
+        )));
+    }
+    Err(error.into())
+}
+
+fn still_trying(error: &Error) -> String {
+    format!("warning: {error}; still trying")
 }
 
 fn stdout_is_pipe() -> bool {
@@ -123,10 +167,9 @@ impl Consumer {
                 Ok(Some(event)) => return Ok(Some(event)),
                 Ok(None) if self.reader.remaining() == Some(0) => return Ok(None),
                 Ok(None) => self.pause()?,
-                // Whoever follows a topic without end wants to sit out an outage.
-                Err(error) if error.kind() == ErrorKind::Retry && self.follows() => {
+                Err(error) if self.args.sits_out(&error) => {
                     self.pause()?;
-                    self.progress.note(format!("warning: {error}; still trying"));
+                    self.progress.note(still_trying(&error));
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -138,17 +181,13 @@ impl Consumer {
         }
     }
 
-    fn follows(&self) -> bool {
-        !self.args.until_end && self.args.count.is_none()
-    }
-
     /// Brings what the user sees up to date.
     fn pause(&mut self) -> Result {
         self.show_progress();
         self.output.flush().map_err(Failure::output)
     }
 
-    fn show_progress(&mut self) {
+    fn show_progress(&self) {
         self.progress.update(self.printed, count(self.printed, "record"));
     }
 

@@ -9,6 +9,7 @@ mod connection;
 mod consume;
 mod dev;
 mod failure;
+mod folders;
 mod node;
 mod output;
 mod produce;

@@ -11,6 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::failure::{Failure, Result};
+use super::folders::check_node_folder;
 use super::settings::{Flags, Settings};
 use super::signals::stop_on_signal;
 use super::{block_on, half_the_cores, runtime};
@@ -30,6 +31,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result {
     let Settings { config, log_level } =
         Settings::resolve(&args.settings, &|name| env::var_os(name)).map_err(Failure::Usage)?;
+    check_node_folder(&config.data_dir, config.id)?;
     abort_on_panic();
     log_to_stderr(log_level);
     raise_descriptor_limit();

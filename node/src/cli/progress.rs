@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
@@ -13,8 +15,9 @@ const DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct Progress {
     bar: ProgressBar,
-    /// `None` once the bar is shown, or if it never will be.
-    show_at: Option<Instant>,
+    /// The thread that shows the bar after the delay, unless its channel closes first. Left to
+    /// the next update, the bar would stay hidden through just the waits that need it.
+    timer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Progress {
@@ -26,26 +29,49 @@ impl Progress {
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden())
             .with_style(style)
             .with_finish(ProgressFinish::AndClear);
-        Progress { bar, show_at: io::stderr().is_terminal().then(|| Instant::now() + DELAY) }
+        let timer = io::stderr().is_terminal().then(|| {
+            let (bar, (cancel, cancelled)) = (bar.clone(), mpsc::channel());
+            let thread = thread::spawn(move || {
+                if cancelled.recv_timeout(DELAY) == Err(RecvTimeoutError::Timeout) {
+                    bar.set_draw_target(ProgressDrawTarget::stderr());
+                    bar.enable_steady_tick(Duration::from_millis(100));
+                }
+            });
+            (cancel, thread)
+        });
+        Progress { bar, timer }
     }
 
     /// For a terminal that shows data or typing, which a bar would garble.
     pub(super) fn hidden_if(mut self, hidden: bool) -> Progress {
-        self.show_at = self.show_at.filter(|_| !hidden);
+        if hidden {
+            self.stop_timer();
+        }
         self
     }
 
-    pub(super) fn update(&mut self, position: u64, message: impl Display) {
+    fn stop_timer(&mut self) {
+        if let Some((cancel, thread)) = self.timer.take() {
+            drop(cancel);
+            // A panic there has been printed, and costs only the bar.
+            let _ = thread.join();
+        }
+    }
+
+    pub(super) fn update(&self, position: u64, message: impl Display) {
         self.bar.set_position(position);
         self.bar.set_message(message.to_string());
-        if self.show_at.take_if(|show_at| *show_at <= Instant::now()).is_some() {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-            self.bar.enable_steady_tick(Duration::from_millis(100));
-        }
     }
 
     /// Prints a line on standard error, above the bar.
     pub(super) fn note(&self, line: impl Display) {
         self.bar.suspend(|| note(line));
+    }
+}
+
+impl Drop for Progress {
+    /// The bar is cleared with its last handle, which must not be the timer's.
+    fn drop(&mut self) {
+        self.stop_timer();
     }
 }

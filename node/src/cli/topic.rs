@@ -1,30 +1,34 @@
 //! `stamplog topic`.
 
-use clap::value_parser;
+use std::ops::RangeInclusive;
+
 use serde_json::{Value, json};
 use stamplog_client::{
     ConnectionString, Durability, PartitionState, TopicDescription, TopicInfo, TopicSettings,
 };
+use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName};
+use stamplog_vsr::MAX_REPLICAS;
 
 use super::connection::connect;
 use super::failure::Result;
 use super::output::{Format, count, gap, join, table};
 use super::units::{format_size, parse_size};
+use crate::machine::{PARTITIONS, SEGMENT_BYTES};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Create a topic
     Create {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
         topic: String,
-        /// How many partitions it has
-        #[arg(long, value_name = "N", default_value_t = 1)]
-        #[arg(value_parser = value_parser!(u32).range(1..))]
+        /// How many partitions it has, up to 10000
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse_partitions)]
         partitions: u32,
         #[command(flatten)]
         safety: Safety,
-        /// The size at which a partition starts a new file
-        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        /// The size at which a partition starts a new file, 1KiB to 2GiB [default: 256MiB]
+        #[arg(long, value_name = "SIZE", value_parser = parse_segment_size)]
         segment_size: Option<u64>,
         #[command(flatten)]
         format: Format,
@@ -37,6 +41,7 @@ pub(super) enum Command {
     /// Show a topic's settings, and each partition's primary and offsets
     Describe {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
         topic: String,
         #[command(flatten)]
         format: Format,
@@ -44,6 +49,7 @@ pub(super) enum Command {
     /// Delete a topic and all its records
     Delete {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
         topic: String,
         #[command(flatten)]
         format: Format,
@@ -54,7 +60,7 @@ pub(super) enum Command {
 #[derive(clap::Args)]
 pub(super) struct Safety {
     /// How many nodes hold each partition [default: 3, or all nodes if there are fewer]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = parse_replicas)]
     replicas: Option<u32>,
     /// Acknowledge once a quorum has written a record (replicated) or synced it (persisted)
     #[arg(long, default_value_t)]
@@ -66,6 +72,30 @@ impl Safety {
         let settings = TopicSettings::default().partitions(partitions).durability(self.durability);
         self.replicas.into_iter().fold(settings, TopicSettings::replicas)
     }
+}
+
+/// Leaves the name as it was written: the connection knows the stream of one that has none.
+pub(super) fn parse_topic(text: &str) -> Result<String, NameError> {
+    TopicName::parse(text, DEFAULT_STREAM).map(|_| text.to_owned())
+}
+
+pub(super) fn parse_partitions(text: &str) -> Result<u32, String> {
+    parse_count(text, PARTITIONS)
+}
+
+fn parse_replicas(text: &str) -> Result<u32, String> {
+    parse_count(text, 1..=MAX_REPLICAS as u32)
+}
+
+fn parse_count(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+    let count = text.trim().parse().ok().filter(|count| range.contains(count));
+    count.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
+}
+
+fn parse_segment_size(text: &str) -> Result<u64, String> {
+    let [least, most] = [*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()].map(format_size);
+    let bytes = Some(parse_size(text)?).filter(|bytes| SEGMENT_BYTES.contains(bytes));
+    bytes.ok_or_else(|| format!("give a size from {least} to {most}"))
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
@@ -118,6 +148,7 @@ fn partition_json(partition: &PartitionState) -> Value {
         "start_offset": partition.start_offset,
         "end_offset": partition.end_offset,
         "gaps": gaps.collect::<Value>(),
+        "unavailable_reason": partition.unavailable_reason,
     })
 }
 
@@ -156,11 +187,15 @@ fn description_text(description: &TopicDescription) -> String {
             join(&partition.replicas, ","),
             known(partition.start_offset),
             known(partition.end_offset),
+            partition
+                .unavailable_reason
+                .as_ref()
+                .map_or("available".into(), |reason| format!("unavailable: {reason}")),
         ]
     });
     let mut lines = vec![
         summary(&description.topic),
-        table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END"], rows),
+        table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END", "STATE"], rows),
     ];
     for PartitionState { id, gaps, .. } in &description.partitions {
         lines.extend(gaps.iter().map(|offsets| format!("partition {id} {}", gap(offsets))));

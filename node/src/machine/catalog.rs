@@ -16,9 +16,9 @@ use stamplog_vsr::{
     Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId, OpNumber, Position,
 };
 
-const PARTITIONS: RangeInclusive<u32> = 1..=10_000;
+pub(crate) const PARTITIONS: RangeInclusive<u32> = 1..=10_000;
 const MAX_CLUSTER_PARTITIONS: u32 = 100_000;
-const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=2 << 30;
+pub(crate) const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=2 << 30;
 
 /// How many commands are remembered, so that a retry gets its original's answer.
 const REMEMBERED_COMMANDS: usize = 1024;

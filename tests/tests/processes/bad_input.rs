@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::{env, fs, thread};
 
-use stamplog_tests::{Cluster, Process};
+use stamplog_tests::{Cluster, Process, wait_until};
 
 use crate::support::{Fixture, binary};
 
@@ -15,6 +15,17 @@ fn wrong_usage_exits_with_2_and_names_the_flag() {
         ("topic create t --segment-size 1parsec", &["--segment-size", "parsec", "MiB"][..]),
         ("topic create t --durability strong", &["--durability", "persisted"]),
         ("topic create t --partitions 0", &["--partitions"]),
+        ("topic create t --partitions 10001", &["--partitions", "1 to 10000"]),
+        ("bench --partitions 10001", &["--partitions", "1 to 10000"]),
+        ("topic create t --replicas 6", &["--replicas", "1 to 5"]),
+        ("topic create t --segment-size 1023", &["--segment-size", "1 KiB to 2 GiB"]),
+        ("topic create t --segment-size 3GiB", &["--segment-size", "1 KiB to 2 GiB"]),
+        ("topic create ../x", &["name", "../x"]),
+        ("topic describe a/b/c", &["name", "a/b/c"]),
+        ("topic delete ..", &["name", ".."]),
+        ("produce größe", &["name", "ASCII"]),
+        ("consume a*", &["name", "'*'"]),
+        ("dev --data-dir ~/data", &["--data-dir", "full path"]),
         ("produce t -H trace", &["--header", "NAME=VALUE"]),
         ("produce t -k a -K :", &["--key", "--key-separator"]),
         ("produce t --key-separator=", &["--key-separator", "empty"]),
@@ -44,13 +55,38 @@ fn a_wrong_connection_string_is_explained() {
 }
 
 #[test]
+fn a_port_that_is_not_for_clients_is_suspected() {
+    let cluster = Fixture::healthy(1);
+    let peer = cluster.ports().peer(0);
+    for command in ["topic list", "produce t", "consume t", "cluster status --wait 1m"] {
+        cluster.run(&format!("{command} --url stamplog://{peer}")).exits(1, &[&peer, "peer port"]);
+    }
+    // Not even a follower waits for a cluster that it has never reached.
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("stamplog://{}?timeout=500ms", mute.local_addr().unwrap());
+    cluster.run(&format!("consume t --url {url}")).exits(1, &["may not be a client port"]);
+}
+
+#[test]
+fn an_advertised_address_that_fails_is_traced_to_its_node() {
+    let mut cluster = Fixture::healthy(1);
+    cluster.create("orders");
+    cluster.produce("orders", "kept\n");
+    let orders = format!("orders --url {}?timeout=2s", cluster.url());
+    for advertised in [cluster.ports().client(4), cluster.ports().peer(0)] {
+        cluster.terminate(0);
+        cluster.start_all(&format!("--advertise {advertised}"));
+        let words = ["reached the cluster", "node 0", &advertised, "--advertise"];
+        cluster.feed(&format!("produce {orders}"), "x\n").exits(1, &words);
+        cluster.run(&format!("consume {orders} --until-end")).exits(1, &words);
+    }
+}
+
+#[test]
 fn wrong_topics_and_partitions_are_named() {
     let cluster = Fixture::healthy(1);
     for command in ["produce", "consume", "topic describe", "topic delete"] {
         cluster.feed(&format!("{command} missing"), "x\n").exits(1, &["topic", "missing"]);
-    }
-    for command in ["produce", "consume", "topic create"] {
-        cluster.feed(&format!("{command} ../x"), "x\n").exits(1, &["name", "../x"]);
     }
     cluster.run("topic create wide --replicas 3").exits(1, &["replicas"]);
     cluster.run("topic create nowhere/orders").exits(1, &["stream", "nowhere"]);
@@ -61,6 +97,8 @@ fn wrong_topics_and_partitions_are_named() {
     for command in ["produce", "consume"] {
         cluster.feed(&format!("{command} orders -p 1"), "x\n").exits(1, &["partition 1"]);
     }
+    cluster.run("produce orders -p 7").exits(1, &["no partition 7"]);
+    assert!(!cluster.run("consume orders --from 9").exits(1, &["offset 9"]).stderr.contains("-p"));
     assert_eq!(cluster.consume("orders"), "kept\n");
     assert_eq!(cluster.json("topic list").as_array().unwrap().len(), 1);
 }
@@ -71,8 +109,8 @@ fn the_largest_record_is_taken_and_one_byte_more_is_not() {
     cluster.create("large");
     let largest = "x".repeat(8 << 20);
     let outcome = cluster.feed("produce large", format!("a\n{largest}\n{largest}x\nb\n"));
-    outcome.exits(1, &["line 3", "8 MiB", "2 lines were acknowledged"]);
-    cluster.feed("produce large -k k", &largest).exits(1, &["line 1", "limit"]);
+    outcome.exits(1, &["line 3", "8 MiB", "max-record-size", "2 lines were acknowledged"]);
+    cluster.feed("produce large -k k", &largest).exits(1, &["line 1", "max-record-size"]);
     assert!(cluster.consume("large") == format!("a\n{largest}\n"));
 }
 
@@ -124,6 +162,8 @@ fn a_data_directory_serves_only_its_own_node() {
     cluster.kill(0);
     start_on_node_1s_data(&cluster).exits(1, &["node-1"]);
     cluster.kill(1);
+    let mut one_level_up = Process::spawn(&mut cluster.node_command(0, cluster.folder()));
+    one_level_up.wait().exits(1, &[cluster.data_dir(0).to_str().unwrap()]);
     start_on_node_1s_data(&cluster).exits(1, &["node-1", "node 1", "node 0"]);
 
     cluster.start(0);
@@ -143,9 +183,17 @@ fn another_clusters_data_directory_is_refused() {
     other.feed("produce orders", "theirs\n").succeeds();
     other.kill_all();
 
+    // One peer's word does not show which of the two is wrong, so it only earns a warning.
     cluster.kill(0);
+    cluster.kill(2);
     let mut stranger = Process::spawn(&mut cluster.node_command(0, &other.data_dir(0)));
-    stranger.wait().exits(1, &["cluster", other.data_dir(0).to_str().unwrap()]);
+    let dir = other.data_dir(0).display().to_string();
+    let words = ["WARN", "node 1 belongs to another cluster", &dir, "correct the data directory"];
+    wait_until("the warning", || {
+        stranger.stderr().lines().any(|line| words.iter().all(|word| line.contains(word)))
+    });
+    cluster.start(2);
+    stranger.wait().exits(1, &[&format!("cannot use {dir}: it holds the data of another cluster")]);
 
     cluster.start(0);
     cluster.wait_healthy();
@@ -165,7 +213,7 @@ fn wrong_settings_stop_a_node_before_it_touches_anything() {
     let [unknown_key, wrong_variable, no_shards, not_a_peer] = &mut commands;
     refused(unknown_key.args(["--config", "node.toml"]), &["node.toml line 2", "`shard`"]);
     refused(wrong_variable.env("STAMPLOG_DISK_RESERVE", "lots"), &["STAMPLOG_DISK_RESERVE"]);
-    refused(no_shards.args(["--shards", "0"]), &["shards"]);
+    refused(no_shards.args(["--shards", "0"]), &["--shards", "1 to 256"]);
     refused(not_a_peer, &["peers", "4"]);
     assert!(!cluster.data_dir(0).exists());
 }

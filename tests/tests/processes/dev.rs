@@ -43,6 +43,15 @@ fn it_serves_stops_on_a_signal_and_keeps_its_data() {
 
     Process::spawn(&mut dev(&cluster, "--nodes 5")).finish().exits(1, &["3 nodes", "--nodes"]);
 
+    let root = cluster.folder().join("stamplog-data");
+    let files = || [&root, &root.join("node-0")].map(|dir| fs::read_dir(dir).unwrap().count());
+    let before = files();
+    let mut node = Process::spawn(&mut cluster.node_command(0, &root));
+    node.wait().exits(1, &["stamplog dev", "stamplog-data/node-0"]);
+    let nested = Process::spawn(&mut dev(&cluster, "--data-dir stamplog-data/node-0")).finish();
+    nested.exits(1, &["one node's data directory", "use --data-dir"]);
+    assert_eq!(files(), before);
+
     // Settings that are meant for a lone `stamplog node` do not reach these.
     let mut command = dev(&cluster, "");
     command.env("STAMPLOG_PEER_LISTEN", cluster.ports().peer(4)).env("STAMPLOG_CONFIG", "absent");

@@ -32,7 +32,8 @@ fn keys_and_headers_come_back_as_they_were_written() {
     let cluster = Fixture::healthy(1);
     cluster.create("tagged");
     cluster.produce("tagged -k -007 -H trace=a=b -H trace= -H n=1.0", "true\n");
-    cluster.produce("tagged -K ::", "key::a::b\n::\n");
+    cluster.produce("tagged -K ::", "key::a::b\n");
+    cluster.produce(r"tagged -K \t", "\t\n");
     cluster.produce("tagged", b"\xff\n");
 
     let mut found = records(&cluster, "tagged");
@@ -124,6 +125,57 @@ fn consume_starts_and_stops_where_it_is_told() {
     }
     assert_eq!(cluster.run("consume letters -p 1 --from 1 -n 2").succeeds().text(), "b\nc\n");
     cluster.run("consume letters -p 1 --from 5 --until-end").exits(1, &["offset 5"]);
+    cluster.run("consume letters --from 2").exits(1, &["offset 2", "2 partitions", "with -p"]);
+}
+
+#[test]
+fn a_follower_sits_out_an_outage_whether_it_starts_before_or_during_it() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("news");
+    cluster.produce("news", "before\n");
+    let consume = format!("consume news --url {}?timeout=1s", cluster.url());
+    let early = cluster.spawn(&consume);
+    wait_until("the first record", || early.lines_printed() == 1);
+
+    cluster.kill(0);
+    cluster.kill(1);
+    let mut followers = [early, cluster.spawn(&consume)];
+    for bound in ["--until-end", "-n 1"] {
+        cluster.run(&format!("{consume} {bound}")).exits(1, &["no quorum"]);
+    }
+    let mut wait_for_all = |what, condition: fn(&Process) -> bool| {
+        for follower in &mut followers {
+            wait_until(what, || {
+                assert!(follower.is_running(), "a follower has given up");
+                condition(follower)
+            });
+        }
+    };
+    wait_for_all("two warnings", |follower| follower.stderr().matches("still trying").count() > 1);
+
+    cluster.kill(2);
+    cluster.start_all("");
+    cluster.produce("news", "after\n");
+    wait_for_all("both records", |follower| follower.stdout() == b"before\nafter\n");
+}
+
+/// util-linux's `script` provides the terminal.
+#[cfg(target_os = "linux")]
+#[test]
+fn consume_into_a_file_shows_progress_on_a_terminal_even_while_it_waits() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("news");
+    cluster.produce("news", "a\nb\n");
+    let mut script = std::process::Command::new("script");
+    script.args(["-qefc", r#"exec "$BINARY" consume news -n 3 >out"#, "/dev/null"]);
+    script.env("BINARY", std::path::absolute(crate::support::binary()).unwrap());
+    script.env("STAMPLOG_URL", cluster.url()).env("TERM", "xterm").env("SHELL", "/bin/sh");
+    let mut terminal = Process::spawn(script.current_dir(cluster.folder()));
+    wait_until("the bar", || String::from_utf8_lossy(&terminal.stdout()).contains("% 2 records"));
+
+    cluster.produce("news", "c\n");
+    assert!(terminal.wait().succeeds().text().contains("read 3 records"));
+    assert_eq!(fs::read(cluster.folder().join("out")).unwrap(), b"a\nb\nc\n");
 }
 
 #[test]

@@ -78,7 +78,17 @@ fn status_follows_the_nodes_from_before_they_listen() {
     assert!(silent["problems"][0].as_str().unwrap().contains("127.0.0.1"), "{silent}");
 
     let waiting = cluster.spawn("cluster status --json --wait 1m");
-    cluster.nodes().for_each(|node| cluster.start(node));
+    for (node, awaited) in [(1, "nodes 0 and 2"), (0, "node 2")] {
+        cluster.start(node);
+        let problem = format!("not founded yet: it waits for {awaited},");
+        wait_until(&problem, || {
+            cluster.run("cluster status").exits(1, &[]).text().contains(&problem)
+        });
+    }
+    let unfounded = cluster.run("cluster status --json").exits(1, &["node 2"]).json();
+    let up: Vec<_> = array(&unfounded["nodes"]).iter().map(|node| &node["up"]).collect();
+    assert_eq!(up, [true, true, false]);
+    cluster.start(2);
     let healthy = waiting.finish().succeeds().json();
     assert_eq!((&healthy["healthy"], &healthy["problems"]), (&json!(true), &json!([])));
 
@@ -102,4 +112,31 @@ fn any_one_node_leads_a_client_to_all() {
         cluster.produce(&format!("{} -p {partition}", via(1)), "same\n");
     }
     assert_eq!(cluster.consume(&via(0)), "same\n".repeat(3));
+}
+
+#[test]
+fn unavailable_partitions_have_a_reason_and_share_a_problem() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("lone --partitions 3 --replicas 1");
+    cluster.create("wide --partitions 12");
+    cluster.wait_healthy();
+    cluster.kill(1);
+    let only = "its only replica is on node 1, which is down";
+    for partition in array(&cluster.json("topic describe lone")["partitions"]) {
+        let expected = (partition["replicas"] == json!([1])).then_some(only);
+        assert_eq!(partition["unavailable_reason"], json!(expected), "{partition}");
+    }
+    let table = cluster.run("topic describe lone").succeeds();
+    assert_eq!(table.text().matches(&format!("unavailable: {only}")).count(), 1);
+
+    cluster.kill(2);
+    let no_quorum = "no quorum: it needs 2 of its 3 replicas, and nodes 1 and 2 are down";
+    assert_eq!(
+        cluster.json("topic describe wide")["partitions"][11]["unavailable_reason"],
+        no_quorum
+    );
+    let status = cluster.run("cluster status --json").exits(1, &[]).json();
+    let problems = array(&status["problems"]).iter().map(|problem| problem.as_str().unwrap());
+    let of_wide: Vec<_> = problems.filter(|problem| problem.contains("wide")).collect();
+    assert_eq!(of_wide, [format!("partitions 0-11 of default/wide: {no_quorum}")]);
 }

@@ -21,7 +21,7 @@ use super::failure::{Failure, Result};
 use super::output::{Format, note};
 use super::progress::Progress;
 use super::signals::stop_on_signal;
-use super::topic::Safety;
+use super::topic::{Safety, parse_partitions};
 use super::units::{format_size, parse_duration, parse_memory_size};
 use load::{Latencies, Load};
 use report::Report;
@@ -36,8 +36,7 @@ pub(super) struct Args {
     #[command(flatten)]
     safety: Safety,
     /// How many partitions the topic has
-    #[arg(long, value_name = "N", default_value_t = 4)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = parse_partitions)]
     partitions: u32,
     /// How many producers write, each on connections of its own
     #[arg(long, value_name = "N", default_value_t = 4)]
@@ -136,7 +135,10 @@ async fn open(url: &ConnectionString, topic: &str, args: &Args) -> Result<Produc
 fn batch(args: &Args, max_record_bytes: usize) -> Result<Arc<[Record]>> {
     if args.record_size > max_record_bytes {
         let limit = format_size(max_record_bytes as u64);
-        return Err(Failure::failed(format!("--record-size is above the nodes' limit of {limit}")));
+        return Err(Failure::failed(format!(
+            "--record-size is above the limit of {limit}; lower it, or raise the nodes' \
+             max-record-size"
+        )));
     }
     let mut value = vec![0; args.record_size];
     rand::fill(&mut value[..]);
@@ -156,7 +158,7 @@ async fn show_progress(
     began: Instant,
     acknowledged: &AtomicU64,
 ) -> std::convert::Infallible {
-    let mut progress = Progress::new(Some(args.duration.as_millis() as u64), "{msg}");
+    let progress = Progress::new(Some(args.duration.as_millis() as u64), "{msg}");
     loop {
         sleep(PROGRESS_INTERVAL).await;
         let bytes = acknowledged.load(Ordering::Relaxed) as f64 * args.record_size as f64;

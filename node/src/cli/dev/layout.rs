@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::cli::failure::{Failure, Result};
+use crate::cli::folders::{NODES_FILE, check_dev_folder, node_folder};
 use crate::cli::output::{count, join};
 
 pub(super) const MAX_NODES: u16 = 5;
@@ -13,9 +14,6 @@ pub(super) const MAX_PORT_OFFSET: u16 = u16::MAX - PEER_PORT - (MAX_NODES - 1);
 const DEFAULT_NODES: u16 = 3;
 const CLIENT_PORT: u16 = 7400;
 const PEER_PORT: u16 = 7500;
-
-/// Holds the number of nodes. Counting their folders would go wrong after one is wiped.
-const NODES_FILE: &str = "nodes";
 
 pub(super) struct Layout {
     pub(super) root: PathBuf,
@@ -38,6 +36,9 @@ impl Layout {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(unusable(error)),
         };
+        if founded.is_none() {
+            check_dev_folder(&root)?;
+        }
         if let Some((founded, asked)) = founded.zip(nodes).filter(|(a, b)| a != b) {
             return Err(Failure::failed(format!(
                 "{} holds a cluster of {}, but --nodes is {asked}; use --nodes {founded}, choose \
@@ -84,7 +85,7 @@ impl Layout {
     }
 
     pub(super) fn data_dir(&self, id: u16) -> PathBuf {
-        self.root.join(format!("node-{id}"))
+        node_folder(&self.root, id.into())
     }
 
     pub(super) fn log(&self, id: u16) -> PathBuf {

@@ -6,6 +6,7 @@ mod layout;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::value_parser;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::cluster::{POLL_INTERVAL, ask, first_problem};
 use super::connection;
 use super::failure::{Failure, Result};
+use super::folders::refuse_tilde;
 use super::output::{Format, count, note};
 use super::progress::Progress;
 use super::signals::stop_on_signal;
@@ -30,6 +32,7 @@ pub(super) struct Args {
     nodes: Option<u16>,
     /// Where to keep the nodes' data and logs
     #[arg(long, value_name = "DIR", default_value = "stamplog-data")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(refuse_tilde))]
     data_dir: PathBuf,
     /// Add this to every port: node N listens on 7400+N for clients and 7500+N for peers
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -70,7 +73,7 @@ async fn serve(layout: &Layout, nodes: &mut Vec<NodeProcess>, format: &Format) -
 /// Has no deadline, since a wiped node may take any time to refill.
 async fn wait_for_health(layout: &Layout) -> Result {
     let url = connection::parse(&layout.url())?;
-    let mut progress = Progress::new(None, "starting: {wide_msg}");
+    let progress = Progress::new(None, "starting: {wide_msg}");
     let mut next_note = Instant::now() + NOTE_AFTER;
     loop {
         let problem = match ask(&url).await {

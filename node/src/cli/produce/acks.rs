@@ -34,6 +34,7 @@ pub(super) struct Acks {
 
 impl Acks {
     pub(super) fn new(progress: Progress, print: bool) -> Acks {
+        progress.update(0, count(0_u64, "line"));
         Acks { progress, output: print.then(|| BufWriter::new(io::stdout())), lines: 0 }
     }
 

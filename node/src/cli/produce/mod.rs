@@ -16,12 +16,14 @@ use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{count, note};
 use super::progress::Progress;
+use super::topic::parse_topic;
 use acks::{Acks, Stop, with_note};
 use shape::Shape;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// STREAM/TOPIC, or TOPIC in the connection's stream
+    #[arg(value_parser = parse_topic)]
     topic: String,
     /// Read this file instead of standard input
     #[arg(long)]
@@ -43,6 +45,9 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let client = connect(&url).await?;
     let opening = client.producer(&args.topic, options);
     let producer = with_note(opening, &progress, "for the cluster to find the topic").await?;
+    if let Some(partition) = args.shape.partition {
+        producer.check_partition(partition)?;
+    }
 
     let mut acks = Acks::new(progress, args.print_acks);
     let result = acks.follow(feed::start(input.reader, args.shape, producer)).await;

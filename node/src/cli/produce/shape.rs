@@ -19,16 +19,16 @@ pub(super) struct Shape {
     /// Give every record this key
     #[arg(short, long, allow_hyphen_values = true, value_parser = bytes())]
     key: Option<Bytes>,
-    /// Split each line into key and value at the first SEPARATOR
+    /// Split each line into key and value at the first SEPARATOR, in which \t is a tab
     #[arg(short = 'K', long, value_name = "SEPARATOR", allow_hyphen_values = true)]
-    #[arg(value_parser = bytes().try_map(check_separator), conflicts_with_all = ["key", "json"])]
+    #[arg(value_parser = bytes().try_map(separator), conflicts_with_all = ["key", "json"])]
     key_separator: Option<Bytes>,
     /// Add a header to every record; may be repeated
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = bytes().try_map(header))]
     header: Vec<(String, Bytes)>,
     /// Write to this partition, whatever the key
     #[arg(short, long)]
-    partition: Option<u32>,
+    pub(super) partition: Option<u32>,
     /// Read a JSON object a line, as `consume --json` prints them
     #[arg(long)]
     json: bool,
@@ -38,8 +38,25 @@ fn bytes() -> impl TypedValueParser<Value = Bytes> {
     OsStringValueParser::new().map(|text: OsString| Bytes::from(text.into_vec()))
 }
 
-fn check_separator(separator: Bytes) -> Result<Bytes, &'static str> {
-    if separator.is_empty() { Err("the separator cannot be empty") } else { Ok(separator) }
+/// Reads `\t`, `\0` and `\\`, since a shell makes a tab hard to type and a NUL impossible. Any
+/// other backslash stands for itself.
+fn separator(text: Bytes) -> Result<Bytes, &'static str> {
+    let (mut separator, mut rest) = (Vec::new(), &text[..]);
+    loop {
+        let (byte, after) = match rest {
+            [] if separator.is_empty() => return Err("the separator cannot be empty"),
+            [] => return Ok(separator.into()),
+            [b'\n', ..] | [b'\\', b'n', ..] => {
+                return Err("a line feed ends a record, so it cannot also end a key");
+            }
+            [b'\\', b't', after @ ..] => (b'\t', after),
+            [b'\\', b'0', after @ ..] => (0, after),
+            [b'\\', b'\\', after @ ..] => (b'\\', after),
+            [byte, after @ ..] => (*byte, after),
+        };
+        separator.push(byte);
+        rest = after;
+    }
 }
 
 fn header(text: Bytes) -> Result<(String, Bytes), &'static str> {
@@ -81,4 +98,24 @@ fn split(line: &Bytes, separator: &[u8]) -> Result<Record, String> {
         return Err(format!("there is no {separator:?} to end a key; add one, or leave out -K"));
     };
     Ok(Record::new(line.slice(at + separator.len()..)).key(line.slice(..at)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_separator_has_three_escapes() {
+        for (text, bytes) in [
+            (r"\t", "\t"),
+            ("\t", "\t"),
+            (r"\0:", "\0:"),
+            (r"\\t", r"\t"),
+            (r"\", r"\"),
+            (r"\|", r"\|"),
+        ] {
+            assert_eq!(separator(text.into()), Ok(bytes.into()), "{text}");
+        }
+        assert!(["", "\n", r"a\n"].into_iter().all(|text| separator(text.into()).is_err()));
+    }
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use tracing::level_filters::LevelFilter;
 
+use super::folders::refuse_tilde;
 use super::half_the_cores;
 use super::units::{parse_duration, parse_memory_size, parse_size};
 use crate::Config;
@@ -43,20 +44,27 @@ impl Settings {
         let data_dir = sources.path("data-dir")?;
         let data_dir = data_dir.ok_or_else(|| missing("data-dir", "where to keep the data"))?;
 
+        // The defaults pass the check, so a failure after one change is that setting's fault.
         let mut config = Config::new(id, data_dir);
         config.shards = half_the_cores().min(MAX_DEFAULT_SHARDS);
         if let Some(own_address) = peers.get(&id) {
             config.peer_listen.clone_from(own_address);
         }
         config.peers = peers;
+        config.check().map_err(|cause| match sources.find("id") {
+            Some(Given { origin, .. }) if !config.peers.contains_key(&id) => {
+                sources.blame("peers", &format!("{cause} ({origin})"))
+            }
+            _ => sources.blame("peers", &cause),
+        })?;
         config.advertise = sources.get("advertise", values::host)?;
-        sources.set(&mut config.listen, "listen", values::address)?;
-        sources.set(&mut config.peer_listen, "peer-listen", values::address)?;
-        sources.set(&mut config.shards, "shards", values::number)?;
-        sources.set(&mut config.max_record_bytes, "max-record-size", parse_memory_size)?;
-        sources.set(&mut config.reserve_bytes, "disk-reserve", parse_size)?;
-        sources.set(&mut config.sync_interval, "sync-interval", parse_duration)?;
-        config.check()?;
+        let c = &mut config;
+        sources.set(c, |c| &mut c.listen, "listen", values::address)?;
+        sources.set(c, |c| &mut c.peer_listen, "peer-listen", values::address)?;
+        sources.set(c, |c| &mut c.shards, "shards", values::number)?;
+        sources.set(c, |c| &mut c.max_record_bytes, "max-record-size", parse_memory_size)?;
+        sources.set(c, |c| &mut c.reserve_bytes, "disk-reserve", parse_size)?;
+        sources.set(c, |c| &mut c.sync_interval, "sync-interval", parse_duration)?;
 
         let log_level = sources.get("log-level", values::log_level)?;
         Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })
@@ -101,25 +109,42 @@ impl Sources<'_> {
         self.file.as_ref()?.find(name)
     }
 
-    fn get<T>(&self, name: &str, parse: Parser<T>) -> Result<Option<T>, String> {
-        let Some(Given { text, origin, .. }) = self.find(name) else { return Ok(None) };
-        let parsed = text.to_str().map_or(Err("not UTF-8".into()), |text| parse(text.trim()));
-        parsed.map(Some).map_err(|cause| format!("invalid value {text:?} for {origin}: {cause}"))
+    /// Names a setting's value and its source, and then what is wrong with it.
+    fn blame(&self, name: &str, cause: &str) -> String {
+        match self.find(name) {
+            Some(Given { text, origin, .. }) => {
+                format!("invalid value {text:?} for {origin}: {cause}")
+            }
+            None => cause.to_owned(),
+        }
     }
 
-    fn set<T>(&self, setting: &mut T, name: &str, parse: Parser<T>) -> Result<(), String> {
+    fn get<T>(&self, name: &str, parse: Parser<T>) -> Result<Option<T>, String> {
+        let Some(Given { text, .. }) = self.find(name) else { return Ok(None) };
+        let parsed = text.to_str().map_or(Err("not UTF-8".into()), |text| parse(text.trim()));
+        parsed.map(Some).map_err(|cause| self.blame(name, &cause))
+    }
+
+    /// Changes one field of a valid `config`, if its setting is given, and checks the result.
+    fn set<T>(
+        &self,
+        config: &mut Config,
+        field: fn(&mut Config) -> &mut T,
+        name: &str,
+        parse: Parser<T>,
+    ) -> Result<(), String> {
         if let Some(value) = self.get(name, parse)? {
-            *setting = value;
+            *field(config) = value;
         }
-        Ok(())
+        config.check().map_err(|cause| self.blame(name, &cause))
     }
 
     fn path(&self, name: &str) -> Result<Option<PathBuf>, String> {
-        match self.find(name) {
-            Some(Given { text, origin, .. }) if text.is_empty() => {
-                Err(format!("{origin} is empty; give a path"))
-            }
-            given => Ok(given.map(|given| given.folder.join(given.text))),
+        let Some(Given { text, origin, folder }) = self.find(name) else { return Ok(None) };
+        if text.is_empty() {
+            return Err(format!("{origin} is empty; give a path"));
         }
+        let path = refuse_tilde(text.into()).map_err(|cause| self.blame(name, cause))?;
+        Ok(Some(folder.join(path)))
     }
 }

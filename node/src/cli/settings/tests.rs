@@ -103,6 +103,27 @@ fn a_wrong_value_names_its_flag_or_variable() {
 }
 
 #[test]
+fn a_value_out_of_range_or_under_a_tilde_names_its_source() {
+    for (name, text, cause) in [
+        ("shards", "0", "1 to 256"),
+        ("max-record-size", "65MiB", "64MiB"),
+        ("sync-interval", "1ms", "50ms"),
+        ("listen", "0.0.0.0:7400", "advertise"),
+        ("peers", "0=a:1,1=a:2,2=a:3,3=a:4,4=a:5,5=a:6", "at most 5"),
+        ("peers", "1=a:1", "`id` in "),
+        ("data-dir", "~/data", "full path"),
+    ] {
+        let base = if name == "data-dir" { "id = 0\n" } else { "id = 0\ndata-dir = '/data'" };
+        assert_refused(resolve(&[(name, text)], &[], base), &[&format!("--{name}"), cause]);
+        let variable: &str = variable_name(name).leak();
+        assert_refused(resolve(&[], &[(variable, text)], base), &[variable, cause]);
+        let file = format!("{base}\n{name} = '{text}'");
+        assert_refused(resolve(&[], &[], file), &["stamplog.toml line 3", cause]);
+    }
+    assert!(resolve(&[("data-dir", "./~")], &[], "").is_ok());
+}
+
+#[test]
 fn a_missing_setting_says_how_to_give_it() {
     assert_refused(resolve(&[], &[], ""), &["--data-dir", "STAMPLOG_DATA_DIR"]);
     assert_refused(resolve(DATA_DIR, &[], "peers = '0=a:1,1=b:1'"), &["--id", "STAMPLOG_ID"]);
