@@ -69,7 +69,11 @@ impl Broker {
         })?;
         let most = Self::max_batch_bytes(limit);
         if batch.len() > most {
-            let why = format!("a batch of {} bytes is over the limit of {most}", batch.len());
+            let why = format!(
+                "a batch of {} bytes is over the limit of {most}; split it, or raise the nodes' \
+                 max-record-size",
+                batch.len()
+            );
             return Err(Error::new(ErrorCode::RecordTooLarge, why));
         }
         self.submit(group, batch, Some(header)).await

@@ -24,11 +24,13 @@ pub(super) enum Command {
         topic: String,
         /// How many partitions it has, up to 10000
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse_partitions)]
+        #[arg(allow_negative_numbers = true)]
         partitions: u32,
         #[command(flatten)]
         safety: Safety,
         /// The size at which a partition starts a new file, 1KiB to 2GiB [default: 256MiB]
         #[arg(long, value_name = "SIZE", value_parser = parse_segment_size)]
+        #[arg(allow_negative_numbers = true)]
         segment_size: Option<u64>,
         #[command(flatten)]
         format: Format,
@@ -61,6 +63,7 @@ pub(super) enum Command {
 pub(super) struct Safety {
     /// How many nodes hold each partition [default: 3, or all nodes if there are fewer]
     #[arg(long, value_name = "N", value_parser = parse_replicas)]
+    #[arg(allow_negative_numbers = true)]
     replicas: Option<u32>,
     /// Acknowledge once a quorum has written a record (replicated) or synced it (persisted)
     #[arg(long, default_value_t)]

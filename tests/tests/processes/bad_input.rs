@@ -16,6 +16,7 @@ fn wrong_usage_exits_with_2_and_names_the_flag() {
         ("topic create t --durability strong", &["--durability", "persisted"]),
         ("topic create t --partitions 0", &["--partitions"]),
         ("topic create t --partitions 10001", &["--partitions", "1 to 10000"]),
+        ("topic create t --partitions -1", &["--partitions", "1 to 10000"]),
         ("bench --partitions 10001", &["--partitions", "1 to 10000"]),
         ("topic create t --replicas 6", &["--replicas", "1 to 5"]),
         ("topic create t --segment-size 1023", &["--segment-size", "1 KiB to 2 GiB"]),

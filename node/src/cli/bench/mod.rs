@@ -37,6 +37,7 @@ pub(super) struct Args {
     safety: Safety,
     /// How many partitions the topic has
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = parse_partitions)]
+    #[arg(allow_negative_numbers = true)]
     partitions: u32,
     /// How many producers write, each on connections of its own
     #[arg(long, value_name = "N", default_value_t = 4)]

@@ -53,7 +53,7 @@ impl Settings {
         config.peers = peers;
         config.check().map_err(|cause| match sources.find("id") {
             Some(Given { origin, .. }) if !config.peers.contains_key(&id) => {
-                sources.blame("peers", &format!("{cause} ({origin})"))
+                sources.blame("peers", &format!("{cause}, which is set by {origin}"))
             }
             _ => sources.blame("peers", &cause),
         })?;
