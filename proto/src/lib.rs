@@ -3,11 +3,13 @@
 //! - [`v1`] is the client API, and [`peer`] the protocol between nodes.
 //! - [`batch`] is the one format that records have on the wire and on disk.
 //! - [`name`] holds the rules for the names of streams and topics.
+//! - [`limits`] bounds the repeated fields of the messages that a node receives.
 //! - [`framing`] saves a copy of each large message that is received.
 
 pub mod batch;
 mod codec;
 pub mod framing;
+pub mod limits;
 pub mod name;
 mod status;
 

@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 use stamplog_proto::batch::{self, BatchBuilder};
+use stamplog_proto::peer::peer_client::PeerClient;
+use stamplog_proto::peer::{Envelope, Frame};
 use stamplog_proto::v1::stamplog_client::StamplogClient;
 use stamplog_proto::v1::{
-    AppendRequest, Error, ErrorCode, Header, ProduceBatch, ProduceRequest, ProducerSequence,
-    ReadRequest, Record, produce_ack,
+    AppendRequest, Error, ErrorCode, FetchPosition, FetchRequest, Header, ProduceBatch,
+    ProduceRequest, ProducerSequence, ReadRequest, Record, produce_ack,
 };
 use stamplog_tests::PATIENCE;
-use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -83,6 +85,47 @@ async fn the_server_refuses_what_a_client_would_not_send() {
         assert_eq!((status.code(), error.code()), (status_code, code), "{status}");
     }
     assert_eq!(cluster.consume("orders"), "");
+}
+
+#[track_caller]
+fn assert_too_many(status: &Status, limit: usize, field: &str) {
+    let error = Error::from_status(status).expect("a Stamplog error");
+    assert_eq!((status.code(), error.code()), (Code::InvalidArgument, ErrorCode::InvalidArgument));
+    assert!(status.message().contains(&format!("at most {limit} of stamplog.{field}")), "{status}");
+}
+
+#[tokio::test]
+async fn repeated_fields_are_taken_up_to_their_limits_and_no_further() {
+    let (cluster, mut stub) = orders("").await;
+    let topic_id = cluster.json("topic describe orders")["id"].as_u64().unwrap();
+    let empty = |records, headers| {
+        let record = Record { headers: vec![Header::default(); headers], ..Record::default() };
+        AppendRequest { records: vec![record; records], ..append("orders", "") }
+    };
+    let status = stub.append(empty(100_001, 0)).await.unwrap_err();
+    assert_too_many(&status, 100_000, "v1.AppendRequest.records");
+    let status = stub.append(empty(11, 9091)).await.unwrap_err();
+    assert_too_many(&status, 100_000, "v1.Record.headers");
+
+    let positions = vec![FetchPosition::default(); 10_001];
+    let mut fetch = FetchRequest { topic_id, positions, ..FetchRequest::default() };
+    let status = stub.fetch(fetch.clone()).await.unwrap_err();
+    assert_too_many(&status, 10_000, "v1.FetchRequest.positions");
+    fetch.positions.pop();
+    stub.fetch(fetch).await.unwrap();
+
+    let request = ProduceRequest { batches: vec![ProduceBatch::default(); 50_001] };
+    let mut responses = stub.produce(tokio_stream::once(request)).await.unwrap().into_inner();
+    assert_too_many(&responses.message().await.unwrap_err(), 50_000, "v1.ProduceRequest.batches");
+
+    let address = format!("http://{}", cluster.ports().peer(0));
+    let frame = Frame { envelopes: vec![Envelope::default(); 200_001], ..Frame::default() };
+    let mut peer = PeerClient::connect(address).await.unwrap();
+    let status = peer.replicate(tokio_stream::once(frame)).await.unwrap_err();
+    assert_too_many(&status, 200_000, "peer.v1.Frame.envelopes");
+
+    assert_eq!(stub.append(empty(100_000, 1)).await.unwrap().into_inner().base_offset, 0);
+    assert_eq!(stub.append(empty(1, 0)).await.unwrap().into_inner().base_offset, 100_000);
 }
 
 #[tokio::test]

@@ -1,0 +1,122 @@
+//! Limits on the repeated fields of all messages that a node receives.
+//!
+//! An empty element takes two bytes on the wire and up to a few hundred once decoded, so a limit on
+//! a message's size does not bound its memory. The codec therefore counts elements before it
+//! decodes. The count allocates nothing, and steps over strings and bytes unread.
+//!
+//! The build script finds the repeated fields in the `.proto` files, and fails if one is missing
+//! from [`LIMITS`].
+
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use table::LIMITS;
+
+use crate::v1::{Error, ErrorCode};
+
+/// A request or a response of some call.
+pub(crate) trait Counted {
+    /// Empty if there is nothing to count, and for the answers to clients, who trust their node.
+    const FIELDS: &'static [Field];
+}
+
+/// A field that is repeated, or that leads to one which is.
+pub(crate) struct Field {
+    number: u64,
+    /// Its row in [`LIMITS`], if it is repeated.
+    row: Option<usize>,
+    content: Content,
+}
+
+/// What a field holds when it comes with a length.
+#[allow(dead_code, reason = "the .proto files decide which kinds occur")]
+enum Content {
+    /// One element, with these fields inside.
+    One(&'static [Field]),
+    /// Packed varints.
+    Varints,
+    /// Packed numbers of this many bytes.
+    Fixed(usize),
+}
+
+include!(concat!(env!("OUT_DIR"), "/counted.rs"));
+
+type Counts = [usize; LIMITS.len()];
+
+/// Refuses an encoded `M` that has too many elements, or whose elements cannot be counted.
+pub(crate) fn check<M: Counted>(message: &[u8]) -> Result<(), Error> {
+    if M::FIELDS.is_empty() {
+        return Ok(());
+    }
+    count(M::FIELDS, message, &mut [0; LIMITS.len()]).map_err(|refusal| {
+        let why = match refusal {
+            Refusal::Malformed => "the message is not valid proto3".to_owned(),
+            Refusal::TooMany { row } => {
+                let (field, limit) = LIMITS[row];
+                format!("one message may hold at most {limit} of {field}; send fewer at a time")
+            }
+        };
+        Error::new(ErrorCode::InvalidArgument, why)
+    })
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Refusal {
+    /// Not left for prost to find: it might allocate for what follows before it objects.
+    Malformed,
+    TooMany {
+        row: usize,
+    },
+}
+
+/// Recurses as deep as `fields` nest, whatever the input.
+fn count(fields: &[Field], mut input: &[u8], counts: &mut Counts) -> Result<(), Refusal> {
+    while !input.is_empty() {
+        let (number, body) = take_field(&mut input).ok_or(Refusal::Malformed)?;
+        let Some(field) = fields.iter().find(|field| field.number == number) else { continue };
+        if let Some(row) = field.row {
+            counts[row] += match (&field.content, body) {
+                (Content::Varints, Some(body)) => body.iter().filter(|&&byte| byte < 0x80).count(),
+                (Content::Fixed(bytes), Some(body)) => body.len() / bytes,
+                _ => 1,
+            };
+            if counts[row] > LIMITS[row].1 {
+                return Err(Refusal::TooMany { row });
+            }
+        }
+        if let (Content::One(inner @ [_, ..]), Some(body)) = (&field.content, body) {
+            count(inner, body, counts)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the next field's number, and its body if it comes with a length.
+fn take_field<'a>(input: &mut &'a [u8]) -> Option<(u64, Option<&'a [u8]>)> {
+    let key = take_varint(input)?;
+    let body = match key & 7 {
+        0 => take_varint(input).map(|_| None)?,
+        1 => input.split_off(..8).map(|_| None)?,
+        2 => {
+            let length = usize::try_from(take_varint(input)?).ok()?;
+            Some(input.split_off(..length)?)
+        }
+        5 => input.split_off(..4).map(|_| None)?,
+        // Groups, which proto3 does not have, or no wire type at all.
+        _ => return None,
+    };
+    Some((key >> 3, body))
+}
+
+fn take_varint(input: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *input.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}

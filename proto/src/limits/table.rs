@@ -1,0 +1,38 @@
+//! The limit of each repeated field. The build script reads this file too.
+
+/// Nodes, or a node's shards, of which there are at most 5 and 256.
+const FEW: usize = 1_000;
+
+/// The most elements that a field may have in one gRPC message, summed over all the places where
+/// it occurs in that message.
+pub const LIMITS: &[(&str, usize)] = &[
+    ("stamplog.v1.AppendRequest.records", 100_000),
+    ("stamplog.v1.Record.headers", 100_000),
+    // The client fills 1 MiB, and counts over 128 bytes for a batch.
+    ("stamplog.v1.ProduceRequest.batches", 50_000),
+    // One for each partition of the largest topic.
+    ("stamplog.v1.FetchRequest.positions", 10_000),
+    // A frame is closed at 512 KiB, and an envelope takes at least 4 bytes.
+    ("stamplog.peer.v1.Frame.envelopes", 200_000),
+    // Those 512 KiB and a last transfer of 1 MiB, at 64 bytes or more for an entry.
+    ("stamplog.peer.v1.Prepare.entries", 100_000),
+    // Those 512 KiB, at a byte or more each.
+    ("stamplog.peer.v1.DoViewChange.incarnations", 600_000),
+    ("stamplog.peer.v1.Recovery.incarnations", 600_000),
+    ("stamplog.peer.v1.RecoveryResponse.incarnations", 600_000),
+    // Only the 72 MiB of a message bound a log's views. Their numbers rise, so under 7 million fit.
+    ("stamplog.peer.v1.StartView.views", 8_000_000),
+    // A cluster has at most 100,000 partitions. Deleted ones may linger beside them.
+    ("stamplog.peer.v1.ReportResponse.replicas", 250_000),
+    ("stamplog.peer.v1.ReplicaReport.behind", 1_000_000),
+    ("stamplog.peer.v1.ReplicaReport.problems", 1_000_000),
+    // Gaps stay for ever. This is 80 losses in every partition of the largest cluster.
+    ("stamplog.peer.v1.ReplicaReport.gaps", 8_000_000),
+    ("stamplog.peer.v1.ReportResponse.problems", FEW),
+    ("stamplog.peer.v1.ReportResponse.unreachable", FEW),
+    ("stamplog.peer.v1.Frame.members", FEW),
+    ("stamplog.peer.v1.IntroduceResponse.members", FEW),
+    ("stamplog.peer.v1.IntroduceResponse.peers", FEW),
+    ("stamplog.peer.v1.Pong.shards", FEW),
+    ("stamplog.peer.v1.CreateTopic.nodes", FEW),
+];
