@@ -5,6 +5,7 @@
 //! faults are healed, and what the clients saw is checked against Stamplog's promises.
 
 mod check;
+mod child;
 mod disks;
 mod history;
 mod host;
@@ -15,5 +16,6 @@ mod run;
 mod timeline;
 mod workload;
 
+pub use child::run_child;
 pub use plan::Plan;
 pub use run::{Report, run};

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::{Mutex, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use clap::{ArgGroup, Parser};
 use indicatif::ProgressBar;
 use stamplog_client::{Durability, parse_duration};
-use stamplog_sim::{Plan, Report, run};
+use stamplog_sim::{Plan, Report, run, run_child};
 
 const SHOWN_VIOLATIONS: usize = 5;
 
@@ -19,7 +19,7 @@ const SHOWN_VIOLATIONS: usize = 5;
 #[derive(Parser)]
 #[command(version, group = ArgGroup::new("which").required(true))]
 struct Args {
-    /// Run one seed
+    /// Run one seed, in this process
     #[arg(long, value_name = "N", group = "which")]
     seed: Option<u64>,
     /// Run the seeds from A up to, but not including, B
@@ -31,12 +31,18 @@ struct Args {
     /// Use this durability in every seed: replicated or persisted
     #[arg(long, value_name = "D")]
     durability: Option<Durability>,
+    /// With --seeds or --duration, fail a seed that takes longer than this
+    #[arg(long, value_name = "D", default_value = "5m", value_parser = parse_duration)]
+    seed_timeout: Duration,
     /// Print each seed's timeline to standard error
     #[arg(long)]
     trace: bool,
     /// Print a line of JSON for each seed
     #[arg(long)]
     json: bool,
+    /// Leave it to the parent process to explain a failure
+    #[arg(long, hide = true)]
+    child: bool,
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -77,6 +83,19 @@ fn run_all(args: &Args) -> io::Result<usize> {
         };
     let seeds = Mutex::new(seeds.take_while(|_| args.duration.is_none_or(|d| began.elapsed() < d)));
     let next_seed = || seeds.lock().unwrap().next();
+    let program = env::current_exe()?;
+    let run_seed = |seed: u64| {
+        let plan = Plan::new(seed, args.durability);
+        if args.seed.is_some() {
+            return Ok(run(plan));
+        }
+        let mut command = Command::new(&program);
+        command.args(["--child", "--json", &format!("--seed={seed}")]);
+        command.args(args.durability.map(|durability| format!("--durability={durability}")));
+        command.args(args.trace.then_some("--trace"));
+        run_child(&plan, command, args.seed_timeout)
+            .map_err(|error| io::Error::other(format!("cannot run {}: {error}", program.display())))
+    };
 
     let mut totals = Totals::default();
     thread::scope(|scope| {
@@ -85,12 +104,13 @@ fn run_all(args: &Args) -> io::Result<usize> {
             let done = done.clone();
             scope.spawn(move || {
                 while let Some(seed) = next_seed()
-                    && done.send(run(Plan::new(seed, args.durability))).is_ok()
+                    && done.send(run_seed(seed)).is_ok()
                 {}
             });
         }
         drop(done);
         reports.into_iter().try_for_each(|report| {
+            let report = report?;
             totals.add(&report);
             progress.inc(1);
             progress.set_message(format!("{} seeds", totals.seeds));
@@ -106,13 +126,14 @@ fn run_all(args: &Args) -> io::Result<usize> {
 
 fn show(args: &Args, report: &Report) -> io::Result<()> {
     let (mut out, mut err) = (io::stdout(), io::stderr());
-    if args.trace {
+    // Without --trace, a child's timeline holds only what it said as it panicked or crashed.
+    if args.trace || args.seed.is_none() {
         report.timeline.iter().try_for_each(|line| writeln!(err, "{line}"))?;
     }
     if args.json {
         writeln!(out, "{}", serde_json::to_string(report)?)?;
     }
-    if !report.ok {
+    if !report.ok && !args.child {
         writeln!(err, "seed {} failed ({}):", report.seed, report.setup)?;
         for violation in report.violations.iter().take(SHOWN_VIOLATIONS) {
             writeln!(err, "  {violation}")?;

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::check::{FinalLog, check};
 use crate::history::Outcome;
@@ -20,7 +20,7 @@ use crate::{Plan, workload};
 const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
 
 /// How one seed went.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     /// The seed.
     pub seed: u64,
@@ -45,12 +45,19 @@ pub struct Report {
     pub timeline: Vec<String>,
 }
 
-/// Runs `plan` on this thread.
+impl Report {
+    pub(crate) fn blank(plan: &Plan) -> Self {
+        let Plan { seed, nodes, replicas, partitions, durability, .. } = *plan;
+        let setup =
+            format!("nodes {nodes}, replicas {replicas}, partitions {partitions}, {durability}");
+        Self { seed, setup, ..Self::default() }
+    }
+}
+
+/// Runs `plan` on this thread. Only a process's first run replays exactly: see
+/// [`run_child`](crate::run_child).
 pub fn run(plan: Plan) -> Report {
-    let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
-    let setup =
-        format!("nodes {nodes}, replicas {replicas}, partitions {partitions}, {durability}");
-    let mut report = Report { seed, setup, ..Report::default() };
+    let mut report = Report::blank(&plan);
     let timeline = Timeline::default();
     let simulate = AssertUnwindSafe(|| simulate(plan, &timeline, &mut report));
     if let Err(panic) = timeline.record(|| catch_unwind(simulate)) {
