@@ -17,6 +17,10 @@ pub(crate) type Random = Xoshiro256PlusPlus;
 
 pub(crate) const DATA_DIR: &str = "/data";
 
+/// A backup catches up by one read of the disk at a time. With smaller reads from a slow disk,
+/// even a faultless one would take longer than a run allows for recovery.
+const TRANSFER_BYTES_PER_DISK_MS: u64 = 50;
+
 /// One run's cluster, workload and mix of faults.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -70,7 +74,7 @@ impl Plan {
         // Leaving kinds out lets the others combine in ways that a full mix rarely reaches.
         let mut faults = Fault::ALL.map(|fault| (fault, pick(random, &[0, 1, 1, 4]))).to_vec();
         faults.push((pick(random, &[Fault::Kill, Fault::PowerCut, Fault::Isolate]), 1));
-        Self {
+        let mut plan = Self {
             seed,
             nodes,
             replicas: pick(random, &[1, 2, 3, 3, 3, 3, 3, 5, 5]).min(nodes),
@@ -84,7 +88,10 @@ impl Plan {
             max_fault_interval: Duration::from_millis(pick(random, &[600, 2000, 4000])),
             faults,
             settings,
-        }
+        };
+        let least = TRANSFER_BYTES_PER_DISK_MS * plan.max_disk_delay.as_millis() as u64;
+        plan.settings.limits.transfer_bytes = plan.settings.limits.transfer_bytes.max(least);
+        plan
     }
 
     /// A generator of its own for each `purpose`, so that one part's draws never shift another's.
@@ -106,5 +113,18 @@ impl Plan {
 
     pub(crate) fn node_settings(&self, node: usize, shards: usize) -> Config {
         Config { id: node as u32, shards, ..self.settings.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fast_disk_is_read_an_entry_at_a_time() {
+        let plans = (0..200).map(|seed| Plan::new(seed, None));
+        let tiny: Vec<_> = plans.filter(|plan| plan.settings.limits.transfer_bytes < 200).collect();
+        assert!(!tiny.is_empty());
+        assert!(tiny.iter().all(|plan| plan.max_disk_delay <= Duration::from_millis(3)));
     }
 }
