@@ -81,6 +81,17 @@ pub fn decode(header: &[u8], payload: Bytes) -> Result<Entry, FormatError> {
     Header::decode(header)?.with_payload(payload)
 }
 
+/// Whether `bytes` begin with the header of `entry`, or with what damage to either its fields or
+/// its checksum would leave of it.
+pub(crate) fn resembles_header(bytes: &[u8], entry: &Entry) -> bool {
+    let header = encode_header(entry);
+    bytes.get(..HEADER_BYTES).is_some_and(|found| {
+        let same_checksum = found[FIELD_BYTES..] == header[FIELD_BYTES..];
+        // An intact header with the same checksum and other fields is another entry's.
+        found[..FIELD_BYTES] == header[..FIELD_BYTES] || (same_checksum && Header::decode(found).is_err())
+    })
+}
+
 /// A checked header, whose payload has not been read.
 #[derive(Clone, Copy)]
 pub(crate) struct Header {

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Hole;
+
 /// A change to the disk failed.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -72,10 +74,7 @@ pub enum ReadError {
         cause: io::Error,
     },
     /// A segment is missing, short or corrupt.
-    #[error(
-        "{path} is damaged at byte {position}: {cause}; check the disk, and refill this node from \
-         the other replicas"
-    )]
+    #[error("{path} is damaged at byte {position}: {cause}")]
     Damaged {
         /// The segment.
         path: PathBuf,
@@ -83,6 +82,8 @@ pub enum ReadError {
         position: u64,
         /// What is wrong with it.
         cause: String,
+        /// Where a repair begins.
+        hole: Hole,
     },
     /// The file is from a later release.
     #[error(transparent)]

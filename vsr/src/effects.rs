@@ -41,6 +41,8 @@ pub enum Input {
         /// Consecutive entries, or none if the read failed.
         entries: Vec<Entry>,
     },
+    /// A [hole](crate::Offer) in the log has been filled, so a read that failed may work now.
+    Mended,
     /// Whether a round trip to a node works. At first none does.
     Reachable(NodeId, bool),
     /// A node has this incarnation, or a later one.

@@ -1,6 +1,6 @@
 //! What a replica keeps in the journal, and what it concludes from it after a restart.
 
-use crate::{Durability, Offset, OpNumber, Position, View};
+use crate::{Durability, Lack, Offset, OpNumber, Position, View};
 
 /// The state that a replica must find again after any restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +49,14 @@ impl HardState {
         Self { suspicion: Some(Suspicion::Wiped), ..Self::default() }
     }
 
+    /// What a peer may conclude if the log of a replica that does not lead lacks an entry.
+    pub fn lack(&self) -> Lack {
+        match self.suspicion {
+            None | Some(Suspicion::Tail) => Lack::NeverSynced,
+            Some(_) => Lack::Lost,
+        }
+    }
+
     /// The state to go on from, given the log that a restart found.
     ///
     /// Make the result durable before cutting the log's broken end: the cut destroys the
@@ -76,5 +84,14 @@ impl HardState {
             suspicion: self.suspicion.max(found),
             ..self
         }
+    }
+
+    /// The state to wait in while a hole hides the end of the log. Make it durable before the
+    /// page cache is trusted again, since [`after_restart`](Self::after_restart) may have to wait
+    /// for a later run of the process.
+    #[must_use]
+    pub fn before_repair(self, page_cache_survived: bool) -> Self {
+        let found = (!page_cache_survived).then_some(Suspicion::Tail);
+        Self { suspicion: self.suspicion.max(found), ..self }
     }
 }

@@ -42,6 +42,7 @@ mod ids;
 mod journal;
 mod log;
 mod message;
+mod repair;
 mod replica;
 mod views;
 
@@ -52,5 +53,6 @@ pub use hard_state::{Ending, HardState, Suspicion};
 pub use ids::{Incarnation, NodeId, Offset, OpNumber, Ticket, View, WriteId};
 pub use log::StoredLog;
 pub use message::{Body, Message, Prepare, PrepareOk, Standing, StartView, Trust, Vote};
+pub use repair::{Lack, Offer, is_worth_cutting};
 pub use replica::{Obstacle, Replica, Role, Setup};
 pub use views::{ViewStart, ViewTable};

@@ -40,6 +40,9 @@ pub struct Setup {
     pub announce_commits: bool,
     /// A random number, new for each run.
     pub nonce: u64,
+    /// Its write ids lie above this. A driver that restarts a replica but not its own process
+    /// gives the [last id](Replica::last_id) of the run before, whose completions may yet come.
+    pub last_id: WriteId,
 }
 
 #[derive(Debug)]
@@ -143,7 +146,7 @@ impl Replica {
             full: false,
             held: Vec::new(),
             timers: Timers::default(),
-            last_id: WriteId(0),
+            last_id: setup.last_id,
             outputs: Vec::new(),
             setup,
         }
@@ -162,6 +165,7 @@ impl Replica {
             Input::Synced(id) => self.log.on_synced(id),
             Input::Saved(id) => self.on_saved(id),
             Input::Loaded { id, entries } => self.on_loaded(id, entries),
+            Input::Mended => self.on_mended(),
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
             Input::Willing(willing) => self.willing = willing,

@@ -52,6 +52,12 @@ impl<'a> Checkpoint<'a> {
 }
 
 impl Log {
+    /// Removes the checkpoint if a scan from it would not see entry `op`.
+    pub fn expose(&self, op: OpNumber) -> Result<(), WriteError> {
+        let dir = &*self.contents.dir;
+        if op <= self.checkpoint { files::remove(dir.disk(), &dir.checkpoint()) } else { Ok(()) }
+    }
+
     /// Prepares a checkpoint of `state` as of `position`, which must be committed and synced;
     /// `views` is the table cut to it. Let each job finish before making the next.
     ///

@@ -16,6 +16,8 @@ impl Log {
     /// Drops the entries above `head`, in the page cache. Sync before appending again, or a power
     /// cut could leave a mix of old entries and new.
     ///
+    /// A hole that hides the new head makes it fail, until the hole is [mended](Log::mend_job).
+    ///
     /// # Panics
     ///
     /// If `head` is below the checkpoint.
@@ -51,8 +53,7 @@ impl Log {
     fn active_ending_at(&self, head: OpNumber) -> Result<Active, WriteError> {
         let (search, header) = self.contents.find_op(head).or_else(|error| match error {
             ReadError::Io { path, cause } => Err(cause).or_retry("read", &path),
-            // Trying again cannot help, but the scan at the next start ends the log at the damage.
-            damage => Err(io::Error::other(damage)).or_fatal("cut", self.contents.dir.path()),
+            damage => Err(io::Error::other(damage)).or_retry("cut", self.contents.dir.path()),
         })?;
         let reader = search.reader;
         let end = reader.cursor.after(&header);

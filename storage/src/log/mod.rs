@@ -5,10 +5,12 @@
 //! the number of segments, never with the number of entries.
 
 mod append;
+mod broken;
 mod checkpoint;
 mod cut;
 mod era;
 mod index;
+mod mend;
 mod open;
 mod read;
 mod reader;
@@ -22,9 +24,11 @@ use std::sync::atomic::AtomicU64;
 
 use stamplog_vsr::{OpNumber, Position};
 
+pub use self::broken::BrokenLog;
 pub use self::checkpoint::CheckpointJob;
 use self::era::Era;
 use self::index::{IndexTail, Point};
+pub use self::mend::{Hole, MendJob, Patch, Patched};
 pub use self::read::ReadJob;
 pub use self::scan::{Replay, Scan};
 pub use self::search::Seek;

@@ -10,7 +10,7 @@ use stamplog_vsr::{Ending, OpNumber};
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
 use super::reader::Reader;
 use super::scan::{Layout, READ_AHEAD_BYTES};
-use super::segment::{Cursor, Segment};
+use super::segment::{self, Cursor, Segment};
 use super::sync::Unsynced;
 use super::{Active, Contents, Log, Scan, cut};
 use crate::entry_format::Header;
@@ -42,18 +42,14 @@ impl Scan {
             active = Some(opened);
         }
 
-        let Layout { dir, mut segments, .. } = layout;
+        let Layout { dir, segments, .. } = layout;
         if must_sync {
             for path in [dir.path(), &dir.data_dir().groups_path(), dir.data_dir().path()] {
                 files::sync_dir(dir.disk(), path)?;
             }
             files::remove(dir.disk(), &dir.cut_marker())?;
         }
-        // If the oldest file was lost, reads of its entries must fail rather than start later.
-        if segments.first().is_some_and(|first| first.first_op != Segment::FIRST.first_op) {
-            segments.insert(0, Segment::FIRST);
-        }
-        let (dir, segments) = (Arc::new(dir), Arc::new(segments));
+        let (dir, segments) = (Arc::new(dir), Arc::new(segment::from_the_first(segments)));
         Ok(Log {
             contents: Contents { dir, segments, active, anchor, era: Arc::default() },
             segment_bytes,

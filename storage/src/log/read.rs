@@ -9,8 +9,13 @@ impl Log {
     /// Prepares a read of the log as it is now, without any I/O. `max_bytes` counts each entry's
     /// header as well as its payload.
     pub fn read_job(&self, from: Seek, through: OpNumber, max_bytes: usize) -> ReadJob {
-        let through = through.min(self.head().op);
-        ReadJob { contents: self.contents.clone(), from, through, max_bytes }
+        self.contents.read_job(from, through, max_bytes)
+    }
+}
+
+impl Contents {
+    pub(super) fn read_job(&self, from: Seek, through: OpNumber, max_bytes: usize) -> ReadJob {
+        ReadJob { contents: self.clone(), from, through: through.min(self.head().op), max_bytes }
     }
 }
 

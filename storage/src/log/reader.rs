@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use stamplog_vsr::Entry;
 
+use super::Hole;
 use super::segment::{Cursor, LogDir, SEGMENT_HEADER_BYTES, Segment};
 use crate::entry_format::{HEADER_BYTES, Header};
 use crate::error::Context;
@@ -60,6 +61,7 @@ impl<'a> Reader<'a> {
             path: path.clone(),
             position: 0,
             cause: cause.into(),
+            hole: Hole { segment, cursor: segment.start() },
         };
         let Some(file) = files::if_present(dir.disk().open(&path)).or_unreadable(&path)? else {
             return Err(damaged("the file is missing").into());
@@ -148,6 +150,7 @@ impl<'a> Reader<'a> {
     /// Reports damage at the cursor.
     pub(super) fn damaged(&self, cause: impl ToString) -> ReadError {
         let path = self.dir.data(self.segment);
-        ReadError::Damaged { path, position: self.cursor.position, cause: cause.to_string() }
+        let hole = Hole { segment: self.segment, cursor: self.cursor };
+        ReadError::Damaged { path, position: self.cursor.position, cause: cause.to_string(), hole }
     }
 }

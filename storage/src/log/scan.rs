@@ -3,11 +3,11 @@
 
 use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
 
-use super::Log;
 use super::checkpoint::Checkpoint;
 use super::index::Point;
 use super::reader::{Reader, Stop};
 use super::segment::{self, CUT_MARKER, Cursor, DATA, INDEX, LogDir, Segment};
+use super::{Hole, Log};
 use crate::error::Context;
 use crate::file_format::Format;
 use crate::{DataDir, GroupId, OpenError, ReadError, files};
@@ -38,6 +38,7 @@ pub struct Scan {
     pub ending: Ending,
     /// The file and byte at which the log broke off, and why, unless `ending` is clean.
     pub damage: Option<String>,
+    pub(super) hole: Option<Hole>,
     pub(super) layout: Layout,
 }
 
@@ -80,7 +81,7 @@ impl Log {
 
         let mut views = layout.replay_checkpoint(&mut visit)?;
         let first = layout.checkpoint.map_or(0, |(point, _)| layout.holding(point.cursor.op));
-        let (mut ending, mut damage) = (Ending::Clean, None);
+        let (mut ending, mut found) = (Ending::Clean, None);
         for at in first..layout.segments.len() {
             let resume = at == first && layout.checkpoint.is_some();
             let Err(stop) = layout.replay_segment(at, resume, &mut views, &mut visit) else {
@@ -88,22 +89,23 @@ impl Log {
             };
             let short = matches!(stop, Stop::Short(_)) && at + 1 == layout.segments.len();
             ending = if short { Ending::Short } else { Ending::Broken };
-            damage = Some(describe_damage(stop)?);
+            found = Some(describe_damage(stop)?);
             // Opening deletes the rest, which it must not do to the work of a newer release.
             for &segment in &layout.segments[at..] {
                 Reader::open(&layout.dir, segment).err().map(describe_damage).transpose()?;
             }
             break;
         }
-        Ok(Scan { head: layout.end.head(), views, ending, damage, layout })
+        let (damage, hole) = found.unzip();
+        Ok(Scan { head: layout.end.head(), views, ending, damage, hole, layout })
     }
 }
 
 /// Describes damage, and passes on any other reason to stop.
-fn describe_damage(stop: Stop) -> Result<String, ReadError> {
+fn describe_damage(stop: Stop) -> Result<(String, Hole), ReadError> {
     match stop.into() {
-        ReadError::Damaged { path, position, cause } => {
-            Ok(format!("{} at byte {position}: {cause}", path.display()))
+        ReadError::Damaged { path, position, cause, hole } => {
+            Ok((format!("{} at byte {position}: {cause}", path.display()), hole))
         }
         other => Err(other),
     }
@@ -169,7 +171,8 @@ impl Layout {
             let Cursor { op, offset, .. } = self.end;
             let cause = format!("the log should go on with op {op} at offset {offset}");
             let path = self.dir.data(segment);
-            return Err(ReadError::Damaged { path, position: 0, cause }.into());
+            let hole = Hole { segment: self.end_segment.unwrap_or(Segment::FIRST), cursor: self.end };
+            return Err(ReadError::Damaged { path, position: 0, cause, hole }.into());
         }
         let mut reader = Reader::open(&self.dir, segment)?;
         reader.read_ahead = READ_AHEAD_BYTES;

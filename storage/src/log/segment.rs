@@ -16,7 +16,7 @@ pub(super) const INDEX: &str = ".index";
 pub(super) const CUT_MARKER: &str = "cut";
 
 /// A segment's name: where its first entry lies in the log.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Segment {
     pub(super) first_op: OpNumber,
     pub(super) base_offset: Offset,
@@ -54,8 +54,17 @@ pub(super) fn holding(segments: &[Segment], op: OpNumber) -> usize {
     segments.partition_point(|segment| segment.first_op <= op).saturating_sub(1)
 }
 
+/// The segments of a log. If the oldest file was lost, reads of its entries must fail rather than
+/// start later.
+pub(super) fn from_the_first(mut found: Vec<Segment>) -> Vec<Segment> {
+    if found.first().is_some_and(|first| first.first_op != Segment::FIRST.first_op) {
+        found.insert(0, Segment::FIRST);
+    }
+    found
+}
+
 /// The place just before an entry of a segment, or its end.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
     /// The next entry's op.
     pub(super) op: OpNumber,

@@ -4,6 +4,7 @@ mod data_dir;
 mod entry_format;
 mod journal;
 mod log_damage;
+mod log_mend;
 mod log_model;
 mod log_restart;
 mod log_running;

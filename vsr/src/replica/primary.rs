@@ -189,6 +189,14 @@ impl Replica {
         }
     }
 
+    pub(super) fn on_mended(&mut self) {
+        self.timers.withdrew_at = None;
+        let Status::Primary(primary) = &mut self.status else { return };
+        for stream in primary.followers.iter_mut().filter_map(|f| f.stream.as_mut()) {
+            stream.failed_load = None;
+        }
+    }
+
     pub(super) fn flush_primary(&mut self) {
         let own = self.acknowledgeable();
         let current = self.is_current();

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Replica, Status};
 use crate::election::{self, Verdict};
-use crate::{Configuration, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable};
+use crate::{Configuration, Lack, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable, WriteId};
 
 /// What a replica can do for a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,11 @@ pub enum Obstacle {
     Electing,
     /// This replica was elected, and waits for a quorum to hold its log.
     CatchingUp,
+    /// This replica has not started, because its log cannot be read to its end.
+    Damaged {
+        /// There is no other replica to repair it from.
+        alone: bool,
+    },
     /// This replica is stopping.
     Closed,
 }
@@ -58,6 +63,8 @@ impl fmt::Display for Obstacle {
             }
             Self::Electing => "a primary is being elected",
             Self::CatchingUp => "the new primary waits for a quorum to catch up",
+            Self::Damaged { alone: false } => "a damaged replica waits to be repaired from another",
+            Self::Damaged { alone: true } => "its only replica is damaged",
             Self::Closed => "the node is stopping",
         })
     }
@@ -119,6 +126,19 @@ impl Replica {
     /// The views of the log's entries.
     pub fn views(&self) -> &ViewTable {
         &self.log.views
+    }
+
+    /// The last write id that was given out.
+    pub fn last_id(&self) -> WriteId {
+        self.last_id
+    }
+
+    /// What a peer may conclude if this log does not have an entry.
+    pub fn lack(&self) -> Lack {
+        match self.role() {
+            Role::Primary => Lack::Leads,
+            _ => self.hard.lack(),
+        }
     }
 
     /// On a primary, the backups whose disks are full, if the others do not make a quorum.

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use stamplog_vsr::{
     Body, Configuration, Durability, Entry, EntryKind, Incarnation, Input, Limits, Message, NodeId,
     Notice, Offset, OpNumber, Output, Prepare, PrepareOk, Replica, Request, Setup, Standing,
-    StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote,
+    StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote, WriteId,
 };
 
 use crate::harness::{A, B, C};
@@ -29,7 +29,7 @@ impl Lone {
         let configuration = configuration.expect("1 to 5 replicas");
         let limits = Limits { silence_ticks: 12, window_bytes: 300, ..Limits::default() };
         let setup =
-            Setup { id, configuration, durability, limits, announce_commits: true, nonce: NONCE };
+            Setup { id, configuration, durability, limits, announce_commits: true, nonce: NONCE, last_id: WriteId(0) };
         let replica = Replica::create(setup, trusted);
         Self { replica, log: Vec::new(), completions: Vec::new(), violations: Vec::new() }
     }

@@ -208,3 +208,20 @@ fn answers_to_an_earlier_run_do_not_count() {
     cluster.rest();
     assert_eq!(cluster[C].replica().suspicion(), Some(Tail));
 }
+
+#[test]
+fn a_log_is_cut_at_a_hole_only_if_the_rest_is_not_needed_or_was_never_safe() {
+    use stamplog_vsr::Lack::{Leads, Lost, NeverSynced, Unknown};
+    use stamplog_vsr::{Configuration, Lack, NodeId, is_worth_cutting};
+
+    let cuts = |lacks: &[Lack]| {
+        let nodes = (0..=lacks.len() as u32).map(NodeId).collect();
+        is_worth_cutting(&Configuration::new(0, nodes).unwrap(), lacks)
+    };
+    assert!(cuts(&[Leads, Unknown]));
+    assert!(cuts(&[NeverSynced, NeverSynced]));
+    assert!(cuts(&[NeverSynced, NeverSynced, NeverSynced, Lost]));
+    assert!(!cuts(&[]));
+    assert!(!cuts(&[NeverSynced, Lost]));
+    assert!(!cuts(&[NeverSynced, NeverSynced, NeverSynced, Unknown]));
+}

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use stamplog_vsr::{Incarnation, Input, NodeId, Output, Replica, Setup};
+use stamplog_vsr::{Incarnation, Input, NodeId, Output, Replica, Setup, WriteId};
 
 use super::node::{Load, Process};
 use super::trace::Line;
@@ -15,6 +15,7 @@ impl Cluster {
         self.runs += 1;
         let nonce = self.runs;
         let setup = Setup {
+            last_id: WriteId(0),
             id,
             configuration: self.configuration.clone(),
             durability: self.durability,

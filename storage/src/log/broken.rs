@@ -1,0 +1,89 @@
+//! A log that a restart could not read to its end, and that stays untouched until it is repaired.
+
+use std::sync::Arc;
+
+use stamplog_vsr::{Ending, OpNumber};
+
+use super::era::Era;
+use super::index::IndexTail;
+use super::mend::Proof;
+use super::scan::Layout;
+use super::segment::{self, Segment};
+use super::{Active, Contents, Hole, MendJob, Patch, ReadJob, Scan, Seek};
+use crate::ReadError;
+use crate::error::Context;
+
+/// A log whose scan stopped early. Its whole prefix can be read, and its hole filled; then scan it
+/// again.
+pub struct BrokenLog {
+    prefix: Contents,
+    segments: Arc<Vec<Segment>>,
+    hole: Option<Hole>,
+    era: Arc<Era>,
+}
+
+impl Scan {
+    /// Whether the scan stopped at an entry that once was whole, rather than where a crash cut a
+    /// write short. Entries may follow it, which [`open`](Self::open) would destroy.
+    pub fn stopped_at_hole(&self, mark: OpNumber, page_cache_survived: bool) -> bool {
+        self.ending == Ending::Broken && (self.head.op < mark || page_cache_survived)
+    }
+
+    /// Keeps the files as they are, instead of opening the log.
+    pub fn into_broken(self) -> Result<BrokenLog, ReadError> {
+        let Layout { dir, segments, checkpoint, end, end_segment, .. } = self.layout;
+        let active = end_segment.map(|segment| {
+            let path = dir.data(segment);
+            let file = dir.disk().open(&path).or_unreadable(&path)?;
+            Ok::<_, ReadError>(Active { segment, file, end, index: IndexTail::new(segment, end.position) })
+        });
+        let active = active.transpose()?;
+        let segments = segment::from_the_first(segments);
+        let whole = segments.iter().copied().filter(|&segment| Some(segment) <= end_segment);
+
+        // Reads get an era that has ended, so that they rebuild no index.
+        let mut era = Arc::<Era>::default();
+        let ended = Arc::clone(&era);
+        Era::fence(&mut era);
+        let prefix = Contents {
+            dir: Arc::new(dir),
+            segments: Arc::new(whole.collect()),
+            active,
+            anchor: checkpoint.map(|(point, _)| point),
+            era: ended,
+        };
+        Ok(BrokenLog { prefix, segments: Arc::new(segments), hole: self.hole, era })
+    }
+}
+
+impl BrokenLog {
+    /// The first entry that the scan did not find whole.
+    pub fn stop(&self) -> OpNumber {
+        self.prefix.head().op.next()
+    }
+
+    /// As [`Log::read_job`](super::Log::read_job), for the entries before [`stop`](Self::stop).
+    pub fn read_job(&self, from: Seek, max_bytes: usize) -> ReadJob {
+        self.prefix.read_job(from, self.prefix.head().op, max_bytes)
+    }
+
+    /// Prepares the repair of the hole. `commit` is how far the journal knows the log to be
+    /// committed.
+    pub fn mend_job(&self, commit: OpNumber) -> MendJob {
+        MendJob::known(self.hole.map(|hole| Patch {
+            dir: Arc::clone(&self.prefix.dir),
+            segments: Arc::clone(&self.segments),
+            active: None,
+            era: Arc::clone(&self.era),
+            proof: Proof::Remains { commit },
+            hole,
+        }))
+    }
+}
+
+impl Drop for BrokenLog {
+    fn drop(&mut self) {
+        // The files may now be deleted or opened, so late patches must leave them alone.
+        Era::fence(&mut self.era);
+    }
+}

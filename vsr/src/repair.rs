@@ -1,0 +1,42 @@
+//! Holes: entries that a log is known to hold, but that its disk no longer gives back.
+//!
+//! A hole is no loss of memory, so the replica goes on voting. Its driver asks any peer for the
+//! entry with the same op and view, and needs no view or quorum for that. What is decided here is
+//! only when to stop waiting for one.
+
+use crate::{Configuration, Entry, OpNumber};
+
+/// A peer's answer to a request for the entries from some op on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// Consecutive entries of its log from that op, committed or not. There may be none.
+    pub entries: Vec<Entry>,
+    /// How far it knows its log to be committed.
+    pub commit: OpNumber,
+    /// What it means if the entries do not fill the hole.
+    pub otherwise: Lack,
+}
+
+/// Why a peer cannot fill a hole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// It cannot say yet: it is away, or must first repair an earlier entry of its own.
+    Unknown,
+    /// It may have had the entry on its disk, and lost it.
+    Lost,
+    /// It still has all that it ever synced, so it never synced this entry.
+    NeverSynced,
+    /// It is a primary that serves, so the group goes on without the entry.
+    Leads,
+}
+
+/// Whether a replica should cut its log at a hole, and go on as a [damaged](crate::Suspicion) one.
+/// `lacks` has the reason of each other member.
+///
+/// The cut also destroys the whole entries after the hole. So it is made only if the group does
+/// not need them, or no quorum can have synced them. Anything else is for an operator to decide.
+pub fn is_worth_cutting(configuration: &Configuration, lacks: &[Lack]) -> bool {
+    let never_synced = lacks.iter().filter(|&&lack| lack == Lack::NeverSynced).count();
+    lacks.contains(&Lack::Leads)
+        || (!lacks.contains(&Lack::Unknown) && never_synced >= configuration.witnesses())
+}
