@@ -40,6 +40,10 @@ pub struct Config {
     pub reserve_bytes: u64,
     /// The longest that a `replicated` record waits for its sync to start.
     pub sync_interval: Duration,
+    /// How fast the logs are read in the background, in search of damage. 0 turns that off.
+    pub scrub_bytes_per_second: u64,
+    /// The pause between two such passes over all logs.
+    pub scrub_interval: Duration,
     /// The protocol's timeouts and bounds. `sync_interval` overrides their `sync_ticks`.
     pub limits: Limits,
     /// How much a partition's log grows between checkpoints, which bounds what a restart reads.
@@ -60,6 +64,8 @@ impl Config {
             max_record_bytes: 8 << 20,
             reserve_bytes: 128 << 20,
             sync_interval: Duration::from_secs(1),
+            scrub_bytes_per_second: 4 << 20,
+            scrub_interval: Duration::from_secs(60),
             limits: Limits::default(),
             checkpoint_bytes: 64 << 20,
         }
@@ -86,6 +92,9 @@ impl Config {
         }
         if !(TICK..=Duration::from_secs(24 * 3600)).contains(&self.sync_interval) {
             return Err(format!("sync-interval is {:?}; give 50ms to 1 day", self.sync_interval));
+        }
+        if self.scrub_interval < TICK {
+            return Err(format!("scrub-interval is {:?}; give 50ms or more", self.scrub_interval));
         }
         if self.client_host().is_none() {
             return Err(format!(

@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Liveness, Roster};
+use crate::holes::Holes;
 use crate::machine::Catalog;
 use crate::{Config, Host, NodeError};
 
@@ -22,6 +23,7 @@ pub(crate) struct Context {
     pub(crate) liveness: Liveness,
     /// This node's copy of the metadata, as far as it is committed here.
     pub(crate) catalog: watch::Sender<Arc<Catalog>>,
+    pub(crate) holes: Holes,
     /// Cancelled when the node ends, for whatever reason.
     pub(crate) ended: CancellationToken,
     pub(crate) failures: mpsc::Sender<NodeError>,

@@ -51,10 +51,10 @@ pub enum NodeError {
     NoJournal { dir: PathBuf },
 
     #[error(
-        "cannot open {dir}: the log of group {group} is damaged ({damage}), and has \
-         no other replica; restore its files from a backup"
+        "cannot open {dir}: the cluster's metadata is damaged ({damage}), and has no other \
+         replica; restore its files from a backup"
     )]
-    OnlyCopyDamaged { dir: PathBuf, group: String, damage: String },
+    OnlyCopyDamaged { dir: PathBuf, damage: String },
 
     #[error("cannot read the log of group {group}: {cause}")]
     Unreadable { group: String, cause: String },

@@ -11,7 +11,8 @@
 //! 4. `peer` carries the replica's messages to the other nodes.
 //! 5. `machine` holds the state that a group derives from its log.
 //!
-//! `cluster` knows who the other nodes are and which of them are up.
+//! `cluster` knows who the other nodes are and which of them are up. `repair` looks for damage in the
+//! logs, and mends it from the other replicas.
 
 mod broker;
 pub mod cli;
@@ -20,9 +21,11 @@ mod config;
 mod context;
 mod error;
 mod grpc;
+mod holes;
 mod host;
 mod machine;
 mod peer;
+mod repair;
 mod server;
 mod shard;
 

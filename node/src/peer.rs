@@ -23,7 +23,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(1);
 
 const REDIAL: Duration = Duration::from_millis(50);
 
-async fn dial(context: &Context, address: &str) -> Result<PeerClient<Channel>, String> {
+pub(crate) async fn dial(context: &Context, address: &str) -> Result<PeerClient<Channel>, String> {
     let channel = open_channel(context.environment.clone(), address, SILENCE).await;
     let client = PeerClient::new(channel.map_err(|error| error.to_string())?);
     Ok(client.max_decoding_message_size(MAX_MESSAGE_BYTES))

@@ -17,7 +17,7 @@ use crate::grpc::{self, Gate};
 use crate::host::offload;
 use crate::peer::{heartbeat, join};
 use crate::shard::Shards;
-use crate::{Config, Host, Listener, NodeError};
+use crate::{Config, Host, Listener, NodeError, repair};
 
 /// How long a stopping node lets its last answers reach their clients.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -50,6 +50,7 @@ pub async fn run(
         roster: Roster::new(host.clone(), dir.clone(), identity),
         liveness: Liveness::default(),
         catalog: Default::default(),
+        holes: Default::default(),
         ended: CancellationToken::new(),
         config,
         host,
@@ -105,6 +106,8 @@ async fn serve(
     for (node, address) in context.config.others() {
         context.spawn(heartbeat::watch(context.clone(), node, address.to_owned()));
     }
+    context.spawn(repair::mend(context.clone(), broker.shards().clone()));
+    context.spawn(repair::scrub(context.clone(), broker.shards().clone()));
     tracing::info!(
         node = %context.id(),
         cluster = %format_args!("{:032x}", context.roster.cluster_id().unwrap_or_default()),

@@ -12,6 +12,7 @@ mod progress;
 mod recover;
 mod requests;
 mod space;
+mod stalled;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -21,8 +22,8 @@ use std::sync::{Arc, Mutex, RwLock};
 use futures_util::future::join_all;
 pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
-use stamplog_storage::{GroupId, ReadJob};
-use stamplog_vsr::{Incarnation, NodeId, Offset, OpNumber};
+use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
+use stamplog_vsr::{Configuration, Incarnation, NodeId, Offer, Offset, OpNumber};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -45,7 +46,7 @@ pub(crate) enum Command {
     Confirm(Reply<()>),
     /// Prepares a read of committed entries, for the caller to run.
     Read {
-        offset: Offset,
+        from: Seek,
         max_bytes: usize,
         reply: oneshot::Sender<ReadJob>,
     },
@@ -54,8 +55,29 @@ pub(crate) enum Command {
         through: OpNumber,
         reply: oneshot::Sender<Inspection>,
     },
-    /// A read found this damage.
-    Damaged(String),
+    /// Prepares a read for a peer that has a hole. The offer comes without its entries.
+    Lend {
+        op: OpNumber,
+        max_bytes: usize,
+        reply: oneshot::Sender<(ReadJob, Offer)>,
+    },
+    /// Prepares the repair of the hole that keeps this entry from being read.
+    Mend {
+        op: OpNumber,
+        reply: oneshot::Sender<Mending>,
+    },
+    /// The hole that was reported at this entry is gone.
+    Mended(OpNumber),
+    /// Gives up the hole at this entry, and with it the rest of the log. The replica restarts as
+    /// a damaged one.
+    CutAtHole(OpNumber),
+}
+
+pub(crate) struct Mending {
+    pub(crate) job: MendJob,
+    pub(crate) configuration: Configuration,
+    /// False if the hole keeps the replica from starting.
+    pub(crate) is_running: bool,
 }
 
 pub(crate) struct Inspection {
@@ -74,12 +96,14 @@ struct Delivery {
 
 type Registry = RwLock<BTreeMap<GroupId, watch::Receiver<Progress>>>;
 
+#[derive(Clone)]
 struct Handle {
     commands: mpsc::Sender<(GroupId, Command)>,
     deliveries: mpsc::Sender<Delivery>,
     last_tick: Arc<Mutex<Instant>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Shards {
     handles: Vec<Handle>,
     registry: Arc<Registry>,
@@ -125,7 +149,7 @@ impl Shards {
         self.handles.iter().map(beats).collect()
     }
 
-    /// `None` if this node has no open replica of `group`.
+    /// `None` if this node has no replica of `group`.
     pub(crate) fn progress(&self, group: GroupId) -> Option<watch::Receiver<Progress>> {
         self.registry.read().unwrap().get(&group).cloned()
     }

@@ -88,7 +88,8 @@ pub(crate) fn resembles_header(bytes: &[u8], entry: &Entry) -> bool {
     bytes.get(..HEADER_BYTES).is_some_and(|found| {
         let same_checksum = found[FIELD_BYTES..] == header[FIELD_BYTES..];
         // An intact header with the same checksum and other fields is another entry's.
-        found[..FIELD_BYTES] == header[..FIELD_BYTES] || (same_checksum && Header::decode(found).is_err())
+        found[..FIELD_BYTES] == header[..FIELD_BYTES]
+            || (same_checksum && Header::decode(found).is_err())
     })
 }
 

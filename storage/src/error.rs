@@ -40,6 +40,15 @@ impl WriteError {
         matches!(self, Self::Fatal { .. })
     }
 
+    /// The damage that stands in the way, if that is the cause.
+    pub fn hole(&self) -> Option<Hole> {
+        let (Self::Write { cause, .. } | Self::Fatal { cause, .. }) = self;
+        match cause.get_ref()?.downcast_ref()? {
+            ReadError::Damaged { hole, .. } => Some(*hole),
+            _ => None,
+        }
+    }
+
     /// For a failure that follows a change which cannot be taken back.
     pub(crate) fn into_fatal(self) -> Self {
         let (Self::Write { action, path, cause } | Self::Fatal { action, path, cause }) = self;

@@ -27,5 +27,8 @@ pub use error::{NewerFormat, OpenError, ReadError, WriteError};
 pub use group::{GroupId, GroupRecord};
 pub use identity::{Cluster, IDENTITY_FILES, Identity, Member};
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
-pub use log::{BrokenLog, CheckpointJob, Hole, Log, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek, SyncJob};
+pub use log::{
+    BrokenLog, CheckpointJob, Hole, Log, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek,
+    SyncJob,
+};
 pub use os_disk::OsDisk;

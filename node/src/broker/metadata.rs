@@ -48,9 +48,9 @@ impl Broker {
     ) -> Result<Arc<Catalog>, Error> {
         let deadline = Instant::now() + patience;
         let group = GroupId::METADATA;
-        let mut watch = self.shards.progress(group).ok_or_else(|| self.absent(group))?;
         let mut in_doubt = false;
         let mut error = loop {
+            let mut watch = self.shards.progress(group).ok_or_else(|| self.absent(group))?;
             let progress = *watch.borrow_and_update();
             let attempt = async {
                 let applied = match progress.role {

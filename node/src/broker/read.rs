@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
-use stamplog_storage::{GroupId, ReadError};
+use stamplog_storage::{GroupId, Seek};
 use stamplog_vsr::{Entry, Offset};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -17,6 +17,7 @@ use crate::shard::{Command, Progress};
 const DEFAULT_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
+const REPAIR_WAIT: Duration = Duration::from_secs(2);
 const MAX_POSITIONS: usize = 10_000;
 
 enum Found {
@@ -110,20 +111,48 @@ impl Broker {
             return Ok(Found::Nothing(watch));
         }
 
-        let _turn = self.reads.acquire().await;
-        let job = self.shards.ask(group, |reply| Command::Read { offset, max_bytes, reply }).await;
-        let job = job.ok_or_else(|| self.absent(group))?;
-        match offload(&*self.context.host, move || job.run()).await {
-            Ok(entries) => Ok(Found::Entries { entries, end }),
-            // A deletion may have taken the files away under the read.
-            Err(_) if self.shards.progress(group).is_none() => Err(self.absent(group)),
-            Err(error) => {
-                let why = format!("node {}: {error}", self.context.id());
-                if matches!(error, ReadError::Io { .. }) {
-                    return Err(Error::new(ErrorCode::Unavailable, why));
-                }
-                self.shards.command(group, Command::Damaged(error.to_string())).await;
-                Err(Error::new(ErrorCode::Damaged, why))
+        Ok(Found::Entries { entries: self.read_entries(group, offset, max_bytes).await?, end })
+    }
+
+    /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
+    async fn read_entries(
+        &self,
+        group: GroupId,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        let (from, deadline) = (Seek::Offset(offset), Instant::now() + REPAIR_WAIT);
+        loop {
+            let turn = self.reads.acquire().await;
+            let job =
+                self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
+            let job = job.ok_or_else(|| self.absent(group))?;
+            let error = match offload(&*self.context.host, move || job.run()).await {
+                Ok(entries) => return Ok(entries),
+                // A deletion may have taken the files away under the read.
+                Err(_) if self.shards.progress(group).is_none() => return Err(self.absent(group)),
+                Err(error) => error,
+            };
+            drop(turn);
+
+            let holes = &self.context.holes;
+            let failed =
+                |code, more| Error::new(code, format!("node {}: {error}{more}", self.context.id()));
+            let Some(op) = holes.report_read(group, &error) else {
+                return Err(failed(ErrorCode::Unavailable, ""));
+            };
+            if self.topic_with_id(group.topic).is_ok_and(|topic| topic.replicas == 1) {
+                let remedy =
+                    "; it has no other replica, so restore the file or read on after the damage";
+                return Err(failed(ErrorCode::Damaged, remedy));
+            }
+            if Instant::now() >= deadline
+                || timeout_at(deadline, holes.gone(group, op)).await.is_err()
+            {
+                return Err(failed(
+                    ErrorCode::Unavailable,
+                    "; no other replica has supplied a good copy yet",
+                ));
             }
         }
     }

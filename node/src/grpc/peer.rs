@@ -6,17 +6,18 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
-    Frame, IntroduceRequest, IntroduceResponse, Nothing, Ping, Pong, ProposeRequest,
-    ProposeResponse, ReportRequest, ReportResponse, Sender,
+    Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, Ping, Pong,
+    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
-use stamplog_vsr::{Incarnation, NodeId};
+use stamplog_vsr::{Incarnation, NodeId, OpNumber};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
 use crate::cluster::{Admission, member_to_wire};
 use crate::peer::wire;
+use crate::repair;
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -111,6 +112,14 @@ impl Peer for Service {
         let ProposeRequest { sender, command } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(ProposeResponse { applied: self.0.broker()?.propose(command).await?.0 }))
+    }
+
+    async fn lend(&self, request: Request<LendRequest>) -> Answer<Offer> {
+        let LendRequest { sender, group, op } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        let group = wire::group_from_wire(group.unwrap_or_default());
+        let offer = repair::lend(&self.0.context, self.0.broker()?.shards(), group, OpNumber(op));
+        Ok(Response::new(wire::encode_offer(offer.await)))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use stamplog_proto::peer::{self as wire, envelope};
 use stamplog_storage::{GroupId, entry_format};
 use stamplog_vsr::{
-    Body, Entry, Incarnation, MAX_REPLICAS, Message, Offset, OpNumber, Prepare, PrepareOk,
-    Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote,
+    Body, Entry, Incarnation, Lack, MAX_REPLICAS, Message, Offer, Offset, OpNumber, Prepare,
+    PrepareOk, Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote,
 };
 
 /// A message, and the group and epoch that it is for.
@@ -110,10 +110,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
     let body = match envelope.body.ok_or("a message is of no known kind")? {
         envelope::Body::Prepare(prepare) => Body::Prepare(Prepare {
             after: op(prepare.after)?,
-            entries: (prepare.entries.into_iter())
-                .map(|entry| entry_format::decode(&entry.header, entry.payload))
-                .collect::<Result<_, _>>()
-                .map_err(|error| format!("an entry is damaged: {error}"))?,
+            entries: decode_entries(prepare.entries)?,
             commit: op(prepare.commit)?,
             round: bounded(prepare.round)?,
         }),
@@ -160,6 +157,35 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
         epoch: envelope.epoch,
         message: Message { view: View(bounded(envelope.view)?), body },
     })
+}
+
+fn decode_entries(entries: Vec<wire::Entry>) -> Result<Vec<Entry>, String> {
+    let entries =
+        entries.into_iter().map(|entry| entry_format::decode(&entry.header, entry.payload));
+    entries.collect::<Result<_, _>>().map_err(|error| format!("an entry is damaged: {error}"))
+}
+
+pub(crate) fn encode_offer(offer: Offer) -> wire::Offer {
+    wire::Offer {
+        entries: offer.entries.into_iter().map(encode_entry).collect(),
+        commit: offer.commit.0,
+        otherwise: i32::from(match offer.otherwise {
+            Lack::Unknown => wire::Lack::Unknown,
+            Lack::Lost => wire::Lack::Lost,
+            Lack::NeverSynced => wire::Lack::NeverSynced,
+            Lack::Leads => wire::Lack::Leads,
+        }),
+    }
+}
+
+pub(crate) fn decode_offer(offer: wire::Offer) -> Result<Offer, String> {
+    let otherwise = match offer.otherwise() {
+        wire::Lack::Unknown => Lack::Unknown,
+        wire::Lack::Lost => Lack::Lost,
+        wire::Lack::NeverSynced => Lack::NeverSynced,
+        wire::Lack::Leads => Lack::Leads,
+    };
+    Ok(Offer { commit: OpNumber(offer.commit), entries: decode_entries(offer.entries)?, otherwise })
 }
 
 fn decode_standing(standing: Option<wire::Standing>) -> Result<Standing, String> {

@@ -8,7 +8,7 @@ mod report;
 use std::sync::Arc;
 
 use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
-use stamplog_vsr::{Input, OpNumber, Output, Replica, Setup, Ticket, WriteId};
+use stamplog_vsr::{Input, Offer, OpNumber, Output, Replica, Setup, Ticket, WriteId};
 use tokio::sync::watch;
 
 use super::checkpoint::Checkpoints;
@@ -18,7 +18,7 @@ use super::peers::Peers;
 use super::recover::Opened;
 use super::requests::{Confirmation, Requests};
 use super::space::Space;
-use super::{Command, Progress};
+use super::{Command, Mending, Progress};
 use crate::NodeError;
 use crate::context::Context;
 use crate::machine::Machine;
@@ -49,7 +49,6 @@ pub(super) struct Group {
     last_cut_after: Option<WriteId>,
     last_load: Option<WriteId>,
     confirmed: Option<Ticket>,
-    damage: Option<String>,
     write_failure: Option<String>,
 }
 
@@ -59,6 +58,7 @@ impl Group {
         context: &Context,
         id: GroupId,
         opened: Opened,
+        last_id: WriteId,
         replica: impl FnOnce(Setup, stamplog_vsr::StoredLog) -> Replica,
     ) -> Self {
         let Opened { record, log, replayed } = opened;
@@ -69,6 +69,7 @@ impl Group {
             limits: context.config.replica_limits(),
             announce_commits: id == GroupId::METADATA,
             nonce: context.environment.random(),
+            last_id,
         };
         let replica = replica(setup, replayed.stored);
         let group = Self {
@@ -83,10 +84,9 @@ impl Group {
             outputs: Vec::new(),
             cut: None,
             sync: None,
-            last_cut_after: None,
+            last_cut_after: Some(last_id),
             last_load: None,
             confirmed: None,
-            damage: None,
             write_failure: None,
         };
         group.publish_catalog(context);
@@ -105,12 +105,25 @@ impl Group {
         match command {
             Command::Write(write) => self.requests.queued.push_back(write),
             Command::Confirm(reply) => self.confirm(Confirmation::Answer(reply), io)?,
-            Command::Read { offset, max_bytes, reply } => {
-                let through = self.replica.commit().op;
-                let _ = reply.send(self.log.read_job(Seek::Offset(offset), through, max_bytes));
+            Command::Read { from, max_bytes, reply } => {
+                let _ = reply.send(self.log.read_job(from, self.replica.commit().op, max_bytes));
             }
-            Command::Inspect { through, reply } => drop(reply.send(self.inspect(through))),
-            Command::Damaged(damage) => self.on_damage(damage),
+            Command::Inspect { through, reply } => drop(reply.send(self.inspect(through, io))),
+            Command::Lend { op, max_bytes, reply } => {
+                let job = self.log.read_job(Seek::Op(op), self.replica.head().op, max_bytes);
+                let (commit, otherwise) = (self.replica.commit().op, self.replica.lack());
+                let _ = reply.send((job, Offer { entries: Vec::new(), commit, otherwise }));
+            }
+            Command::Mend { op, reply } => {
+                let job = self.log.mend_job(op, self.replica.views(), self.replica.head().op);
+                let configuration = self.record.configuration.clone();
+                let _ = reply.send(Mending { job, configuration, is_running: true });
+            }
+            Command::Mended(op) => {
+                io.context.holes.forget(self.id, op);
+                self.step(Input::Mended, io)?;
+            }
+            Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),
         }
         Ok(())
     }
@@ -125,11 +138,9 @@ impl Group {
         Some(load) > self.last_cut_after
     }
 
-    pub(super) fn on_damage(&mut self, damage: String) {
-        if self.damage.is_none() {
-            tracing::error!(group = %self.id, "{damage}");
-            self.damage = Some(damage);
-        }
+    /// Readies the files for a start that will meet the hole at `op`. False if that must wait.
+    pub(super) fn expose_hole(&self, op: OpNumber) -> Result<bool, NodeError> {
+        Ok(!self.checkpoints.is_writing() && survivable(self.log.expose(op))?.is_ok())
     }
 
     fn confirm(&mut self, waiting: Confirmation, io: &mut Services) -> Result<(), NodeError> {

@@ -9,18 +9,44 @@ use futures_util::{FutureExt, StreamExt};
 use stamplog_storage::{CommitOutcome, GroupId, ReadError, SyncJob, WriteError};
 use stamplog_vsr::{Entry, NodeId, WriteId};
 
-use crate::Host;
+use super::recover::{Judged, Opened};
 use crate::host::offload;
+use crate::{Host, NodeError};
 
 /// How many of the groups' jobs run at once. Each group has only a few, so the rest can wait.
 const RUNNING_LIMIT: usize = 32;
 
 pub(super) enum Done {
     Journal(CommitOutcome),
-    Sync { group: GroupId, id: WriteId, job: SyncJob, result: Result<(), WriteError> },
-    Load { group: GroupId, id: WriteId, to: NodeId, result: Result<Vec<Entry>, ReadError> },
-    Checkpoint { group: GroupId, result: Result<(), WriteError> },
-    Removal { group: GroupId, result: Result<(), WriteError> },
+    Sync {
+        group: GroupId,
+        id: WriteId,
+        job: SyncJob,
+        result: Result<(), WriteError>,
+    },
+    Load {
+        group: GroupId,
+        id: WriteId,
+        to: NodeId,
+        result: Result<Vec<Entry>, ReadError>,
+    },
+    Checkpoint {
+        group: GroupId,
+        result: Result<(), WriteError>,
+    },
+    /// The two steps by which a stalled replica starts.
+    Judged {
+        group: GroupId,
+        result: Box<Result<Judged, NodeError>>,
+    },
+    Opened {
+        group: GroupId,
+        result: Box<Result<Opened, NodeError>>,
+    },
+    Removal {
+        group: GroupId,
+        result: Result<(), WriteError>,
+    },
 }
 
 type Job = Box<dyn FnOnce() -> Done + Send>;

@@ -11,6 +11,8 @@ use super::jobs::{Done, Jobs};
 #[derive(Clone, Copy)]
 pub(super) enum Awaiting {
     Save(WriteId),
+    /// A stalled replica's log may be opened, which destroys the evidence for this record.
+    Verdict,
     /// The group's files may go only once a restart would finish the job.
     Removal,
 }

@@ -2,7 +2,7 @@
 
 use stamplog_proto::v1::{Error, ErrorCode, Node};
 use stamplog_storage::GroupId;
-use stamplog_vsr::{NodeId, Position, Replica, Role, View};
+use stamplog_vsr::{NodeId, Obstacle, Position, Replica, Role, View};
 
 use crate::context::Context;
 
@@ -41,6 +41,18 @@ impl Progress {
                     view: self.view.0,
                     ..Error::new(ErrorCode::NotPrimary, message)
                 })
+            }
+            Role::Unavailable(obstacle @ Obstacle::Damaged { alone }) => {
+                let damage = context.holes.first(group).unwrap_or("its log is being read".into());
+                let message =
+                    format!("{} is unavailable: {obstacle} ({damage})", context.describe(group));
+                match alone {
+                    true => Err(Error::new(
+                        ErrorCode::Damaged,
+                        message + "; restore its files, or run `stamplog cluster recover`",
+                    )),
+                    false => Err(Error::new(ErrorCode::Unavailable, message)),
+                }
             }
             Role::Unavailable(obstacle) => {
                 let message = format!("{} is unavailable: {obstacle}", context.describe(group));

@@ -6,11 +6,14 @@
 
 use std::collections::BTreeMap;
 
-use stamplog_storage::{DataDir, GroupId, GroupRecord, Journal, Log, Replay, Scan};
-use stamplog_vsr::{OpNumber, StoredLog, Suspicion};
+use stamplog_storage::{
+    BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, OpenError, Replay, Scan,
+};
+use stamplog_vsr::{OpNumber, StoredLog};
 
 use super::checkpoint::weight;
 use super::shard_of;
+use super::stalled::{Stage, Stalled};
 use crate::NodeError;
 use crate::machine::{Machine, Partition};
 
@@ -18,9 +21,27 @@ use crate::machine::{Machine, Partition};
 pub(super) struct Recovered {
     pub(super) journal: Journal,
     pub(super) groups: BTreeMap<GroupId, Opened>,
+    pub(super) stalled: BTreeMap<GroupId, Stalled>,
     /// Deletions that a stop interrupted.
     pub(super) deleting: Vec<GroupId>,
     pub(super) deleted_through: u64,
+}
+
+/// What a log's files mean, and the record that says so.
+pub(super) struct Judged {
+    pub(super) record: GroupRecord,
+    pub(super) verdict: Verdict,
+}
+
+pub(super) enum Verdict {
+    Open(Box<Scanned>),
+    /// The log cannot be read to its end, for this reason.
+    Wait(Box<BrokenLog>, String),
+}
+
+pub(super) struct Scanned {
+    scan: Scan,
+    replayed: Replayed,
 }
 
 /// A group whose log is synced and ready.
@@ -43,23 +64,21 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
     let mut state = Journal::recover(dir)?.ok_or_else(no_journal)?;
     let page_cache_survived = dir.page_cache_survived();
 
-    let mut scans = BTreeMap::new();
+    let mut verdicts = BTreeMap::new();
     for (&group, record) in state.groups.iter_mut().filter(|(_, record)| !record.deleting) {
-        let (scan, replayed) = replay(dir, group, record.state.commit)?;
-        let before = record.state;
-        record.state =
-            before.after_restart(record.durability, scan.head, scan.ending, page_cache_survived);
-        let found = || scan.damage.clone().unwrap_or(format!("it ends at op {}", scan.head.op));
-        // Cutting the log at the damage would destroy the only copy of what follows it.
-        let damaged = record.state.suspicion == Some(Suspicion::Damaged);
-        if damaged && record.configuration.nodes().len() == 1 {
-            let (dir, group) = (dir.path().into(), group.to_string());
-            return Err(NodeError::OnlyCopyDamaged { dir, group, damage: found() });
+        let judged = judge(dir, group, record.clone(), page_cache_survived, None)?;
+        // Without the metadata, a node could not even say which partitions it has.
+        if let Verdict::Wait(_, damage) = &judged.verdict
+            && group == GroupId::METADATA
+            && record.configuration.nodes().len() == 1
+        {
+            return Err(NodeError::OnlyCopyDamaged {
+                dir: dir.path().into(),
+                damage: damage.clone(),
+            });
         }
-        if record.state.suspicion != before.suspicion {
-            tracing::warn!(%group, "this replica may have lost entries, and is suspect: {}", found());
-        }
-        scans.insert(group, (scan, replayed));
+        *record = judged.record;
+        verdicts.insert(group, judged.verdict);
     }
 
     let journals = Journal::start(dir, &state, shards, |group| shard_of(group, shards))?;
@@ -67,22 +86,70 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
     let start = |journal| Recovered {
         journal,
         groups: BTreeMap::new(),
+        stalled: BTreeMap::new(),
         deleting: Vec::new(),
         deleted_through,
     };
     let mut recovered: Vec<_> = journals.into_iter().map(start).collect();
     for (group, record) in state.groups {
         let shard = &mut recovered[shard_of(group, shards)];
-        match scans.remove(&group) {
-            Some((scan, replayed)) => {
-                let log = scan.open(record.state.mark, record.segment_bytes)?;
-                shard.groups.insert(group, Opened { record, log, replayed });
+        match verdicts.remove(&group) {
+            Some(Verdict::Open(scanned)) => drop(shard.groups.insert(group, scanned.open(record)?)),
+            Some(Verdict::Wait(log, damage)) => {
+                let stalled =
+                    Stalled::new(record, Stage::Waiting { log, damage }, page_cache_survived);
+                shard.stalled.insert(group, stalled);
             }
             None => shard.deleting.push(group),
         }
     }
     dir.record_page_cache()?;
     Ok(recovered)
+}
+
+/// Reads a log's tail, and changes nothing. If it stops at a hole other than `give_up_at`, the
+/// replica waits for a repair.
+pub(super) fn judge(
+    dir: &DataDir,
+    group: GroupId,
+    record: GroupRecord,
+    page_cache_survived: bool,
+    give_up_at: Option<OpNumber>,
+) -> Result<Judged, NodeError> {
+    let before = record.state;
+    let (scan, replayed) = replay(dir, group, before.commit)?;
+    let head = scan.head.op;
+    let found = scan.damage.clone().unwrap_or_else(|| {
+        format!(
+            "the log in {} ends at op {head}, and was synced through op {}",
+            scan.path().display(),
+            before.mark
+        )
+    });
+    // A cut would destroy the only copy of whatever follows, or hide that something is gone.
+    let is_only_copy_short = head < before.mark && record.configuration.nodes().len() == 1;
+    let waits = scan.stopped_at_hole(before.mark, page_cache_survived) || is_only_copy_short;
+    if waits && give_up_at != Some(head.next()) {
+        let record = GroupRecord { state: before.before_repair(page_cache_survived), ..record };
+        let log = scan.into_broken().map_err(OpenError::from)?;
+        return Ok(Judged { record, verdict: Verdict::Wait(Box::new(log), found) });
+    }
+    let state =
+        before.after_restart(record.durability, scan.head, scan.ending, page_cache_survived);
+    if state.suspicion != before.suspicion {
+        let found = scan.damage.clone().unwrap_or(format!("it ends at op {head}"));
+        tracing::warn!(%group, "this replica may have lost entries, and is suspect: {found}");
+    }
+    let verdict = Verdict::Open(Box::new(Scanned { scan, replayed }));
+    Ok(Judged { record: GroupRecord { state, ..record }, verdict })
+}
+
+impl Scanned {
+    /// `record` is the judged one, and is durable.
+    pub(super) fn open(self, record: GroupRecord) -> Result<Opened, NodeError> {
+        let log = self.scan.open(record.state.mark, record.segment_bytes)?;
+        Ok(Opened { record, log, replayed: self.replayed })
+    }
 }
 
 /// Opens the empty log of a group that is not in the journal.
@@ -96,7 +163,7 @@ pub(super) fn open_new(
         let cause = "it has entries that the journal knows nothing of; move them away".to_owned();
         return Err(NodeError::Unreadable { group: group.to_string(), cause });
     }
-    Ok(Opened { log: scan.open(OpNumber(0), record.segment_bytes)?, record, replayed })
+    Scanned { scan, replayed }.open(record)
 }
 
 fn replay(dir: &DataDir, group: GroupId, commit: OpNumber) -> Result<(Scan, Replayed), NodeError> {

@@ -4,6 +4,7 @@
 //! acknowledgement, one sync, one journal commit and one frame serve many writes.
 
 mod lifecycle;
+mod restart;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use stamplog_storage::{GroupId, Identity, ReadError};
-use stamplog_vsr::{Input, Replica};
+use stamplog_vsr::{Input, Replica, WriteId};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +24,7 @@ use super::journal::{Awaiting, JournalWriter};
 use super::peers::Peers;
 use super::recover::Recovered;
 use super::space::Space;
+use super::stalled::Stalled;
 use super::{COMMAND_QUEUE, Command, Delivery, FRAME_QUEUE, Handle, Registry, Shards};
 use crate::NodeError;
 use crate::config::TICK;
@@ -45,6 +47,7 @@ enum Phase {
 pub(super) struct Worker {
     index: usize,
     groups: BTreeMap<GroupId, Group>,
+    stalled: BTreeMap<GroupId, Stalled>,
     /// The groups that have had an input in this turn.
     touched: BTreeSet<GroupId>,
     io: Services,
@@ -73,6 +76,7 @@ impl Worker {
         let mut worker = Self {
             index,
             groups: BTreeMap::new(),
+            stalled: BTreeMap::new(),
             touched: BTreeSet::new(),
             io: Services {
                 context: context.clone(),
@@ -94,9 +98,10 @@ impl Worker {
         };
         worker.update_willingness()?;
         for (id, opened) in recovered.groups {
-            let state = opened.record.state;
-            let restart = |setup, log| Replica::restart(setup, state, log);
-            worker.add(id, Group::new(context, id, opened, restart))?;
+            worker.restart(id, opened, WriteId(0))?;
+        }
+        for (id, stalled) in recovered.stalled {
+            worker.stall(id, stalled);
         }
         for id in recovered.deleting {
             worker.remove_files(id);
@@ -197,6 +202,7 @@ impl Worker {
         self.groups.values_mut().for_each(Group::on_tick);
         self.update_willingness()?;
         self.retry_creations()?;
+        self.tick_stalled();
         self.step_all(&Input::Tick)
     }
 
@@ -236,9 +242,15 @@ impl Worker {
     }
 
     fn on_command(&mut self, id: GroupId, command: Command) -> Result {
-        let Some(group) = self.groups.get_mut(&id) else { return Ok(()) };
-        self.touched.insert(id);
-        group.on_command(command, &mut self.io)
+        match (self.groups.get_mut(&id), command) {
+            (None, command) => self.on_stalled_command(id, command),
+            (Some(_), Command::CutAtHole(op)) => self.cut_at_hole(id, op)?,
+            (Some(group), command) => {
+                self.touched.insert(id);
+                group.on_command(command, &mut self.io)?;
+            }
+        }
+        Ok(())
     }
 
     fn on_delivery(&mut self, Delivery { from, incarnation, messages }: Delivery) -> Result {
@@ -266,6 +278,7 @@ impl Worker {
                     for (id, awaiting) in durable {
                         match awaiting {
                             Awaiting::Save(save) => self.step(id, Input::Saved(save))?,
+                            Awaiting::Verdict => self.on_verdict_saved(id),
                             Awaiting::Removal => self.remove_files(id),
                         }
                     }
@@ -298,19 +311,18 @@ impl Worker {
                     self.follow_catalog()?;
                 }
             }
+            Done::Judged { group, result } => self.on_judged(group, *result)?,
+            Done::Opened { group, result } => self.on_opened(group, *result)?,
             Done::Removal { group, result } => self.on_removed(group, survivable(result)?),
         }
         Ok(())
     }
 
-    fn on_load_failed(&mut self, id: GroupId, load: stamplog_vsr::WriteId, error: &ReadError) {
+    fn on_load_failed(&self, id: GroupId, load: WriteId, error: &ReadError) {
         // A read for an earlier view may have run into a cut, which is no damage.
-        let Some(group) = self.groups.get_mut(&id).filter(|g| g.is_load_current(load)) else {
-            return;
-        };
-        match error {
-            ReadError::Io { .. } => tracing::warn!(group = %id, "{error}"),
-            _ => group.on_damage(error.to_string()),
+        let is_current = self.groups.get(&id).is_some_and(|group| group.is_load_current(load));
+        if is_current && self.io.context.holes.report_read(id, error).is_none() {
+            tracing::warn!(group = %id, "{error}");
         }
     }
 

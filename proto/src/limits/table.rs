@@ -16,6 +16,8 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.Frame.envelopes", 200_000),
     // Those 512 KiB and a last transfer of 1 MiB, at 64 bytes or more for an entry.
     ("stamplog.peer.v1.Prepare.entries", 100_000),
+    // An offer of 2 MiB, likewise.
+    ("stamplog.peer.v1.Offer.entries", 100_000),
     // Those 512 KiB, at a byte or more each.
     ("stamplog.peer.v1.DoViewChange.incarnations", 600_000),
     ("stamplog.peer.v1.Recovery.incarnations", 600_000),

@@ -1,5 +1,6 @@
 //! A log that a restart could not read to its end, and that stays untouched until it is repaired.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use stamplog_vsr::{Ending, OpNumber};
@@ -29,13 +30,23 @@ impl Scan {
         self.ending == Ending::Broken && (self.head.op < mark || page_cache_survived)
     }
 
+    /// The log's directory.
+    pub fn path(&self) -> &Path {
+        self.layout.dir.path()
+    }
+
     /// Keeps the files as they are, instead of opening the log.
     pub fn into_broken(self) -> Result<BrokenLog, ReadError> {
         let Layout { dir, segments, checkpoint, end, end_segment, .. } = self.layout;
         let active = end_segment.map(|segment| {
             let path = dir.data(segment);
             let file = dir.disk().open(&path).or_unreadable(&path)?;
-            Ok::<_, ReadError>(Active { segment, file, end, index: IndexTail::new(segment, end.position) })
+            Ok::<_, ReadError>(Active {
+                segment,
+                file,
+                end,
+                index: IndexTail::new(segment, end.position),
+            })
         });
         let active = active.transpose()?;
         let segments = segment::from_the_first(segments);

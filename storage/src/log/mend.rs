@@ -134,13 +134,17 @@ impl Patch {
 
         let mut run = continuation(start, &offer.entries, next);
         let span = run.last().map_or(0, |&(at, entry)| after(at, entry).position - start.position);
-        let stored = found.read(start.position, span as usize + HEADER_BYTES).or_retry("read", &path)?;
-        let stored_at = |at: Cursor| stored.get((at.position - start.position) as usize..).unwrap_or_default();
+        let stored =
+            found.read(start.position, span as usize + HEADER_BYTES).or_retry("read", &path)?;
+        let stored_at =
+            |at: Cursor| stored.get((at.position - start.position) as usize..).unwrap_or_default();
         let proven = match &self.proof {
             Proof::Views { views, head } => (run.iter())
                 .take_while(|(_, e)| e.op <= *head && views.view_of(e.op) == Some(e.view))
                 .count(),
-            Proof::Remains { .. } if self.begins_with(next, offer.entries.get(run.len()))? => run.len(),
+            Proof::Remains { .. } if self.begins_with(next, offer.entries.get(run.len()))? => {
+                run.len()
+            }
             Proof::Remains { commit } => {
                 // The end of the last file is the only record of where the log ended.
                 run.retain(|&(at, entry)| next.is_some() || after(at, entry).position <= found.len);
@@ -185,7 +189,8 @@ impl Patch {
         let mut found = Found { file, len: 0, has_header: false, is_foreign: false };
         let header = found.read(0, SEGMENT_HEADER_BYTES).or_retry("read", &path)?;
         found.has_header = header == self.dir.segment_header(segment);
-        found.is_foreign = !found.has_header && matches!(Format::SEGMENT.body(&path, &header), Ok(Some(_)));
+        found.is_foreign =
+            !found.has_header && matches!(Format::SEGMENT.body(&path, &header), Ok(Some(_)));
         if let Some(file) = found.file.as_ref().filter(|_| !found.is_foreign) {
             found.len = file.len().or_retry("read", &path)?;
         }
@@ -193,7 +198,11 @@ impl Patch {
     }
 
     /// Whether `entry` is the first of `segment`, going by the file.
-    fn begins_with(&self, segment: Option<Segment>, entry: Option<&Entry>) -> Result<bool, WriteError> {
+    fn begins_with(
+        &self,
+        segment: Option<Segment>,
+        entry: Option<&Entry>,
+    ) -> Result<bool, WriteError> {
         let Some((segment, entry)) = segment.zip(entry).filter(|(s, e)| s.first_op == e.op) else {
             return Ok(false);
         };
@@ -202,7 +211,12 @@ impl Patch {
     }
 
     /// Ends the file at `len`, if that is given. False if the log has changed meanwhile.
-    fn write(&self, found: &Found, run: &[(Cursor, &Entry)], len: Option<u64>) -> Result<bool, WriteError> {
+    fn write(
+        &self,
+        found: &Found,
+        run: &[(Cursor, &Entry)],
+        len: Option<u64>,
+    ) -> Result<bool, WriteError> {
         let (dir, segment) = (&*self.dir, self.hole.segment);
         let path = dir.data(segment);
         let open = || match &found.file {
@@ -220,7 +234,11 @@ impl Patch {
                 files::write(&*file, 0, &dir.segment_header(segment))?;
             }
             for (at, entry) in run {
-                files::write(&*file, at.position, &[&encode_header(entry), &entry.payload[..]].concat())?;
+                files::write(
+                    &*file,
+                    at.position,
+                    &[&encode_header(entry), &entry.payload[..]].concat(),
+                )?;
             }
             len.filter(|&len| len < found.len).map_or(Ok(()), |len| file.set_len(len))
         };

@@ -171,7 +171,8 @@ impl Layout {
             let Cursor { op, offset, .. } = self.end;
             let cause = format!("the log should go on with op {op} at offset {offset}");
             let path = self.dir.data(segment);
-            let hole = Hole { segment: self.end_segment.unwrap_or(Segment::FIRST), cursor: self.end };
+            let hole =
+                Hole { segment: self.end_segment.unwrap_or(Segment::FIRST), cursor: self.end };
             return Err(ReadError::Damaged { path, position: 0, cause, hole }.into());
         }
         let mut reader = Reader::open(&self.dir, segment)?;

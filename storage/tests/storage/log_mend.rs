@@ -217,7 +217,8 @@ fn a_cut_behind_a_hole_waits_for_its_repair() {
     let all = entries(4, 36);
     let (disk, _, mut log) = synced_log(&all, u64::MAX);
     disk.flip_byte(&files(&disk, ".log")[0].0, FILE_HEADER + ENTRY).unwrap();
-    assert!(!log.cut(OpNumber(3)).unwrap_err().is_fatal());
+    let error = log.cut(OpNumber(3)).unwrap_err();
+    assert_eq!((error.is_fatal(), error.hole().unwrap().op()), (false, OpNumber(2)));
     uncommitted(&all[..3]).mend_running(&log, &all[..3]);
     log.cut(OpNumber(3)).unwrap();
     assert_same(&read_all(&log), &all[..3]);

@@ -1,75 +1,124 @@
-//! A byte of a segment changes on disk.
+//! Bytes of a segment change on disk.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use stamplog_tests::wait_until;
 
 use crate::support::{Fixture, files_containing, position, text};
 
-const PAYMENT: &str = "pay 100 to Ann\n";
+const PAYEES: [&str; 3] = ["Ann", "Bob", "Cyd"];
 
-/// Fills the topic `ledger`, with the payment early in its first segment. Returns its text.
-fn fill_ledger(cluster: &Fixture) -> String {
-    cluster.create("ledger --durability persisted --segment-size 1MiB");
-    let parts = [text(0..100), PAYMENT.to_owned(), text(100..20_000)];
+/// Fills the topic `ledger`, with a payment in each of three entries. Returns its text.
+fn fill_ledger(cluster: &mut Fixture) -> String {
+    cluster.create("ledger --durability persisted --segment-size 64KiB");
+    let part = |n: usize| format!("pay 100 to {}\n{}", PAYEES[n], text(n * 1000..(n + 1) * 1000));
+    let parts = [text(5000..5100), part(0), part(1), part(2)];
     parts.iter().for_each(|part| cluster.produce("ledger", part));
+    cluster.wait_healthy();
     parts.concat()
 }
 
-fn raise_the_payment(cluster: &Fixture, node: usize) {
-    let [segment] = &files_containing(&cluster.data_dir(node), "pay 100")[..] else {
-        panic!("the payment is not in exactly one file");
-    };
-    let digit = position(&fs::read(segment).unwrap(), "pay 100").unwrap() + "pay ".len();
+fn segment_with(cluster: &Fixture, node: usize, payee: &str) -> Option<PathBuf> {
+    files_containing(&cluster.data_dir(node), &format!("pay 100 to {payee}")).pop()
+}
+
+fn raise_the_payment(cluster: &Fixture, node: usize, payee: &str) {
+    let segment = segment_with(cluster, node, payee).expect("the payment is stored");
+    let digit = position(&fs::read(&segment).unwrap(), &format!("100 to {payee}")).unwrap();
     File::options().write(true).open(segment).unwrap().write_all_at(b"9", digit as u64).unwrap();
+}
+
+fn is_whole(cluster: &Fixture, node: usize) -> bool {
+    PAYEES.iter().all(|payee| segment_with(cluster, node, payee).is_some())
 }
 
 #[test]
 fn the_only_copy_is_not_served_once_it_is_damaged() {
-    let cluster = Fixture::healthy(1);
-    fill_ledger(&cluster);
-    raise_the_payment(&cluster, 0);
-    let outcome = cluster.run("consume ledger --until-end").exits(1, &["checksum"]);
-    assert!(text(0..100).starts_with(outcome.text()), "served:\n{}", outcome.text());
-}
-
-#[test]
-fn a_restart_does_not_hide_the_damage_of_the_only_copy() {
     let mut cluster = Fixture::healthy(1);
-    fill_ledger(&cluster);
-    cluster.kill(0);
-    raise_the_payment(&cluster, 0);
-    cluster.start(0);
-    wait_until("the node to serve or to give up", || {
-        !cluster.process(0).is_running() || cluster.run("topic list").status.success()
-    });
-
-    // Who reports it depends on how far the log was marked as synced before the kill.
-    if cluster.process(0).is_running() {
-        let outcome = cluster.run("consume ledger --until-end");
-        assert!(!outcome.text().contains("pay 900"));
-        let reported = ["checksum", "lost"].iter().any(|word| outcome.stderr.contains(word));
-        assert!(reported, "the log ends silently after {} lines", outcome.text().lines().count());
-    } else {
-        cluster.process(0).wait().exits(1, &["checksum", ".log"]);
-    }
+    fill_ledger(&mut cluster);
+    raise_the_payment(&cluster, 0, "Ann");
+    let outcome =
+        cluster.run("consume ledger --until-end").exits(1, &["checksum", "no other replica"]);
+    assert_eq!(outcome.text(), text(5000..5100));
+    assert!(cluster.run("cluster status").exits(1, &[]).text().contains("checksum"));
 }
 
 #[test]
-fn a_damaged_copy_does_not_spread_to_the_others() {
-    let mut cluster = Fixture::healthy(3);
-    let written = fill_ledger(&cluster);
+fn a_damaged_only_copy_stops_its_partition_and_nothing_else() {
+    let mut cluster = Fixture::healthy(1);
+    fill_ledger(&mut cluster);
+    cluster.create("other");
+    cluster.terminate(0);
+    raise_the_payment(&cluster, 0, "Ann");
+    cluster.start(0);
+    wait_until("the node to serve", || cluster.run("topic list").status.success());
+
+    cluster.produce("other", "still working\n");
+    cluster.run("consume ledger --until-end").exits(1, &["checksum", ".log"]);
+    assert!(segment_with(&cluster, 0, "Cyd").is_some(), "what follows the damage was cut");
+    cluster.run("topic delete ledger").succeeds();
     cluster.wait_healthy();
-    let damaged = cluster.primary("ledger");
-    cluster.kill(damaged);
-    raise_the_payment(&cluster, damaged);
-    cluster.start(damaged);
+    wait_until("the files to go", || segment_with(&cluster, 0, "Cyd").is_none());
+}
+
+#[test]
+fn a_reader_gets_the_right_bytes_from_a_damaged_primary_which_repairs_itself() {
+    let mut cluster = Fixture::idle(3);
+    cluster.start_all("--scrub-rate 0");
+    let written = fill_ledger(&mut cluster);
+    let primary = cluster.primary("ledger");
+    raise_the_payment(&cluster, primary, "Ann");
+    fs::remove_file(segment_with(&cluster, primary, "Bob").unwrap()).unwrap();
+
+    cluster.assert_holds("ledger", &written);
+    assert!(is_whole(&cluster, primary));
+    assert_eq!(cluster.primary("ledger"), primary);
+}
+
+#[test]
+fn the_scrub_repairs_what_nobody_reads() {
+    let mut cluster = Fixture::idle(3);
+    cluster.start_all("--scrub-interval 100ms");
+    fill_ledger(&mut cluster);
+    for node in cluster.nodes() {
+        raise_the_payment(&cluster, node, PAYEES[node]);
+    }
+    wait_until("all three repairs", || cluster.nodes().all(|node| is_whole(&cluster, node)));
+    cluster.wait_healthy();
+}
+
+#[test]
+fn replicas_that_all_start_with_different_damage_repair_each_other() {
+    let mut cluster = Fixture::healthy(3);
+    let written = fill_ledger(&mut cluster);
+    cluster.kill_all();
+    for node in cluster.nodes() {
+        raise_the_payment(&cluster, node, PAYEES[node]);
+    }
+    cluster.start_all("--scrub-rate 0");
+
+    assert!(cluster.nodes().all(|node| is_whole(&cluster, node)));
+    cluster.assert_holds("ledger", &written);
+    assert_eq!(cluster.json("cluster status")["losses"], serde_json::json!([]));
+}
+
+#[test]
+fn damaged_metadata_is_repaired_and_deletes_nothing() {
+    let mut cluster = Fixture::healthy(3);
+    let written = fill_ledger(&mut cluster);
+    cluster.create("later");
+    cluster.wait_healthy();
+    cluster.terminate(1);
+    let log = files_containing(&cluster.data_dir(1).join("groups/0-0"), "ledger").remove(0);
+    let intact = fs::read(&log).unwrap();
+    let name = position(&intact, "ledger").unwrap() as u64;
+    File::options().write(true).open(&log).unwrap().write_all_at(b"h", name).unwrap();
+    cluster.start(1);
     cluster.wait_healthy();
 
-    cluster.kill(damaged);
+    assert!(fs::read(&log).unwrap() == intact);
+    assert!(is_whole(&cluster, 1));
     cluster.assert_holds("ledger", &written);
-    for node in cluster.nodes().filter(|&node| node != damaged) {
-        assert_eq!(files_containing(&cluster.data_dir(node), "pay 900").len(), 0);
-    }
 }

@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::{Replica, Status};
 use crate::election::{self, Verdict};
-use crate::{Configuration, Lack, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable, WriteId};
+use crate::{
+    Configuration, Lack, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable, WriteId,
+};
 
 /// What a replica can do for a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

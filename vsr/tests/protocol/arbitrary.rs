@@ -28,8 +28,15 @@ impl Lone {
         let configuration = Configuration::new(1, (0..size).map(NodeId).collect());
         let configuration = configuration.expect("1 to 5 replicas");
         let limits = Limits { silence_ticks: 12, window_bytes: 300, ..Limits::default() };
-        let setup =
-            Setup { id, configuration, durability, limits, announce_commits: true, nonce: NONCE, last_id: WriteId(0) };
+        let setup = Setup {
+            id,
+            configuration,
+            durability,
+            limits,
+            announce_commits: true,
+            nonce: NONCE,
+            last_id: WriteId(0),
+        };
         let replica = Replica::create(setup, trusted);
         Self { replica, log: Vec::new(), completions: Vec::new(), violations: Vec::new() }
     }

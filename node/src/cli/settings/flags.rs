@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 pub(super) const CONFIG: &str = "config";
 
 /// Name, kind of value, help.
-const SETTINGS: [(&str, &str, &str); 12] = [
+const SETTINGS: [(&str, &str, &str); 14] = [
     ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
@@ -29,6 +29,8 @@ const SETTINGS: [(&str, &str, &str); 12] = [
     ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
     ("disk-reserve", "SIZE", "Free disk space that records may not use [default: 128MiB]"),
     ("sync-interval", "DURATION", "How soon a `replicated` write starts to sync [default: 1s]"),
+    ("scrub-rate", "SIZE", "Bytes a second read in search of damage; 0 for none [default: 4MiB]"),
+    ("scrub-interval", "DURATION", "The pause between two such passes over the logs [default: 1m]"),
     ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
     (CONFIG, "FILE", "A TOML file of these settings"),
 ];

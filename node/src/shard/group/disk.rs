@@ -1,6 +1,6 @@
 //! Carries a replica's appends, cuts, syncs and checkpoints out on its log.
 
-use stamplog_storage::GroupId;
+use stamplog_storage::{GroupId, WriteError};
 use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
 
 use super::{Group, Services, survivable};
@@ -50,7 +50,12 @@ impl Group {
 
     pub(super) fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
         if let Some(head) = self.cut {
-            if let Err(failure) = survivable(self.log.cut(head))? {
+            let result = self.log.cut(head);
+            let hole = result.as_ref().err().and_then(WriteError::hole).map(|hole| hole.op());
+            if let Err(failure) = survivable(result)? {
+                if let Some(op) = hole {
+                    io.context.holes.report(self.id, op, &failure);
+                }
                 self.on_write_failure(failure);
                 return Ok(());
             }

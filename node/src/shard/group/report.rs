@@ -2,12 +2,12 @@
 
 use stamplog_vsr::{Notice, OpNumber, Role, Suspicion};
 
-use super::Group;
+use super::{Group, Services};
 use crate::context::Context;
 use crate::shard::{Inspection, Progress};
 
 impl Group {
-    pub(super) fn inspect(&self, through: OpNumber) -> Inspection {
+    pub(super) fn inspect(&self, through: OpNumber, io: &Services) -> Inspection {
         let suspect = self.replica.suspicion().map(|suspicion| {
             let cause = match suspicion {
                 Suspicion::Tail => "it may have lost its unsynced entries",
@@ -16,7 +16,7 @@ impl Group {
             };
             format!("the replica is suspect until it has caught up: {cause}")
         });
-        let problems = [suspect, self.damage.clone(), self.write_failure.clone()];
+        let problems = [suspect, io.context.holes.first(self.id), self.write_failure.clone()];
         Inspection {
             gaps: self.machine.gaps().to_vec(),
             behind: self.replica.backups_behind(through),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use stamplog_storage::{GroupId, GroupRecord, Log};
-use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica};
+use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica, WriteId};
 
 use super::{Phase, Result, Worker};
 use crate::shard::group::Group;
@@ -11,6 +11,7 @@ use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
 use crate::shard::recover::open_new;
 use crate::shard::shard_of;
+use crate::shard::stalled::{Stage, Stalled};
 
 const METADATA_SEGMENT_BYTES: u64 = 64 << 20;
 const RETRY_TICKS: u32 = 20;
@@ -43,13 +44,15 @@ impl Worker {
     fn lacks(&self, id: GroupId) -> bool {
         shard_of(id, self.io.context.config.shards) == self.index
             && !self.groups.contains_key(&id)
+            && !self.stalled.contains_key(&id)
             && !self.lifecycle.deleting.contains(&id)
     }
 
     /// `trusted` says that this node cannot have held, and lost, a replica of the group.
     fn open(&self, id: GroupId, record: GroupRecord, trusted: bool) -> Result<Group> {
         let opened = open_new(&self.io.context.dir, id, record)?;
-        Ok(Group::new(&self.io.context, id, opened, |setup, _| Replica::create(setup, trusted)))
+        let create = |setup, _| Replica::create(setup, trusted);
+        Ok(Group::new(&self.io.context, id, opened, WriteId(0), create))
     }
 
     /// The founding of the cluster is the metadata group's creation, and names the first
@@ -102,11 +105,18 @@ impl Worker {
         let is_due = |id: &GroupId, group: &mut Group| {
             catalog.is_deleted(id.topic) && !group.checkpoints.is_writing()
         };
-        for (id, group) in self.groups.extract_if(.., is_due) {
+        let running = self.groups.extract_if(.., is_due).map(|(id, group)| (id, group.record));
+        let is_due = |id: &GroupId, stalled: &mut Stalled| {
+            catalog.is_deleted(id.topic)
+                && matches!(stalled.stage, Stage::Waiting { .. } | Stage::Due(_))
+        };
+        let stalled = self.stalled.extract_if(.., is_due).map(|(id, stalled)| (id, stalled.record));
+        for (id, record) in running.chain(stalled) {
+            context.holes.forget_all(id);
             self.registry.write().unwrap().remove(&id);
             self.lifecycle.deleting.insert(id);
             self.lifecycle.deleted_through = self.lifecycle.deleted_through.max(id.topic);
-            let record = GroupRecord { deleting: true, ..group.record };
+            let record = GroupRecord { deleting: true, ..record };
             self.io.journal.put(id, record, Awaiting::Removal);
         }
         Ok(())

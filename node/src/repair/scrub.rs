@@ -1,0 +1,71 @@
+//! Reads all logs slowly, over and over, so that damage is found while other copies are whole.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_storage::{GroupId, Seek};
+use stamplog_vsr::OpNumber;
+use tokio::time::{sleep, timeout};
+
+use crate::context::Context;
+use crate::host::offload;
+use crate::shard::{Command, Shards};
+
+const READ_BYTES: usize = 256 << 10;
+/// What a read costs at least, so that thousands of small logs are paced too.
+const LEAST_READ_BYTES: u64 = 32 << 10;
+/// A start has just read each log's tail, and the peers that could help are still connecting.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// How long a pass waits at a hole, before it leaves the rest of that log to the next pass.
+const REPAIR_LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn scrub(context: Arc<Context>, shards: Shards) {
+    if context.config.scrub_bytes_per_second == 0 {
+        return;
+    }
+    sleep(FIRST_PAUSE).await;
+    loop {
+        // From a random log on, or a node that restarts often would never reach the last ones.
+        let mut groups = shards.groups();
+        let first = context.environment.random() as usize % groups.len().max(1);
+        groups.rotate_left(first);
+        for group in groups {
+            scrub_log(&context, &shards, group).await;
+        }
+        sleep(context.config.scrub_interval).await;
+    }
+}
+
+/// Reads what is committed now. Chasing a log that grows could take for ever.
+async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
+    let Some(last) = shards.progress(group).map(|watch| watch.borrow().commit.op) else { return };
+    let mut next = OpNumber(1);
+    while next <= last {
+        let from = Seek::Op(next);
+        let asked = shards.ask(group, |reply| Command::Read { from, max_bytes: READ_BYTES, reply });
+        let Some(job) = asked.await else { return };
+        let read = move || {
+            let entries = job.run()?;
+            let bytes: u64 = entries.iter().map(|entry| entry.extent().bytes).sum();
+            Ok((entries.last().map(|entry| entry.op), bytes))
+        };
+        let bytes = match offload(&*context.host, read).await {
+            Ok((None, _)) => return,
+            Ok((Some(through), bytes)) => {
+                next = through.next();
+                bytes
+            }
+            // A deletion may have taken the files away under the read.
+            Err(_) if shards.progress(group).is_none() => return,
+            Err(error) => {
+                let Some(op) = context.holes.report_read(group, &error) else { return };
+                if timeout(REPAIR_LIMIT, context.holes.gone(group, op)).await.is_err() {
+                    return;
+                }
+                0
+            }
+        };
+        let rate = context.config.scrub_bytes_per_second as f64;
+        sleep(Duration::from_secs_f64(bytes.max(LEAST_READ_BYTES) as f64 / rate)).await;
+    }
+}
