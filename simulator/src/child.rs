@@ -9,13 +9,13 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::{Plan, Report};
+use crate::Report;
 
-/// Runs `command`, which prints the [`Report`] of `plan` as JSON. What it writes to standard error
+/// Runs `command`, which prints the [`Report`] of `seed` as JSON. What it writes to standard error
 /// becomes the report's timeline.
 ///
 /// The seed fails if the process ends without a report, or is still running after `limit`.
-pub fn run_child(plan: &Plan, mut command: Command, limit: Duration) -> io::Result<Report> {
+pub fn run_child(seed: u64, mut command: Command, limit: Duration) -> io::Result<Report> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
@@ -32,7 +32,7 @@ pub fn run_child(plan: &Plan, mut command: Command, limit: Duration) -> io::Resu
     let status = child.wait()?;
     let [stdout, stderr] = [stdout, stderr].map(|pipe| pipe.join().expect("reading cannot panic"));
 
-    let failed = |why| Report { violations: vec![why], ..Report::blank(plan) };
+    let failed = |why| Report { seed, violations: vec![why], ..Report::default() };
     let report = match serde_json::from_str::<Report>(&stdout?) {
         _ if hung => failed(format!("its process was still running after {limit:?}")),
         Ok(report) if status.code() == Some(i32::from(!report.ok)) => report,
@@ -53,11 +53,10 @@ mod tests {
 
     /// Runs a shell script, whose `$0` is a report with the verdict `ok`.
     fn script(text: &str, ok: bool, limit: Duration) -> Report {
-        let plan = Plan::new(7, None);
-        let report = Report { ok, acked: 3, ..Report::blank(&plan) };
+        let report = Report { seed: 7, ok, acked: 3, ..Report::default() };
         let mut command = Command::new("sh");
         command.args(["-c", text, &serde_json::to_string(&report).unwrap()]);
-        run_child(&plan, command, limit).unwrap()
+        run_child(7, command, limit).unwrap()
     }
 
     #[test]

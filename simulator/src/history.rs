@@ -1,170 +1,190 @@
-//! What the clients did and saw, and what the faults took from each disk.
+//! What clients did and saw, and whether that keeps Stamplog's promises.
 //!
-//! Promises that can be judged at once are judged here. `check` judges the rest at the end.
+//! It knows nothing of how the cluster runs, so the simulator and the chaos run on real processes
+//! share it. Promises that can be judged at once are judged as the events arrive.
+//! [`History::check`] judges the rest at the end.
+
+mod check;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fmt;
+use std::ops::Range;
 
-use stamplog_client::Durability;
-use stamplog_storage::GroupId;
-use stamplog_storage::memory::MemoryDisk;
-
-use crate::Plan;
-use crate::disks::Holdings;
+pub use check::{Loss, Verdict};
 
 /// A record's place among all records sent. Its value is made from it, and so is unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RecordId(pub(crate) usize);
+pub struct RecordId(pub usize);
 
 impl RecordId {
-    pub(crate) fn value(self) -> Vec<u8> {
-        let padding = if self.0.is_multiple_of(17) { 2000 } else { self.0 % 40 };
-        format!("{}:{}", self.0, "x".repeat(padding)).into_bytes()
+    /// The value to send.
+    pub fn value(self) -> Vec<u8> {
+        let mut value = format!("{}:", self.0).into_bytes();
+        value.resize(value.len() + self.padding(), b'x');
+        value
     }
 
     /// `None` unless `value` is exactly some record's value.
-    pub(crate) fn of(value: Option<&[u8]>) -> Option<Self> {
+    pub fn of(value: Option<&[u8]>) -> Option<Self> {
         let (number, _) = std::str::from_utf8(value?).ok()?.split_once(':')?;
         Some(Self(number.parse().ok()?)).filter(|id| Some(&id.value()[..]) == value)
     }
+
+    fn padding(self) -> usize {
+        if self.0.is_multiple_of(17) { 2000 } else { self.0 % 40 }
+    }
 }
 
+impl fmt::Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "record {}", self.0)
+    }
+}
+
+/// How a write ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub enum Outcome {
+    /// It may or may not be there. Every write starts so.
     Unknown,
+    /// It is not there, and never will be.
     Failed,
-    Acknowledged { offset: u64 },
+    /// It is there.
+    Acknowledged {
+        /// Where.
+        offset: u64,
+    },
 }
 
+/// One record that was sent.
 #[derive(Clone, Debug)]
-pub(crate) struct Write {
-    pub(crate) producer: usize,
-    pub(crate) partition: u32,
-    pub(crate) outcome: Outcome,
+pub struct Write {
+    /// Who sent it. A producer's records must keep the order of their ids in each partition.
+    pub producer: usize,
+    /// Where to. A caller with several topics numbers all their partitions in one series.
+    pub partition: u32,
+    /// How it ended.
+    pub outcome: Outcome,
 }
 
-/// What a power cut or a wipe did to one node's log of one partition.
-pub(crate) struct Blow {
-    pub(crate) node: usize,
-    pub(crate) partition: u32,
-    /// How many records had been sent by then.
-    pub(crate) sent: usize,
-    pub(crate) wiped: bool,
-    pub(crate) before: Holdings,
-    pub(crate) after: Holdings,
+/// What one reader has got from one partition, starting at offset 0.
+#[derive(Clone, Debug, Default)]
+pub struct ReadLog {
+    /// The partition.
+    pub partition: u32,
+    /// The records, by offset.
+    pub records: BTreeMap<u64, RecordId>,
+    /// The reported losses.
+    pub gaps: Vec<Range<u64>>,
+    next_offset: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct History {
-    pub(crate) topic: Option<u64>,
-    pub(crate) writes: Vec<Write>,
+impl ReadLog {
+    /// The log of a reader that has read nothing yet.
+    pub fn new(partition: u32) -> Self {
+        Self { partition, ..Self::default() }
+    }
+
+    /// Where the reader goes on.
+    pub fn next_offset(&self) -> u64 {
+        self.next_offset
+    }
+}
+
+/// All writes and reads of a run.
+#[derive(Debug, Default)]
+pub struct History {
+    writes: Vec<Write>,
     /// Every record that any reader got, by partition and offset.
-    pub(crate) seen: BTreeMap<(u32, u64), RecordId>,
-    pub(crate) blows: Vec<Blow>,
-    /// The acknowledged records that a node was seen to have synced, since it was last wiped.
-    pub(crate) safe_on: BTreeMap<RecordId, Vec<usize>>,
-    /// The highest acknowledged offset of each partition, plus one.
-    pub(crate) acknowledged_end: BTreeMap<u32, u64>,
-    /// When the latest request that found the cluster healthy began.
-    pub(crate) healthy_at: Option<Duration>,
-    pub(crate) violations: Vec<String>,
-    /// The last look at the disks for a `persisted` acknowledgement, for the rest of its batch.
-    synced: BTreeMap<u32, Vec<Holdings>>,
+    seen: BTreeMap<(u32, u64), RecordId>,
+    acknowledged_ends: BTreeMap<u32, u64>,
+    violations: Vec<String>,
 }
 
 impl History {
-    pub(crate) fn violate(&mut self, violation: String) {
-        tracing::error!("BROKEN PROMISE: {violation}");
-        self.violations.push(violation);
-    }
-
-    pub(crate) fn groups(&self, plan: &Plan) -> Vec<GroupId> {
-        let groups =
-            |topic| (0..plan.partitions).map(move |partition| GroupId { topic, partition });
-        self.topic.into_iter().flat_map(groups).collect()
-    }
-
-    pub(crate) fn on_sent(&mut self, producer: usize, partition: u32) -> RecordId {
+    /// Names the next record. Call it just before sending [`RecordId::value`].
+    pub fn on_sent(&mut self, producer: usize, partition: u32) -> RecordId {
         self.writes.push(Write { producer, partition, outcome: Outcome::Unknown });
         RecordId(self.writes.len() - 1)
     }
 
-    pub(crate) fn on_acknowledged(
-        &mut self,
-        id: RecordId,
-        offset: u64,
-        plan: &Plan,
-        disks: &[MemoryDisk],
-    ) {
-        let partition = self.writes[id.0].partition;
-        self.writes[id.0].outcome = Outcome::Acknowledged { offset };
-        let end = self.acknowledged_end.entry(partition).or_default();
+    /// The producer was given an offset.
+    pub fn on_acknowledged(&mut self, id: RecordId, offset: u64) {
+        let write = &mut self.writes[id.0];
+        write.outcome = Outcome::Acknowledged { offset };
+        let end = self.acknowledged_ends.entry(write.partition).or_default();
         *end = (offset + 1).max(*end);
-        if plan.durability != Durability::Persisted
-            || self.synced_copies(id, offset) >= plan.quorum()
-        {
-            return;
-        }
-        let group = self.groups(plan)[partition as usize];
-        self.synced.insert(
-            partition,
-            disks.iter().map(|d| Holdings::of(&d.synced_view(), group)).collect(),
-        );
-        let copies = self.synced_copies(id, offset);
-        if copies < plan.quorum() {
-            self.violate(format!(
-                "record {} was acknowledged as persisted at {partition}@{offset}, but is synced on {copies} disks",
-                id.0
-            ));
-        }
     }
 
-    /// A disk that was wiped while the acknowledgement was on its way still counts.
-    fn synced_copies(&self, id: RecordId, offset: u64) -> usize {
-        let partition = self.writes[id.0].partition;
-        let wiped =
-            |node| self.blows_to(id).any(|b| b.node == node && b.before.has(offset, id) && b.wiped);
-        let disks = self.synced.get(&partition).into_iter().flatten().enumerate();
-        disks.filter(|(node, synced)| synced.has(offset, id) || wiped(*node)).count()
+    /// The producer was told that the record is not there.
+    pub fn on_failed(&mut self, id: RecordId) {
+        self.writes[id.0].outcome = Outcome::Failed;
     }
 
-    /// The blows that can have hit a record.
-    pub(crate) fn blows_to(&self, id: RecordId) -> impl Iterator<Item = &Blow> {
-        let partition = self.writes[id.0].partition;
-        self.blows.iter().filter(move |blow| blow.partition == partition && blow.sent > id.0)
-    }
-
-    /// Notes which acknowledged records of a partition `node` has on its disk for certain.
-    pub(crate) fn on_synced(&mut self, node: usize, partition: u32, synced: &Holdings) {
-        for (index, write) in self.writes.iter().enumerate() {
-            let id = RecordId(index);
-            if let Outcome::Acknowledged { offset } = write.outcome
-                && write.partition == partition
-                && synced.has(offset, id)
-            {
-                let nodes = self.safe_on.entry(id).or_default();
-                nodes.extend((!nodes.contains(&node)).then_some(node));
-            }
-        }
-    }
-
-    pub(crate) fn on_wiped(&mut self, node: usize) {
-        self.safe_on.values_mut().for_each(|nodes| nodes.retain(|other| *other != node));
-    }
-
-    pub(crate) fn on_read(&mut self, partition: u32, offset: u64, value: Option<&[u8]>) {
+    /// The reader of `log` got a record. Says which, unless nobody sent it there.
+    pub fn on_record(
+        &mut self,
+        log: &mut ReadLog,
+        offset: u64,
+        value: Option<&[u8]>,
+    ) -> Option<RecordId> {
+        let partition = log.partition;
+        self.advance(log, offset..offset + 1);
         let sent_here =
             |id: &RecordId| self.writes.get(id.0).is_some_and(|w| w.partition == partition);
         let Some(id) = RecordId::of(value).filter(sent_here) else {
-            return self
-                .violate(format!("{partition}@{offset} holds a record that nobody sent there"));
+            self.violate(format!("{partition}@{offset} holds a record that nobody sent there"));
+            return None;
         };
+        log.records.insert(offset, id);
         let first = *self.seen.entry((partition, offset)).or_insert(id);
         if first != id {
-            let (first, id) = (first.0, id.0);
+            self.violate(format!("{partition}@{offset} was {first}, and now is {id}"));
+        }
+        Some(id)
+    }
+
+    /// The reader of `log` was told of a loss.
+    pub fn on_gap(&mut self, log: &mut ReadLog, offsets: Range<u64>) {
+        self.advance(log, offsets.clone());
+        log.gaps.push(offsets);
+    }
+
+    fn advance(&mut self, log: &mut ReadLog, offsets: Range<u64>) {
+        let ReadLog { partition, next_offset, .. } = *log;
+        if offsets.start != next_offset {
             self.violate(format!(
-                "{partition}@{offset} was record {first}, and now is record {id}"
+                "a reader of partition {partition} at {next_offset} got {offsets:?}"
             ));
         }
+        log.next_offset = offsets.end;
+    }
+
+    /// Notes a broken promise that the caller has found.
+    pub fn violate(&mut self, violation: String) {
+        tracing::error!("BROKEN PROMISE: {violation}");
+        self.violations.push(violation);
+    }
+
+    /// The promises broken so far.
+    pub fn violations(&self) -> &[String] {
+        &self.violations
+    }
+
+    /// All writes, indexed by [`RecordId`].
+    pub fn writes(&self) -> &[Write] {
+        &self.writes
+    }
+
+    /// The acknowledged records, each with its partition and offset.
+    pub fn acknowledged(&self) -> impl Iterator<Item = (RecordId, u32, u64)> {
+        self.writes.iter().enumerate().filter_map(|(id, write)| match write.outcome {
+            Outcome::Acknowledged { offset } => Some((RecordId(id), write.partition, offset)),
+            _ => None,
+        })
+    }
+
+    /// One past the highest acknowledged offset. An end that is asked for later must not be lower.
+    pub fn acknowledged_end(&self, partition: u32) -> u64 {
+        self.acknowledged_ends.get(&partition).copied().unwrap_or(0)
     }
 }

@@ -1,21 +1,18 @@
-//! Runs real Stamplog nodes and clients under simulated faults.
+//! Runs Stamplog under simulated faults, and checks its promises.
 //!
-//! A seed decides a cluster, its limits, a workload and a series of faults. The nodes and clients
-//! talk gRPC over turmoil's network and clock, and write to disks in memory. Afterwards the
-//! faults are healed, and what the clients saw is checked against Stamplog's promises.
+//! A [`Level`] turns a seed into a [`Report`]. The seed decides a cluster, its limits, a workload
+//! and a series of faults, and a replay gives the same trace. [`history`] judges what clients saw,
+//! here and in the tests on real processes.
 
-mod check;
 mod child;
-mod disks;
-mod history;
-mod host;
-mod nemesis;
-mod nodes;
-mod plan;
-mod run;
-mod timeline;
-mod workload;
+mod cluster;
+pub mod history;
+mod level;
+mod report;
 
 pub use child::run_child;
-pub use plan::Plan;
-pub use run::{Report, run};
+pub use level::{Level, Options};
+pub use report::{Counters, Report, TraceHash};
+
+/// The levels that `--level` chooses from. The first is the default.
+pub const LEVELS: &[Level] = &[cluster::LEVEL];

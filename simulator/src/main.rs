@@ -8,10 +8,11 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Parser};
 use indicatif::ProgressBar;
 use stamplog_client::{Durability, parse_duration};
-use stamplog_sim::{Plan, Report, run, run_child};
+use stamplog_sim::{LEVELS, Level, Options, Report, run_child};
 
 const SHOWN_VIOLATIONS: usize = 5;
 
@@ -28,6 +29,9 @@ struct Args {
     /// Run random seeds for this long
     #[arg(long, value_name = "D", group = "which", value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// How deep to simulate
+    #[arg(long, default_value = LEVELS[0].name, value_parser = parse_level())]
+    level: Level,
     /// Use this durability in every seed: replicated or persisted
     #[arg(long, value_name = "D")]
     durability: Option<Durability>,
@@ -43,6 +47,11 @@ struct Args {
     /// Leave it to the parent process to explain a failure
     #[arg(long, hide = true)]
     child: bool,
+}
+
+fn parse_level() -> impl TypedValueParser<Value = Level> {
+    PossibleValuesParser::new(LEVELS.iter().map(|level| level.name))
+        .map(|name| *LEVELS.iter().find(|level| level.name == name).expect("it is possible"))
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -85,15 +94,15 @@ fn run_all(args: &Args) -> io::Result<usize> {
     let next_seed = || seeds.lock().unwrap().next();
     let program = env::current_exe()?;
     let run_seed = |seed: u64| {
-        let plan = Plan::new(seed, args.durability);
-        if args.seed.is_some() {
-            return Ok(run(plan));
+        let options = Options { durability: args.durability, trace: args.trace };
+        if args.seed.is_some() || !args.level.needs_process {
+            return Ok((args.level.run)(seed, &options));
         }
         let mut command = Command::new(&program);
-        command.args(["--child", "--json", &format!("--seed={seed}")]);
+        command.args(["--child", "--json", "--level", args.level.name, &format!("--seed={seed}")]);
         command.args(args.durability.map(|durability| format!("--durability={durability}")));
         command.args(args.trace.then_some("--trace"));
-        run_child(&plan, command, args.seed_timeout)
+        run_child(seed, command, args.seed_timeout)
             .map_err(|error| io::Error::other(format!("cannot run {}: {error}", program.display())))
     };
 
@@ -126,8 +135,7 @@ fn run_all(args: &Args) -> io::Result<usize> {
 
 fn show(args: &Args, report: &Report) -> io::Result<()> {
     let (mut out, mut err) = (io::stdout(), io::stderr());
-    // Without --trace, a child's timeline holds only what it said as it panicked or crashed.
-    if args.trace || args.seed.is_none() {
+    if args.trace || !report.ok {
         report.timeline.iter().try_for_each(|line| writeln!(err, "{line}"))?;
     }
     if args.json {
@@ -139,7 +147,8 @@ fn show(args: &Args, report: &Report) -> io::Result<()> {
             writeln!(err, "  {violation}")?;
         }
         let durability = args.durability.map(|d| format!(" --durability {d}")).unwrap_or_default();
-        writeln!(err, "  replay: stamplog-sim --seed {}{durability} --trace", report.seed)?;
+        let (level, seed) = (args.level.name, report.seed);
+        writeln!(err, "  replay: stamplog-sim --level {level} --seed {seed}{durability} --trace")?;
     }
     Ok(())
 }

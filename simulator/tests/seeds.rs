@@ -59,6 +59,6 @@ fn a_seed_that_does_not_end_fails_with_its_replay_command() {
     let verdicts: Vec<_> = reports.iter().map(|report| (report.seed, report.ok)).collect();
     assert_eq!((verdicts, output.status.code()), (vec![(3, false), (4, false)], Some(1)));
     let stderr = String::from_utf8(output.stderr).unwrap();
-    let replay = "replay: stamplog-sim --seed 4 --durability persisted --trace";
+    let replay = "replay: stamplog-sim --level cluster --seed 4 --durability persisted --trace";
     assert!(stderr.contains("still running") && stderr.contains(replay), "{stderr}");
 }

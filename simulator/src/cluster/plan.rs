@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use stamplog::Config;
 use stamplog_client::{Durability, TopicSettings};
 
-use crate::nemesis::Fault;
+use crate::cluster::nemesis::Fault;
 
 pub(crate) type Random = Xoshiro256PlusPlus;
 
@@ -23,7 +23,7 @@ const TRANSFER_BYTES_PER_DISK_MS: u64 = 50;
 
 /// One run's cluster, workload and mix of faults.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub(crate) seed: u64,
     pub(crate) nodes: usize,
     pub(crate) replicas: usize,
@@ -53,7 +53,7 @@ pub(crate) fn node_name(node: usize) -> String {
 
 impl Plan {
     /// The plan of `seed`. `durability` overrides the one that the seed would choose.
-    pub fn new(seed: u64, durability: Option<Durability>) -> Self {
+    pub(crate) fn new(seed: u64, durability: Option<Durability>) -> Self {
         let random = &mut Random::seed_from_u64(seed);
         let nodes = pick(random, &[1, 3, 3, 3, 3, 5, 5]);
         let drawn = pick(random, &[Durability::Replicated, Durability::Persisted]);

@@ -9,16 +9,18 @@ use stamplog_storage::memory::MemoryDisk;
 use tokio_util::sync::CancellationToken;
 use turmoil::Sim;
 
-use crate::disks::Holdings;
-use crate::history::{Blow, History};
-use crate::host::{Machine, World};
-use crate::plan::{Plan, Random, node_name};
+use crate::cluster::disks::Holdings;
+use crate::cluster::host::{Machine, World};
+use crate::cluster::ledger::{Blow, Ledger};
+use crate::cluster::plan::{Plan, Random, node_name};
+use crate::history::History;
 
 /// What the nemesis, the nodes and the clients share.
 pub(crate) struct Stage {
     pub(crate) plan: Plan,
     pub(crate) disks: Vec<MemoryDisk>,
     pub(crate) history: RefCell<History>,
+    pub(crate) ledger: RefCell<Ledger>,
     /// Cancelled once the faults are over and healed.
     pub(crate) calm: CancellationToken,
     stops: Vec<RefCell<CancellationToken>>,
@@ -40,6 +42,7 @@ impl Stage {
             disks: (0..plan.nodes).map(|_| MemoryDisk::new(random.random())).collect(),
             stops: (0..plan.nodes).map(|_| RefCell::default()).collect(),
             history: RefCell::default(),
+            ledger: RefCell::default(),
             calm: CancellationToken::new(),
             plan,
         });
@@ -80,23 +83,23 @@ impl Stage {
             return;
         }
 
-        let mut history = self.history.borrow_mut();
-        let groups = history.groups(&self.plan);
+        let (history, mut ledger) = (self.history.borrow(), self.ledger.borrow_mut());
+        let groups = ledger.groups(&self.plan);
         let before: Vec<_> = groups.iter().map(|&group| Holdings::of(disk, group)).collect();
         let wiped = death == Death::Wipe;
         if wiped {
             disk.wipe();
-            history.on_wiped(node);
+            ledger.on_wiped(node);
         } else {
             disk.power_cut();
         }
         for (group, before) in groups.into_iter().zip(before) {
-            let (partition, sent) = (group.partition, history.writes.len());
+            let (partition, sent) = (group.partition, history.writes().len());
             for (holder, disk) in self.disks.iter().enumerate() {
-                history.on_synced(holder, partition, &Holdings::all_synced(disk, group));
+                ledger.on_synced(&history, holder, partition, &Holdings::all_synced(disk, group));
             }
             let after = Holdings::of(&disk.synced_view(), group);
-            history.blows.push(Blow { node, partition, sent, wiped, before, after });
+            ledger.blows.push(Blow { node, partition, sent, wiped, before, after });
         }
     }
 }

@@ -8,9 +8,9 @@ use stamplog_client::{Client, ClusterStatus, ErrorKind, ProducerOptions, Record}
 use tokio::time::sleep;
 
 use super::{PAUSE, choices, connect, pause, persist};
-use crate::disks::files_of;
-use crate::nodes::Stage;
-use crate::plan::up_to;
+use crate::cluster::disks::files_of;
+use crate::cluster::nodes::Stage;
+use crate::cluster::plan::up_to;
 
 /// The topics whose fate the operator was told of.
 #[derive(Default)]
@@ -98,7 +98,7 @@ pub(super) async fn await_health(stage: &Stage, client: &Client) -> ClusterStatu
         let asked_at = turmoil::sim_elapsed();
         let status = persist(stage, || client.cluster_status()).await;
         if status.healthy {
-            stage.history.borrow_mut().healthy_at = asked_at;
+            stage.ledger.borrow_mut().healthy_at = asked_at;
             return status;
         }
         tracing::debug!("not healthy: {}", status.problems.join("; "));

@@ -8,8 +8,8 @@ use stamplog_proto::batch;
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{DataDir, GroupId, Log, Replay};
 
+use crate::cluster::plan::DATA_DIR;
 use crate::history::RecordId;
-use crate::plan::DATA_DIR;
 
 /// The records that a restart would find in one log.
 #[derive(Default)]

@@ -8,9 +8,9 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use turmoil::Sim;
 
-use crate::nodes::{Death, Stage};
-use crate::plan::{Random, node_name, pick, up_to};
-use crate::workload::CLIENTS;
+use crate::cluster::nodes::{Death, Stage};
+use crate::cluster::plan::{Random, node_name, pick, up_to};
+use crate::cluster::workload::CLIENTS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -211,7 +211,7 @@ impl Nemesis {
         let settled = self.lives.iter().all(|life| *life == Life::Up);
         plan.replicas > plan.quorum()
             && settled
-            && self.stage.history.borrow().healthy_at > Some(self.forgot_at)
+            && self.stage.ledger.borrow().healthy_at > Some(self.forgot_at)
     }
 
     fn doom(&mut self, now: Duration, node: usize) {

@@ -14,7 +14,7 @@ use stamplog_storage::memory::MemoryDisk;
 use tokio::time::sleep;
 use turmoil::net::{TcpListener, TcpStream};
 
-use crate::plan::{Random, up_to};
+use crate::cluster::plan::{Random, up_to};
 
 /// What a client, or a node, takes from its surroundings.
 pub(crate) struct World(Mutex<Random>);

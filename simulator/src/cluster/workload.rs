@@ -10,10 +10,10 @@ use futures_util::future::join_all;
 use stamplog_client::{Client, Error, ErrorCode, ErrorKind};
 use tokio::time::sleep;
 
-use crate::check::FinalLog;
-use crate::host::World;
-use crate::nodes::Stage;
-use crate::plan::{Random, node_name};
+use crate::cluster::host::World;
+use crate::cluster::nodes::Stage;
+use crate::cluster::plan::{Random, node_name};
+use crate::history::ReadLog;
 
 /// The host that all clients run on.
 pub(crate) const CLIENTS: &str = "clients";
@@ -22,7 +22,7 @@ const TOPIC: &str = "orders";
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs through the faults, sees the cluster recover, and reads what it then holds.
-pub(crate) async fn run(stage: Rc<Stage>) -> Vec<FinalLog> {
+pub(crate) async fn run(stage: Rc<Stage>) -> Vec<ReadLog> {
     let stage = &*stage;
     let client = connect(stage, 10).await;
     let work = async {
@@ -34,7 +34,7 @@ pub(crate) async fn run(stage: Rc<Stage>) -> Vec<FinalLog> {
                 _ => break persist(stage, || client.describe_topic(TOPIC)).await.topic.id,
             }
         };
-        stage.history.borrow_mut().topic = Some(id);
+        stage.ledger.borrow_mut().topic = Some(id);
         let producers = (0..stage.plan.producers).map(|index| records::produce(stage, index));
         let readers = (0..stage.plan.partitions).map(|partition| records::follow(stage, partition));
         tokio::select! {

@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{PAUSE, TOPIC, choices, connect, pause, persist};
-use crate::check::FinalLog;
-use crate::history::{Outcome, RecordId};
-use crate::nodes::Stage;
-use crate::plan::{pick, up_to};
+use crate::cluster::nodes::Stage;
+use crate::cluster::plan::{pick, up_to};
+use crate::history::ReadLog;
+use crate::history::RecordId;
 
 /// Writes in bursts while the faults last, and then until every partition has taken a record.
 pub(super) async fn produce(stage: &Stage, index: usize) {
@@ -77,13 +77,19 @@ async fn settle(stage: &Stage, id: RecordId, delivery: Delivery) -> bool {
     match &result {
         Ok(ack) => {
             tracing::debug!("record {} is acknowledged at {}@{}", id.0, ack.partition, ack.offset);
-            history.on_acknowledged(id, ack.offset, &stage.plan, &stage.disks);
+            history.on_acknowledged(id, ack.offset);
+            let mut ledger = stage.ledger.borrow_mut();
+            if let Err(why) =
+                ledger.check_synced(id, ack.partition, ack.offset, &stage.plan, &stage.disks)
+            {
+                history.violate(why);
+            }
         }
         Err(error) => {
             tracing::debug!("record {}: {error}", id.0);
             match error.kind() {
                 ErrorKind::Unknown => {}
-                ErrorKind::Retry => history.writes[id.0].outcome = Outcome::Failed,
+                ErrorKind::Retry => history.on_failed(id),
                 _ => history.violate(format!("record {} was refused: {error}", id.0)),
             }
         }
@@ -95,7 +101,7 @@ async fn settle(stage: &Stage, id: RecordId, delivery: Delivery) -> bool {
 pub(super) async fn follow(stage: &Stage, partition: u32) {
     let client = connect(stage, 30 + u64::from(partition)).await;
     let reading = async {
-        let mut log = FinalLog::default();
+        let mut log = ReadLog::new(partition);
         loop {
             if let Err(error) = read(stage, &client, partition, &mut log, false).await {
                 pause(stage, &error).await;
@@ -104,10 +110,10 @@ pub(super) async fn follow(stage: &Stage, partition: u32) {
     };
     let asking = async {
         loop {
-            let known = stage.history.borrow().acknowledged_end.get(&partition).copied();
+            let known = stage.history.borrow().acknowledged_end(partition);
             match client.offsets(TOPIC, partition).await {
-                Ok(offsets) if Some(offsets.end) < known => stage.history.borrow_mut().violate(format!(
-                    "partition {partition} is said to end at {}, below the acknowledged {known:?}",
+                Ok(offsets) if offsets.end < known => stage.history.borrow_mut().violate(format!(
+                    "partition {partition} is said to end at {}, below the acknowledged {known}",
                     offsets.end
                 )),
                 Ok(_) => sleep(3 * PAUSE).await,
@@ -121,8 +127,8 @@ pub(super) async fn follow(stage: &Stage, partition: u32) {
     }
 }
 
-pub(super) async fn read_all(stage: &Stage, client: &Client, partition: u32) -> FinalLog {
-    let mut log = FinalLog::default();
+pub(super) async fn read_all(stage: &Stage, client: &Client, partition: u32) -> ReadLog {
+    let mut log = ReadLog::new(partition);
     while let Err(error) = read(stage, client, partition, &mut log, true).await {
         pause(stage, &error).await;
     }
@@ -134,31 +140,20 @@ async fn read(
     stage: &Stage,
     client: &Client,
     partition: u32,
-    log: &mut FinalLog,
+    log: &mut ReadLog,
     until_end: bool,
 ) -> Result<(), Error> {
-    let after_records = log.records.last_key_value().map(|(offset, _)| offset + 1);
-    let mut next = after_records.max(log.gaps.last().map(|gap| gap.end)).unwrap_or(0);
-    let options = ReaderOptions::default().partition(partition).from(Start::Offset(next));
+    let options =
+        ReaderOptions::default().partition(partition).from(Start::Offset(log.next_offset()));
     let mut reader = client.reader(TOPIC, options.until_end(until_end).max_bytes(20_000)).await?;
     while let Some(event) = reader.next().await? {
         let mut history = stage.history.borrow_mut();
-        let offsets = match event {
+        match event {
             Event::Record(record) => {
-                history.on_read(partition, record.offset, record.value.as_deref());
-                let id = history.seen.get(&(partition, record.offset));
-                log.records.extend(id.map(|id| (record.offset, *id)));
-                record.offset..record.offset + 1
+                _ = history.on_record(log, record.offset, record.value.as_deref())
             }
-            Event::Gap { offsets, .. } => {
-                log.gaps.push(offsets.clone());
-                offsets
-            }
-        };
-        if offsets.start != next {
-            history.violate(format!("a reader of partition {partition} at {next} got {offsets:?}"));
+            Event::Gap { offsets, .. } => history.on_gap(log, offsets),
         }
-        next = offsets.end;
     }
     Ok(())
 }
