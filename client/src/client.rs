@@ -15,7 +15,7 @@ use crate::pool::Pool;
 use crate::transport::{Environment, System};
 use crate::{
     ClusterStatus, ConnectionString, Error, ErrorKind, Producer, ProducerOptions, Reader,
-    ReaderOptions, TopicDescription, TopicInfo, TopicSettings,
+    ReaderOptions, RecoveryPlan, TopicDescription, TopicInfo, TopicSettings, Uncommitted,
 };
 
 /// A connection to a cluster. Clones share it, as do the producers and readers made from it.
@@ -120,6 +120,31 @@ impl Client {
             .run(&self.pool, |mut stub| async move { stub.cluster_status(request).await })
             .await?;
         Ok(ClusterStatus::from_answer(response))
+    }
+
+    /// What [`recover`](Self::recover) would do now. It changes nothing.
+    pub async fn plan_recovery(&self) -> Result<RecoveryPlan, Error> {
+        let request = v1::PlanRecoveryRequest {};
+        let response = Call::read("could not plan a recovery".into())
+            .run(&self.pool, |mut stub| async move { stub.plan_recovery(request).await })
+            .await?;
+        Ok(RecoveryPlan::from_answer(response))
+    }
+
+    /// Lets the logs that have lost their quorum go on with the replicas that are up. **This can
+    /// lose acknowledged records**, and the plan's lost nodes must really have stopped.
+    ///
+    /// It returns once the elections have begun; a log leaves the plan when its own is over.
+    pub async fn recover(
+        &self,
+        plan: &RecoveryPlan,
+        uncommitted: Option<Uncommitted>,
+    ) -> Result<(), Error> {
+        let request = &plan.to_request(uncommitted);
+        Call::write("could not recover".into())
+            .run(&self.pool, |mut stub| async move { stub.recover(request.clone()).await })
+            .await?;
+        Ok(())
     }
 
     /// How many partitions a topic has. None of them needs to be available.

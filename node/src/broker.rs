@@ -2,6 +2,7 @@
 
 mod metadata;
 mod read;
+mod recovery;
 mod report;
 mod status;
 mod topics;

@@ -4,4 +4,6 @@ mod liveness;
 mod roster;
 
 pub(crate) use liveness::Liveness;
-pub(crate) use roster::{Admission, Roster, decode_id, member_from_wire, member_to_wire};
+pub(crate) use roster::{
+    Admission, NO_DIRECTORY, Roster, decode_id, member_from_wire, member_to_wire,
+};

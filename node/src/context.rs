@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use stamplog_client::transport::Environment;
-use stamplog_storage::{DataDir, GroupId, OpenError};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::{DataDir, GroupId, OpenError, WriteError};
 use stamplog_vsr::NodeId;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,15 @@ impl Context {
     /// Runs a task for no longer than the node.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The answer to a caller whose news could not be stored. It will try again.
+    pub(crate) fn refuse_unstored(&self, error: WriteError) -> Error {
+        let refusal = Error::new(ErrorCode::Unavailable, error.to_string());
+        if error.is_fatal() {
+            self.fail(error);
+        }
+        refusal
     }
 
     /// Ends the node. Only the first cause is reported.

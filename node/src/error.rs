@@ -39,8 +39,9 @@ pub enum NodeError {
     WrongCluster { dir: PathBuf, found: u128, expected: u128 },
 
     #[error(
-        "cannot use {dir}: this node has since rejoined with another data directory, so this one \
-         is out of date; use the newer one, or start with an empty directory"
+        "cannot use {dir}: this node has since rejoined with another data directory, or was given \
+         up by `stamplog cluster recover`, so this one is out of date; use the newer one, or start \
+         with an empty directory (`stamplog inspect` can still read this one)"
     )]
     Superseded { dir: PathBuf },
 

@@ -23,7 +23,9 @@ use futures_util::future::join_all;
 pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
-use stamplog_vsr::{Configuration, Incarnation, NodeId, Offer, Offset, OpNumber};
+use stamplog_vsr::{
+    Configuration, Incarnation, NodeId, Offer, Offset, OpNumber, Suspicion, Waiver,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -71,6 +73,8 @@ pub(crate) enum Command {
     /// Gives up the hole at this entry, and with it the rest of the log. The replica restarts as
     /// a damaged one.
     CutAtHole(OpNumber),
+    /// An operator's decision. A stalled replica first gives up its hole.
+    Overrule(Waiver),
 }
 
 pub(crate) struct Mending {
@@ -84,6 +88,10 @@ pub(crate) struct Inspection {
     pub(crate) gaps: Vec<Range<Offset>>,
     pub(crate) behind: Vec<NodeId>,
     pub(crate) problems: Vec<String>,
+    /// Where the records end, committed or not.
+    pub(crate) stored: Offset,
+    pub(crate) suspicion: Option<Suspicion>,
+    pub(crate) waiver: Waiver,
 }
 
 /// What one frame from a peer holds for one shard.

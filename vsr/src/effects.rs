@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{Entry, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Ticket, WriteId};
+use crate::{
+    Entry, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Ticket, Waiver, WriteId,
+};
 
 /// Something that happened.
 #[derive(Clone, Debug)]
@@ -52,6 +54,9 @@ pub enum Input {
     /// Whether this replica's disk is too full for more records. Its primary is told, so that it
     /// can refuse [what would never commit](crate::Replica::full_backups_in_the_way).
     Full(bool),
+    /// The operator's decision, for each of its voters. The nodes that it excuses must first be
+    /// superseded, so that they return with nothing.
+    Overrule(Waiver),
     /// Take no more part, and make everything durable, until
     /// [`is_closed`](crate::Replica::is_closed).
     Close,
@@ -130,6 +135,10 @@ pub enum Notice {
     Trusted,
     /// Acknowledged records may have been lost, so this primary skips these offsets.
     Loss(Range<Offset>),
+    /// This replica has taken up an operator's [`Waiver`].
+    Overruled,
+    /// This primary has ended the waiver, since an ordinary quorum holds the log again.
+    QuorumRestored,
     /// This primary stepped down, and why.
     SteppedDown(&'static str),
     /// A message that no correct replica sends was dropped.

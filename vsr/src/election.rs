@@ -4,8 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::waiver::Quorums;
 use crate::{
     Configuration, Durability, Incarnation, NodeId, Offset, OpNumber, Standing, Suspicion, View,
+    Waiver,
 };
 
 pub(crate) type Standings = BTreeMap<NodeId, Standing>;
@@ -44,8 +46,19 @@ fn is_wiped(standing: &Standing) -> bool {
     standing.suspicion == Some(Suspicion::Wiped)
 }
 
-pub(crate) fn judge(configuration: &Configuration, standings: &Standings) -> Verdict {
-    let quorum = configuration.quorum();
+/// Whether the operator has overruled these replicas, and no view has started since.
+fn is_overruled(waiver: Waiver, standings: &Standings) -> bool {
+    standings.values().any(|s| s.suspicion == Some(Suspicion::Overruled))
+        && standings.values().all(|s| s.log_view < waiver.view)
+}
+
+/// `standings` are those of members that count.
+pub(crate) fn judge(
+    configuration: &Configuration,
+    waiver: Waiver,
+    standings: &Standings,
+) -> Verdict {
+    let Quorums { all, quorum, .. } = waiver.quorums(configuration);
     let trusted = |standing: &Standing| standing.suspicion.is_none();
     if count(standings, trusted) >= quorum {
         return Verdict::Quorum(those(standings, |candidate| {
@@ -53,8 +66,25 @@ pub(crate) fn judge(configuration: &Configuration, standings: &Standings) -> Ver
             trusted(candidate) && supporters >= quorum
         }));
     }
-    if standings.len() < configuration.nodes().len() {
+    if standings.len() < all {
         return Verdict::TooFew;
+    }
+
+    let longest = standings.values().map(|s| s.head).max().expect("a group has replicas");
+    if is_overruled(waiver, standings) {
+        // No replica may be asked to give up what it knows to be committed.
+        let certain = standings.values().map(|s| s.certain).max().expect("a group has replicas");
+        let fit = |s: &Standing| {
+            if certain == longest { s.certain == longest } else { s.head >= certain }
+        };
+        let best = standings.values().filter(|s| fit(s)).map(rank).max();
+        return Verdict::AllReplicas(those(standings, |s| fit(s) && Some(rank(s)) == best));
+    }
+    // Excused replicas may know of commits that every voter has lost, and have no say.
+    let has_lost =
+        |s: &Standing| matches!(s.suspicion, Some(Suspicion::Damaged | Suspicion::Wiped));
+    if waiver.is_open() && standings.values().all(has_lost) {
+        return Verdict::InDoubt;
     }
 
     let best = standings.values().map(rank).max().expect("a group has replicas");
@@ -64,7 +94,6 @@ pub(crate) fn judge(configuration: &Configuration, standings: &Standings) -> Ver
     // A later view, whose entries are all gone, may have committed other records at the offsets
     // of the best log's uncommitted tail. Readers may have seen them, so that tail must not be
     // served; nor is it ours to throw away, since it may hold acknowledged records.
-    let longest = standings.values().map(|s| s.head).max().expect("a group has replicas");
     match those(standings, |s| s.certain == longest) {
         certain if certain.is_empty() => Verdict::InDoubt,
         certain => Verdict::AllReplicas(certain),
@@ -86,6 +115,7 @@ pub(crate) fn next_view(
 /// `end`, where the best log ends, and it.
 pub(crate) fn gap_end(
     configuration: &Configuration,
+    waiver: Waiver,
     durability: Durability,
     standings: &Standings,
     incarnations: &[Incarnation],
@@ -95,13 +125,15 @@ pub(crate) fn gap_end(
     // A power cut tears only unsynced entries, which a `persisted` replica never acknowledges.
     let only_torn = suspects().all(|s| s.suspicion == Some(Suspicion::Tail));
     let harmless = durability == Durability::Persisted && only_torn;
-    if suspects().count() < configuration.quorum() || harmless {
+    let (quorum, overruled) =
+        (waiver.quorums(configuration).quorum, is_overruled(waiver, standings));
+    if !overruled && (suspects().count() < quorum || harmless) {
         return None;
     }
     let mut bound = suspects().map(|s| s.ceiling).max()?;
-    if count(standings, is_wiped) >= configuration.quorum() {
+    if overruled || count(standings, is_wiped) >= quorum {
         // Nobody remembers how far the log went, or even that an earlier gap was made. The number
-        // of wipes is what still only rises.
+        // of wipes is what still only rises, and a node that is given up counts as wiped.
         let wipes = incarnations.iter().fold(0u64, |n, i| n.saturating_add(i.0.saturating_sub(1)));
         bound = Offset((wipes.min(1 << 20) * WIPE_STRIDE).max(bound.max(end).0 + MIN_WIPE_GAP));
     }

@@ -1,6 +1,6 @@
 //! What a replica keeps in the journal, and what it concludes from it after a restart.
 
-use crate::{Durability, Lack, Offset, OpNumber, Position, View};
+use crate::{Durability, Lack, Offset, OpNumber, Position, View, Waiver};
 
 /// The state that a replica must find again after any restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct HardState {
     pub ceiling: Offset,
     /// Why the replica may have forgotten something, if it may.
     pub suspicion: Option<Suspicion>,
+    /// The last decision to go on without a quorum.
+    pub waiver: Waiver,
 }
 
 /// How a replica may have forgotten, from the mildest to the worst.
@@ -30,6 +32,8 @@ pub enum Suspicion {
     Damaged,
     /// The disk is new: the views and the ceiling are gone too.
     Wiped,
+    /// An operator has given up on replicas that may know more than this one.
+    Overruled,
 }
 
 /// What follows the last whole entry of a log that was just opened.

@@ -40,7 +40,7 @@ impl Journal {
 
     /// Whether all of `state` that messages show would survive a crash.
     pub(crate) fn backs(&self, state: &HardState) -> bool {
-        let shown = |state: &HardState| (state.view, state.log_view, state.suspicion);
+        let shown = |state: &HardState| (state.view, state.log_view, state.suspicion, state.waiver);
         self.durable.is_some_and(|durable| shown(&durable) == shown(state))
     }
 

@@ -32,6 +32,7 @@
 //! - State transfer is the primary's ordinary `Prepare` stream, read from its disk.
 //! - Views are durable, so a replica needs the recovery protocol only when it is
 //!   [suspect](Suspicion).
+//! - An operator can let a group go on without its quorum, by a [`Waiver`].
 
 mod config;
 mod effects;
@@ -45,6 +46,7 @@ mod message;
 mod repair;
 mod replica;
 mod views;
+mod waiver;
 
 pub use config::{Configuration, Durability, Limits, MAX_REPLICAS};
 pub use effects::{Input, Notice, Output, Request};
@@ -56,3 +58,4 @@ pub use message::{Body, Message, Prepare, PrepareOk, Standing, StartView, Trust,
 pub use repair::{Lack, Offer, is_worth_cutting};
 pub use replica::{Obstacle, Replica, Role, Setup};
 pub use views::{ViewStart, ViewTable};
+pub use waiver::Waiver;

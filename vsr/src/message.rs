@@ -1,12 +1,15 @@
 //! What replicas say to each other.
 
-use crate::{Entry, Incarnation, Offset, OpNumber, Suspicion, View, ViewTable};
+use crate::{Entry, Incarnation, Offset, OpNumber, Suspicion, View, ViewTable, Waiver};
 
 /// A message between two replicas of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     /// The sender's view, which is durable. A receiver in a lower view moves there.
     pub view: View,
+    /// The sender's, which is durable too. A receiver with another either takes it up, or drops
+    /// the message.
+    pub waiver: Waiver,
     /// What it says.
     pub body: Body,
 }

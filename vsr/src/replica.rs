@@ -4,6 +4,7 @@ mod backup;
 mod durability;
 mod follower;
 mod handover;
+mod overrule;
 mod primary;
 mod recovery;
 mod role;
@@ -170,6 +171,7 @@ impl Replica {
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
             Input::Willing(willing) => self.willing = willing,
             Input::Full(full) => self.full = full,
+            Input::Overrule(waiver) => self.on_overrule(waiver),
             Input::Close => self.status = Status::Closed,
         }
         out.append(&mut self.outputs);
@@ -181,6 +183,7 @@ impl Replica {
     }
 
     fn on_flush(&mut self) {
+        self.drop_uncommitted();
         self.flush_view_change();
         self.flush_recovery();
         self.flush_backup();
@@ -189,9 +192,12 @@ impl Replica {
         self.flush_durability();
     }
 
-    fn on_message(&mut self, from: NodeId, Message { view, body }: Message) {
+    fn on_message(&mut self, from: NodeId, Message { view, waiver, body }: Message) {
         let closed = matches!(self.status, Status::Closed);
         if closed || from == self.setup.id || self.index_of(from).is_none() {
+            return;
+        }
+        if view < waiver.view || !self.accept_waiver(waiver) {
             return;
         }
         if view > self.hard.view {
@@ -231,10 +237,10 @@ impl Replica {
         }
     }
 
-    /// The one way out for messages. None leaves before the view, log view and trust that it
-    /// shows are durable: a replica that forgot them could take back a vote or an acknowledgement.
+    /// The one way out for messages. None leaves before the view, log view, trust and waiver
+    /// that it shows are durable: a replica that forgot them could take back a vote or an acknowledgement.
     fn send(&mut self, to: NodeId, body: Body) {
-        let message = Message { view: self.hard.view, body };
+        let message = Message { view: self.hard.view, waiver: self.hard.waiver, body };
         if self.journal.backs(&self.hard) {
             self.outputs.push(Output::Send { to, message });
         } else {

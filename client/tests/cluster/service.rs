@@ -192,6 +192,14 @@ impl Stamplog for Node {
         Ok(DescribeTopicResponse { topic: self.administer(0)?, partitions }.into())
     }
 
+    async fn plan_recovery(&self, _: Request<PlanRecoveryRequest>) -> Answer<RecoveryPlan> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn recover(&self, _: Request<RecoverRequest>) -> Answer<RecoverResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
     async fn cluster_status(
         &self,
         _: Request<ClusterStatusRequest>,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stamplog_proto::peer::{ReplicaReport, ReportRequest, ReportResponse};
+use stamplog_proto::peer::{Remains, ReplicaReport, ReportRequest, ReportResponse};
 use stamplog_storage::GroupId;
-use stamplog_vsr::{NodeId, Role};
+use stamplog_vsr::{NodeId, Obstacle, Role};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Broker, gap_to_wire};
 use crate::peer::SILENCE;
-use crate::peer::wire::{group_from_wire, group_to_wire};
+use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
 use crate::shard::Command;
 
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
@@ -120,6 +120,13 @@ impl Broker {
             gaps: inspection.gaps.iter().map(gap_to_wire).collect(),
             behind: inspection.behind.iter().map(|node| node.0).collect(),
             problems: inspection.problems,
+            remains: Some(Remains {
+                stored_offset: inspection.stored.0,
+                suspicion: encode_suspicion(inspection.suspicion).into(),
+                waiver: encode_waiver(inspection.waiver),
+                stalled: matches!(progress.role, Role::Unavailable(Obstacle::Damaged { .. })),
+                in_doubt: progress.role == Role::Unavailable(Obstacle::InDoubt),
+            }),
             obstacle: match progress.role {
                 Role::Unavailable(obstacle) => obstacle.to_string(),
                 _ => String::new(),

@@ -28,7 +28,9 @@ impl Broker {
             let why = format!("there is no durability {}", request.durability);
             Error::new(ErrorCode::InvalidArgument, why)
         })?;
-        let default_replicas = self.context.config.nodes().len().min(DEFAULT_REPLICAS) as u32;
+        let mut nodes = self.context.config.nodes();
+        nodes.retain(|&node| !self.context.roster.is_written_off(node));
+        let default_replicas = nodes.len().min(DEFAULT_REPLICAS) as u32;
         let replicas = request.replicas.unwrap_or(default_replicas);
         let create = CreateTopic {
             name: request.topic,

@@ -1,5 +1,7 @@
 //! `stamplog cluster`.
 
+mod recover;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -28,13 +30,21 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Go on without a lost quorum, after showing what may be lost
+    Recover(recover::Args),
 }
 
 /// The cluster's answer, or why there is none.
 type Answer = Result<ClusterStatus, String>;
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
-    let Command::Status { wait, format } = command;
+    match command {
+        Command::Status { wait, format } => status(url, wait, format).await,
+        Command::Recover(args) => recover::run(url, args).await,
+    }
+}
+
+async fn status(url: ConnectionString, wait: Option<Duration>, format: Format) -> Result {
     let answer = match wait {
         Some(wait) => wait_for_health(&url, wait).await,
         None => ask(&url).await.map_err(|error| error.to_string()),

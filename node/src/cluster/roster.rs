@@ -20,6 +20,9 @@ const FORMAT: u32 = 1;
 /// Far above any real count of wipes, and low enough that no sum of them overflows.
 const MAX_INCARNATION: u64 = 1 << 32;
 
+/// The directory of a node that an operator has given up, until an empty one takes its place.
+pub(crate) const NO_DIRECTORY: u128 = 0;
+
 pub(crate) enum Admission {
     Admitted(NodeId),
     Refused(String),
@@ -59,6 +62,18 @@ impl Roster {
         let identity = self.identity.borrow();
         let mut members = identity.cluster.iter().flat_map(|cluster| &cluster.members);
         members.find(|member| member.node == node).map_or(Incarnation(0), |m| m.incarnation)
+    }
+
+    /// Whether an operator has given `node` up, and it has not been replaced.
+    pub(crate) fn is_written_off(&self, node: NodeId) -> bool {
+        self.members().iter().any(|member| member.node == node && member.directory == NO_DIRECTORY)
+    }
+
+    /// What the members must [learn](Self::learn) in order to give `node` up.
+    pub(crate) fn written_off(&self, node: NodeId) -> peer::Member {
+        let known = self.incarnation(node);
+        let incarnation = if self.is_written_off(node) { known } else { known.next() };
+        member_to_wire(&Member { node, directory: NO_DIRECTORY, incarnation })
     }
 
     /// How this node signs its messages.
@@ -134,7 +149,7 @@ impl Roster {
         if self.members().contains(&member) {
             Ok(Admission::Admitted(node))
         } else {
-            refuse("runs on a data directory that a later one has replaced")
+            refuse("runs on a data directory that was replaced or given up")
         }
     }
 

@@ -92,6 +92,15 @@ impl Stamplog for Service {
         Ok(Response::new(plain::read(self.0.broker()?, request.into_inner()).await?))
     }
 
+    async fn plan_recovery(&self, _: Request<v1::PlanRecoveryRequest>) -> Answer<v1::RecoveryPlan> {
+        Ok(Response::new(self.0.broker()?.plan_recovery().await))
+    }
+
+    async fn recover(&self, request: Request<v1::RecoverRequest>) -> Answer<v1::RecoverResponse> {
+        self.0.broker()?.recover(request.into_inner()).await?;
+        Ok(Response::new(v1::RecoverResponse {}))
+    }
+
     async fn cluster_status(
         &self,
         _: Request<v1::ClusterStatusRequest>,

@@ -6,8 +6,8 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
-    Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, Ping, Pong,
-    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
+    Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping,
+    Pong, ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
@@ -36,15 +36,8 @@ impl Service {
         }
     }
 
-    /// A caller whose news could not be stored is refused, and will try again.
     fn stored<T>(&self, result: Result<T, WriteError>) -> Result<T, Error> {
-        result.map_err(|error| {
-            let refused = refusal(error.to_string());
-            if error.is_fatal() {
-                self.0.context.fail(error);
-            }
-            refused
-        })
+        result.map_err(|error| self.0.context.refuse_unstored(error))
     }
 }
 
@@ -120,6 +113,12 @@ impl Peer for Service {
         let group = wire::group_from_wire(group.unwrap_or_default());
         let offer = repair::lend(&self.0.context, self.0.broker()?.shards(), group, OpNumber(op));
         Ok(Response::new(wire::encode_offer(offer.await)))
+    }
+
+    async fn overrule(&self, request: Request<OverruleRequest>) -> Answer<Nothing> {
+        self.admit(request.get_ref().sender.as_ref(), true).await?;
+        self.0.broker()?.obey(request.into_inner()).await?;
+        Ok(Response::new(Nothing {}))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{SILENCE, dial};
 use crate::NodeError;
-use crate::cluster::{Roster, decode_id, member_from_wire};
+use crate::cluster::{NO_DIRECTORY, Roster, decode_id, member_from_wire};
 use crate::context::Context;
 use crate::error::name_nodes;
 
@@ -234,7 +234,11 @@ fn decide(
     }
     // Any two such sets of nodes overlap, so each incarnation finds the number of the one before.
     let witnesses = Configuration::new(0, nodes).expect("the settings were checked").witnesses();
-    if clusters.len() < witnesses && !everyone_answered {
+    // A node that was given up cannot know of a later one, and may never answer.
+    let is_heard = |member: &Member| {
+        member.node == own || member.directory == NO_DIRECTORY || answers.contains_key(&member.node)
+    };
+    if clusters.len() < witnesses && !merged.members.iter().all(is_heard) {
         return Step::Wait(
             "its data directory is empty, and too few peers answer for it to rejoin",
         );
@@ -309,6 +313,13 @@ mod tests {
         assert!(matches!(node_0_on(20, &[knowing(20, 2)]), Step::Wait(_)));
         let stored = [knowing(20, 2), knowing(20, 2)];
         assert_eq!(node_0_on(20, &stored), Step::Join(cluster([(20, 2), (11, 1), (12, 1)])));
+    }
+
+    #[test]
+    fn a_replacement_does_not_wait_for_a_node_that_was_given_up() {
+        let survivor = |own| Answer::Member(cluster([own, (11, 1), (NO_DIRECTORY, 2)]));
+        assert_eq!(node_0_on(20, &[survivor((NO_DIRECTORY, 2))]), claim(3));
+        assert!(matches!(node_0_on(20, &[survivor((20, 3))]), Step::Join(_)));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use stamplog_proto::peer::{self as wire, envelope};
 use stamplog_storage::{GroupId, entry_format};
 use stamplog_vsr::{
     Body, Entry, Incarnation, Lack, MAX_REPLICAS, Message, Offer, Offset, OpNumber, Prepare,
-    PrepareOk, Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote,
+    PrepareOk, Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote, Waiver,
 };
 
 /// A message, and the group and epoch that it is for.
@@ -79,6 +79,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
         group: Some(group_to_wire(group)),
         epoch,
         view: message.view.0,
+        waiver: encode_waiver(message.waiver),
         body: Some(body),
     }
 }
@@ -95,14 +96,31 @@ fn encode_standing(standing: Standing) -> wire::Standing {
         log_view: standing.log_view.0,
         certain: standing.certain.0,
         ceiling: standing.ceiling.0,
-        suspicion: i32::from(match standing.suspicion {
-            None => wire::Suspicion::None,
-            Some(Suspicion::Tail) => wire::Suspicion::Tail,
-            Some(Suspicion::Damaged) => wire::Suspicion::Damaged,
-            Some(Suspicion::Wiped) => wire::Suspicion::Wiped,
-        }),
+        suspicion: encode_suspicion(standing.suspicion).into(),
         willing: standing.willing,
     }
+}
+
+pub(crate) fn encode_suspicion(suspicion: Option<Suspicion>) -> wire::Suspicion {
+    match suspicion {
+        None => wire::Suspicion::None,
+        Some(Suspicion::Tail) => wire::Suspicion::Tail,
+        Some(Suspicion::Damaged) => wire::Suspicion::Damaged,
+        Some(Suspicion::Wiped) => wire::Suspicion::Wiped,
+        Some(Suspicion::Overruled) => wire::Suspicion::Overruled,
+    }
+}
+
+pub(crate) fn encode_waiver(waiver: Waiver) -> Option<wire::Waiver> {
+    let Waiver { view, excused, keeps_uncommitted } = waiver;
+    let encoded = wire::Waiver { view: view.0, excused: excused.into(), keeps_uncommitted };
+    (waiver != Waiver::default()).then_some(encoded)
+}
+
+pub(crate) fn decode_waiver(waiver: Option<wire::Waiver>) -> Result<Waiver, String> {
+    let wire::Waiver { view, excused, keeps_uncommitted } = waiver.unwrap_or_default();
+    let excused = excused.try_into().map_err(|_| "a waiver excuses too many replicas")?;
+    Ok(Waiver { view: View(bounded(view)?), excused, keeps_uncommitted })
 }
 
 pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
@@ -155,7 +173,11 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
     Ok(Addressed {
         group: group_from_wire(envelope.group.ok_or("a message names no group")?),
         epoch: envelope.epoch,
-        message: Message { view: View(bounded(envelope.view)?), body },
+        message: Message {
+            view: View(bounded(envelope.view)?),
+            waiver: decode_waiver(envelope.waiver)?,
+            body,
+        },
     })
 }
 
@@ -202,6 +224,7 @@ fn decode_standing(standing: Option<wire::Standing>) -> Result<Standing, String>
             wire::Suspicion::Tail => Some(Suspicion::Tail),
             wire::Suspicion::Damaged => Some(Suspicion::Damaged),
             wire::Suspicion::Wiped => Some(Suspicion::Wiped),
+            wire::Suspicion::Overruled => Some(Suspicion::Overruled),
         },
         willing: standing.willing,
     })
@@ -275,8 +298,13 @@ mod tests {
             Body::RecoveryResponse { nonce: 5, head: Some(OpNumber(0)), incarnations },
         ];
         let group = GroupId { topic: 3, partition: 1 };
+        let waiver = Waiver { view: View(1), excused: 6, keeps_uncommitted: true };
         bodies
-            .map(|body| Addressed { group, epoch: 6, message: Message { view: View(2), body } })
+            .map(|body| Addressed {
+                group,
+                epoch: 6,
+                message: Message { view: View(2), waiver, body },
+            })
             .into()
     }
 

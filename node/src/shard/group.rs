@@ -123,6 +123,7 @@ impl Group {
                 io.context.holes.forget(self.id, op);
                 self.step(Input::Mended, io)?;
             }
+            Command::Overrule(waiver) => self.step(Input::Overrule(waiver), io)?,
             Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),
         }
         Ok(())

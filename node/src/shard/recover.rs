@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use stamplog_storage::{
     BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, OpenError, Replay, Scan,
 };
-use stamplog_vsr::{OpNumber, StoredLog};
+use stamplog_vsr::{OpNumber, Position, StoredLog};
 
 use super::checkpoint::weight;
 use super::shard_of;
-use super::stalled::{Stage, Stalled};
+use super::stalled::Stalled;
 use crate::NodeError;
 use crate::machine::{Machine, Partition};
 
@@ -35,8 +35,15 @@ pub(super) struct Judged {
 
 pub(super) enum Verdict {
     Open(Box<Scanned>),
-    /// The log cannot be read to its end, for this reason.
-    Wait(Box<BrokenLog>, String),
+    Wait(Box<Broken>),
+}
+
+/// A log that cannot be read to its end.
+pub(super) struct Broken {
+    pub(super) log: BrokenLog,
+    pub(super) damage: String,
+    /// How much of what can be read is known to be committed.
+    pub(super) commit: Position,
 }
 
 pub(super) struct Scanned {
@@ -68,13 +75,13 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
     for (&group, record) in state.groups.iter_mut().filter(|(_, record)| !record.deleting) {
         let judged = judge(dir, group, record.clone(), page_cache_survived, None)?;
         // Without the metadata, a node could not even say which partitions it has.
-        if let Verdict::Wait(_, damage) = &judged.verdict
+        if let Verdict::Wait(broken) = &judged.verdict
             && group == GroupId::METADATA
             && record.configuration.nodes().len() == 1
         {
             return Err(NodeError::OnlyCopyDamaged {
                 dir: dir.path().into(),
-                damage: damage.clone(),
+                damage: broken.damage.clone(),
             });
         }
         *record = judged.record;
@@ -95,9 +102,9 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
         let shard = &mut recovered[shard_of(group, shards)];
         match verdicts.remove(&group) {
             Some(Verdict::Open(scanned)) => drop(shard.groups.insert(group, scanned.open(record)?)),
-            Some(Verdict::Wait(log, damage)) => {
-                let stalled =
-                    Stalled::new(record, Stage::Waiting { log, damage }, page_cache_survived);
+            Some(Verdict::Wait(broken)) => {
+                let mut stalled = Stalled::new(record, page_cache_survived);
+                stalled.wait(broken);
                 shard.stalled.insert(group, stalled);
             }
             None => shard.deleting.push(group),
@@ -132,7 +139,8 @@ pub(super) fn judge(
     if waits && give_up_at != Some(head.next()) {
         let record = GroupRecord { state: before.before_repair(page_cache_survived), ..record };
         let log = scan.into_broken().map_err(OpenError::from)?;
-        return Ok(Judged { record, verdict: Verdict::Wait(Box::new(log), found) });
+        let broken = Broken { log, damage: found, commit: replayed.stored.commit };
+        return Ok(Judged { record, verdict: Verdict::Wait(Box::new(broken)) });
     }
     let state =
         before.after_restart(record.durability, scan.head, scan.ending, page_cache_survived);

@@ -3,11 +3,11 @@
 //! It takes no part in its group, since it knows neither its head nor its state machine. It does
 //! lend the entries before its hole, so replicas that are all stalled can repair each other.
 
-use stamplog_storage::{BrokenLog, GroupRecord, Seek};
-use stamplog_vsr::{Lack, Obstacle, Offer, OpNumber, Position, Role, WriteId};
+use stamplog_storage::{GroupRecord, Seek};
+use stamplog_vsr::{Lack, Obstacle, Offer, Offset, OpNumber, Position, Role, Waiver, WriteId};
 use tokio::sync::watch;
 
-use super::recover::Scanned;
+use super::recover::{Broken, Scanned};
 use super::{Command, Inspection, Mending, Progress};
 
 pub(super) struct Stalled {
@@ -17,16 +17,15 @@ pub(super) struct Stalled {
     pub(super) page_cache_survived: bool,
     /// The hole at which the log is to be cut.
     pub(super) give_up_at: Option<OpNumber>,
+    /// The operator's decision that it starts with.
+    pub(super) waiver: Option<Waiver>,
     /// Of the replica that ran before in this process, if one did.
     pub(super) last_id: WriteId,
     progress: watch::Sender<Progress>,
 }
 
 pub(super) enum Stage {
-    Waiting {
-        log: Box<BrokenLog>,
-        damage: String,
-    },
+    Waiting(Box<Broken>),
     /// The log is to be scanned again, after this many ticks.
     Due(u32),
     /// A job scans or opens the log.
@@ -36,14 +35,27 @@ pub(super) enum Stage {
 }
 
 impl Stalled {
-    pub(super) fn new(record: GroupRecord, stage: Stage, page_cache_survived: bool) -> Self {
+    pub(super) fn new(record: GroupRecord, page_cache_survived: bool) -> Self {
         let alone = record.configuration.nodes().len() == 1;
         let progress = watch::Sender::new(Progress {
             role: Role::Unavailable(Obstacle::Damaged { alone }),
             view: record.state.view,
             commit: Position::default(),
         });
-        Self { record, stage, page_cache_survived, give_up_at: None, last_id: WriteId(0), progress }
+        Self {
+            record,
+            stage: Stage::Due(0),
+            page_cache_survived,
+            give_up_at: None,
+            waiver: None,
+            last_id: WriteId(0),
+            progress,
+        }
+    }
+
+    pub(super) fn wait(&mut self, broken: Box<Broken>) {
+        self.progress.send_modify(|progress| progress.commit = broken.commit);
+        self.stage = Stage::Waiting(broken);
     }
 
     pub(super) fn watch(&self) -> watch::Receiver<Progress> {
@@ -56,8 +68,8 @@ impl Stalled {
         match (command, &self.stage) {
             (Command::Inspect { reply, .. }, stage) => {
                 let problem = match stage {
-                    Stage::Waiting { damage, .. } => {
-                        format!("damage keeps the replica from starting: {damage}")
+                    Stage::Waiting(broken) => {
+                        format!("damage keeps the replica from starting: {}", broken.damage)
                     }
                     _ => "the replica is starting after a repair".to_owned(),
                 };
@@ -65,25 +77,35 @@ impl Stalled {
                     gaps: Vec::new(),
                     behind: Vec::new(),
                     problems: vec![problem],
+                    stored: match stage {
+                        Stage::Waiting(broken) => broken.log.head().end_offset,
+                        _ => Offset(0),
+                    },
+                    suspicion: self.record.state.suspicion,
+                    waiver: self.record.state.waiver,
                 });
             }
-            (Command::Lend { op, max_bytes, reply }, Stage::Waiting { log, .. }) => {
-                let otherwise = match op.cmp(&log.stop()) {
+            (Command::Lend { op, max_bytes, reply }, Stage::Waiting(broken)) => {
+                let otherwise = match op.cmp(&broken.log.stop()) {
                     std::cmp::Ordering::Less => self.record.state.lack(),
                     std::cmp::Ordering::Equal => Lack::Lost,
                     std::cmp::Ordering::Greater => Lack::Unknown,
                 };
                 let offer = Offer { entries: Vec::new(), commit, otherwise };
-                let _ = reply.send((log.read_job(Seek::Op(op), max_bytes), offer));
+                let _ = reply.send((broken.log.read_job(Seek::Op(op), max_bytes), offer));
             }
-            (Command::Mend { reply, .. }, Stage::Waiting { log, .. }) => {
+            (Command::Mend { reply, .. }, Stage::Waiting(broken)) => {
                 let (job, configuration) =
-                    (log.mend_job(commit), self.record.configuration.clone());
+                    (broken.log.mend_job(commit), self.record.configuration.clone());
                 let _ = reply.send(Mending { job, configuration, is_running: false });
             }
-            (Command::Mended(_), Stage::Waiting { .. }) => self.stage = Stage::Due(0),
-            (Command::CutAtHole(op), Stage::Waiting { .. }) => {
+            (Command::Mended(_), Stage::Waiting(_)) => self.stage = Stage::Due(0),
+            (Command::CutAtHole(op), Stage::Waiting(_)) => {
                 (self.give_up_at, self.stage) = (Some(op), Stage::Due(0));
+            }
+            (Command::Overrule(waiver), Stage::Waiting(broken)) => {
+                (self.give_up_at, self.waiver) = (Some(broken.log.stop()), Some(waiver));
+                self.stage = Stage::Due(0);
             }
             _ => {}
         }

@@ -26,12 +26,15 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.StartView.views", 8_000_000),
     // A cluster has at most 100,000 partitions. Deleted ones may linger beside them.
     ("stamplog.peer.v1.ReportResponse.replicas", 250_000),
+    ("stamplog.peer.v1.OverruleRequest.orders", 250_000),
     ("stamplog.peer.v1.ReplicaReport.behind", 1_000_000),
     ("stamplog.peer.v1.ReplicaReport.problems", 1_000_000),
     // Gaps stay for ever. This is 80 losses in every partition of the largest cluster.
     ("stamplog.peer.v1.ReplicaReport.gaps", 8_000_000),
     ("stamplog.peer.v1.ReportResponse.problems", FEW),
     ("stamplog.peer.v1.ReportResponse.unreachable", FEW),
+    ("stamplog.v1.RecoverRequest.lost_nodes", FEW),
+    ("stamplog.peer.v1.OverruleRequest.lost", FEW),
     ("stamplog.peer.v1.Frame.members", FEW),
     ("stamplog.peer.v1.IntroduceResponse.members", FEW),
     ("stamplog.peer.v1.IntroduceResponse.peers", FEW),

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use stamplog_vsr::{
-    Configuration, Durability, HardState, NodeId, Offset, OpNumber, Suspicion, View,
+    Configuration, Durability, HardState, NodeId, Offset, OpNumber, Suspicion, View, Waiver,
 };
 
 use super::Changes;
@@ -112,7 +112,7 @@ impl Header {
 
 fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
     let GroupRecord { configuration, durability, segment_bytes, state, deleting } = record;
-    let HardState { view, log_view, log_view_op, mark, commit, ceiling, suspicion } = state;
+    let HardState { view, log_view, log_view_op, mark, commit, ceiling, suspicion, waiver } = state;
     out.put_u64_le(configuration.epoch());
     out.put_u32_le(configuration.nodes().len() as u32);
     for node in configuration.nodes() {
@@ -131,7 +131,11 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
         Some(Suspicion::Tail) => 1,
         Some(Suspicion::Damaged) => 2,
         Some(Suspicion::Wiped) => 3,
+        Some(Suspicion::Overruled) => 4,
     });
+    out.put_u64_le(waiver.view.0);
+    out.put_u8(waiver.excused);
+    out.put_u8(waiver.keeps_uncommitted.into());
     out.put_u8((*deleting).into());
 }
 
@@ -141,7 +145,7 @@ fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
     if nodes.len() > stamplog_vsr::MAX_REPLICAS {
         return None;
     }
-    Some(GroupRecord {
+    let record = GroupRecord {
         configuration: Configuration::new(epoch, nodes)?,
         durability: if fields.bool()? { Durability::Persisted } else { Durability::Replicated },
         segment_bytes: fields.u64()?,
@@ -157,9 +161,16 @@ fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
                 1 => Some(Suspicion::Tail),
                 2 => Some(Suspicion::Damaged),
                 3 => Some(Suspicion::Wiped),
+                4 => Some(Suspicion::Overruled),
                 _ => return None,
+            },
+            waiver: Waiver {
+                view: View(fields.u64()?),
+                excused: fields.u8()?,
+                keeps_uncommitted: fields.bool()?,
             },
         },
         deleting: fields.bool()?,
-    })
+    };
+    record.state.waiver.fits(&record.configuration).then_some(record)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use stamplog_vsr::{Ending, OpNumber};
+use stamplog_vsr::{Ending, OpNumber, Position};
 
 use super::era::Era;
 use super::index::IndexTail;
@@ -68,6 +68,11 @@ impl Scan {
 }
 
 impl BrokenLog {
+    /// The last entry that the scan found whole.
+    pub fn head(&self) -> Position {
+        self.prefix.head()
+    }
+
     /// The first entry that the scan did not find whole.
     pub fn stop(&self) -> OpNumber {
         self.prefix.head().op.next()

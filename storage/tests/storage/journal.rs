@@ -16,8 +16,13 @@ fn group(topic: u64) -> GroupId {
 }
 
 fn record(view: u64) -> GroupRecord {
-    let suspicions =
-        [None, Some(Suspicion::Tail), Some(Suspicion::Damaged), Some(Suspicion::Wiped)];
+    let suspicions = [
+        None,
+        Some(Suspicion::Tail),
+        Some(Suspicion::Damaged),
+        Some(Suspicion::Wiped),
+        Some(Suspicion::Overruled),
+    ];
     GroupRecord {
         configuration: Configuration::new(4, vec![NodeId(3), NodeId(1), NodeId(2)]).unwrap(),
         durability: [Durability::Replicated, Durability::Persisted][view as usize % 2],
@@ -29,7 +34,12 @@ fn record(view: u64) -> GroupRecord {
             mark: OpNumber(14),
             commit: OpNumber(13),
             ceiling: Offset(15),
-            suspicion: suspicions[view as usize % 4],
+            suspicion: suspicions[view as usize % 5],
+            waiver: stamplog_vsr::Waiver {
+                view: View(9),
+                excused: view as u8 % 7,
+                keeps_uncommitted: view % 3 == 1,
+            },
         },
         deleting: false,
     }

@@ -10,6 +10,7 @@ mod failover;
 mod full_disk;
 mod grpc;
 mod records;
+mod recover;
 mod restart;
 mod support;
 mod topics;

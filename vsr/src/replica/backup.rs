@@ -125,6 +125,7 @@ impl Replica {
 
     fn answer_primary(&mut self) {
         let acknowledged = self.acknowledgeable();
+        let is_persisted = self.durability() == Durability::Persisted;
         let Status::Backup(backup) = &mut self.status else { return };
         let ok = PrepareOk {
             received: self.log.written().op,
@@ -141,7 +142,7 @@ impl Replica {
         };
         if let Some((last, at)) = backup.answered {
             // Where a sync is under way, its acknowledgement can carry the receipt too.
-            let syncing = self.setup.durability == Durability::Persisted && acknowledged.is_some();
+            let syncing = is_persisted && acknowledged.is_some();
             let recent = !self.timers.is_due(Some(at), self.setup.limits.heartbeat_ticks);
             let received = if syncing && recent { ok.received } else { last.received };
             if ok == (PrepareOk { received, missed: false, ..last }) {

@@ -81,7 +81,7 @@ impl Replica {
 
     /// How much of the log this replica may now vouch for. Primary and backups share this rule.
     pub(super) fn acknowledgeable(&self) -> Option<OpNumber> {
-        let stored = match self.setup.durability {
+        let stored = match self.durability() {
             Durability::Replicated => self.log.written(),
             Durability::Persisted => self.log.synced(),
         };
@@ -141,7 +141,7 @@ impl Replica {
             _ => true,
         };
         awaited
-            || self.setup.durability == Durability::Persisted
+            || self.durability() == Durability::Persisted
             || self.log.cut.is_some()
             || self.log.unsynced_bytes() >= limits.sync_bytes
             || self.timers.is_due(self.timers.dirty_since, limits.sync_ticks)

@@ -51,7 +51,10 @@ impl Replica {
                 let steady =
                     stream.fit_since.is_some() && self.timers.is_due(stream.fit_since, patience);
                 let keeps_up = stream.sent == self.log.head().op && follower.acknowledged.is_some();
-                steady && keeps_up && self.reachable.contains(&follower.node)
+                steady
+                    && keeps_up
+                    && self.reachable.contains(&follower.node)
+                    && self.counts(follower.node)
             })
         };
         let mut fit = primary.followers.iter().filter(is_fit).map(|follower| follower.node);
@@ -62,7 +65,8 @@ impl Replica {
     pub fn is_handing_over(&self) -> bool {
         match &self.status {
             Status::Primary(primary) => primary.followers.iter().any(|follower| {
-                follower.stream.as_ref().is_some_and(|stream| stream.fit_since.is_some())
+                self.counts(follower.node)
+                    && follower.stream.as_ref().is_some_and(|stream| stream.fit_since.is_some())
             }),
             Status::ViewChange(_) | Status::Starting(_) => !self.wants_view_change(),
             Status::Backup(_) | Status::Resigned | Status::Closed => false,

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::follower::{FailedLoad, Follower};
 use super::handover::Handover;
 use super::{Replica, Status};
+use crate::waiver::Quorums;
 use crate::{
     Body, Entry, EntryKind, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare,
     PrepareOk, Request, StartView, Ticket, WriteId,
@@ -24,6 +25,8 @@ pub(super) struct Primary {
     acknowledged: Option<OpNumber>,
     /// When `acknowledged` last rose, or no backup was ahead of it.
     kept_up_at: u64,
+    /// When commits last began to wait for excused replicas, so that the waiver can end.
+    held_at: Option<u64>,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -43,15 +46,17 @@ impl Primary {
         }
     }
 
-    /// The highest value that a quorum has reached, given our own and each backup's.
+    /// The highest value that a quorum has reached, given our own and that of each backup that counts.
     fn at_quorum<T: Copy + Default + Ord>(
         &self,
         quorum: usize,
         own: T,
-        of: impl Fn(&Follower) -> T,
+        of: impl Fn(&Follower) -> Option<T>,
     ) -> T {
         let mut values = [T::default(); MAX_REPLICAS];
-        for (slot, value) in values.iter_mut().zip(self.followers.iter().map(of).chain([own])) {
+        for (slot, value) in
+            values.iter_mut().zip(self.followers.iter().filter_map(of).chain([own]))
+        {
             *slot = value;
         }
         values.sort_unstable();
@@ -75,6 +80,7 @@ impl Replica {
             handover: None,
             acknowledged: None,
             kept_up_at: self.timers.now,
+            held_at: None,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),
@@ -95,14 +101,15 @@ impl Replica {
 
     pub(super) fn check_quorum(&mut self) {
         let Status::Primary(primary) = &self.status else { return };
-        let quorum = self.setup.configuration.quorum();
-        let counted_at = primary.at_quorum(quorum, self.timers.now, |f| f.counted_at);
+        let Quorums { all, quorum, .. } = self.quorums();
+        let counted_at = |f: &Follower| self.counts(f.node).then_some(f.counted_at);
+        let counted_at = primary.at_quorum(quorum, self.timers.now, counted_at);
         let silence = self.setup.limits.silence_ticks;
         if self.timers.is_due(Some(counted_at), silence) {
             return self.resign("no quorum of trusted replicas answers");
         }
         // Our heartbeats would hold a backup that could form a quorum with one that we cannot reach.
-        let replaceable = primary.followers.len() >= quorum;
+        let replaceable = all > quorum;
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
             self.resign("its disk makes no progress");
         }
@@ -111,7 +118,7 @@ impl Replica {
     pub(super) fn on_backup_unreachable(&mut self, node: NodeId) {
         let Status::Primary(primary) = &mut self.status else { return };
         primary.restart_follower(node);
-        if self.reachable.len() < self.setup.configuration.quorum() {
+        if self.reachable_voters() < self.quorums().quorum {
             self.resign("it cannot reach a quorum");
         }
     }
@@ -199,17 +206,18 @@ impl Replica {
 
     pub(super) fn flush_primary(&mut self) {
         let own = self.acknowledgeable();
-        let current = self.is_current();
+        let (current, quorum) = (self.is_current(), self.quorums().quorum);
         let Status::Primary(primary) = &mut self.status else { return };
         if !current {
             return;
         }
-        let quorum = self.setup.configuration.quorum();
+        let counts = |f: &Follower| self.hard.waiver.counts(&self.setup.configuration, f.node);
         if own > primary.acknowledged || primary.followers.iter().all(|f| f.acknowledged <= own) {
             primary.kept_up_at = self.timers.now;
         }
         primary.acknowledged = primary.acknowledged.max(own);
-        let agreed = primary.at_quorum(quorum, primary.acknowledged, |f| f.acknowledged);
+        let agreed = primary
+            .at_quorum(quorum, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
         primary.established |= agreed >= Some(primary.start);
 
         let mut announce = false;
@@ -218,7 +226,8 @@ impl Replica {
             primary.asked.push_back((primary.round, ticket));
             announce = true;
         }
-        let answered = primary.at_quorum(quorum, primary.round, |f| f.confirmed_round);
+        let answered =
+            primary.at_quorum(quorum, primary.round, |f| counts(f).then_some(f.confirmed_round));
         let mut confirmed = None;
         while primary.established
             && let Some((_, ticket)) = primary.asked.pop_front_if(|(round, _)| *round <= answered)
@@ -226,13 +235,40 @@ impl Replica {
             confirmed = Some(ticket);
         }
 
-        if let Some(op) = agreed {
+        if let Some(op) = agreed.and_then(|op| self.approach_end_of_waiver(op)) {
             announce |= self.commit_through(op) && self.setup.announce_commits;
         }
         self.outputs.extend(confirmed.map(Output::Confirmed));
         for index in 0..self.setup.configuration.nodes().len() - 1 {
             self.serve_follower(index, announce);
         }
+    }
+
+    /// How far to commit, given that the voters hold the log through `agreed`. Under a waiver
+    /// they would always be ahead of the others, so once enough of those keep up, commits wait for
+    /// them. It is only for a moment, in case one hangs.
+    fn approach_end_of_waiver(&mut self, agreed: OpNumber) -> Option<OpNumber> {
+        let Status::Primary(primary) = &mut self.status else { return None };
+        if !self.hard.waiver.is_open() || !primary.established {
+            return Some(agreed);
+        }
+        let keeps_up = |f: &Follower| {
+            let streams = f.stream.as_ref().is_some_and(|stream| stream.sent == self.log.head().op);
+            streams.then_some(f.acknowledged)
+        };
+        let quorum = self.setup.configuration.quorum();
+        let Some(held) = primary.at_quorum(quorum, primary.acknowledged, keeps_up) else {
+            return Some(agreed);
+        };
+        if held >= self.log.commit().op.max(primary.start) {
+            self.end_waiver();
+            return Some(held.min(agreed));
+        }
+        let limits = self.setup.limits;
+        if self.timers.is_due(primary.held_at, limits.silence_ticks) {
+            primary.held_at = Some(self.timers.now);
+        }
+        self.timers.is_due(primary.held_at, limits.handover_ticks).then_some(agreed)
     }
 
     fn serve_follower(&mut self, index: usize, announce: bool) {

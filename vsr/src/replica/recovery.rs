@@ -49,8 +49,10 @@ impl Replica {
         if !self.accept_incarnations(from, known) || nonce != self.setup.nonce || !awaited {
             return;
         }
-        self.recovery.answers.insert(from, head);
-        if self.recovery.answers.len() >= self.setup.configuration.witnesses() {
+        if self.counts(from) {
+            self.recovery.answers.insert(from, head);
+        }
+        if self.recovery.answers.len() >= self.quorums().witnesses {
             self.recovery.target = self.recovery.answers.get(&self.primary_id()).copied().flatten();
         }
     }

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::{Replica, Status};
-use crate::election::{self, Verdict};
+use crate::election::Verdict;
 use crate::{
-    Configuration, Lack, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable, WriteId,
+    Configuration, Lack, NodeId, OpNumber, Position, Suspicion, Trust, View, ViewTable, Waiver,
+    WriteId,
 };
 
 /// What a replica can do for a client.
@@ -75,7 +76,7 @@ impl fmt::Display for Obstacle {
 impl Replica {
     /// What this replica can do for a client now.
     pub fn role(&self) -> Role {
-        let (reachable, quorum) = (self.reachable.len(), self.setup.configuration.quorum());
+        let (reachable, quorum) = (self.reachable_voters(), self.quorums().quorum);
         Role::Unavailable(match &self.status {
             Status::Primary(primary) if primary.established => return Role::Primary,
             Status::Backup(_) if !self.wants_view_change() => {
@@ -86,7 +87,7 @@ impl Replica {
             Status::Primary(_) => Obstacle::CatchingUp,
             _ => {
                 let standings = self.pre_vote_standings();
-                match election::judge(&self.setup.configuration, &standings) {
+                match self.judge(&standings) {
                     Verdict::TooFew if standings.len() >= quorum => Obstacle::TooFewTrusted,
                     Verdict::InDoubt => Obstacle::InDoubt,
                     _ => Obstacle::Electing,
@@ -108,6 +109,16 @@ impl Replica {
     /// Why this replica is suspect, if it is.
     pub fn suspicion(&self) -> Option<Suspicion> {
         self.hard.suspicion
+    }
+
+    /// The last decision to go on without a quorum.
+    pub fn waiver(&self) -> Waiver {
+        self.hard.waiver
+    }
+
+    /// Whether the log holds records that this replica does not know to be committed.
+    pub fn has_uncommitted_records(&self) -> bool {
+        self.log.certain() < self.log.head().op
     }
 
     /// The end of the log.
@@ -147,10 +158,10 @@ impl Replica {
     pub fn full_backups_in_the_way(&self) -> Vec<NodeId> {
         let Status::Primary(primary) = &self.status else { return Vec::new() };
         let joined = |full: bool| {
-            let followers = primary.followers.iter();
+            let followers = primary.followers.iter().filter(|f| self.counts(f.node));
             followers.filter(move |f| f.stream.as_ref().is_some_and(|stream| stream.full == full))
         };
-        if 1 + joined(false).count() >= self.setup.configuration.quorum() {
+        if 1 + joined(false).count() >= self.quorums().quorum {
             return Vec::new();
         }
         joined(true).map(|follower| follower.node).collect()

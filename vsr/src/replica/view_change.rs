@@ -115,7 +115,7 @@ impl Replica {
         }
         let standings = self.pre_vote_standings();
         if let Verdict::Quorum(candidates) | Verdict::AllReplicas(candidates) =
-            election::judge(&self.setup.configuration, &standings)
+            self.judge(&standings)
         {
             self.pass_turn(&standings, &candidates);
         }
@@ -126,7 +126,12 @@ impl Replica {
     pub(super) fn pre_vote_standings(&self) -> Standings {
         let others = self.pre_votes.iter().filter(|(node, _)| self.reachable.contains(node));
         let own = self.wants_view_change().then(|| (self.setup.id, self.standing()));
-        others.map(|(&node, pre_vote)| (node, pre_vote.standing)).chain(own).collect()
+        let all = others.map(|(&node, pre_vote)| (node, pre_vote.standing)).chain(own);
+        all.filter(|(node, _)| self.counts(*node)).collect()
+    }
+
+    pub(super) fn judge(&self, standings: &Standings) -> Verdict {
+        election::judge(&self.setup.configuration, self.hard.waiver, standings)
     }
 
     pub(super) fn wants_view_change(&self) -> bool {
@@ -164,8 +169,9 @@ impl Replica {
         let mut standings: Standings =
             election.votes.iter().map(|(&node, vote)| (node, vote.standing)).collect();
         standings.insert(self.setup.id, self.standing());
+        standings.retain(|&node, _| self.counts(node));
 
-        match election::judge(&self.setup.configuration, &standings) {
+        match self.judge(&standings) {
             Verdict::TooFew | Verdict::InDoubt => {}
             Verdict::Quorum(candidates) if candidates.contains(&self.setup.id) => {
                 self.status = Status::Starting(BTreeMap::new());
@@ -199,7 +205,8 @@ impl Replica {
         let head = self.log.head();
         let Some(end_offset) = election::gap_end(
             &self.setup.configuration,
-            self.setup.durability,
+            self.hard.waiver,
+            self.durability(),
             standings,
             &self.incarnations,
             head.end_offset,

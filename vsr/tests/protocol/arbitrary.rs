@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use stamplog_vsr::{
     Body, Configuration, Durability, Entry, EntryKind, Incarnation, Input, Limits, Message, NodeId,
     Notice, Offset, OpNumber, Output, Prepare, PrepareOk, Replica, Request, Setup, Standing,
-    StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote, WriteId,
+    StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote, Waiver, WriteId,
 };
 
 use crate::harness::{A, B, C};
@@ -76,7 +76,10 @@ impl Lone {
     }
 
     fn receive(&mut self, from: NodeId, body: Body) {
-        self.input(Input::Message { from, message: Message { view: self.replica.view(), body } });
+        self.input(Input::Message {
+            from,
+            message: Message { view: self.replica.view(), waiver: self.replica.waiver(), body },
+        });
     }
 }
 
@@ -193,6 +196,12 @@ impl Forger<'_> {
         }
     }
 
+    fn waiver(&mut self) -> Waiver {
+        let view = if self.random.random() { self.view() } else { self.replica.waiver().view };
+        let excused = if self.random.random() { 0 } else { self.random.random_range(0..40) };
+        Waiver { view, excused, keeps_uncommitted: self.random.random() }
+    }
+
     fn input(&mut self, step: u64) -> Input {
         let group = self.replica.configuration();
         let anyone = NodeId(self.random.random_range(0..=group.nodes().len() as u32));
@@ -200,6 +209,7 @@ impl Forger<'_> {
             0 => Input::Tick,
             1 => Input::Reachable(anyone, self.random.random_bool(0.9)),
             2 => Input::Confirm(Ticket(step)),
+            6 if self.random.random_bool(0.05) => Input::Overrule(self.waiver()),
             3..6 if self.replica.accepts_requests() => Input::Request(Request {
                 records: self.random.random_range(0..3),
                 append_time_ms: 0,
@@ -211,7 +221,12 @@ impl Forger<'_> {
                 let view =
                     if self.random.random_bool(0.2) { self.view() } else { self.replica.view() };
                 let from = if self.random.random() { anyone } else { group.primary(view) };
-                Input::Message { from, message: Message { view, body: self.body() } }
+                let waiver = if self.random.random_bool(0.02) {
+                    self.waiver()
+                } else {
+                    self.replica.waiver()
+                };
+                Input::Message { from, message: Message { view, waiver, body: self.body() } }
             }
         }
     }

@@ -15,3 +15,4 @@ mod serving;
 mod succession;
 mod suspicion;
 mod view_table;
+mod waiver;

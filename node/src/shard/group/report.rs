@@ -13,14 +13,27 @@ impl Group {
                 Suspicion::Tail => "it may have lost its unsynced entries",
                 Suspicion::Damaged => "its log was damaged",
                 Suspicion::Wiped => "its disk is new",
+                Suspicion::Overruled => "a recovery is under way",
             };
             format!("the replica is suspect until it has caught up: {cause}")
         });
-        let problems = [suspect, io.context.holes.first(self.id), self.write_failure.clone()];
+        let waiver = self.replica.waiver();
+        let waived = (waiver.is_open() && self.replica.role() == Role::Primary).then(|| {
+            "it goes on without a quorum; start the lost nodes with empty data directories"
+                .to_owned()
+        });
+        let problems =
+            [suspect, waived, io.context.holes.first(self.id), self.write_failure.clone()];
         Inspection {
             gaps: self.machine.gaps().to_vec(),
             behind: self.replica.backups_behind(through),
             problems: problems.into_iter().flatten().collect(),
+            stored: match self.replica.has_uncommitted_records() {
+                true => self.replica.head().end_offset,
+                false => self.replica.commit().end_offset,
+            },
+            suspicion: self.replica.suspicion(),
+            waiver,
         }
     }
 
@@ -49,6 +62,10 @@ impl Group {
                 gap.start,
                 gap.end,
             ),
+            Notice::Overruled => {
+                tracing::warn!(%group, "an operator lets {what} go on without its quorum")
+            }
+            Notice::QuorumRestored => tracing::info!(%group, "{what} has a quorum again"),
             Notice::SteppedDown(why) => tracing::warn!(%group, "this node gives up {what}: {why}"),
             Notice::Violation { from, reason } => {
                 tracing::error!(%group, violation = reason, "dropped a message from node {from}");

@@ -108,7 +108,7 @@ impl Worker {
         let running = self.groups.extract_if(.., is_due).map(|(id, group)| (id, group.record));
         let is_due = |id: &GroupId, stalled: &mut Stalled| {
             catalog.is_deleted(id.topic)
-                && matches!(stalled.stage, Stage::Waiting { .. } | Stage::Due(_))
+                && matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
         };
         let stalled = self.stalled.extract_if(.., is_due).map(|(id, stalled)| (id, stalled.record));
         for (id, record) in running.chain(stalled) {

@@ -2,7 +2,7 @@
 //! judge the log, make the verdict durable, and only then open it.
 
 use stamplog_storage::{GroupId, OpenError};
-use stamplog_vsr::{OpNumber, Replica, WriteId};
+use stamplog_vsr::{Input, OpNumber, Replica, WriteId};
 
 use super::{Phase, Result, Worker};
 use crate::NodeError;
@@ -34,7 +34,7 @@ impl Worker {
             return Ok(());
         }
         let group = self.groups.remove(&id).expect("the group is running");
-        let mut stalled = Stalled::new(group.record.clone(), Stage::Due(0), true);
+        let mut stalled = Stalled::new(group.record.clone(), true);
         (stalled.give_up_at, stalled.last_id) = (Some(op), group.replica.last_id());
         drop(group);
         self.stall(id, stalled);
@@ -61,7 +61,9 @@ impl Worker {
         let (context, stalled) = (&self.io.context, self.stalled.get_mut(&group));
         let Some(stalled) = stalled else { return };
         match &stalled.stage {
-            Stage::Waiting { log, damage } => context.holes.report(group, log.stop(), damage),
+            Stage::Waiting(broken) => {
+                context.holes.report(group, broken.log.stop(), &broken.damage)
+            }
             Stage::Due(0) if matches!(self.phase, Phase::Running) => {
                 context.holes.forget_all(group);
                 stalled.stage = Stage::Busy;
@@ -80,13 +82,13 @@ impl Worker {
         let Some(Judged { record, verdict }) = self.or_later(id, result)? else { return Ok(()) };
         let stalled = self.stalled.get_mut(&id).expect("a busy replica is not deleted");
         stalled.record = record.clone();
-        stalled.stage = match verdict {
-            Verdict::Wait(log, damage) => Stage::Waiting { log, damage },
+        match verdict {
+            Verdict::Wait(broken) => stalled.wait(broken),
             Verdict::Open(scanned) => {
                 self.io.journal.put(id, record, Awaiting::Verdict);
-                Stage::Judged(scanned)
+                stalled.stage = Stage::Judged(scanned);
             }
-        };
+        }
         self.advance_stalled(id);
         self.follow_catalog()
     }
@@ -116,6 +118,9 @@ impl Worker {
             }
         }
         self.restart(id, opened, stalled.last_id)?;
+        if let Some(waiver) = stalled.waiver {
+            self.step(id, Input::Overrule(waiver))?;
+        }
         self.follow_catalog()
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use stamplog_vsr::{
     Body, Configuration, Durability, Entry, EntryKind, HardState, Incarnation, Message, NodeId,
-    Notice, Offset, OpNumber, Output, Role, Ticket, Trust, View,
+    Notice, Offset, OpNumber, Output, Role, Ticket, Trust, View, Waiver,
 };
 
 use super::node::Node;
@@ -30,6 +30,8 @@ pub(crate) struct Checker {
     commits: Vec<OpNumber>,
     /// `records_end` when each ticket was given.
     tickets: Vec<Offset>,
+    /// An operator has given up the entries of earlier views, and may be lost.
+    given_up_below: View,
 }
 
 impl Checker {
@@ -45,7 +47,12 @@ impl Checker {
             lost: 0,
             reported: Vec::new(),
             tickets: Vec::new(),
+            given_up_below: View(0),
         }
+    }
+
+    pub(super) fn on_overrule(&mut self, waiver: Waiver) {
+        self.given_up_below = waiver.view;
     }
 
     pub(super) fn next_ticket(&mut self) -> Ticket {
@@ -80,7 +87,16 @@ impl Checker {
             }
             Output::Notice(Notice::Violation { .. }) => panic!("node {id} reports {output:?}"),
             Output::Notice(Notice::Loss(offsets)) => self.reported.push(offsets.clone()),
-            Output::Notice(Notice::Trusted | Notice::SteppedDown(_)) => {}
+            Output::Notice(Notice::QuorumRestored) => {
+                let holds_all =
+                    |node: &&Node| self.committed.last().is_none_or(|e| node.disk.holds(e));
+                let copies = nodes.iter().filter(holds_all).count();
+                assert!(
+                    copies >= self.configuration.quorum(),
+                    "the waiver ends with {copies} copies"
+                );
+            }
+            Output::Notice(Notice::Trusted | Notice::Overruled | Notice::SteppedDown(_)) => {}
         }
     }
 
@@ -180,23 +196,35 @@ impl Checker {
                 for lost in self.committed.split_off(index) {
                     self.on_loss(nodes, &lost);
                 }
-                self.on_first_commit(nodes, entry);
+                self.on_first_commit(nodes, entry, node.replica().waiver());
             }
         }
     }
 
     /// Another entry is committed in the place of `lost`.
     fn on_loss(&mut self, nodes: &[Node], lost: &Entry) {
+        self.lost += 1;
+        if lost.view < self.given_up_below {
+            return;
+        }
         let losers = nodes.iter().filter(|node| node.disk.has_lost(lost)).count();
         assert!(losers >= self.configuration.quorum(), "{lost:?} is gone after {losers} faults");
         let holder = nodes.iter().find(|node| node.disk.holds(lost)).map(|node| node.id);
         assert_eq!(holder, None, "{lost:?} is given up, though a replica has it");
-        self.lost += 1;
     }
 
-    fn on_first_commit(&mut self, nodes: &[Node], entry: &Entry) {
-        let copies = nodes.iter().filter(|n| n.disk.has_stored(entry, self.durability)).count();
-        assert!(copies >= self.configuration.quorum(), "{entry:?} commits with {copies} copies");
+    fn on_first_commit(&mut self, nodes: &[Node], entry: &Entry, waiver: Waiver) {
+        if waiver.is_open() {
+            let mut voters = nodes.iter().filter(|n| waiver.counts(&self.configuration, n.id));
+            let is_safe = voters.all(|n| n.disk.has_stored(entry, Durability::Persisted));
+            assert!(is_safe, "{entry:?} commits before every voter has synced it");
+        } else {
+            let copies = nodes.iter().filter(|n| n.disk.has_stored(entry, self.durability)).count();
+            assert!(
+                copies >= self.configuration.quorum(),
+                "{entry:?} commits with {copies} copies"
+            );
+        }
         let offsets = entry.base_offset..entry.end_offset;
         match entry.kind {
             EntryKind::Gap => assert!(self.reported.contains(&offsets), "an unreported gap"),

@@ -146,7 +146,12 @@ impl Cluster {
         }
     }
 
-    fn store_incarnation(&mut self, id: NodeId, member: NodeId, incarnation: Incarnation) {
+    pub(super) fn store_incarnation(
+        &mut self,
+        id: NodeId,
+        member: NodeId,
+        incarnation: Incarnation,
+    ) {
         let stored = &mut self[id].incarnations[member.0 as usize];
         if incarnation > *stored {
             *stored = incarnation;

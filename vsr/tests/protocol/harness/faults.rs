@@ -1,7 +1,7 @@
 //! What can be done to a node or a link. A node that a fault has stopped stays down until it is
 //! started again.
 
-use stamplog_vsr::{Ending, Incarnation, NodeId, Suspicion};
+use stamplog_vsr::{Ending, Incarnation, Input, NodeId, Suspicion, Waiver};
 
 use super::Cluster;
 use super::trace::{Line, name};
@@ -71,6 +71,24 @@ impl Cluster {
         node.introduced.clear();
         node.incarnations.fill(Incarnation(1));
         node.incarnations[id.0 as usize] = next;
+    }
+
+    /// The nodes are gone for good, and the others are told to take them back only empty.
+    pub(crate) fn give_up(&mut self, lost: &[NodeId]) {
+        lost.iter().for_each(|&id| self.wipe(id));
+        for id in self.ids().filter(|id| !lost.contains(id)) {
+            for &gone in lost {
+                self.store_incarnation(id, gone, self[gone].incarnation());
+            }
+        }
+    }
+
+    /// The operator lets the group go on with `voters`.
+    pub(crate) fn overrule(&mut self, voters: &[NodeId], keeps_uncommitted: bool) {
+        let view = voters.iter().map(|&id| self.view(id)).max().expect("there are voters");
+        let waiver = Waiver::new(&self.configuration, voters, view, keeps_uncommitted);
+        self.checker.on_overrule(waiver);
+        voters.iter().for_each(|&id| self.input(id, Input::Overrule(waiver)));
     }
 
     /// Why `id` would be suspect after a restart, if it would.

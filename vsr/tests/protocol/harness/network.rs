@@ -40,6 +40,10 @@ impl Envelope {
         }
     }
 
+    pub(crate) fn acknowledges(&self) -> bool {
+        matches!(&self.message.body, Body::PrepareOk(ok) if ok.acknowledged.is_some())
+    }
+
     pub(crate) fn is(&self, kind: Kind, from: NodeId, to: NodeId) -> bool {
         (self.kind(), self.from, self.to) == (kind, from, to)
     }

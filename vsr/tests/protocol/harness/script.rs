@@ -93,6 +93,14 @@ impl Cluster {
         self.settle();
     }
 
+    /// Runs until `id` has committed the primary's whole log.
+    #[track_caller]
+    pub(crate) fn converge_on(&mut self, id: NodeId) {
+        self.run_until(|c| {
+            c.primary().is_some_and(|p| c[id].replica().commit() == c[p].replica().head())
+        });
+    }
+
     pub(crate) fn has_converged(&self) -> bool {
         self.primary().is_some_and(|primary| {
             let head = self[primary].replica().head();

@@ -70,7 +70,7 @@ fn list(entries: &[Entry]) -> String {
     format!("[{}]", entries.iter().map(brief).collect::<Vec<_>>().join(", "))
 }
 
-fn describe(Message { view, body }: &Message) -> String {
+fn describe(Message { view, body, .. }: &Message) -> String {
     match body {
         Body::Prepare(prepare) => {
             let (after, commit, round) = (prepare.after, prepare.commit, prepare.round);

@@ -1,0 +1,149 @@
+//! An operator's recovery from a lost quorum. It needs no controller: the node that is asked
+//! judges by the reports of those that are up, and tells each of them what to do.
+
+mod stuck;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use stamplog_proto::peer::{Member, Order, OverruleRequest};
+use stamplog_proto::v1::{Error, ErrorCode, RecoverRequest, RecoveryPlan, StuckLog, Uncommitted};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Configuration, NodeId};
+use tokio::time::timeout;
+
+use super::Broker;
+use crate::error::name_nodes;
+use crate::peer::wire::{decode_waiver, encode_waiver, group_from_wire, group_to_wire};
+use crate::shard::Command;
+use stuck::Stuck;
+
+const ORDER_LIMIT: Duration = Duration::from_secs(5);
+
+struct Plan {
+    up: Vec<NodeId>,
+    lost: Vec<NodeId>,
+    /// Each with its topic's name.
+    groups: Vec<(GroupId, String, Stuck)>,
+}
+
+impl Broker {
+    pub(crate) async fn plan_recovery(&self) -> RecoveryPlan {
+        let Plan { lost, groups, .. } = self.plan().await;
+        let log = |(group, topic, stuck): (GroupId, String, Stuck)| StuckLog {
+            topic,
+            partition: group.partition,
+            survivors: stuck.survivors.iter().map(|node| node.0).collect(),
+            kept_offset: stuck.kept_offset,
+            stored_offset: stuck.stored_offset,
+            damaged: stuck.damaged,
+        };
+        RecoveryPlan {
+            lost_nodes: lost.iter().map(|node| node.0).collect(),
+            logs: groups.into_iter().map(log).collect(),
+        }
+    }
+
+    async fn plan(&self) -> Plan {
+        let (reports, catalog) = (self.gather(None).await, self.catalog());
+        let up: Vec<_> =
+            reports.nodes.iter().filter(|(_, r)| r.is_ok()).map(|(node, _)| *node).collect();
+        let everyone = Configuration::new(0, self.context.config.nodes());
+        let metadata =
+            (GroupId::METADATA, String::new(), everyone.expect("the settings were checked"));
+        let partitions = catalog.topics().flat_map(|topic| {
+            topic
+                .groups()
+                .map(|group| (group, topic.name.to_string(), topic.configuration(group.partition)))
+        });
+        let groups: Vec<_> = ([metadata].into_iter().chain(partitions))
+            .filter_map(|(group, topic, configuration)| {
+                let replicas: Vec<_> = reports.replicas(group).collect();
+                Some((group, topic, Stuck::judge(configuration, &up, &replicas)?))
+            })
+            .collect();
+        let helped =
+            groups.iter().map(|(.., stuck)| stuck).filter(|stuck| !stuck.survivors.is_empty());
+        let members = helped.flat_map(|stuck| stuck.configuration.nodes());
+        let lost: BTreeSet<_> = members.copied().filter(|node| !up.contains(node)).collect();
+        Plan { up, lost: lost.into_iter().collect(), groups }
+    }
+
+    pub(crate) async fn recover(&self, request: RecoverRequest) -> Result<(), Error> {
+        let Plan { up, lost, mut groups } = self.plan().await;
+        groups.retain(|(.., stuck)| !stuck.survivors.is_empty());
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let invalid = |why| Err(Error::new(ErrorCode::InvalidArgument, why));
+        if lost.iter().map(|node| node.0).ne(request.lost_nodes.iter().copied()) {
+            let lost = name_nodes(&lost);
+            return invalid(format!(
+                "the cluster has changed: a recovery would now give up {lost}; plan it again"
+            ));
+        }
+        let mut orders: BTreeMap<NodeId, Vec<Order>> = BTreeMap::new();
+        for (group, _, stuck) in groups {
+            let keep = match request.uncommitted() {
+                _ if !stuck.has_doubtful_records() => true,
+                Uncommitted::Keep => true,
+                Uncommitted::Drop => false,
+                Uncommitted::Unspecified => {
+                    let what = self.context.describe(group);
+                    return invalid(format!(
+                        "{what} has records that may not be committed; say whether to keep or drop them"
+                    ));
+                }
+            };
+            let order = Order {
+                group: Some(group_to_wire(group)),
+                waiver: encode_waiver(stuck.waiver(keep)),
+            };
+            stuck.survivors.iter().for_each(|&node| orders.entry(node).or_default().push(order));
+        }
+
+        // No group goes on before every node knows to keep the lost ones' logs out.
+        let lost: Vec<_> = lost.iter().map(|&node| self.context.roster.written_off(node)).collect();
+        try_join_all(up.iter().map(|&node| self.order(node, lost.clone(), Vec::new()))).await?;
+        try_join_all(orders.into_iter().map(|(node, orders)| self.order(node, Vec::new(), orders)))
+            .await?;
+        Ok(())
+    }
+
+    async fn order(
+        &self,
+        node: NodeId,
+        lost: Vec<Member>,
+        orders: Vec<Order>,
+    ) -> Result<(), Error> {
+        let request = OverruleRequest { sender: Some(self.context.roster.sender()), lost, orders };
+        if node == self.context.id() {
+            return self.obey(request).await;
+        }
+        let failed = |cause: &str| {
+            let why = format!("node {node} did not take its part of the recovery: {cause}");
+            Error::new(ErrorCode::OutcomeUnknown, why)
+        };
+        let mut client = self.context.liveness.client(node).ok_or_else(|| failed("it is down"))?;
+        let answer = timeout(ORDER_LIMIT, client.overrule(request)).await;
+        answer
+            .map_err(|_| failed("it does not answer"))?
+            .map(drop)
+            .map_err(|status| failed(status.message()))
+    }
+
+    /// This node's part of a recovery.
+    pub(crate) async fn obey(&self, request: OverruleRequest) -> Result<(), Error> {
+        if let Err(error) = self.context.roster.learn(&request.lost).await {
+            return Err(self.context.refuse_unstored(error));
+        }
+        for Order { group, waiver } in request.orders {
+            let waiver =
+                decode_waiver(waiver).map_err(|why| Error::new(ErrorCode::InvalidArgument, why))?;
+            let group = group_from_wire(group.unwrap_or_default());
+            self.shards.command(group, Command::Overrule(waiver)).await;
+        }
+        Ok(())
+    }
+}

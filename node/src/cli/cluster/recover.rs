@@ -1,0 +1,183 @@
+//! `stamplog cluster recover`.
+
+use std::io::{self, IsTerminal};
+
+use serde_json::{Value, json};
+use stamplog_client::{Client, ConnectionString, RecoveryPlan, StuckLog, Uncommitted};
+use stamplog_vsr::NodeId;
+use tokio::time::{Instant, sleep};
+
+use super::POLL_INTERVAL;
+use crate::cli::connection::try_connect;
+use crate::cli::failure::{Failure, Result};
+use crate::cli::output::{Format, join, note, table};
+use crate::error::name_nodes;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// Only show what would be done
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+    /// Do it without asking
+    #[arg(long)]
+    yes: bool,
+    /// What to do with records that the remaining replicas do not know to be committed
+    #[arg(long, value_enum, ignore_case = true, value_name = "CHOICE")]
+    uncommitted: Option<Choice>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    /// Lose none of them; readers may have seen other records at their offsets
+    Keep,
+    /// No offset ever names two records; these may have been acknowledged
+    Drop,
+}
+
+pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
+    let client = try_connect(&url).await?;
+    let plan = client.plan_recovery().await?;
+    args.format.print(plan_json(&plan), plan_text(&plan)).map_err(Failure::never_success)?;
+    if args.dry_run || plan.logs.is_empty() {
+        return Ok(());
+    }
+    if !plan.can_help() {
+        return Err(Failure::failed(
+            "a recovery cannot help: none of these has a replica that is up",
+        ));
+    }
+    if plan.has_uncommitted() && args.uncommitted.is_none() {
+        return Err(Failure::failed(
+            "nothing was changed; decide about the uncommitted records with `--uncommitted keep` or \
+             `--uncommitted drop`",
+        ));
+    }
+    if !args.yes {
+        confirm()?;
+    }
+    let uncommitted = args.uncommitted.map(|choice| match choice {
+        Choice::Keep => Uncommitted::Keep,
+        Choice::Drop => Uncommitted::Drop,
+    });
+    client.recover(&plan, uncommitted).await?;
+    await_elections(&client).await?;
+    note("recovered; `stamplog cluster status` lists the skipped offsets");
+    if !plan.lost_nodes.is_empty() {
+        note(format_args!(
+            "to have copies again, start {} with empty data directories",
+            nodes(&plan.lost_nodes)
+        ));
+    }
+    Ok(())
+}
+
+fn confirm() -> Result {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::failed("nothing was changed; add `--yes` to go on"));
+    }
+    note("Type `recover` to go on:");
+    let mut answer = String::new();
+    match io::stdin().read_line(&mut answer) {
+        Ok(_) if answer.trim() == "recover" => Ok(()),
+        _ => Err(Failure::failed("nothing was changed")),
+    }
+}
+
+async fn await_elections(client: &Client) -> Result {
+    let (began, patience) = (Instant::now(), client.connection_string().timeout());
+    loop {
+        let plan = client.plan_recovery().await?;
+        let Some(log) = plan.logs.iter().find(|log| !log.survivors.is_empty()) else {
+            return Ok(());
+        };
+        if began.elapsed() >= patience {
+            let name = name(log);
+            return Err(Failure::failed(format!(
+                "{name} still has no primary; run this again to see why"
+            )));
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+fn nodes(ids: &[u32]) -> String {
+    name_nodes(&ids.iter().copied().map(NodeId).collect::<Vec<_>>())
+}
+
+fn name(log: &StuckLog) -> String {
+    match log.topic.as_str() {
+        "" => "the cluster's metadata".to_owned(),
+        topic => format!("partition {} of {topic}", log.partition),
+    }
+}
+
+fn plan_json(plan: &RecoveryPlan) -> Value {
+    let logs = plan.logs.iter().map(|log| {
+        json!({
+            "topic": log.topic,
+            "partition": log.partition,
+            "survivors": log.survivors,
+            "kept_offset": log.uncommitted.start,
+            "stored_offset": log.uncommitted.end,
+            "damaged": log.damaged,
+        })
+    });
+    json!({"lost_nodes": plan.lost_nodes, "logs": logs.collect::<Value>()})
+}
+
+fn plan_text(plan: &RecoveryPlan) -> String {
+    if plan.logs.is_empty() {
+        return "nothing to recover: every log has a primary, or can elect one".to_owned();
+    }
+    let span = |start: u64, end: u64| {
+        if start < end { format!("{start}-{}", end - 1) } else { "none".into() }
+    };
+    let rows = plan.logs.iter().map(|log| {
+        let (kept, stored) = (log.uncommitted.start, log.uncommitted.end);
+        let cause = if log.damaged { ", cut at damage" } else { "" };
+        match log.survivors.is_empty() {
+            true => [
+                name(log),
+                "none".into(),
+                "-".into(),
+                "-".into(),
+                "all, if its nodes return empty".into(),
+            ],
+            false => [
+                name(log),
+                join(&log.survivors, ","),
+                span(0, kept),
+                span(kept, stored),
+                format!("from {stored} on{cause}"),
+            ],
+        }
+    });
+    let mut parts = vec![table(["LOG", "LEFT ON", "KEPT", "UNCOMMITTED", "MAY BE LOST"], rows)];
+    if plan.can_help() {
+        parts.push(
+            "Acknowledged records that only the other replicas have will be lost, and so will topics\n\
+             that only they know of. Each log then skips at least 4,294,967,296 offsets, so that none\n\
+             is used twice."
+                .to_owned(),
+        );
+    }
+    if plan.has_uncommitted() {
+        parts.push(
+            "The uncommitted records may have been acknowledged. Keeping them is right unless the other\n\
+             replicas went on without these before they failed: readers may then have seen different\n\
+             records at those offsets."
+                .to_owned(),
+        );
+    }
+    if !plan.lost_nodes.is_empty() {
+        parts.push(format!(
+            "This gives up {} with all their data: they can return only with empty data\n\
+             directories. Make sure that they have stopped, and are not merely cut off. If they can be\n\
+             started again, do that instead, and nothing is lost.",
+            nodes(&plan.lost_nodes),
+        ));
+    }
+    parts.join("\n\n")
+}
