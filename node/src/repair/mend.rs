@@ -1,6 +1,7 @@
 //! Fills each known hole from whichever other replica has the entry, one hole at a time.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,16 +131,18 @@ impl Mender {
         if !context.liveness.get(node).is_up() {
             return None;
         }
-        if !self.clients.contains_key(&node) {
-            self.clients
-                .insert(node, dial(context, context.config.peers.get(&node.0)?).await.ok()?);
-        }
+        let client = match self.clients.entry(node) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(dial(context, context.config.peers.get(&node.0)?).await.ok()?)
+            }
+        };
         let sender = Some(context.roster.sender());
         let request = LendRequest { sender, group: Some(wire::group_to_wire(group)), op: op.0 };
         let mut peers = context.liveness.subscribe();
         let answer = tokio::select! {
             biased;
-            answer = timeout(OFFER_LIMIT, self.clients.get_mut(&node)?.lend(request)) => answer,
+            answer = timeout(OFFER_LIMIT, client.lend(request)) => answer,
             _ = peers.wait_for(|peers| peers.get(&node).is_none_or(|peer| !peer.is_up())) => return None,
         };
         wire::decode_offer(answer.ok()?.ok()?.into_inner()).ok()
