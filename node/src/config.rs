@@ -96,6 +96,9 @@ impl Config {
         if self.scrub_interval < TICK {
             return Err(format!("scrub-interval is {:?}; give 50ms or more", self.scrub_interval));
         }
+        if self.checkpoint_bytes == 0 {
+            return Err("checkpoint-size is 0; give 1 byte or more".to_owned());
+        }
         if self.client_host().is_none() {
             return Err(format!(
                 "listen is {}, which clients cannot be sent to; set advertise to this host's name",

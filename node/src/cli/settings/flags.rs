@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 pub(super) const CONFIG: &str = "config";
 
 /// Name, kind of value, help.
-const SETTINGS: [(&str, &str, &str); 14] = [
+const SETTINGS: [(&str, &str, &str); 15] = [
     ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
@@ -31,6 +31,7 @@ const SETTINGS: [(&str, &str, &str); 14] = [
     ("sync-interval", "DURATION", "How soon a `replicated` write starts to sync [default: 1s]"),
     ("scrub-rate", "SIZE", "Bytes a second read in search of damage; 0 for none [default: 4MiB]"),
     ("scrub-interval", "DURATION", "The pause between two such passes over the logs [default: 1m]"),
+    ("checkpoint-size", "SIZE", "How much a log grows between checkpoints [default: 64MiB]"),
     ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
     (CONFIG, "FILE", "A TOML file of these settings"),
 ];
