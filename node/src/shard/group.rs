@@ -38,6 +38,8 @@ pub(super) struct Group {
     pub(super) replica: Replica,
     pub(super) record: GroupRecord,
     pub(super) checkpoints: Checkpoints,
+    /// Its sync has failed, and is tried again each tick. Only the first failure is logged.
+    pub(super) is_sync_waiting: bool,
     log: Log,
     machine: Machine,
     requests: Requests,
@@ -78,6 +80,7 @@ impl Group {
             replica,
             record,
             checkpoints: Checkpoints::new(context.config.checkpoint_bytes, replayed.tail_weight),
+            is_sync_waiting: false,
             log,
             machine: replayed.machine,
             requests: Requests::default(),
@@ -175,8 +178,12 @@ impl Group {
             self.requests.answer_confirmed(ticket);
         }
         if !self.requests.is_empty()
-            && let Err(refusal) = progress.check_primary(&io.context, self.id)
+            && let Err(mut refusal) = progress.check_primary(&io.context, self.id)
         {
+            // Without this, a client would hear only of the election that the failure causes.
+            if let Some(failure) = &self.write_failure {
+                refusal.message += &format!("; node {}: {failure}", io.context.id());
+            }
             self.requests.fail_all(&refusal);
         }
         Ok(())

@@ -286,9 +286,14 @@ impl Worker {
                 Err(failure) => tracing::error!("cannot write the journal: {failure}"),
             },
             Done::Sync { group, id, job, result } => match survivable(result)? {
-                Ok(()) => self.step(group, Input::Synced(id))?,
-                Err(failure) if self.groups.contains_key(&group) => {
-                    tracing::warn!(%group, "a sync has to wait: {failure}");
+                Ok(()) => {
+                    self.groups.entry(group).and_modify(|group| group.is_sync_waiting = false);
+                    self.step(group, Input::Synced(id))?;
+                }
+                Err(failure) if let Some(waiting) = self.groups.get_mut(&group) => {
+                    if !std::mem::replace(&mut waiting.is_sync_waiting, true) {
+                        tracing::warn!(%group, "a sync has to wait: {failure}");
+                    }
                     self.io.jobs.retry(jobs::sync(group, id, job));
                 }
                 Err(_) => {}
