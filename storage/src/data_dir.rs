@@ -23,16 +23,22 @@ impl DataDir {
     /// Creates the directory and its parents if need be, durably, and locks it.
     pub fn open(disk: Arc<dyn Disk>, root: &Path) -> Result<Self, OpenError> {
         create_with_parents(&*disk, root)?;
+        let dir = Self::lock(disk, root)?;
+        // An empty directory may be the work of a process that was killed before these syncs.
+        if files::list(dir.disk(), root)?.is_empty() {
+            sync_parents(dir.disk(), root)?;
+        }
+        Ok(dir)
+    }
+
+    /// Locks a directory that exists.
+    pub(crate) fn lock(disk: Arc<dyn Disk>, root: &Path) -> Result<Self, OpenError> {
         let lock = match disk.lock(root) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 return Err(OpenError::Locked { path: root.to_owned() });
             }
             other => other.or_retry("lock", root)?,
         };
-        // An empty directory may be the work of a process that was killed before these syncs.
-        if files::list(&*disk, root)?.is_empty() {
-            sync_parents(&*disk, root)?;
-        }
         Ok(Self(Arc::new(Inner { disk, root: root.to_owned(), _lock: lock })))
     }
 
@@ -80,7 +86,7 @@ impl DataDir {
         Some(Format::PAGE_CACHE.wrap(identity.as_bytes()))
     }
 
-    fn page_cache_path(&self) -> PathBuf {
+    pub(crate) fn page_cache_path(&self) -> PathBuf {
         self.path().join("page-cache")
     }
 

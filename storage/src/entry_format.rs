@@ -93,6 +93,12 @@ pub(crate) fn resembles_header(bytes: &[u8], entry: &Entry) -> bool {
     })
 }
 
+/// The size of the entry that `header` begins, going by a length field that may be damaged.
+pub(crate) fn claimed_entry_bytes(header: &[u8]) -> Option<u64> {
+    let payload_bytes = u32::from_le_bytes(*header.get(48..)?.first_chunk()?);
+    Some(HEADER_BYTES as u64 + u64::from(payload_bytes))
+}
+
 /// A checked header, whose payload has not been read.
 #[derive(Clone, Copy)]
 pub(crate) struct Header {

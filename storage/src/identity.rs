@@ -47,10 +47,10 @@ pub struct Member {
 
 /// What one copy holds.
 #[derive(Clone, PartialEq)]
-struct Stored {
+pub(crate) struct Stored {
     /// Rises with each change, so that the newer copy wins.
-    counter: u64,
-    identity: Identity,
+    pub(crate) counter: u64,
+    pub(crate) identity: Identity,
 }
 
 impl DataDir {
@@ -120,7 +120,7 @@ impl DataDir {
         files::sync_dir(disk, self.path()).map_err(WriteError::into_fatal)
     }
 
-    fn identity_paths(&self) -> [PathBuf; 2] {
+    pub(crate) fn identity_paths(&self) -> [PathBuf; 2] {
         IDENTITY_FILES.map(|name| self.path().join(name))
     }
 }
@@ -144,7 +144,7 @@ impl Stored {
         Format::IDENTITY.wrap(&body)
     }
 
-    fn decode(body: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(body: &[u8]) -> Option<Self> {
         let member = |fields: &mut Fields<'_>| {
             Some(Member {
                 node: NodeId(fields.u32()?),

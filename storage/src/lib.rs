@@ -15,6 +15,7 @@ mod file_format;
 mod files;
 mod group;
 mod identity;
+mod inspect;
 mod journal;
 mod log;
 #[cfg(feature = "memory")]
@@ -26,9 +27,10 @@ pub use disk::{Disk, File, Lock, SyncDirError};
 pub use error::{NewerFormat, OpenError, ReadError, WriteError};
 pub use group::{GroupId, GroupRecord};
 pub use identity::{Cluster, IDENTITY_FILES, Identity, Member};
+pub use inspect::{Effect, Finding, Inspector, Observer};
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{
-    BrokenLog, CheckpointJob, Hole, Log, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek,
-    SyncJob,
+    BrokenLog, CheckpointJob, Hole, Log, LogSummary, MendJob, Patch, Patched, ReadJob, Replay,
+    Scan, Seek, SyncJob,
 };
-pub use os_disk::OsDisk;
+pub use os_disk::{OsDisk, ReadOnlyDisk};

@@ -86,6 +86,67 @@ impl Disk for OsDisk {
     }
 }
 
+/// The real disk, for a process that must change nothing and may have no right to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOnlyDisk;
+
+impl Disk for ReadOnlyDisk {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        // Opening a pipe would wait for a writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(Arc::new(OsFile(fs::File::open(path)?)))
+    }
+
+    fn create(&self, _path: &Path) -> io::Result<Arc<dyn File>> {
+        refuse()
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        OsDisk.list(path)
+    }
+
+    fn create_dir(&self, _path: &Path) -> io::Result<()> {
+        refuse()
+    }
+
+    fn remove(&self, _path: &Path) -> io::Result<()> {
+        refuse()
+    }
+
+    fn remove_dir(&self, _path: &Path) -> io::Result<()> {
+        refuse()
+    }
+
+    fn rename(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        refuse()
+    }
+
+    fn sync_dir(&self, _path: &Path) -> Result<(), SyncDirError> {
+        refuse().map_err(SyncDirError::Open)
+    }
+
+    /// Keeps a node out, but no other reader.
+    fn lock(&self, path: &Path) -> io::Result<Lock> {
+        let directory = fs::File::open(path)?;
+        rustix::fs::flock(&directory, FlockOperation::NonBlockingLockShared)?;
+        Ok(Box::new(directory))
+    }
+
+    fn available_bytes(&self, path: &Path) -> io::Result<u64> {
+        OsDisk.available_bytes(path)
+    }
+
+    fn cache_identity(&self, path: &Path) -> Option<String> {
+        OsDisk.cache_identity(path)
+    }
+}
+
+fn refuse<T>() -> io::Result<T> {
+    Err(io::ErrorKind::ReadOnlyFilesystem.into())
+}
+
 struct OsFile(fs::File);
 
 impl File for OsFile {

@@ -30,7 +30,7 @@ pub(super) fn refuse_tilde(path: PathBuf) -> Result<PathBuf, &'static str> {
     Ok(path)
 }
 
-fn is_node_folder(path: &Path) -> bool {
+pub(super) fn is_node_folder(path: &Path) -> bool {
     IDENTITY_FILES.iter().any(|name| path.join(name).is_file())
 }
 

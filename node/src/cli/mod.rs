@@ -10,6 +10,7 @@ mod consume;
 mod dev;
 mod failure;
 mod folders;
+mod inspect;
 mod node;
 mod output;
 mod produce;
@@ -55,6 +56,8 @@ enum Command {
     /// Look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Check a stopped node's data directory, and print what it holds
+    Inspect(inspect::Args),
     /// Measure throughput and latency on a temporary topic
     Bench(bench::Args),
 }
@@ -74,6 +77,7 @@ fn run(url: &str, command: Command) -> Result {
         Command::Produce(args) => block_on(piping_runtime()?, produce::run(url()?, args)),
         Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),
     }
 }

@@ -65,7 +65,12 @@ impl Progress {
 
     /// Prints a line on standard error, above the bar.
     pub(super) fn note(&self, line: impl Display) {
-        self.bar.suspend(|| note(line));
+        self.above(|| note(line));
+    }
+
+    /// Clears the bar for as long as `print` runs.
+    pub(super) fn above<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
     }
 }
 

@@ -45,7 +45,7 @@ async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
         let asked = shards.ask(group, |reply| Command::Read { from, max_bytes: READ_BYTES, reply });
         let Some(job) = asked.await else { return };
         let read = move || {
-            let entries = job.run()?;
+            let entries = job.scrub()?;
             let bytes: u64 = entries.iter().map(|entry| entry.extent().bytes).sum();
             Ok((entries.last().map(|entry| entry.op), bytes))
         };

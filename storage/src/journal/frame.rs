@@ -1,5 +1,7 @@
 //! The bytes of one commit.
 
+use std::ops::Range;
+
 use bytes::BufMut;
 use stamplog_vsr::{
     Configuration, Durability, HardState, NodeId, Offset, OpNumber, Suspicion, View, Waiver,
@@ -12,11 +14,13 @@ use crate::file_format::Fields;
 use crate::{GroupId, GroupRecord};
 
 /// Starts each frame, so that a reader finds the next one after damage.
-const MARKER: &[u8; 4] = b"FRAM";
+pub(super) const MARKER: &[u8; 4] = b"FRAM";
 const HEADER_BYTES: usize = 37;
 
 /// One commit, decoded.
 pub(super) struct Frame {
+    /// Where it lies in its copy.
+    pub(super) place: Range<usize>,
     pub(super) number: u64,
     /// It holds the shard's whole state, not only what changed.
     pub(super) full: bool,
@@ -58,7 +62,7 @@ pub(super) fn encode<'a>(
 
 /// The intact frames of `shard` in one copy, whatever lies between them.
 pub(super) fn decode_all(shard: Shard, mut bytes: &[u8]) -> Vec<Frame> {
-    let mut frames = Vec::new();
+    let (mut frames, len) = (Vec::new(), bytes.len());
     while let Some(start) = bytes.iter().position(|&byte| byte == MARKER[0]) {
         bytes = &bytes[start..];
         let Some(header) = Header::decode(shard, bytes) else {
@@ -68,7 +72,7 @@ pub(super) fn decode_all(shard: Shard, mut bytes: &[u8]) -> Vec<Frame> {
         let Some((body, rest)) = bytes[HEADER_BYTES..].split_at_checked(header.body_bytes) else {
             break;
         };
-        frames.extend(header.with_body(body));
+        frames.extend(header.with_body(body, len - bytes.len()..len - rest.len()));
         bytes = rest;
     }
     frames
@@ -94,7 +98,7 @@ impl Header {
         (ours && fields.u32()? == checksum(&bytes[..HEADER_BYTES - 4])).then_some(header)
     }
 
-    fn with_body(self, body: &[u8]) -> Option<Frame> {
+    fn with_body(self, body: &[u8], place: Range<usize>) -> Option<Frame> {
         if checksum(body) != self.body_checksum {
             return None;
         }
@@ -105,7 +109,7 @@ impl Header {
             Some((group, if fields.bool()? { Some(decode_record(fields)?) } else { None }))
         })?;
         let changes = changes.into_iter().collect();
-        let frame = Frame { number: self.number, full: self.full, deleted_through, changes };
+        let frame = Frame { place, number: self.number, full: self.full, deleted_through, changes };
         fields.0.is_empty().then_some(frame)
     }
 }

@@ -5,12 +5,14 @@
 
 mod frame;
 mod generation;
+mod inspect;
 mod recovery;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::mem;
 
+pub(crate) use self::inspect::inspect;
 use self::writer::Writer;
 use crate::{GroupId, GroupRecord, WriteError};
 

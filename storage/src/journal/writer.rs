@@ -13,7 +13,7 @@ use crate::{DataDir, File, WriteError};
 
 /// Files grow by this many zeros ahead of the frames. A frame then overwrites blocks that exist,
 /// so its sync changes no metadata, and it still fits when the disk has just filled.
-const GROWTH_BYTES: u64 = 32 << 10;
+pub(super) const GROWTH_BYTES: u64 = 32 << 10;
 /// A journal is compacted when it passes both this size and [`COMPACT_RATIO`] times the size that
 /// it had after the last compaction.
 const COMPACT_BYTES: u64 = 256 << 10;

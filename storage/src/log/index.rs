@@ -8,6 +8,7 @@
 //! because a checkpoint syncs the points below it and opening discards those above it.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -21,7 +22,7 @@ use crate::{File, ReadError, WriteError, files};
 
 /// The distance between indexed bytes, and so about the most that a search walks.
 pub(super) const INTERVAL: u64 = 16 << 10;
-const POINT_BYTES: usize = 48;
+pub(super) const POINT_BYTES: usize = 48;
 /// How many new points are written together. As many again stay in memory for reads of the tail.
 const BATCH_POINTS: usize = 128;
 
@@ -30,7 +31,7 @@ pub(super) fn slots(len: u64) -> u64 {
     len.saturating_sub(1) / INTERVAL
 }
 
-fn slot_position(slot: u64) -> u64 {
+pub(super) fn slot_position(slot: u64) -> u64 {
     PREAMBLE_BYTES as u64 + slot * POINT_BYTES as u64
 }
 
@@ -53,6 +54,11 @@ impl Point {
         self.cursor.position.saturating_add(self.entry_bytes.into())
     }
 
+    /// The slots that name the entry.
+    pub(super) fn slots(&self) -> Range<u64> {
+        slots(self.cursor.position)..slots(self.end())
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u64_le(self.cursor.op.0);
         out.put_u64_le(self.cursor.offset.0);
@@ -70,6 +76,13 @@ impl Point {
             max_timestamp_ms: fields.i64()?,
         };
         Some(Self { cursor, view: View(fields.u64()?), entry_bytes: fields.u32()? })
+    }
+
+    /// Decodes a slot of an index file, which ends in a checksum.
+    pub(super) fn decode_checked(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let point = Self::decode(&mut fields)?;
+        (fields.u32()? == checksum(&bytes[..POINT_BYTES - 4])).then_some(point)
     }
 }
 
@@ -90,11 +103,9 @@ impl IndexFile {
     /// `None` if the point is missing, damaged, or not about the slot's byte.
     pub(super) fn point(&self, slot: u64) -> Option<Point> {
         let bytes = files::read(&*self.0, slot_position(slot), POINT_BYTES).ok()?;
-        let mut fields = Fields(&bytes);
-        let point = Point::decode(&mut fields)?;
-        let intact = fields.u32()? == checksum(&bytes[..POINT_BYTES - 4]);
+        let point = Point::decode_checked(&bytes)?;
         let covers = (point.cursor.position..point.end()).contains(&((slot + 1) * INTERVAL));
-        (intact && covers).then_some(point)
+        covers.then_some(point)
     }
 }
 
@@ -136,7 +147,7 @@ impl IndexTail {
 
     /// Notes the segment's next entry. Returns whether it is time to [`flush`](Self::flush).
     pub(super) fn push(&mut self, point: Point) -> bool {
-        for _ in slots(point.cursor.position)..slots(point.end()) {
+        for _ in point.slots() {
             Arc::make_mut(&mut self.points).push(point);
         }
         self.points.len() - self.written >= BATCH_POINTS

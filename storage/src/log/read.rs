@@ -35,6 +35,23 @@ impl ReadJob {
     /// Empty only if nothing matches; entries cut since the job was made no longer do. Damage ends
     /// the result early, or is the error if it hides the first entry.
     pub fn run(self) -> Result<Vec<Entry>, ReadError> {
+        self.read_uncut()
+    }
+
+    /// As [`run`](Self::run), and rebuilds the index if any point of these entries is wrong. A
+    /// search alone meets only a few points, and always the same.
+    pub fn scrub(self) -> Result<Vec<Entry>, ReadError> {
+        let entries = self.read_uncut()?;
+        // Whatever keeps the entries from being found again is for the next read to report.
+        if let Some(first) = entries.first()
+            && let Ok(Some((mut search, _))) = self.contents.find(Seek::Op(first.op), first.op)
+        {
+            search.check_index(&entries)?;
+        }
+        Ok(entries)
+    }
+
+    fn read_uncut(&self) -> Result<Vec<Entry>, ReadError> {
         loop {
             let through = self.through.min(self.contents.era.intact_through());
             let result = self.read(through);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use stamplog_vsr::{Offset, OpNumber};
+use stamplog_vsr::{Entry, Offset, OpNumber};
 
 use super::Contents;
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
@@ -195,6 +195,22 @@ impl<'a> Search<'a> {
             self.file = Some(IndexFile::open(&self.contents.dir, self.reader.segment)?);
         }
         Ok(self.file.as_ref().and_then(|file| file.as_ref()?.point(slot)))
+    }
+
+    /// Rebuilds the index unless it has the right points for `entries`, which start at the cursor.
+    pub(super) fn check_index(&mut self, entries: &[Entry]) -> Result<(), ReadError> {
+        let mut cursor = self.reader.cursor;
+        for header in entries.iter().map(Header::of) {
+            let point = Point::new(cursor, &header);
+            for slot in point.slots() {
+                if self.point(slot)? != Some(point) {
+                    self.rebuild_index();
+                    return Ok(());
+                }
+            }
+            cursor = cursor.after(&header);
+        }
+        Ok(())
     }
 
     /// Writes the segment's points again, as far as its entries can be walked.

@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod entry_format;
+mod inspect;
 mod journal;
 mod log_damage;
 mod log_mend;

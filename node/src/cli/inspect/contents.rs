@@ -1,0 +1,130 @@
+//! Entries and records as lines.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::json;
+use stamplog_proto::batch::Record;
+use stamplog_proto::peer::command::Change;
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, EntryKind, OpNumber};
+
+use super::names::{change, label};
+use crate::cli::record_json::Line;
+
+/// The log that is being read.
+pub(super) struct Source {
+    pub(super) group: GroupId,
+    pub(super) name: Option<String>,
+    /// How far the journal knows it to be committed.
+    pub(super) commit: OpNumber,
+}
+
+impl Source {
+    pub(super) fn label(&self) -> String {
+        label(self.group, self.name.as_deref())
+    }
+
+    pub(super) fn entry_line(
+        &self,
+        entry: &Entry,
+        file: &Path,
+        position: u64,
+        json: bool,
+    ) -> String {
+        let Entry { op, view, base_offset, end_offset, .. } = *entry;
+        let kind = match entry.kind {
+            EntryKind::Data => "data",
+            EntryKind::Gap => "gap",
+        };
+        let command = (self.group == GroupId::METADATA).then(|| change(entry)).flatten();
+        let command = command.map(|change| match change {
+            Change::CreateTopic(create) => format!("create topic {}", create.name),
+            Change::DeleteTopic(delete) => format!("delete topic {}", delete.name),
+        });
+        let (file, bytes) = (file.display().to_string(), entry.payload.len());
+        if json {
+            let line = json!({
+                "group": self.group.to_string(),
+                "topic": self.name,
+                "partition": self.group.partition,
+                "op": op.0,
+                "view": view.0,
+                "kind": kind,
+                "start_offset": base_offset.0,
+                "end_offset": end_offset.0,
+                "append_time": entry.append_time_ms,
+                "bytes": bytes,
+                "committed": op <= self.commit,
+                "command": command,
+                "file": file,
+                "position": position,
+            });
+            return line.to_string();
+        }
+        let what = command.map_or(kind.to_owned(), |command| escape(command.as_bytes()));
+        let doubt = if op <= self.commit { "" } else { ", not known to be committed" };
+        format!(
+            "{} {} op {op}, view {view}, offsets {base_offset}..{end_offset}: {what}, {bytes} bytes \
+             at byte {position} of {file}{doubt}",
+            self.label(),
+            self.group.partition,
+        )
+    }
+
+    /// As `consume --json` prints it, and so as `produce --json` reads it unless it has a topic.
+    pub(super) fn write_record_json(
+        &self,
+        output: &mut impl Write,
+        offset: u64,
+        record: &Record,
+        with_topic: bool,
+    ) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Named<'a> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            topic: Option<String>,
+            #[serde(flatten)]
+            line: Line<'a>,
+        }
+        let Record { key, value, headers, timestamp_ms } = record;
+        let (partition, timestamp) = (self.group.partition, *timestamp_ms);
+        let line = Line { partition, offset, timestamp, key, value, headers };
+        let topic = with_topic.then(|| self.label());
+        serde_json::to_writer(&mut *output, &Named { topic, line })?;
+        output.write_all(b"\n")
+    }
+
+    pub(super) fn record_line(&self, offset: u64, record: &Record) -> String {
+        let [key, value] =
+            [&record.key, &record.value].map(|field| escape(field.as_deref().unwrap_or_default()));
+        format!("{}\t{}\t{offset}\t{key}\t{value}", self.label(), self.group.partition)
+    }
+}
+
+/// Leaves text as it is, in any script, but lets nothing end the line or steer the terminal.
+pub(super) fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character.is_control() || character == '\\' {
+                true => text.extend(character.escape_default()),
+                false => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escape;
+
+    #[test]
+    fn text_stays_text_and_the_rest_is_escaped() {
+        assert_eq!(escape("größe \"日本\" 🙂".as_bytes()), "größe \"日本\" 🙂");
+        assert_eq!(escape(b"a\tb\n\x1b[2J\\\xff"), r"a\tb\n\u{1b}[2J\\\xff");
+    }
+}

@@ -1,0 +1,98 @@
+//! Checks a log from its first byte, whatever its checkpoint says.
+
+mod outlook;
+mod points;
+mod walk;
+
+use std::ops::Range;
+
+use stamplog_vsr::{Offset, OpNumber, Position, Suspicion};
+
+use self::outlook::Outlook;
+use self::walk::Walk;
+use super::checkpoint::Checkpoint;
+use super::segment::{CUT_MARKER, DATA, INDEX, LogDir, Segment};
+use crate::error::Context;
+use crate::file_format::Format;
+use crate::inspect::list;
+use crate::{DataDir, Effect, Finding, GroupId, GroupRecord, Observer, ReadError, files};
+
+/// What an inspection found in a log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LogSummary {
+    /// The last whole entry, even if damage precedes it.
+    pub head: Position,
+    /// How many entries are whole.
+    pub entries: u64,
+    /// How many segments there are.
+    pub segments: usize,
+    /// The offsets that gap entries skip.
+    pub gaps: Vec<Range<Offset>>,
+    /// The entry after which a start begins to read, if it has a checkpoint to use.
+    pub checkpoint: Option<OpNumber>,
+    /// The journal's suspicion, or the one that a start would add.
+    pub suspicion: Option<Suspicion>,
+}
+
+pub(crate) fn segment_bytes(dir: &DataDir, group: GroupId) -> u64 {
+    let dir = LogDir::new(dir, group);
+    let names = files::list(dir.disk(), dir.path()).unwrap_or_default();
+    let segments = names.iter().filter_map(|name| Segment::parse(name, DATA));
+    segments.filter_map(|segment| dir.disk().open(&dir.data(segment)).ok()?.len().ok()).sum()
+}
+
+pub(crate) fn inspect(
+    data_dir: &DataDir,
+    group: GroupId,
+    record: Option<&GroupRecord>,
+    has_journal: bool,
+    observer: &mut dyn Observer,
+) -> LogSummary {
+    let dir = LogDir::new(data_dir, group);
+    let names = list(data_dir, dir.path(), observer);
+    let segments: Vec<_> = names.iter().filter_map(|name| Segment::parse(name, DATA)).collect();
+    for name in &names {
+        let path = dir.path().join(name);
+        if let Some(index) = Segment::parse(name, INDEX) {
+            if segments.binary_search(&index).is_err() {
+                observer.on_finding(Finding::new(path, "it has no segment", Effect::Ignored));
+            }
+        } else if Segment::parse(name, DATA).is_none()
+            && name != CUT_MARKER
+            && path != dir.checkpoint()
+        {
+            observer.on_finding(Finding::stray(path));
+        }
+    }
+
+    let outlook = Outlook::of(data_dir, group, record, has_journal);
+    if let Err(error) = check_checkpoint(&dir, &outlook, observer) {
+        observer.on_finding(Finding::unreadable(error));
+    }
+    let summary = Walk::new(&dir, &outlook, observer).run(&segments);
+    if has_journal && record.is_none() && summary.entries > 0 {
+        let cause = "it has entries, but the journal has no record of the group";
+        observer.on_finding(Finding::new(dir.path().to_owned(), cause, outlook.without_replica()));
+    }
+    summary
+}
+
+fn check_checkpoint(
+    dir: &LogDir,
+    outlook: &Outlook,
+    observer: &mut dyn Observer,
+) -> Result<(), ReadError> {
+    let path = dir.checkpoint();
+    let Some(bytes) = files::read_whole(dir.disk(), &path).or_unreadable(&path)? else {
+        return Ok(());
+    };
+    let cause = match Format::CHECKPOINT.body(&path, &bytes)?.and_then(Checkpoint::decode) {
+        None => "the file does not match its checksum".to_owned(),
+        Some(Checkpoint { point, .. }) if outlook.drops_checkpoint => {
+            format!("op {} is not whole where it says", point.cursor.op)
+        }
+        Some(_) => return Ok(()),
+    };
+    observer.on_finding(Finding::new(path, cause, Effect::DropsCheckpoint));
+    Ok(())
+}
