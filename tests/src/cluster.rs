@@ -1,5 +1,7 @@
 //! A cluster of `stamplog node` processes, and the faults that a test can give it.
 
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -16,10 +18,12 @@ pub struct Cluster {
     // The processes come first, so that they end before their folder and ports are given up.
     running: Vec<Option<Process>>,
     /// Kept for their logs.
-    ended: Vec<Process>,
+    ended: Vec<(usize, Process)>,
     binary: PathBuf,
     folder: TempDir,
     ports: Ports,
+    /// Where one node reaches another, if not at its peer port.
+    routes: BTreeMap<(usize, usize), String>,
 }
 
 impl Cluster {
@@ -33,6 +37,7 @@ impl Cluster {
             folder: TempDir::with_prefix_in("stamplog-", absolute(parent))
                 .expect("create a folder"),
             ports: Ports::reserve(),
+            routes: BTreeMap::new(),
         }
     }
 
@@ -105,12 +110,20 @@ impl Cluster {
             "node --stop-with-stdin --id {node} --listen {listen} --peer-listen {peer_listen}"
         ));
         if self.running.len() > 1 {
-            let peers: Vec<_> =
-                self.nodes().map(|peer| format!("{peer}={}", self.ports.peer(peer))).collect();
+            let entry = |peer| match self.routes.get(&(node, peer)) {
+                Some(address) => format!("{peer}={address}"),
+                None => format!("{peer}={}", self.ports.peer(peer)),
+            };
+            let peers: Vec<_> = self.nodes().map(entry).collect();
             command.args(["--peers", &peers.join(",")]);
         }
         command.arg("--data-dir").arg(data_dir);
         command
+    }
+
+    /// From its next start on, `from` dials `address` to reach `to`.
+    pub fn route(&mut self, from: usize, to: usize, address: String) {
+        self.routes.insert((from, to), address);
     }
 
     /// Starts `node`, for the first time or again.
@@ -120,9 +133,19 @@ impl Cluster {
 
     /// Starts `node` with further flags.
     pub fn start_with(&mut self, node: usize, flags: &str) {
-        assert!(self.running[node].is_none(), "node {node} is running");
         let mut command = self.node_command(node, &self.data_dir(node));
-        self.running[node] = Some(Process::spawn(command.args(flags.split_whitespace())));
+        self.start_as(node, command.args(flags.split_whitespace()));
+    }
+
+    /// Starts `node` by a command that was made from [`Cluster::node_command`].
+    pub fn start_as(&mut self, node: usize, command: &mut Command) {
+        assert!(!self.is_started(node), "node {node} is running");
+        self.running[node] = Some(Process::spawn(command));
+    }
+
+    /// Whether `node` was started and not ended. It may have exited by itself.
+    pub fn is_started(&self, node: usize) -> bool {
+        self.running[node].is_some()
     }
 
     /// Starts every node with these further flags, and waits until the cluster is healthy.
@@ -191,10 +214,35 @@ impl Cluster {
         fs::remove_dir_all(self.data_dir(node)).expect("delete the data directory");
     }
 
+    /// Kills whichever nodes still run.
+    pub fn end_all(&mut self) {
+        for (node, mut process) in self.running.iter_mut().map(Option::take).enumerate() {
+            process.iter_mut().for_each(Process::kill);
+            self.ended.extend(process.map(|process| (node, process)));
+        }
+    }
+
+    /// Appends the logs of the processes that have ended to `node-N.log` in the folder, and lets
+    /// go of them, as a run with many restarts must.
+    pub fn file_logs(&mut self) {
+        for (node, process) in std::mem::take(&mut self.ended) {
+            let path = self.data_dir(node).with_extension("log");
+            let file = fs::File::options().create(true).append(true).open(path);
+            let text = format!("---- process {}\n{}", process.id(), process.stderr());
+            file.and_then(|mut file| file.write_all(text.as_bytes())).expect("write a log");
+        }
+    }
+
+    /// Leaves the folder behind when the cluster is dropped.
+    pub fn keep_folder(&mut self) {
+        self.folder.disable_cleanup(true);
+    }
+
+    /// Waits for a node to exit.
     #[track_caller]
-    fn reap(&mut self, node: usize) -> Outcome {
+    pub fn reap(&mut self, node: usize) -> Outcome {
         let outcome = self.process(node).wait();
-        self.ended.extend(self.running[node].take());
+        self.ended.extend(self.running[node].take().map(|process| (node, process)));
         outcome
     }
 }

@@ -5,12 +5,14 @@
 //! panic, not a hang.
 
 mod cluster;
+mod mount;
 mod outcome;
 mod ports;
 mod process;
 mod wait;
 
 pub use cluster::Cluster;
+pub use mount::Mount;
 pub use outcome::Outcome;
 pub use ports::Ports;
 pub use process::Process;

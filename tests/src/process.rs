@@ -105,6 +105,13 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("send a signal");
     }
 
+    /// Ends it with SIGKILL, unless it has exited.
+    pub fn kill(&mut self) {
+        // Both fail only if there is no process left to end.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     /// Waits for it to exit, leaving its standard input open.
     #[track_caller]
     pub fn wait(&mut self) -> Outcome {
@@ -127,9 +134,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only if there is no process left to end.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if thread::panicking() {
             let stderr = self.stderr();
             let lines: Vec<_> = stderr.lines().collect();

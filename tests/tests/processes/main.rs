@@ -4,11 +4,14 @@
 
 mod bad_input;
 mod bench;
+mod chaos;
 mod damage;
+mod descriptors;
 mod dev;
 mod failover;
 mod full_disk;
 mod grpc;
+mod inspect;
 mod records;
 mod recover;
 mod restart;

@@ -15,20 +15,29 @@ const MAX_CLUSTERS: usize = 2;
 static CLUSTERS: Mutex<usize> = Mutex::new(0);
 static CLUSTER_ENDED: Condvar = Condvar::new();
 
-struct Turn;
+pub(crate) struct Turn(usize);
 
 impl Turn {
-    fn wait() -> Turn {
-        let clusters = CLUSTERS.lock().unwrap();
-        *CLUSTER_ENDED.wait_while(clusters, |clusters| *clusters == MAX_CLUSTERS).unwrap() += 1;
-        Turn
+    pub(crate) fn wait() -> Turn {
+        Turn::take(1)
+    }
+
+    /// For a test that keeps the machine busy by itself.
+    pub(crate) fn wait_until_alone() -> Turn {
+        Turn::take(MAX_CLUSTERS)
+    }
+
+    fn take(share: usize) -> Turn {
+        let is_full = |clusters: &mut usize| *clusters + share > MAX_CLUSTERS;
+        *CLUSTER_ENDED.wait_while(CLUSTERS.lock().unwrap(), is_full).unwrap() += share;
+        Turn(share)
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        *CLUSTERS.lock().unwrap() -= 1;
-        CLUSTER_ENDED.notify_one();
+        *CLUSTERS.lock().unwrap() -= self.0;
+        CLUSTER_ENDED.notify_all();
     }
 }
 

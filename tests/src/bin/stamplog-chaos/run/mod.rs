@@ -1,0 +1,160 @@
+//! The chaos run: clients work through a series of faults, and their history is then checked.
+
+mod images;
+mod nemesis;
+mod network;
+mod report;
+mod rig;
+mod workload;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::value_parser;
+use stamplog_client::ClusterStatus;
+use stamplog_sim::history::{Loss, ReadLog};
+
+use self::nemesis::Nemesis;
+use self::rig::Rig;
+use self::workload::{PARTITIONS, Workload, is_persisted, place};
+use crate::session::{Session, catch, parse_duration, progress};
+use crate::{Report, nodes};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How long to inject faults; the round under way, with one of each kind, is finished
+    #[arg(long, default_value = "1m", value_parser = parse_duration)]
+    duration: Duration,
+    /// Records a second, over all producers
+    #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Also cut the power, with each node on a loop-mounted ext4 image; needs root
+    #[arg(long)]
+    power_cuts: bool,
+}
+
+pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
+    if args.power_cuts {
+        images::make_mounts_private()?;
+    }
+    let began = Instant::now();
+    let mut rig = Rig::new(session, args.power_cuts)?;
+    let mut nemesis = Nemesis::new(session.random(0), session.nodes, args.power_cuts);
+    let (mut logs, mut sees_page_cache) = (Vec::new(), true);
+    let ending = catch(|| {
+        rig.heal()?;
+        rig.wait_healthy()?;
+        sees_page_cache = rig.cluster.data_dir(0).join("page-cache").exists();
+        work(&mut rig, &mut nemesis, args)?;
+        let status = rig.wait_healthy()?;
+        logs = read_everything(&mut rig)?;
+        check_losses_listed(&status, &logs)?;
+        check_every_copy(&mut rig, &nemesis, &logs)
+    });
+    rig.cluster.end_all();
+    session.check_interrupt()?;
+
+    let mut verdict = rig.history.lock().check(&logs, |loss| {
+        let (Loss::Gap { partition, .. } | Loss::Record { partition, .. }) = *loss;
+        match (loss, nemesis.may_lose_before) {
+            _ if is_persisted(partition) => Err("its topic is persisted".into()),
+            (Loss::Gap { .. }, Some(_)) => Ok(()),
+            // Before Linux 6.8 a node cannot tell a kill from a power cut.
+            (Loss::Gap { .. }, None) if !sees_page_cache => Ok(()),
+            (Loss::Record { id, .. }, Some(sent)) if id.0 < sent => Ok(()),
+            _ => Err("no quorum lost power after it was written".into()),
+        }
+    });
+    verdict.violations.extend(ending.err().map(|error| format!("{error:#}")));
+    report::report(&mut rig, &verdict, &logs, began.elapsed())
+}
+
+/// Ends with every fault healed, and every producer done.
+fn work(rig: &mut Rig<'_>, nemesis: &mut Nemesis, args: &Args) -> Result<()> {
+    let (session, url) = (rig.session, rig.cluster.url());
+    let workload = session.block_on(Workload::start(session, &url, &rig.history, args.rate))??;
+    let (began, bar) = (Instant::now(), progress(args.duration.as_secs()));
+    loop {
+        nemesis.step(rig)?;
+        let (history, faults) = (rig.history.lock(), rig.faults.values().sum::<u64>());
+        bar.set_position(began.elapsed().as_secs());
+        bar.set_message(format!("{faults} faults, {} records sent", history.writes().len()));
+        let is_over = began.elapsed() >= args.duration && nemesis.is_between_rounds();
+        if is_over || !history.violations().is_empty() {
+            break;
+        }
+    }
+    session.wait_for("every partition to take a write", || {
+        nodes::check_running(&mut rig.cluster)?;
+        Ok(workload.has_ended().then_some(()).ok_or("a producer is still trying".into()))
+    })?;
+    session.block_on(workload.finish())?
+}
+
+fn read_everything(rig: &mut Rig<'_>) -> Result<Vec<ReadLog>> {
+    let (session, url) = (rig.session, rig.cluster.url());
+    let mut logs: Vec<_> = (0..PARTITIONS).map(ReadLog::new).collect();
+    for log in &mut logs {
+        session.wait_for("a partition to be read", || {
+            let read = async {
+                workload::read(&nodes::connect(&url).await?, &rig.history, log, true).await
+            };
+            Ok(session.block_on(read)?.map_err(|error| error.to_string()))
+        })?;
+    }
+    rig.note("every partition has been read");
+    Ok(logs)
+}
+
+/// The operator must be told of the same losses as the readers, and so of none in the metadata.
+fn check_losses_listed(status: &ClusterStatus, logs: &[ReadLog]) -> Result<()> {
+    let (mut listed, mut read) = (Vec::new(), Vec::new());
+    for loss in &status.losses {
+        listed.push((loss.topic.clone(), loss.partition, loss.gap.start, loss.gap.end));
+    }
+    for log in logs {
+        let (topic, partition) = place(log.partition);
+        read.extend(
+            log.gaps.iter().map(|g| (format!("default/{topic}"), partition, g.start, g.end)),
+        );
+    }
+    listed.sort();
+    read.sort();
+    ensure!(listed == read, "cluster status lists the losses {listed:?}, and readers met {read:?}");
+    Ok(())
+}
+
+/// Each node's own files must end up whole, and as long as what the readers got.
+fn check_every_copy(rig: &mut Rig<'_>, nemesis: &Nemesis, logs: &[ReadLog]) -> Result<()> {
+    let session = rig.session;
+    for &node in &nemesis.damaged {
+        // Each look restarts the scrub, so it gets longer to work each time.
+        let mut pause = Duration::from_millis(750);
+        session.wait_for(&format!("node {node} to repair its files"), || {
+            let found = rig.look_at_files(node)?;
+            if found.is_err() {
+                pause *= 2;
+                session.sleep(pause)?;
+            }
+            Ok(found)
+        })?;
+    }
+    rig.cluster.nodes().try_for_each(|node| nodes::stop(&mut rig.cluster, node))?;
+    for node in rig.cluster.nodes() {
+        let report = nodes::check_files(&rig.cluster, &rig.cluster.data_dir(node))?;
+        let report = report.map_err(|damage| anyhow!("node {node} is left damaged: {damage}"))?;
+        for log in logs {
+            let ((topic, partition), end) = (place(log.partition), log.next_offset());
+            let mut groups = report["groups"].as_array().into_iter().flatten();
+            let name = format!("default/{topic}");
+            let group =
+                groups.find(|group| group["topic"] == name && group["partition"] == partition);
+            ensure!(
+                group.is_some_and(|group| group["end_offset"] == end),
+                "partition {partition} of {topic} ends at {end}, but node {node} has {group:?}"
+            );
+        }
+    }
+    rig.note("every node is stopped, and its files are whole");
+    Ok(())
+}
