@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stamplog_storage::{DataDir, Identity, Journal, JournalState};
+use stamplog_storage::{DataDir, Identity, Journal};
 use stamplog_vsr::NodeId;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -169,8 +169,8 @@ fn prepare(
     if is_new {
         dir.store_identity(&identity)?;
     }
-    if identity.cluster.is_none() && Journal::recover(dir)?.is_none() {
-        Journal::start(dir, &JournalState::default(), 1, |_| 0)?;
+    if identity.cluster.is_none() {
+        Journal::prepare(dir)?;
     }
     Ok(identity)
 }

@@ -46,6 +46,12 @@ pub(super) fn list(dir: &DataDir) -> Result<Vec<u64>, ReadError> {
 }
 
 impl Journal {
+    /// Makes sure that a node which has yet to join a cluster has a durable journal.
+    pub fn prepare(dir: &DataDir) -> Result<(), OpenError> {
+        // One that is found may be the work of a process that was killed before it synced it.
+        Self::start(dir, &Self::recover(dir)?.unwrap_or_default(), 1, |_| 0).map(drop)
+    }
+
     /// Replaces whatever journal there is by one that holds `state`, durably, and returns each
     /// shard's part. A crash leaves the old journal or the new one.
     ///

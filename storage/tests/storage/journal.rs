@@ -349,3 +349,20 @@ fn a_newer_journal_is_refused() {
     make_newer(&disk, &disk.files()[1].0);
     assert!(matches!(Journal::recover(&dir), Err(OpenError::NewerFormat(_))));
 }
+
+#[test]
+fn the_first_journal_is_durable_though_a_killed_start_made_it() {
+    for calls in 0.. {
+        let disk = MemoryDisk::new(calls);
+        let dir = data_dir(&disk);
+        disk.crash_after(calls);
+        let finished = Journal::prepare(&dir).is_ok();
+        disk.kill();
+
+        Journal::prepare(&data_dir(&disk)).unwrap();
+        assert_eq!(durable(&disk), JournalState::default(), "killed after {calls} calls");
+        if finished {
+            break;
+        }
+    }
+}
