@@ -14,6 +14,10 @@ use crate::{
     PrepareOk, Request, StartView, Ticket, WriteId,
 };
 
+/// How many silences a read may take while commits wait. It is generous, since a read also waits
+/// for its turn on a link that other groups are using.
+const LOAD_PATIENCE: u64 = 4;
+
 #[derive(Debug)]
 pub(super) struct Primary {
     /// The last op of the view's starting log.
@@ -27,6 +31,8 @@ pub(super) struct Primary {
     kept_up_at: u64,
     /// When commits last began to wait for excused replicas, so that the waiver can end.
     held_at: Option<u64>,
+    /// When the commit number last rose, or nothing was waiting for it to.
+    committed_at: u64,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -81,6 +87,7 @@ impl Replica {
             acknowledged: None,
             kept_up_at: self.timers.now,
             held_at: None,
+            committed_at: self.timers.now,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),
@@ -111,7 +118,15 @@ impl Replica {
         // Our heartbeats would hold a backup that could form a quorum with one that we cannot reach.
         let replaceable = all > quorum;
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
-            self.resign("its disk makes no progress");
+            return self.resign("its disk makes no progress");
+        }
+        let is_overdue = |since| self.timers.is_due(Some(since), LOAD_PATIENCE * silence);
+        let mut streams = primary.followers.iter().filter_map(|f| f.stream.as_ref());
+        if replaceable
+            && is_overdue(primary.committed_at)
+            && streams.any(|stream| stream.loading.is_some() && is_overdue(stream.load_began_at))
+        {
+            self.withdraw("a read of its log does not end");
         }
     }
 
@@ -219,6 +234,10 @@ impl Replica {
         let agreed = primary
             .at_quorum(quorum, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
         primary.established |= agreed >= Some(primary.start);
+        let (commit, head) = (self.log.commit().op, self.log.head().op);
+        if agreed > Some(commit) || (primary.established && commit == head) {
+            primary.committed_at = self.timers.now;
+        }
 
         let mut announce = false;
         if let Some(ticket) = primary.unasked.take() {
@@ -285,9 +304,9 @@ impl Replica {
         let failed_at = stream.failed_load.map(|failure| failure.at);
         let may_load = self.timers.is_due(failed_at, limits.silence_ticks);
         if first <= last && stream.has_room(limits.window_bytes) && may_load {
-            let id = self.next_id();
+            let (id, now) = (self.next_id(), self.timers.now);
             if let Some(stream) = &mut self.primary_mut().followers[index].stream {
-                stream.loading = Some(id);
+                (stream.loading, stream.load_began_at) = (Some(id), now);
             }
             let max_bytes = limits.transfer_bytes;
             self.outputs.push(Output::Load { id, to, first, last, max_bytes });

@@ -193,6 +193,24 @@ fn a_primary_that_cannot_read_what_its_quorum_lacks_makes_way() {
 }
 
 #[test]
+fn a_primary_whose_reads_hang_makes_way_only_when_commits_wait_for_them() {
+    let mut cluster = Cluster::new(3, Replicated);
+    cluster.isolate(C);
+    cluster.append("a");
+    cluster[A].ailments.loads_stall = true;
+    cluster.reconnect(C);
+    cluster.run(500);
+    cluster.append("b");
+    assert_eq!(cluster.view(A), View(0));
+
+    cluster.separate(A, B); // C still hears A, so it would never join B in a view change.
+    cluster.propose(A, "stuck");
+    cluster.await_primary(B);
+    cluster.append("c");
+    assert_eq!(cluster.records(B), ["a", "b", "c"]);
+}
+
+#[test]
 fn a_primary_that_could_not_read_tries_again_if_nobody_else_can_lead() {
     let mut cluster = Cluster::new(3, Replicated);
     cluster.isolate(C);

@@ -104,7 +104,7 @@ impl Cluster {
             if node.disk.is_syncing() && !node.ailments.syncs_stall {
                 completions.push(Event::Sync(node.id));
             }
-            if !process.loads.is_empty() {
+            if !process.loads.is_empty() && !node.ailments.loads_stall {
                 completions.push(Event::Load(node.id));
             }
         }

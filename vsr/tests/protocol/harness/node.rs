@@ -34,6 +34,7 @@ pub(crate) struct Ailments {
     pub(crate) saves_stall: bool,
     pub(crate) appends_fail: bool,
     pub(crate) loads_fail: bool,
+    pub(crate) loads_stall: bool,
 }
 
 #[derive(Debug)]
