@@ -8,6 +8,7 @@ mod child;
 mod cluster;
 pub mod history;
 mod level;
+mod protocol;
 mod report;
 
 pub use child::run_child;
@@ -15,4 +16,4 @@ pub use level::{Level, Options};
 pub use report::{Counters, Report, TraceHash};
 
 /// The levels that `--level` chooses from. The first is the default.
-pub const LEVELS: &[Level] = &[cluster::LEVEL];
+pub const LEVELS: &[Level] = &[cluster::LEVEL, protocol::LEVEL];

@@ -1,0 +1,203 @@
+//! What one node's disk should hold, going by what was written to it, and what it does hold.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use stamplog_storage::entry_format::encode_header;
+use stamplog_storage::memory::MemoryDisk;
+use stamplog_storage::{DataDir, Disk, Log, Replay};
+use stamplog_vsr::{Ending, Entry, NodeId, OpNumber, View, WriteId};
+
+use super::Checker;
+use crate::protocol::node::{DATA_DIR, GROUP, LOG_DIR};
+
+/// The highest that a node has sent or saved.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shown {
+    pub(super) view: View,
+    pub(super) log_view: View,
+}
+
+/// An entry that a fault has taken from a log.
+pub(super) struct Taken {
+    pub(super) entry: Entry,
+    pub(super) was_synced: bool,
+}
+
+pub(super) struct Copy {
+    disk: MemoryDisk,
+    /// The log is the first `len` of these. The others were missed by a scan, and a repair may
+    /// bring them back until the log is next opened.
+    pub(super) entries: Vec<Entry>,
+    pub(super) len: usize,
+    /// How many of them a sync has covered.
+    pub(super) synced: usize,
+    /// The sync under way, and how many it will cover.
+    pub(super) sync: Option<(WriteId, usize)>,
+    pub(super) taken: Vec<Taken>,
+    /// Entries that damage took in a way that no start can tell from a crash.
+    pub(super) unnoticed: Vec<Entry>,
+    /// The length of the log when a segment was last damaged, unless it has been whole since.
+    pub(super) damaged_at: Option<usize>,
+    pub(super) has_lost_power: bool,
+    pub(super) shown: Shown,
+    pub(super) mark: OpNumber,
+    pub(super) commit: OpNumber,
+    pub(super) run: u64,
+    pub(super) wipes: u32,
+}
+
+impl Copy {
+    pub(super) fn new(disk: MemoryDisk) -> Self {
+        Self {
+            disk,
+            entries: Vec::new(),
+            len: 0,
+            synced: 0,
+            sync: None,
+            taken: Vec::new(),
+            unnoticed: Vec::new(),
+            damaged_at: None,
+            has_lost_power: false,
+            shown: Shown::default(),
+            mark: OpNumber(0),
+            commit: OpNumber(0),
+            run: 0,
+            wipes: 0,
+        }
+    }
+
+    pub(super) fn log(&self) -> &[Entry] {
+        &self.entries[..self.len]
+    }
+
+    pub(super) fn holds(&self, entry: &Entry) -> bool {
+        self.log().get(entry.op.0 as usize - 1) == Some(entry)
+    }
+
+    pub(super) fn has_lost(&self, entry: &Entry) -> bool {
+        self.taken.iter().any(|taken| taken.entry == *entry)
+    }
+
+    /// A fault may come between a replica's acknowledgement and the commit, so this and
+    /// [`has_synced`](Self::has_synced) count what a fault has taken too.
+    pub(super) fn has_written(&self, entry: &Entry) -> bool {
+        self.holds(entry) || self.has_lost(entry)
+    }
+
+    pub(super) fn has_synced(&self, entry: &Entry) -> bool {
+        let was_synced = self.holds(entry) && entry.op.0 <= self.synced as u64;
+        (self.holds(entry) && look_for(&self.disk.synced_view(), entry) == Some(true))
+            || (was_synced && self.damaged_at.is_some())
+            || self.taken.iter().any(|taken| taken.was_synced && taken.entry == *entry)
+    }
+
+    /// A fault has taken the entries after the first `kept`.
+    pub(super) fn lose_all_but(&mut self, kept: usize) {
+        for (index, entry) in self.entries[..self.len].iter().enumerate().skip(kept) {
+            self.taken.push(Taken { entry: entry.clone(), was_synced: index < self.synced });
+        }
+        self.shorten(kept);
+    }
+
+    fn shorten(&mut self, kept: usize) {
+        let covered = self.sync.as_mut().map(|(_, covered)| covered);
+        let lengths = [&mut self.len, &mut self.synced].into_iter().chain(covered);
+        lengths.chain(&mut self.damaged_at).for_each(|len| *len = kept.min(*len));
+    }
+
+    /// Whether a scan of the synced part, from the first entry on, finds all that it should.
+    fn is_whole(&self) -> bool {
+        let view = self.disk.synced_view();
+        let _ = view.remove(&Path::new(LOG_DIR).join("checkpoint"));
+        let Ok(dir) = DataDir::open(Arc::new(view), Path::new(DATA_DIR)) else { return false };
+        let mut agrees = true;
+        let scan = Log::scan(&dir, GROUP, |item| {
+            agrees &= matches!(item, Replay::Entry(entry) if self.holds(entry));
+        });
+        let is_complete = |head: OpNumber| head.0 >= self.synced as u64;
+        agrees && scan.is_ok_and(|scan| scan.ending == Ending::Clean && is_complete(scan.head.op))
+    }
+}
+
+/// Looks for the entry's header in the file that should hold it, without the help of `storage`,
+/// and says whether the payload follows.
+fn look_for(disk: &MemoryDisk, entry: &Entry) -> Option<bool> {
+    let names = disk.list(Path::new(LOG_DIR)).ok()?;
+    let first_op = |name: &str| name.strip_suffix(".log")?.split_once('-')?.0.parse::<u64>().ok();
+    let name = names.iter().rfind(|name| first_op(name).is_some_and(|op| op <= entry.op.0))?;
+    let bytes = disk.contents(&Path::new(LOG_DIR).join(name)).ok()?;
+    let header = encode_header(entry);
+    let at = memchr::memmem::rfind(&bytes, &header)?;
+    Some(bytes[at + header.len()..].starts_with(&entry.payload))
+}
+
+impl Checker {
+    /// The entries that were written to the log of `node`, and neither cut nor lost.
+    pub(in crate::protocol) fn log_of(&self, node: NodeId) -> &[Entry] {
+        self.copies[node.0 as usize].log()
+    }
+
+    /// The mark in the journal of `node`, as far as it was confirmed.
+    pub(in crate::protocol) fn mark_of(&self, node: NodeId) -> OpNumber {
+        self.copies[node.0 as usize].mark
+    }
+
+    pub(in crate::protocol) fn on_written(&mut self, node: NodeId, entries: Vec<Entry>) {
+        let copy = self.copy(node);
+        // Having an entry again, a replica has no more excuse for lacking it.
+        copy.taken.retain(|taken| taken.was_synced || !entries.contains(&taken.entry));
+        copy.entries.truncate(copy.len);
+        copy.entries.extend(entries);
+        copy.len = copy.entries.len();
+    }
+
+    pub(in crate::protocol) fn on_cut(&mut self, node: NodeId, head: OpNumber) {
+        self.copy(node).shorten(head.0 as usize);
+    }
+
+    pub(in crate::protocol) fn on_sync_begun(&mut self, node: NodeId, id: WriteId) {
+        let copy = self.copy(node);
+        copy.sync = Some((id, copy.len));
+    }
+
+    pub(in crate::protocol) fn on_synced(&mut self, node: NodeId, id: WriteId) {
+        let copy = self.copy(node);
+        if let Some((_, covered)) = copy.sync.take_if(|(sync, _)| *sync == id) {
+            copy.synced = covered;
+            let synced = &copy.entries[..covered];
+            let is_back = |entry: &Entry| synced.get(entry.op.0 as usize - 1) == Some(entry);
+            copy.taken.retain(|taken| !is_back(&taken.entry));
+            copy.unnoticed.retain(|entry| !is_back(entry));
+        }
+    }
+
+    pub(in crate::protocol) fn on_damage(&mut self, node: NodeId) {
+        let copy = self.copy(node);
+        copy.damaged_at = Some(copy.len);
+    }
+
+    pub(in crate::protocol) fn on_wipe(&mut self, node: NodeId) {
+        let copy = self.copy(node);
+        copy.lose_all_but(0);
+        let (taken, wipes) = (std::mem::take(&mut copy.taken), copy.wipes + 1);
+        *copy = Copy { taken, wipes, ..Copy::new(copy.disk.clone()) };
+    }
+
+    pub(in crate::protocol) fn is_damaged(&self, node: NodeId) -> bool {
+        let copy = &self.copies[node.0 as usize];
+        copy.damaged_at.is_some() || !copy.unnoticed.is_empty()
+    }
+
+    pub(in crate::protocol) fn has_header_of(&self, node: NodeId, entry: &Entry) -> bool {
+        look_for(&self.copies[node.0 as usize].disk, entry).is_some()
+    }
+
+    /// Forgets the damage to a running replica's log, if the disk shows that it is repaired.
+    pub(in crate::protocol) fn examine(&mut self, node: NodeId) {
+        let copy = self.copy(node);
+        if copy.damaged_at.is_some_and(|len| copy.synced >= len) && copy.is_whole() {
+            copy.damaged_at = None;
+        }
+    }
+}

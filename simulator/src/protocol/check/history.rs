@@ -1,0 +1,238 @@
+//! The group's one log, and what clients were told of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use stamplog_storage::{ReadError, Seek};
+use stamplog_vsr::{Durability, Entry, NodeId, Offset, OpNumber, Request, Ticket};
+
+use super::{Checker, Promise};
+use crate::protocol::clients::Value;
+use crate::protocol::paths;
+use crate::protocol::trace::Trace;
+
+#[derive(Default)]
+pub(super) struct History {
+    /// As far as any replica has committed it.
+    pub(super) committed: Vec<Entry>,
+    /// The offsets that a primary has reported as skipped.
+    pub(super) reported: Vec<Range<Offset>>,
+    /// Each write that has not failed.
+    requests: BTreeMap<Value, Request>,
+    acknowledged: BTreeMap<(Value, Offset), Entry>,
+    acknowledgements: usize,
+    /// Entries that were committed, and then lost as the durability allows.
+    lost: Vec<Entry>,
+    /// The end of the last record that was ever committed, even if it was lost since.
+    records_end: Offset,
+    /// `records_end` when each ticket was given.
+    tickets: Vec<Offset>,
+}
+
+/// What a read of committed entries must give.
+pub(in crate::protocol) struct ExpectedRead {
+    first: Option<OpNumber>,
+    commit: OpNumber,
+    /// The replica, unless its log was damaged. Only its reads of a whole log have to succeed.
+    whole_run: Option<u64>,
+}
+
+impl History {
+    fn holds(&self, entry: &Entry) -> bool {
+        self.committed.get(entry.op.0 as usize - 1) == Some(entry)
+    }
+
+    /// How many records were acknowledged, and how many of those are lost.
+    pub(super) fn count_records(&self) -> (usize, usize) {
+        let records = |entry: &Entry| (entry.end_offset.0 - entry.base_offset.0) as usize;
+        let lost = self.acknowledged.values().filter(|entry| !self.holds(entry));
+        (self.acknowledged.values().map(records).sum(), lost.map(records).sum())
+    }
+}
+
+fn describe(entry: &Entry) -> String {
+    let Entry { op, view, base_offset, .. } = entry;
+    let what = Value::of(entry)
+        .map_or("a gap".into(), |Value { client, sequence }| format!("write {client}.{sequence}"));
+    format!("{what} (op {op}, view {view}, offset {base_offset})")
+}
+
+impl Checker {
+    pub(in crate::protocol) fn on_request(&mut self, value: Value, request: &Request) {
+        self.history.requests.insert(value, request.clone());
+    }
+
+    pub(in crate::protocol) fn on_failed(&mut self, value: Value) {
+        self.history.requests.remove(&value);
+    }
+
+    pub(in crate::protocol) fn acknowledgements(&self) -> usize {
+        self.history.acknowledgements
+    }
+
+    pub(in crate::protocol) fn committed(&self) -> &[Entry] {
+        &self.history.committed
+    }
+
+    pub(in crate::protocol) fn on_acknowledged(
+        &mut self,
+        value: Value,
+        op: OpNumber,
+        offset: Offset,
+    ) {
+        self.history.acknowledgements += 1;
+        match self.history.committed.get(op.0 as usize - 1) {
+            Some(entry) if (Value::of(entry), entry.base_offset) == (Some(value), offset) => {
+                self.history.acknowledged.insert((value, offset), entry.clone());
+            }
+            found => {
+                let found = found.map_or("nothing".into(), describe);
+                let how =
+                    format!("{value:?} was given offset {offset}, where {found} is committed");
+                self.fail(Promise::Kept, how);
+            }
+        }
+    }
+
+    pub(in crate::protocol) fn next_ticket(&mut self) -> Ticket {
+        self.history.tickets.push(self.history.records_end);
+        Ticket(self.history.tickets.len() as u64)
+    }
+
+    pub(super) fn on_confirmed(&mut self, node: NodeId, ticket: Ticket, end: Offset) {
+        let owed = self.history.tickets[ticket.0 as usize - 1];
+        if end < owed {
+            let how = format!("node {node} confirms {end}, when {owed} had been reached before");
+            self.fail(Promise::FreshEnd, how);
+        }
+    }
+
+    pub(super) fn on_commit(&mut self, node: NodeId, op: OpNumber, trace: &mut Trace) {
+        let before = std::mem::replace(&mut self.copy(node).commit, op);
+        if op <= before {
+            let how = format!("node {node} commits op {op} after op {before}");
+            return self.fail(Promise::Monotonic, how);
+        }
+        for index in before.0 as usize..op.0 as usize {
+            let Some(entry) = self.log_of(node).get(index) else {
+                let how = format!("node {node} commits op {op}, which it has not written");
+                return self.fail(Promise::Agreement, how);
+            };
+            if !self.history.holds(entry) {
+                let entry = entry.clone();
+                for lost in self.history.committed.split_off(index.min(self.committed().len())) {
+                    trace.reach(paths::LOSS);
+                    self.on_loss(node, &entry, lost);
+                }
+                self.on_first_commit(entry);
+            }
+        }
+    }
+
+    /// `node` commits `entry` in the place of `lost`, or of an entry before it.
+    fn on_loss(&mut self, node: NodeId, entry: &Entry, lost: Entry) {
+        let losers = self.copies.iter().filter(|copy| copy.has_lost(&lost)).count();
+        let objection = if let Some(holder) = self.copies.iter().position(|c| c.holds(&lost)) {
+            Some(format!("node {holder} still has it"))
+        } else if losers < self.configuration.quorum() {
+            Some(format!("faults took it from only {losers} replicas"))
+        } else if self.durability == Durability::Persisted && !self.is_over_budget {
+            Some("it was persisted".to_owned())
+        } else {
+            None
+        };
+        if let Some(objection) = objection {
+            let was_told = self.history.acknowledged.values().any(|told| *told == lost);
+            let (entry, lost) = (describe(entry), describe(&lost));
+            let how = format!("node {node} commits {entry} and drops {lost}, though {objection}");
+            self.fail(if was_told { Promise::Kept } else { Promise::Agreement }, how);
+        }
+        self.history.lost.push(lost);
+    }
+
+    /// This is the moment from which the entry may be acknowledged and read.
+    fn on_first_commit(&mut self, entry: Entry) {
+        let (promise, stored): (_, fn(&super::Copy, &Entry) -> bool) = match self.durability {
+            Durability::Replicated => (Promise::Quorum, super::Copy::has_written),
+            Durability::Persisted => (Promise::Persisted, super::Copy::has_synced),
+        };
+        let quorum = self.configuration.quorum();
+        let copies = self.copies.iter().filter(|copy| stored(copy, &entry)).take(quorum).count();
+        if copies < quorum {
+            let how =
+                format!("{} commits on {copies} of the {quorum} disks needed", describe(&entry));
+            self.fail(promise, how);
+        }
+        match Value::of(&entry) {
+            Some(value) => self.check_record(value, &entry),
+            None if self.history.reported.contains(&(entry.base_offset..entry.end_offset)) => {}
+            None => self.fail(Promise::Reported, format!("nobody told of {}", describe(&entry))),
+        }
+        self.history.committed.push(entry);
+    }
+
+    fn check_record(&mut self, value: Value, entry: &Entry) {
+        let records = entry.end_offset.0 - entry.base_offset.0;
+        let request = self.history.requests.get(&value);
+        if !request.is_some_and(|r| r.payload == entry.payload && u64::from(r.records) == records) {
+            self.fail(Promise::Once, format!("{} failed, or was never sent", describe(entry)));
+        }
+        let values = self.committed().iter().filter_map(Value::of);
+        if let Some(last) = values.rev().find(|v| v.client == value.client).filter(|&v| v >= value)
+        {
+            self.fail(Promise::Once, format!("{} follows {last:?}", describe(entry)));
+        }
+        // So the offsets of lost records can only be passed by a gap, which is reported.
+        let end = std::mem::replace(&mut self.history.records_end, entry.end_offset);
+        if entry.base_offset < end {
+            let how = format!("{} reuses an offset below {end}", describe(entry));
+            self.fail(Promise::OneValue, how);
+        }
+    }
+
+    pub(in crate::protocol) fn expect_read(
+        &self,
+        node: NodeId,
+        from: Seek,
+        commit: OpNumber,
+    ) -> ExpectedRead {
+        let copy = &self.copies[node.0 as usize];
+        let first = copy.log().iter().take(commit.0 as usize).find(|entry| match from {
+            Seek::Op(op) => entry.op >= op,
+            Seek::Offset(offset) => entry.end_offset > offset,
+            Seek::Time(time) => entry.max_timestamp_ms >= time,
+        });
+        let whole_run = copy.damaged_at.is_none().then_some(copy.run);
+        ExpectedRead { first: first.map(|entry| entry.op), commit, whole_run }
+    }
+
+    pub(in crate::protocol) fn on_read(
+        &mut self,
+        node: NodeId,
+        expected: &ExpectedRead,
+        result: &Result<Vec<Entry>, ReadError>,
+    ) {
+        let copy = &self.copies[node.0 as usize];
+        let is_whole = copy.damaged_at.is_none() && expected.whole_run == Some(copy.run);
+        let entries = match result {
+            Ok(entries) => entries,
+            Err(error @ ReadError::Damaged { .. }) if is_whole => {
+                return self.fail(Promise::Kept, format!("on node {node}, for no cause: {error}"));
+            }
+            Err(_) => return,
+        };
+        let first = entries.first().map(|entry| entry.op);
+        let is_consecutive = entries.windows(2).all(|pair| pair[1].op == pair[0].op.next());
+        if first != expected.first || !is_consecutive {
+            let ops: Vec<_> = entries.iter().map(|entry| entry.op.0).collect();
+            let how = format!("node {node} reads ops {ops:?} when asked for {:?}", expected.first);
+            return self.fail(Promise::OneValue, how);
+        }
+        let was_committed =
+            |entry: &Entry| self.history.holds(entry) || self.history.lost.contains(entry);
+        if let Some(wrong) = entries.iter().find(|e| e.op > expected.commit || !was_committed(e)) {
+            let how = format!("node {node} serves {}, which is not committed", describe(wrong));
+            self.fail(Promise::OneValue, how);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The rare paths. Each is recognised from outside, by outputs, errors and files.
+
+macro_rules! paths {
+    ($($name:ident = $text:literal,)*) => {
+        $(pub(super) const $name: &str = $text;)*
+        pub(super) const ALL: &[&str] = &[$($text),*];
+    };
+}
+
+paths! {
+    CUT = "cut of a diverged tail",
+    CUT_PUT_OFF = "cut put off",
+    CUT_REVIVED = "cut entries revived by a crash",
+    PASSED_TURN = "passed turn",
+    HANDOVER = "handover",
+    ALL_REPLICAS = "all-replicas election",
+    PARDON = "pardon",
+    GAP = "gap",
+    WIPE_GAP = "gap after a quorum's wipe",
+    LOSS = "committed entry lost",
+    IN_DOUBT = "in doubt",
+    TOO_FEW_TRUSTED = "too few trusted",
+    STEPPED_DOWN = "primary stepped down",
+    LOAD = "catch-up from disk",
+    LOAD_FAILED = "failed read for a backup",
+    APPEND_FAILED = "failed append",
+    SYNC_PUT_OFF = "sync put off",
+    CEILING_RAISED = "ceiling raised",
+    CEILING_LOWERED = "ceiling lowered",
+    SUSPECT_TAIL = "suspect: tail",
+    SUSPECT_DAMAGED = "suspect: damaged",
+    SUSPECT_WIPED = "suspect: wiped",
+    TRUSTED_AGAIN = "trusted again",
+    SHORT_ENDING = "start on a short entry",
+    BROKEN_ENDING = "start on a broken entry",
+    CRASH_AT_START = "crash during a start",
+    START_PUT_OFF = "start put off",
+    CLEAN_STOP = "clean stop",
+    FATAL_ERROR = "stop on a disk error",
+    MENDED_RUNNING = "hole mended while running",
+    MENDED_AT_START = "hole mended at a start",
+    MENDED_IN_PART = "hole mended from several offers",
+    CUT_AT_HOLE_RUNNING = "cut at a hole while running",
+    CUT_AT_HOLE_AT_START = "cut at a hole at a start",
+    LENT_WHILE_STALLED = "entries lent by a stalled replica",
+    JOURNAL_COPY_LOST = "start on one journal copy",
+    JOURNAL_LOST = "start refused without a journal",
+    JOURNAL_COMPACTED = "journal compacted",
+    JOURNAL_PUT_OFF = "journal commit put off",
+    IDENTITY_REWRITTEN = "identity copy rewritten",
+    INDEX_REBUILT = "index rebuilt",
+    CHECKPOINT_USED = "start from a checkpoint",
+    CHECKPOINT_UNUSABLE = "unusable checkpoint",
+    SUPERSEDED = "message of a replaced incarnation",
+    DUPLICATE = "retry found in the log",
+    CONFIRMED = "confirmed end",
+    QUORUM_HEALED = "only a quorum healed",
+    OVER_BUDGET = "over the budget",
+    LEFT_DAMAGED = "over the budget: not repairable",
+    UNNOTICED_DAMAGE = "damage that passes for a crash",
+}
