@@ -68,6 +68,8 @@ pub(crate) enum Command {
         op: OpNumber,
         reply: oneshot::Sender<Mending>,
     },
+    /// Writes the active segment again, if its file has been deleted.
+    Rescue,
     /// The hole that was reported at this entry is gone.
     Mended(OpNumber),
     /// Gives up the hole at this entry, and with it the rest of the log. The replica restarts as

@@ -30,6 +30,7 @@ pub(crate) async fn scrub(context: Arc<Context>, shards: Shards) {
         let first = context.environment.random() as usize % groups.len().max(1);
         groups.rotate_left(first);
         for group in groups {
+            shards.command(group, Command::Rescue).await;
             scrub_log(&context, &shards, group).await;
         }
         sleep(context.config.scrub_interval).await;

@@ -122,6 +122,7 @@ impl Group {
                 let configuration = self.record.configuration.clone();
                 let _ = reply.send(Mending { job, configuration, is_running: true });
             }
+            Command::Rescue => self.rescue()?,
             Command::Mended(op) => {
                 io.context.holes.forget(self.id, op);
                 self.step(Input::Mended, io)?;
@@ -205,6 +206,7 @@ impl Group {
                     last_append = Some(id);
                 }
                 Output::Cut(head) => {
+                    tracing::debug!(group = %self.id, "cutting a stale tail after op {head}");
                     self.machine.on_cut(head);
                     (self.cut, self.last_cut_after) = (Some(head), self.last_load);
                 }
@@ -214,6 +216,7 @@ impl Group {
                     io.journal.put(self.id, self.record.clone(), Awaiting::Save(id));
                 }
                 Output::Load { id, to, first, last, max_bytes } => {
+                    tracing::debug!(group = %self.id, backup = to.0, "reading entries for a backup from op {first}");
                     let job = self.log.read_job(Seek::Op(first), last, max_bytes as usize);
                     io.peers.queue_load(to, self.id, id, job);
                     self.last_load = Some(id);

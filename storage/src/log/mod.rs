@@ -15,6 +15,7 @@ mod mend;
 mod open;
 mod read;
 mod reader;
+mod rescue;
 mod scan;
 mod search;
 mod segment;

@@ -130,3 +130,23 @@ fn a_late_read_does_not_write_into_a_log_that_was_dropped() {
     assert_same(&job.run().unwrap(), &all[3..4]);
     assert_eq!(files(&disk, ".index"), []);
 }
+
+#[test]
+fn an_active_segment_that_is_deleted_is_written_again_from_the_open_file() {
+    let all = entries(9, 300_000);
+    let (disk, dir, mut log) = synced_log(&all[..6], u64::MAX);
+    assert_eq!(log.rescue().unwrap(), None);
+    let (path, _) = files(&disk, ".log").remove(0);
+    disk.remove_file(path.parent().unwrap()).unwrap();
+
+    disk.set_capacity(1_500_000);
+    assert!(!log.rescue().unwrap_err().is_fatal());
+    disk.set_capacity(u64::MAX);
+    assert_eq!(log.rescue().unwrap(), Some(path));
+    log.append(&all[6..]).unwrap();
+    log.sync_job().run().unwrap();
+
+    drop((log, dir));
+    disk.power_cut();
+    assert_same(&read_all(&open(&data_dir(&disk), 9, u64::MAX)), &all);
+}

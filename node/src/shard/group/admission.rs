@@ -53,6 +53,8 @@ impl Group {
         let now_ms = io.context.environment.now_ms();
         match self.machine.admit(write.batch.as_ref(), now_ms) {
             Admission::Duplicate { op, base_offset } => {
+                let committed = op <= self.replica.commit().op;
+                tracing::debug!(committed, group = %self.id, "the log has this batch already");
                 let view = self.replica.views().view_of(op);
                 self.requests.await_commit(write, Committed { op, base_offset }, view);
                 Ok(())

@@ -41,6 +41,18 @@ impl Group {
         self.step(Input::Written(id), io)
     }
 
+    pub(super) fn rescue(&mut self) -> Result<(), NodeError> {
+        let group = self.id;
+        match survivable(self.log.rescue())? {
+            Ok(None) => {}
+            Ok(Some(path)) => {
+                tracing::error!(%group, "{} was deleted while in use, and has been written again", path.display())
+            }
+            Err(failure) => tracing::warn!(%group, "the scrub skips a check: {failure}"),
+        }
+        Ok(())
+    }
+
     fn on_write_failure(&mut self, failure: String) {
         if self.write_failure.is_none() {
             tracing::error!(group = %self.id, "cannot write the log: {failure}");
