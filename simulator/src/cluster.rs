@@ -1,96 +1,101 @@
 //! The cluster level: real nodes and clients, which talk gRPC over turmoil's network and clock and
 //! write to disks in memory.
+//!
+//! `control` steps the cluster, for one of two directors: `nemesis` draws faults from the seed
+//! while `workload` runs, and a `scenario` follows its script. Both finish with `ending`.
 
+mod audit;
+mod control;
+mod damage;
 mod disks;
+mod ending;
 mod host;
 mod ledger;
 mod nemesis;
 mod nodes;
+mod paths;
 mod plan;
+mod scenario;
+mod socket;
+mod stage;
+mod survey;
 mod timeline;
+mod trouble;
 mod workload;
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::time::{Duration, UNIX_EPOCH};
 
+use self::control::{Cluster, Outcome};
 use self::nemesis::Nemesis;
-use self::nodes::Stage;
 use self::plan::Plan;
+pub use self::scenario::{SCENARIOS, Scenario};
+use self::stage::Stage;
 use self::timeline::Timeline;
 use crate::history::ReadLog;
 use crate::{Level, Options, Report, TraceHash};
 
 pub(crate) const LEVEL: Level =
-    Level { name: "cluster", run, paths: Vec::new, needs_process: true };
-
-/// How long after the last fault the cluster has to take writes, be healthy and be read.
-const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+    Level { name: "cluster", run, paths: paths::names, needs_process: true };
 
 fn run(seed: u64, options: &Options) -> Report {
-    let plan = Plan::new(seed, options.durability);
-    let Plan { nodes, replicas, partitions, durability, .. } = plan;
+    simulate(Plan::new(seed, options.durability), options, direct)
+}
+
+fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
+    let (stage, mut nemesis) = (cluster.stage.clone(), Nemesis::new(cluster));
+    let work = cluster.spawn(workload::run);
+    while cluster.now() < stage.plan.fault_time {
+        nemesis.act(cluster);
+        cluster.step()?;
+    }
+    cluster.heal_quorum(&mut nemesis);
+    stage.calm.cancel();
+    if stage.ledger.borrow().over_budget {
+        return cluster.conclude_over_budget(work);
+    }
+    let topics = cluster.finish(work, "writes did not commit again")?;
+    let logs = cluster.conclude()?;
+    let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
+    cluster.finish(check, "the files of deleted topics were not removed")?;
+    Ok(logs)
+}
+
+/// Starts the plan's cluster, lets `direct` run it, and judges the logs that it read in the end.
+fn simulate(
+    plan: Plan,
+    options: &Options,
+    direct: impl FnOnce(&mut Cluster) -> Outcome<Vec<ReadLog>>,
+) -> Report {
+    let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
     let setup =
         format!("nodes {nodes}, replicas {replicas}, partitions {partitions}, {durability}");
     let mut report = Report { seed, setup, ..Report::default() };
-    let timeline = Timeline::default();
-    let simulate = AssertUnwindSafe(|| simulate(plan, &timeline, &mut report));
-    if let Err(panic) = timeline.record(|| catch_unwind(simulate)) {
+    let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
+    let run = AssertUnwindSafe(|| {
+        let mut cluster = Cluster::new(stage.clone(), timeline.clone());
+        let logs = direct(&mut cluster).unwrap_or_default();
+        report.faults = cluster.faults;
+        logs
+    });
+    let logs = timeline.listen(|| catch_unwind(run)).unwrap_or_else(|panic| {
         report.on_panic(&*panic);
-    }
-
-    let record = std::mem::take(&mut *timeline.0.lock().unwrap());
-    let mut hasher = TraceHash::default();
-    record.lines.iter().for_each(|line| hasher.add(line.as_bytes()));
-    report.violations.extend(record.violations);
-    Report {
-        ok: report.violations.is_empty(),
-        trace_hash: hasher.to_string(),
-        view_changes: record.view_changes,
-        timeline: record.lines,
-        ..report
-    }
-}
-
-fn simulate(plan: Plan, timeline: &Timeline, report: &mut Report) {
-    let limit = plan.fault_time + RECOVERY_LIMIT;
-    let mut sim = turmoil::Builder::new()
-        .rng_seed(plan.seed)
-        .epoch(UNIX_EPOCH + Duration::from_secs(1_800_000_000))
-        .simulation_duration(2 * limit)
-        .max_message_latency(plan.max_latency)
-        .tcp_capacity(4096)
-        .enable_random_order()
-        .build();
-    let stage = Stage::new(plan, &mut sim);
-    let logs: Rc<Cell<Vec<ReadLog>>> = Rc::default();
-    let (results, clients) = (logs.clone(), workload::run(stage.clone()));
-    sim.client(workload::CLIENTS, async move {
-        results.set(clients.await);
-        Ok(())
+        Vec::new()
     });
 
-    let mut nemesis = Nemesis::new(stage.clone());
-    let ended = loop {
-        timeline.0.lock().unwrap().now = sim.elapsed();
-        nemesis.act(&mut sim);
-        match sim.step() {
-            Err(error) => break Err(Some(error.to_string())),
-            Ok(_) if !stage.history.borrow().violations().is_empty() => break Err(None),
-            Ok(true) => break Ok(()),
-            Ok(false) if sim.elapsed() > limit => {
-                break Err(Some(format!("the cluster did not recover within {RECOVERY_LIMIT:?}")));
-            }
-            Ok(false) => {}
-        }
-    };
-
-    let ledger = stage.ledger.borrow();
-    let verdict =
-        stage.history.borrow().check(&logs.take(), |loss| ledger.excuse(&stage.plan, loss));
-    report.faults = nemesis.injected;
-    (report.acked, report.lost, report.violations) =
-        (verdict.acked, verdict.lost, verdict.violations);
-    report.violations.extend(ended.err().flatten());
+    let (ledger, mut record) = (stage.ledger.borrow(), timeline.record());
+    let verdict = stage.history.borrow().check(&logs, |loss| ledger.excuse(loss));
+    report.violations.extend(verdict.violations);
+    let mut hash = TraceHash::default();
+    record.hash(&mut hash);
+    Report {
+        ok: report.violations.is_empty(),
+        trace_hash: hash.to_string(),
+        acked: verdict.acked,
+        lost: verdict.lost,
+        view_changes: record.view_changes,
+        paths: std::mem::take(&mut record.paths),
+        timeline: if options.trace { record.trace() } else { record.digest(&ledger.groups) },
+        ..report
+    }
 }

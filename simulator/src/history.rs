@@ -66,7 +66,7 @@ pub struct Write {
     pub outcome: Outcome,
 }
 
-/// What one reader has got from one partition, starting at offset 0.
+/// What one reader has got from one partition.
 #[derive(Clone, Debug, Default)]
 pub struct ReadLog {
     /// The partition.
@@ -75,6 +75,8 @@ pub struct ReadLog {
     pub records: BTreeMap<u64, RecordId>,
     /// The reported losses.
     pub gaps: Vec<Range<u64>>,
+    /// The reader gave up before the end, so nothing can be concluded about the rest.
+    pub is_partial: bool,
     next_offset: u64,
 }
 
@@ -82,6 +84,11 @@ impl ReadLog {
     /// The log of a reader that has read nothing yet.
     pub fn new(partition: u32) -> Self {
         Self { partition, ..Self::default() }
+    }
+
+    /// The log of a reader that skips what lies before `offset`. It is not for [`History::check`].
+    pub fn starting_at(partition: u32, offset: u64) -> Self {
+        Self { partition, next_offset: offset, ..Self::default() }
     }
 
     /// Where the reader goes on.

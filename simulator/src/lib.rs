@@ -12,6 +12,7 @@ mod protocol;
 mod report;
 
 pub use child::run_child;
+pub use cluster::{SCENARIOS, Scenario};
 pub use level::{Level, Options};
 pub use report::{Counters, Report, TraceHash};
 

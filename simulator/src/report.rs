@@ -36,6 +36,9 @@ pub struct Report {
     /// [`Options::trace`](crate::Options::trace) it holds every event, and is always shown.
     #[serde(skip)]
     pub timeline: Vec<String>,
+    /// What happened in a scenario, for people.
+    #[serde(skip)]
+    pub story: Vec<String>,
 }
 
 impl Report {

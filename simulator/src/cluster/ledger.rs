@@ -1,123 +1,213 @@
-//! What the faults took from each disk, and so which losses they excuse.
+//! What the faults have done to each disk, and so which losses they excuse.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{LazyCell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stamplog_client::Durability;
-use stamplog_storage::GroupId;
 use stamplog_storage::memory::MemoryDisk;
+use stamplog_storage::{GroupId, JournalState};
+use stamplog_vsr::OpNumber;
 
-use crate::cluster::disks::Holdings;
-use crate::cluster::plan::Plan;
-use crate::history::{History, Loss, RecordId};
+use super::disks::{Holdings, StoredLog};
+use super::plan::Plan;
+use crate::history::{Loss, RecordId};
 
-/// What a power cut or a wipe did to one node's log of one partition.
-pub(crate) struct Blow {
-    pub(crate) node: usize,
-    pub(crate) partition: u32,
+/// The records of each partition on one disk. Most runs lose nothing, and never look.
+type Snapshot = LazyCell<Vec<Holdings>, Box<dyn FnOnce() -> Vec<Holdings>>>;
+
+/// A power cut or a wipe of one node.
+struct Blow {
+    node: usize,
     /// How many records had been sent by then.
-    pub(crate) sent: usize,
-    pub(crate) wiped: bool,
-    pub(crate) before: Holdings,
-    pub(crate) after: Holdings,
+    sent: usize,
+    wiped: bool,
+    /// That node's records, synced or not.
+    before: Vec<Holdings>,
+    /// The synced records of every node.
+    after: Vec<Snapshot>,
 }
 
+/// What has happened to one node's disk.
 #[derive(Default)]
-pub(crate) struct Ledger {
-    pub(crate) topic: Option<u64>,
-    pub(crate) blows: Vec<Blow>,
-    /// The acknowledged records that a node was seen to have synced, since it was last wiped.
-    safe_on: BTreeMap<RecordId, BTreeSet<usize>>,
-    /// When the latest request that found the cluster healthy began.
-    pub(crate) healthy_at: Option<Duration>,
-    /// The last look at the disks for a `persisted` acknowledgement, for the rest of its batch.
-    synced: BTreeMap<u32, Vec<Holdings>>,
+pub(super) struct Harm {
+    /// It has, at some time, had cause to suspect itself.
+    forgetful: bool,
+    /// When it last got such a cause, until a start has drawn the conclusions.
+    pub(super) unjudged_since: Option<Duration>,
+    /// When a file other than a segment was last damaged, until a start has replaced that.
+    pub(super) unmended_since: Option<Duration>,
+    /// The logs with damage that is not repaired yet, and the last entry that it hit.
+    pub(super) holes: BTreeMap<GroupId, OpNumber>,
+    /// How many records had been sent when a log's last hole went. It may have cost any of them.
+    repaired_at: BTreeMap<GroupId, usize>,
+}
+
+impl Harm {
+    pub(super) fn on_forgot(&mut self, now: Duration) {
+        (self.forgetful, self.unjudged_since) = (true, Some(now));
+    }
+
+    pub(super) fn on_hole(&mut self, group: GroupId, op: OpNumber) {
+        self.forgetful = true;
+        let last = self.holes.entry(group).or_default();
+        *last = op.max(*last);
+    }
+
+    /// A process that began at `started_at` has recovered, and serves.
+    pub(super) fn on_recovered(&mut self, started_at: Duration) {
+        self.unjudged_since.take_if(|since| *since <= started_at);
+        self.unmended_since.take_if(|since| *since <= started_at);
+    }
+
+    /// Forgets the holes that the disk no longer has.
+    pub(super) fn note_repairs(&mut self, disk: &MemoryDisk, journal: &JournalState, sent: usize) {
+        let is_gone = |group: &GroupId, op: &mut OpNumber| {
+            journal.groups.get(group).is_none_or(|record| {
+                let log = StoredLog::of(&disk.synced_view(), *group);
+                log.flaw.is_none() && log.head() >= record.state.mark.max(*op)
+            })
+        };
+        self.repaired_at.extend(self.holes.extract_if(.., is_gone).map(|(group, _)| (group, sent)));
+    }
+
+    fn may_have_cost(&self, group: GroupId, id: RecordId) -> bool {
+        self.holes.contains_key(&group) || self.repaired_at.get(&group) > Some(&id.0)
+    }
+}
+
+pub(super) struct Ledger {
+    durability: Durability,
+    quorum: usize,
+    /// The partitions of the workload's topic, once that exists.
+    pub(super) groups: Vec<GroupId>,
+    pub(super) harm: Vec<Harm>,
+    /// Wipes or damage have hit more replicas of some group than it can spare.
+    pub(super) over_budget: bool,
+    blows: Vec<Blow>,
+    /// How many blows there had been when each record was first known to be committed.
+    committed_at: BTreeMap<RecordId, usize>,
+    /// The last look at each node's disk for each partition, which serves a whole batch.
+    synced: RefCell<BTreeMap<(usize, u32), Holdings>>,
 }
 
 impl Ledger {
-    pub(crate) fn groups(&self, plan: &Plan) -> Vec<GroupId> {
-        let groups =
-            |topic| (0..plan.partitions).map(move |partition| GroupId { topic, partition });
-        self.topic.into_iter().flat_map(groups).collect()
+    pub(super) fn new(plan: &Plan) -> Self {
+        Self {
+            durability: plan.durability,
+            quorum: plan.quorum(),
+            groups: Vec::new(),
+            harm: (0..plan.nodes).map(|_| Harm::default()).collect(),
+            over_budget: false,
+            blows: Vec::new(),
+            committed_at: BTreeMap::new(),
+            synced: RefCell::default(),
+        }
     }
 
-    pub(crate) fn check_synced(
+    /// Cuts the power of a stopped node, or wipes its disk.
+    pub(super) fn strike(&mut self, disks: &[MemoryDisk], node: usize, wiped: bool, sent: usize) {
+        let holdings = |disk: &MemoryDisk, groups: &[GroupId]| -> Vec<_> {
+            groups.iter().map(|&group| StoredLog::of(disk, group).holdings()).collect()
+        };
+        let before = holdings(&disks[node], &self.groups);
+        if wiped {
+            disks[node].wipe();
+            let harm = &mut self.harm[node];
+            harm.repaired_at.extend(harm.holes.keys().map(|&group| (group, sent)));
+            harm.holes.clear();
+        } else {
+            disks[node].power_cut();
+        }
+        let snapshot = |disk: &MemoryDisk| {
+            let (disk, groups) = (disk.synced_view(), self.groups.clone());
+            Snapshot::new(Box::new(move || holdings(&disk, &groups)))
+        };
+        let after = disks.iter().map(snapshot).collect();
+        self.blows.push(Blow { node, sent, wiped, before, after });
+    }
+
+    /// Checks that a `persisted` record is synced on a quorum when a client first hears of it.
+    pub(super) fn on_committed(
         &mut self,
         id: RecordId,
         partition: u32,
         offset: u64,
-        plan: &Plan,
         disks: &[MemoryDisk],
     ) -> Result<(), String> {
-        if plan.durability != Durability::Persisted
-            || self.synced_copies(id, partition, offset) >= plan.quorum()
-        {
+        if self.committed_at.contains_key(&id) {
             return Ok(());
         }
-        let group = self.groups(plan)[partition as usize];
-        self.synced.insert(
-            partition,
-            disks.iter().map(|d| Holdings::of(&d.synced_view(), group)).collect(),
-        );
-        match self.synced_copies(id, partition, offset) {
-            copies if copies < plan.quorum() => Err(format!(
-                "{id} was acknowledged as persisted at {partition}@{offset}, but is synced on {copies} disks"
+        self.committed_at.insert(id, self.blows.len());
+        if self.durability != Durability::Persisted {
+            return Ok(());
+        }
+        let mut synced = self.synced.borrow_mut();
+        // A disk that was wiped or damaged while the answer was on its way still counts.
+        let (mut holders, others): (Vec<_>, Vec<_>) = (0..disks.len()).partition(|&node| {
+            synced.get(&(node, partition)).is_some_and(|synced| synced.has(offset, id))
+                || self.has_dropped(node, id, partition, offset)
+        });
+        for node in others {
+            if holders.len() < self.quorum {
+                let found = Holdings::synced(&disks[node], self.groups[partition as usize]);
+                holders.extend(found.has(offset, id).then_some(node));
+                synced.insert((node, partition), found);
+            }
+        }
+        match holders.len() {
+            copies if copies < self.quorum => Err(format!(
+                "{id} was acknowledged or served as persisted at {partition}@{offset}, but is synced on {copies} disks"
             )),
             _ => Ok(()),
         }
     }
 
-    /// A disk that was wiped while the acknowledgement was on its way still counts.
-    fn synced_copies(&self, id: RecordId, partition: u32, offset: u64) -> usize {
-        let wiped = |node| {
-            self.blows_to(id, partition)
-                .any(|b| b.node == node && b.before.has(offset, id) && b.wiped)
+    /// Whether a fault that its durability does not cover may have taken a record from a node.
+    fn has_dropped(&self, node: usize, id: RecordId, partition: u32, offset: u64) -> bool {
+        let at = partition as usize;
+        let took_it = |blow: &Blow| {
+            (blow.wiped || self.durability == Durability::Replicated)
+                && blow.before[at].has(offset, id)
+                && !blow.after[node][at].has(offset, id)
         };
-        let disks = self.synced.get(&partition).into_iter().flatten().enumerate();
-        disks.filter(|(node, synced)| synced.has(offset, id) || wiped(*node)).count()
+        self.harm[node].may_have_cost(self.groups[at], id)
+            || self.blows.iter().filter(|blow| blow.node == node && blow.sent > id.0).any(took_it)
     }
 
-    /// The blows that can have hit a record.
-    fn blows_to(&self, id: RecordId, partition: u32) -> impl Iterator<Item = &Blow> {
-        self.blows.iter().filter(move |blow| blow.partition == partition && blow.sent > id.0)
+    /// Whether a node was seen to have synced a committed record, and has kept its disk since.
+    fn is_safe_on(&self, node: usize, id: RecordId, partition: u32, offset: u64) -> bool {
+        let at = partition as usize;
+        let since_commit = self.blows[self.committed_at[&id]..].iter().rev();
+        let mut since_wipe = since_commit.take_while(|blow| !(blow.wiped && blow.node == node));
+        !self.harm[node].may_have_cost(self.groups[at], id)
+            && since_wipe.any(|blow| blow.after[node][at].has(offset, id))
     }
 
-    /// Notes which acknowledged records of a partition `node` has on its disk for certain.
-    pub(crate) fn on_synced(
-        &mut self,
-        history: &History,
-        node: usize,
-        partition: u32,
-        synced: &Holdings,
-    ) {
-        for (id, written_to, offset) in history.acknowledged() {
-            if written_to == partition && synced.has(offset, id) {
-                self.safe_on.entry(id).or_default().insert(node);
-            }
-        }
-    }
-
-    pub(crate) fn on_wiped(&mut self, node: usize) {
-        self.safe_on.values_mut().for_each(|nodes| _ = nodes.remove(&node));
-    }
-
-    pub(crate) fn excuse(&self, plan: &Plan, loss: &Loss) -> Result<(), String> {
-        let persisted = plan.durability == Durability::Persisted;
+    pub(super) fn excuse(&self, loss: &Loss) -> Result<(), String> {
+        let persisted = self.durability == Durability::Persisted;
         let Loss::Record { id, partition, offset } = *loss else {
-            let excused = !persisted || self.blows.iter().any(|blow| blow.wiped);
-            return if excused { Ok(()) } else { Err("it is persisted".into()) };
+            let damaged = |harm: &Harm| !harm.holes.is_empty() || !harm.repaired_at.is_empty();
+            let disk_lost = self.blows.iter().any(|b| b.wiped) || self.harm.iter().any(damaged);
+            return match self.harm.iter().filter(|harm| harm.forgetful).count() {
+                nodes if nodes < self.quorum => {
+                    Err(format!("only {nodes} nodes can have forgotten"))
+                }
+                _ if persisted && !disk_lost => {
+                    Err("it is persisted, and no disk was harmed".into())
+                }
+                _ => Ok(()),
+            };
         };
-        if persisted {
+        if persisted && !self.over_budget {
             return Err("it was persisted".into());
         }
-        if let Some(node) = self.safe_on.get(&id).and_then(|nodes| nodes.first()) {
+        let nodes = || 0..self.harm.len();
+        if let Some(node) = nodes().find(|&node| self.is_safe_on(node, id, partition, offset)) {
             return Err(format!("node {node} had synced it"));
         }
-        let took_it = self
-            .blows_to(id, partition)
-            .filter(|b| b.before.has(offset, id) && !b.after.has(offset, id));
-        match took_it.map(|blow| blow.node).collect::<BTreeSet<_>>().len() {
-            nodes if nodes < plan.quorum() => Err(format!("only {nodes} disks dropped it")),
+        match nodes().filter(|&node| self.has_dropped(node, id, partition, offset)).count() {
+            disks if disks < self.quorum => Err(format!("only {disks} disks dropped it")),
             _ => Ok(()),
         }
     }

@@ -1,202 +1,124 @@
-//! Injects the faults, and ends each after a while.
+//! Draws a seed's faults, and injects them.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+mod network;
+
 use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
-use turmoil::Sim;
 
-use crate::cluster::nodes::{Death, Stage};
-use crate::cluster::plan::{Random, node_name, pick, up_to};
-use crate::cluster::workload::CLIENTS;
+use super::control::Cluster;
+use super::damage::Damage;
+use super::nodes::{Death, Life};
+use super::paths;
+use super::plan::{RESERVE_BYTES, Random, pick, up_to};
+use super::survey::Survey;
+use super::trouble::Trouble;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Kill,
-    KillAll,
-    /// A clean stop, and a start.
-    Restart,
-    PowerCut,
-    /// Of a random set of nodes at once: often a quorum, sometimes all.
-    PowerCutMany,
-    /// A kill or a power cut between two of a node's next few disk operations, or inside one.
-    CrashMidWrite,
-    Wipe,
-    /// One node loses the other nodes, and perhaps the clients.
-    Isolate,
-    /// The nodes fall into two sets.
-    Split,
-    /// One node can send but not receive, or the reverse.
-    OneWay,
-    /// Two hosts lose each other, while both reach the rest.
-    CutLink,
-    /// A node's messages are held back, and arrive all at once.
-    Delay,
-}
+/// Injects one kind of fault, usually into the given node. `None` if it cannot just now.
+type Fault = fn(&mut Nemesis, &mut Cluster, usize) -> Option<()>;
 
-impl Fault {
-    pub(crate) const ALL: [Self; 12] = [
-        Self::Kill,
-        Self::KillAll,
-        Self::Restart,
-        Self::PowerCut,
-        Self::PowerCutMany,
-        Self::CrashMidWrite,
-        Self::Wipe,
-        Self::Isolate,
-        Self::Split,
-        Self::OneWay,
-        Self::CutLink,
-        Self::Delay,
-    ];
-}
+/// These leave their node no worse than unreachable or slow, so they can be made permanent.
+const LASTING: &[Fault] = &[
+    Nemesis::kill,
+    Nemesis::isolate,
+    Nemesis::power_cut,
+    Nemesis::pause,
+    Nemesis::hang_shard,
+    Nemesis::one_way,
+    Nemesis::cut_link,
+    Nemesis::flap,
+    Nemesis::lose_packets,
+    Nemesis::delay,
+    Nemesis::fill_disk,
+    Nemesis::slow_disk,
+    Nemesis::exhaust_descriptors,
+];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
-    Up,
-    Stopping,
-    Doomed { death: Death, at_latest: Duration },
-    Down { until: Duration },
-}
+const OTHERS: &[Fault] = &[
+    Nemesis::kill_all,
+    Nemesis::restart,
+    Nemesis::power_cut_many,
+    Nemesis::crash_mid_write,
+    |n, _, _| n.lie_in_wait(paths::STARTED, |n, c, node| n.crash(c, node, "crash-after-recovery")),
+    |n, _, _| n.lie_in_wait(paths::ELECTION, |n, c, node| n.crash(c, node, "crash-in-view-change")),
+    |n, _, _| {
+        n.lie_in_wait(paths::STATE_TRANSFER, |n, c, node| n.crash(c, node, "crash-in-transfer"))
+    },
+    |n, _, _| n.lie_in_wait(paths::DAMAGE_FOUND, |n, c, node| n.crash(c, node, "crash-in-repair")),
+    |n, _, _| n.lie_in_wait(paths::DAMAGE_FOUND, Nemesis::fill_disk),
+    |n, _, _| n.lie_in_wait(paths::HOLE_REPAIRED, Nemesis::exhaust_descriptors),
+    Nemesis::crash_in_recovery,
+    Nemesis::jump_clock,
+    Nemesis::split,
+    Nemesis::bridge,
+    Nemesis::reset,
+    Nemesis::strand_primary,
+    Nemesis::fail_sync,
+];
 
-pub(crate) struct Nemesis {
-    stage: Rc<Stage>,
+/// These have a budget.
+const HARMFUL: &[Fault] = &[
+    Nemesis::wipe,
+    |nemesis, cluster, node| nemesis.damage(cluster, node, Damage::Flip),
+    |nemesis, cluster, node| nemesis.damage(cluster, node, Damage::Truncate),
+    |nemesis, cluster, node| nemesis.damage(cluster, node, Damage::Remove),
+];
+
+pub(super) struct Nemesis {
     random: Random,
-    lives: Vec<Life>,
-    /// The pairs of hosts between which something is wrong, and until when.
-    links: BTreeMap<(String, String), Duration>,
+    /// This seed's faults, with their weights.
+    mix: Vec<(Fault, u32)>,
     next_fault: Duration,
-    /// The last moment at which a node may have become suspect.
-    forgot_at: Duration,
-    pub(crate) injected: BTreeMap<String, usize>,
+    /// The second halves of faults: when, what, and to which node.
+    sequels: Vec<(Duration, Fault, usize)>,
+    /// The paths on which the next node is struck, and by what.
+    ambushes: Vec<(&'static str, Fault)>,
 }
 
 impl Nemesis {
-    pub(crate) fn new(stage: Rc<Stage>) -> Self {
-        let mut random = stage.plan.random(2);
-        Self {
-            lives: vec![Life::Up; stage.plan.nodes],
-            links: BTreeMap::new(),
-            // Some seeds strike while the cluster is being founded.
-            next_fault: up_to(&mut random, Duration::from_secs(2)),
-            forgot_at: Duration::ZERO,
-            injected: BTreeMap::new(),
-            random,
-            stage,
-        }
+    pub(super) fn new(cluster: &Cluster) -> Self {
+        let plan = &cluster.stage.plan;
+        let mut random = plan.random(2);
+        // Leaving kinds out lets the others combine in ways that a full mix rarely reaches.
+        let mut mix = vec![(pick(&mut random, &LASTING[..3]), 2)];
+        mix.extend(LASTING.iter().chain(OTHERS).map(|&f| (f, pick(&mut random, &[0, 0, 1, 4]))));
+        let weights: &[u32] = if plan.is_reckless { &[0, 4, 12] } else { &[0, 2, 8] };
+        mix.extend(HARMFUL.iter().map(|&fault| (fault, pick(&mut random, weights))));
+        // Some seeds strike while the cluster is being founded.
+        let next_fault = up_to(&mut random, Duration::from_secs(2));
+        Self { random, mix, next_fault, sequels: Vec::new(), ambushes: Vec::new() }
     }
 
     /// Called before each step of the simulation.
-    pub(crate) fn act(&mut self, sim: &mut Sim<'_>) {
-        let now = sim.elapsed();
-        let over = now >= self.stage.plan.fault_time;
-        for node in 0..self.lives.len() {
-            self.tend(sim, node, over);
+    pub(super) fn act(&mut self, cluster: &mut Cluster) {
+        let now = cluster.now();
+        for cue in std::mem::take(&mut cluster.cues) {
+            if let Some(at) = self.ambushes.iter().position(|(path, _)| *path == cue.path) {
+                let node = cue.backup.filter(|_| self.random.random()).unwrap_or(cue.node);
+                let fault = self.ambushes.remove(at).1;
+                fault(self, cluster, node);
+            }
         }
-        for ((a, b), _) in self.links.extract_if(.., |_, until| over || *until <= now) {
-            tracing::info!("heal {a} and {b}");
-            sim.release(&*a, &*b);
-            sim.repair(&*a, &*b);
+        while let Some(at) = self.sequels.iter().position(|(due, ..)| *due <= now) {
+            let (_, fault, node) = self.sequels.remove(at);
+            fault(self, cluster, node);
         }
-        if over && self.lives.iter().all(|life| *life == Life::Up) {
-            self.stage.calm.cancel();
-        } else if !over && now >= self.next_fault {
-            let choice =
-                self.stage.plan.faults.choose_weighted(&mut self.random, |(_, weight)| *weight);
+        if now >= self.next_fault {
+            let choice = self.mix.choose_weighted(&mut self.random, |(_, weight)| *weight);
             let fault = choice.expect("some fault has a weight").0;
-            if self.inject(sim, fault) {
-                *self.injected.entry(format!("{fault:?}")).or_default() += 1;
-            }
-            self.next_fault = now + up_to(&mut self.random, self.stage.plan.max_fault_interval);
+            let node = self.random.random_range(0..cluster.processes.len());
+            let longest = match fault(self, cluster, node) {
+                Some(()) => cluster.stage.plan.max_fault_interval,
+                None => Duration::from_millis(100),
+            };
+            self.next_fault = now + up_to(&mut self.random, longest);
         }
     }
 
-    fn tend(&mut self, sim: &mut Sim<'_>, node: usize, over: bool) {
-        let now = sim.elapsed();
-        match self.lives[node] {
-            Life::Stopping if !sim.is_host_running(node_name(node)) => {
-                self.end(sim, node, Death::Kill)
-            }
-            Life::Doomed { death, at_latest }
-                if now >= at_latest || self.stage.disks[node].has_crashed() =>
-            {
-                self.end(sim, node, death);
-            }
-            Life::Down { until } if over || now >= until => {
-                tracing::info!("start node {node}");
-                sim.bounce(node_name(node));
-                self.lives[node] = Life::Up;
-                if !over
-                    && self
-                        .stage
-                        .plan
-                        .faults
-                        .iter()
-                        .any(|&(f, w)| f == Fault::CrashMidWrite && w > 0)
-                    && self.random.random_ratio(1, 6)
-                {
-                    self.doom(now, node);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// Says whether the fault could be injected.
-    fn inject(&mut self, sim: &mut Sim<'_>, fault: Fault) -> bool {
-        let mut nodes: Vec<_> = (0..self.lives.len()).collect();
-        nodes.shuffle(&mut self.random);
-        let (node, some) = (nodes[0], self.random.random_range(1..=nodes.len()));
-        let mut others: Vec<_> = nodes[1..].iter().map(|&other| node_name(other)).collect();
-        others.extend((others.is_empty() || self.random.random()).then(|| CLIENTS.to_owned()));
-        let (name, until) = (node_name(node), sim.elapsed() + self.span());
-        match fault {
-            Fault::Kill => self.end(sim, node, Death::Kill),
-            Fault::KillAll => nodes.iter().for_each(|&node| self.end(sim, node, Death::Kill)),
-            Fault::PowerCut => self.end(sim, node, Death::PowerCut),
-            Fault::PowerCutMany => {
-                nodes[..some].iter().for_each(|&n| self.end(sim, n, Death::PowerCut))
-            }
-            Fault::Wipe if self.may_wipe() => self.end(sim, node, Death::Wipe),
-            Fault::Restart if self.lives[node] == Life::Up => {
-                tracing::info!("stop node {node}");
-                self.stage.stop(node);
-                self.lives[node] = Life::Stopping;
-            }
-            Fault::CrashMidWrite if self.lives[node] == Life::Up => self.doom(sim.elapsed(), node),
-            Fault::Wipe | Fault::Restart | Fault::CrashMidWrite => return false,
-            Fault::Isolate => others.iter().for_each(|other| self.cut(sim, &name, other, until)),
-            Fault::Split if some == nodes.len() => return false,
-            Fault::Split => {
-                for (a, b) in
-                    nodes[..some].iter().flat_map(|a| nodes[some..].iter().map(move |b| (a, b)))
-                {
-                    self.cut(sim, &node_name(*a), &node_name(*b), until);
-                }
-            }
-            Fault::CutLink => self.cut(sim, &name, &others[others.len() - 1], until),
-            Fault::OneWay => {
-                let deaf = self.random.random();
-                for other in &others {
-                    let (from, to) = if deaf { (other, &name) } else { (&name, other) };
-                    if self.claim(from, to, until) {
-                        tracing::info!("drop all from {from} to {to}");
-                        sim.partition_oneway(&**from, &**to);
-                    }
-                }
-            }
-            Fault::Delay => {
-                for other in &others {
-                    if self.claim(&name, other, until) {
-                        tracing::info!("hold back all between {name} and {other}");
-                        sim.hold(&*name, &**other);
-                    }
-                }
-            }
-        }
-        true
+    /// Gives `node` a fault that can be left in place for good.
+    pub(super) fn afflict(&mut self, cluster: &mut Cluster, node: usize) {
+        pick(&mut self.random, LASTING)(self, cluster, node);
     }
 
     /// How long a fault lasts: from a blink to well past every timeout.
@@ -205,52 +127,180 @@ impl Nemesis {
         up_to(&mut self.random, Duration::from_millis(most))
     }
 
-    /// A wipe is within the promises only if every group can spare a replica, and none is suspect.
-    fn may_wipe(&self) -> bool {
-        let plan = &self.stage.plan;
-        let settled = self.lives.iter().all(|life| *life == Life::Up);
-        plan.replicas > plan.quorum()
-            && settled
-            && self.stage.ledger.borrow().healthy_at > Some(self.forgot_at)
+    /// The nodes other than `node`, in a random order.
+    fn peers(&mut self, cluster: &Cluster, node: usize) -> Vec<usize> {
+        let mut peers: Vec<_> = (0..cluster.processes.len()).filter(|peer| *peer != node).collect();
+        peers.shuffle(&mut self.random);
+        peers
     }
 
-    fn doom(&mut self, now: Duration, node: usize) {
+    fn impose(
+        &mut self,
+        cluster: &mut Cluster,
+        fault: &str,
+        what: &str,
+        troubles: impl IntoIterator<Item = Trouble>,
+    ) -> Option<()> {
+        let span = self.span();
+        cluster.announce(fault, &format!("{what}, for {span:?}"));
+        let until = cluster.now() + span;
+        troubles.into_iter().for_each(|trouble| cluster.troubles.impose(trouble, until));
+        Some(())
+    }
+
+    fn end(
+        &mut self,
+        cluster: &mut Cluster,
+        fault: &str,
+        nodes: &[usize],
+        death: Death,
+    ) -> Option<()> {
+        cluster.announce(fault, &format!("{death:?} of nodes {nodes:?}"));
+        nodes.iter().for_each(|&node| cluster.end(node, death, self.span()));
+        Some(())
+    }
+
+    /// Sets a node to die within its next few disk operations, or else after at most `limit`.
+    fn doom(
+        &mut self,
+        cluster: &mut Cluster,
+        node: usize,
+        fault: &str,
+        limit: Duration,
+    ) -> Option<()> {
+        (cluster.processes[node].life == Life::Up).then_some(())?;
         let most = pick(&mut self.random, &[5, 40]);
-        self.stage.disks[node].crash_after(self.random.random_range(0..most));
+        cluster.stage.disks[node].crash_after(self.random.random_range(0..most));
         let death = pick(&mut self.random, &[Death::Kill, Death::PowerCut]);
-        self.lives[node] = Life::Doomed { death, at_latest: now + Duration::from_secs(1) };
+        let at_latest = cluster.now() + up_to(&mut self.random, limit);
+        cluster.processes[node].life = Life::Doomed { death, at_latest, downtime: self.span() };
+        cluster.announce(fault, &format!("{fault} of node {node}"));
+        Some(())
     }
 
-    fn end(&mut self, sim: &mut Sim<'_>, node: usize, death: Death) {
-        tracing::info!("{death:?} of node {node}");
-        let until = sim.elapsed() + self.span();
-        if death != Death::Kill {
-            self.forgot_at = sim.elapsed();
-            // A machine without power closes no connection.
-            let (name, silent_until) = (node_name(node), until);
-            let others = (0..self.lives.len()).filter(|other| *other != node).map(node_name);
-            for other in others.chain([CLIENTS.to_owned()]) {
-                if self.claim(&name, &other, silent_until) {
-                    sim.partition(&*name, other);
-                }
-            }
+    fn kill(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        self.end(cluster, "kill", &[node], Death::Kill)
+    }
+
+    fn kill_all(&mut self, cluster: &mut Cluster, _: usize) -> Option<()> {
+        self.end(cluster, "kill-all", &Vec::from_iter(0..cluster.processes.len()), Death::Kill)
+    }
+
+    fn power_cut(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        self.end(cluster, "power-cut", &[node], Death::PowerCut)
+    }
+
+    /// Often a quorum, and sometimes all.
+    fn power_cut_many(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let mut nodes = self.peers(cluster, node);
+        nodes.truncate(self.random.random_range(1..=cluster.processes.len()));
+        nodes.push(node);
+        self.end(cluster, "power-cut-of-many", &nodes, Death::PowerCut)
+    }
+
+    fn restart(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        (cluster.processes[node].life == Life::Up).then_some(())?;
+        cluster.announce("restart", &format!("SIGTERM to node {node}"));
+        cluster.restart(node);
+        Some(())
+    }
+
+    fn crash(&mut self, cluster: &mut Cluster, node: usize, fault: &str) -> Option<()> {
+        self.doom(cluster, node, fault, Duration::from_millis(60))
+    }
+
+    fn crash_mid_write(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        self.doom(cluster, node, "crash-mid-write", Duration::from_secs(2))
+    }
+
+    fn crash_in_recovery(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        pick(&mut self.random, &[Self::kill, Self::power_cut])(self, cluster, node);
+        cluster.start(node);
+        self.doom(cluster, node, "crash-in-recovery", Duration::from_secs(1))
+    }
+
+    /// Gives `None`, so that a fault which may lead to the path follows soon.
+    fn lie_in_wait(&mut self, path: &'static str, fault: Fault) -> Option<()> {
+        if self.ambushes.iter().all(|(other, _)| *other != path) {
+            self.ambushes.push((path, fault));
         }
-        self.stage.end(sim, node, death);
-        self.lives[node] = Life::Down { until };
+        None
     }
 
-    fn cut(&mut self, sim: &Sim<'_>, a: &str, b: &str, until: Duration) {
-        if self.claim(a, b, until) {
-            tracing::info!("cut {a} from {b}");
-            sim.partition(a, b);
+    fn pause(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        self.impose(cluster, "pause", &format!("node {node} is paused"), [Trouble::Paused(node)])
+    }
+
+    fn hang_shard(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let trouble = Trouble::HungShard(node, self.random.random_range(0..6));
+        self.impose(cluster, "hung-shard", &format!("a shard of node {node} hangs"), [trouble])
+    }
+
+    /// Two clocks stay less than the seven days apart for which a producer is remembered.
+    fn jump_clock(&mut self, cluster: &mut Cluster, _: usize) -> Option<()> {
+        let host = self.random.random_range(0..=cluster.processes.len());
+        let most = pick(&mut self.random, &[2000, 3_600_000, 3 * 86_400_000]);
+        let (ms, name) =
+            (self.random.random_range(-most..=most), cluster.stage.plan.host_name(host));
+        cluster.stage.conditions[host].set_clock_skew(ms);
+        cluster.announce("clock-jump", &format!("the clock of {name} is now off by {ms} ms"));
+        Some(())
+    }
+
+    fn fail_sync(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        (!cluster.processes[node].has_failing_sync()).then_some(())?;
+        cluster.announce("failed-sync", &format!("the next sync of node {node} will fail"));
+        cluster.fail_next_sync(node);
+        Some(())
+    }
+
+    /// Records meet the reserve or its second half, or another program takes even that.
+    fn fill_disk(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let around = pick(&mut self.random, &[RESERVE_BYTES, RESERVE_BYTES / 2, 0]);
+        let free = (around + self.random.random_range(0..8000)).saturating_sub(4000);
+        let trouble = Trouble::Capacity(node, cluster.stage.disks[node].used_bytes() + free);
+        self.impose(cluster, "full-disk", &format!("node {node} has {free} bytes free"), [trouble])
+    }
+
+    fn slow_disk(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let delay = Duration::from_millis(pick(&mut self.random, &[100, 400, 2000]));
+        let what = format!("the disk of node {node} takes {delay:?} longer");
+        self.impose(cluster, "slow-disk", &what, [Trouble::SlowDisk(node, delay)])
+    }
+
+    fn exhaust_descriptors(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let troubles = [Trouble::NoFiles(node), Trouble::NoSockets(node)];
+        self.impose(cluster, "no-descriptors", &format!("node {node} has no descriptors"), troubles)
+    }
+
+    /// Over the budget, the workload still needs its topic to have existed.
+    fn is_reckless(cluster: &Cluster) -> bool {
+        cluster.stage.plan.is_reckless && !cluster.stage.ledger.borrow().groups.is_empty()
+    }
+
+    fn wipe(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
+        let (stage, survey) = (&cluster.stage, Survey::take(&cluster.stage));
+        if !survey.can_spare_node(node, stage.plan.replicas - stage.plan.quorum()) {
+            (Self::is_reckless(cluster) && survey.is_remembered_without(node)).then_some(())?;
+            stage.ledger.borrow_mut().over_budget = true;
         }
+        self.end(cluster, "wipe", &[node], Death::Wipe)
     }
 
-    /// Takes a link for one fault. turmoil does not define what two on one link do.
-    fn claim(&mut self, a: &str, b: &str, until: Duration) -> bool {
-        let pair = (a.min(b).to_owned(), a.max(b).to_owned());
-        let is_free = !self.links.contains_key(&pair);
-        self.links.entry(pair).or_insert(until);
-        is_free
+    /// A sequel has a start meet the damage, or a repair meet a shortage.
+    fn damage(&mut self, cluster: &mut Cluster, node: usize, damage: Damage) -> Option<()> {
+        cluster.damage_any(node, damage, Self::is_reckless(cluster), &mut self.random)?;
+        if self.random.random() {
+            let sequels = [
+                Self::kill,
+                Self::power_cut,
+                Self::restart,
+                Self::exhaust_descriptors,
+                Self::fill_disk,
+            ];
+            let due = cluster.now() + self.span() / 4;
+            self.sequels.push((due, pick(&mut self.random, &sequels), node));
+        }
+        Some(())
     }
 }

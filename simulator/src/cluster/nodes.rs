@@ -1,105 +1,209 @@
-//! Starts and ends the simulated nodes.
+//! Starts and ends the nodes' processes, and restarts those that exit for a good reason.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
-use stamplog_storage::memory::MemoryDisk;
+use stamplog::NodeError;
 use tokio_util::sync::CancellationToken;
 use turmoil::Sim;
 
-use crate::cluster::disks::Holdings;
-use crate::cluster::host::{Machine, World};
-use crate::cluster::ledger::{Blow, Ledger};
-use crate::cluster::plan::{Plan, Random, node_name};
-use crate::history::History;
+use super::control::{Cluster, Outcome};
+use super::host::{Machine, World};
+use super::plan::{NODE_NAMES, RESERVE_BYTES, Random};
+use super::stage::Stage;
+use super::trouble::Trouble;
 
-/// What the nemesis, the nodes and the clients share.
-pub(crate) struct Stage {
-    pub(crate) plan: Plan,
-    pub(crate) disks: Vec<MemoryDisk>,
-    pub(crate) history: RefCell<History>,
-    pub(crate) ledger: RefCell<Ledger>,
-    /// Cancelled once the faults are over and healed.
-    pub(crate) calm: CancellationToken,
-    stops: Vec<RefCell<CancellationToken>>,
-}
+/// As a supervisor would wait.
+const RESTART_DELAY: Duration = Duration::from_millis(500);
 
 /// What becomes of a node's disk when the node dies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Death {
+pub(super) enum Death {
     Kill,
     PowerCut,
     Wipe,
 }
 
-impl Stage {
-    /// Adds the plan's nodes to `sim`, and starts them.
-    pub(crate) fn new(plan: Plan, sim: &mut Sim<'_>) -> Rc<Self> {
-        let mut random = plan.random(1);
-        let stage = Rc::new(Self {
-            disks: (0..plan.nodes).map(|_| MemoryDisk::new(random.random())).collect(),
-            stops: (0..plan.nodes).map(|_| RefCell::default()).collect(),
-            history: RefCell::default(),
-            ledger: RefCell::default(),
-            calm: CancellationToken::new(),
-            plan,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    Up,
+    Stopping,
+    /// It dies at its disk's crash point, or at the latest at this time.
+    Doomed {
+        death: Death,
+        at_latest: Duration,
+        downtime: Duration,
+    },
+    Down {
+        until: Duration,
+    },
+}
+
+/// What a node's task shares with the director.
+#[derive(Default)]
+struct Shared {
+    stop: CancellationToken,
+    exit: Option<Result<(), NodeError>>,
+}
+
+pub(super) struct Process {
+    pub(super) life: Life,
+    pub(super) started_at: Duration,
+    pub(super) serves: bool,
+    /// Its start has lacked descriptors or space.
+    hampered: bool,
+    /// A sync is set to fail: since when, and how many had succeeded by then.
+    failing_sync: Option<(Duration, u64)>,
+    /// When a sync was last seen to have failed, and when that was set up.
+    failed_sync: Option<(Duration, Duration)>,
+    shared: Rc<RefCell<Shared>>,
+}
+
+impl Process {
+    pub(super) fn new(stage: &Rc<Stage>, sim: &mut Sim<'_>, node: usize) -> Self {
+        let shared = Rc::<RefCell<Shared>>::default();
+        let seeds = RefCell::new(stage.plan.random(100 + node as u64));
+        let (stage, handle) = (stage.clone(), shared.clone());
+        sim.host(NODE_NAMES[node], move || {
+            let mut random = Random::from_rng(&mut *seeds.borrow_mut());
+            let settings =
+                stage.plan.node_settings(node, random.random_range(stage.plan.shards.clone()));
+            let machine = Machine {
+                world: World::new(random, stage.conditions[node].clone()),
+                disk: stage.disks[node].clone(),
+                max_disk_delay: stage.plan.max_disk_delay,
+            };
+            handle.take();
+            let (stop, shared) = (handle.borrow().stop.clone(), handle.clone());
+            async move {
+                let exit = stamplog::run(settings, Arc::new(machine), stop).await;
+                shared.borrow_mut().exit = Some(exit);
+                // turmoil closes the sockets of a host that it crashes, but not of one that ends.
+                std::future::pending().await
+            }
         });
-        for node in 0..stage.plan.nodes {
-            let (stage, seeds) = (stage.clone(), RefCell::new(Random::from_rng(&mut random)));
-            sim.host(node_name(node), move || {
-                stage.clone().run_node(node, Random::from_rng(&mut *seeds.borrow_mut()))
+        Self {
+            life: Life::Up,
+            started_at: Duration::ZERO,
+            serves: false,
+            hampered: false,
+            failing_sync: None,
+            failed_sync: None,
+            shared,
+        }
+    }
+
+    pub(super) fn has_failing_sync(&self) -> bool {
+        self.failing_sync.is_some()
+    }
+
+    /// Whether it runs on, though one of its own syncs has failed.
+    pub(super) fn has_ignored_failed_sync(&self) -> bool {
+        self.life == Life::Up
+            && self.failed_sync.is_some_and(|(_, set_at)| set_at > self.started_at)
+    }
+}
+
+impl Cluster {
+    pub(super) fn start(&mut self, node: usize) {
+        tracing::info!("node {node} starts");
+        self.troubles.lift(|trouble| trouble == Trouble::Dark(node));
+        self.sim.bounce(NODE_NAMES[node]);
+        let (now, process) = (self.now(), &mut self.processes[node]);
+        (process.life, process.started_at) = (Life::Up, now);
+        (process.serves, process.hampered) = (false, false);
+    }
+
+    /// Asks a node to stop, as SIGTERM does. It is started again once it has.
+    pub(super) fn restart(&mut self, node: usize) {
+        self.processes[node].shared.borrow().stop.cancel();
+        self.processes[node].life = Life::Stopping;
+    }
+
+    /// Ends a node, which starts again after `downtime`.
+    pub(super) fn end(&mut self, node: usize, death: Death, downtime: Duration) {
+        let (now, stage) = (self.now(), self.stage.clone());
+        if death != Death::Kill {
+            self.troubles.impose(Trouble::Dark(node), Duration::MAX);
+        }
+        self.troubles
+            .lift(|t| matches!(t, Trouble::Paused(n) | Trouble::HungShard(n, _) if n == node));
+        self.troubles.apply(&self.sim, &stage);
+        self.sim.crash(NODE_NAMES[node]);
+        stage.disks[node].kill();
+        self.processes[node].shared.take();
+        self.processes[node].life = Life::Down { until: now.saturating_add(downtime) };
+        if death != Death::Kill {
+            let mut ledger = stage.ledger.borrow_mut();
+            ledger.harm[node].on_forgot(now);
+            ledger.strike(&stage.disks, node, death == Death::Wipe, stage.sent());
+        }
+        if death == Death::Wipe {
+            self.audit.forget(node);
+        }
+    }
+
+    pub(super) fn fail_next_sync(&mut self, node: usize) {
+        let disk = &self.stage.disks[node];
+        disk.fail_next_sync();
+        self.processes[node].failing_sync = Some((self.now(), disk.syncs()));
+    }
+
+    /// Called after each step. `serves` says that the node has just finished its start.
+    pub(super) fn tend(&mut self, node: usize, serves: bool) -> Outcome {
+        let (now, stage) = (self.now(), self.stage.clone());
+        let (process, disk) = (&mut self.processes[node], &stage.disks[node]);
+        if !process.serves {
+            process.hampered |= self.troubles.iter().any(|trouble| match trouble {
+                Trouble::NoFiles(n) => n == node,
+                Trouble::Capacity(n, bytes) => {
+                    n == node && bytes < disk.used_bytes() + RESERVE_BYTES / 8
+                }
+                _ => false,
             });
         }
-        stage
-    }
-
-    async fn run_node(self: Rc<Self>, node: usize, mut random: Random) -> turmoil::Result {
-        let settings = self.plan.node_settings(node, random.random_range(1..=3));
-        let disk = self.disks[node].clone();
-        let max_disk_delay = self.plan.max_disk_delay;
-        let machine = Machine { world: World::new(random), disk: disk.clone(), max_disk_delay };
-        let stop = CancellationToken::new();
-        self.stops[node].replace(stop.clone());
-        match stamplog::run(settings, Arc::new(machine), stop).await {
-            Err(error) if !disk.has_crashed() => {
-                Err(format!("node {node} gave up: {error}").into())
+        if serves {
+            process.serves = true;
+            stage.ledger.borrow_mut().harm[node].on_recovered(process.started_at);
+        }
+        let exit = process.shared.borrow_mut().exit.take();
+        let sync_failed =
+            matches!(&exit, Some(Err(error)) if error.to_string().contains("Input/output error"));
+        if let Some((set_at, syncs)) = process.failing_sync {
+            stage.ledger.borrow_mut().harm[node].on_forgot(now);
+            if sync_failed || disk.syncs() > syncs {
+                (process.failing_sync, process.failed_sync) = (None, Some((now, set_at)));
             }
-            _ => Ok(()),
-        }
-    }
-
-    /// Asks a node to stop, as SIGTERM does.
-    pub(crate) fn stop(&self, node: usize) {
-        self.stops[node].borrow().cancel();
-    }
-
-    pub(crate) fn end(&self, sim: &mut Sim<'_>, node: usize, death: Death) {
-        sim.crash(node_name(node));
-        let disk = &self.disks[node];
-        disk.kill();
-        if death == Death::Kill {
-            return;
         }
 
-        let (history, mut ledger) = (self.history.borrow(), self.ledger.borrow_mut());
-        let groups = ledger.groups(&self.plan);
-        let before: Vec<_> = groups.iter().map(|&group| Holdings::of(disk, group)).collect();
-        let wiped = death == Death::Wipe;
-        if wiped {
-            disk.wipe();
-            ledger.on_wiped(node);
-        } else {
-            disk.power_cut();
-        }
-        for (group, before) in groups.into_iter().zip(before) {
-            let (partition, sent) = (group.partition, history.writes().len());
-            for (holder, disk) in self.disks.iter().enumerate() {
-                ledger.on_synced(&history, holder, partition, &Holdings::all_synced(disk, group));
+        match (process.life, exit) {
+            (Life::Doomed { death, at_latest, downtime }, _)
+                if now >= at_latest || disk.has_crashed() =>
+            {
+                tracing::info!("node {node} dies: {death:?}");
+                self.end(node, death, downtime);
             }
-            let after = Holdings::of(&disk.synced_view(), group);
-            ledger.blows.push(Blow { node, partition, sent, wiped, before, after });
+            (Life::Down { until }, _) if now >= until => self.start(node),
+            (_, None) => {}
+            (_, Some(Ok(()))) => self.end(node, Death::Kill, Duration::ZERO),
+            (_, Some(Err(error))) => {
+                if sync_failed
+                    && process.failed_sync.is_some_and(|(at, _)| at >= process.started_at)
+                {
+                    tracing::info!("node {node} exits after its failed sync: {error}");
+                } else if !process.serves && process.hampered {
+                    tracing::info!("node {node} cannot start for now: {error}");
+                } else if !process.serves && stage.ledger.borrow().over_budget {
+                    tracing::info!("node {node} refuses to run: {error}");
+                } else {
+                    return self.fail(format!("node {node} gave up: {error}"));
+                }
+                self.end(node, Death::Kill, RESTART_DELAY);
+            }
         }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! The limits are drawn small, so that rare paths (full windows, segment rolls, raised ceilings,
 //! checkpoints) run all the time.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -11,17 +12,19 @@ use rand::{RngExt, SeedableRng};
 use stamplog::Config;
 use stamplog_client::{Durability, TopicSettings};
 
-use crate::cluster::nemesis::Fault;
-
 pub(crate) type Random = Xoshiro256PlusPlus;
 
 pub(crate) const DATA_DIR: &str = "/data";
+pub(crate) const NODE_NAMES: [&str; 5] = ["node0", "node1", "node2", "node3", "node4"];
+/// The host that all clients run on.
+pub(crate) const CLIENTS: &str = "clients";
+pub(crate) const RESERVE_BYTES: u64 = 4 << 20;
 
 /// A backup catches up by one read of the disk at a time. With smaller reads from a slow disk,
 /// even a faultless one would take longer than a run allows for recovery.
 const TRANSFER_BYTES_PER_DISK_MS: u64 = 50;
 
-/// One run's cluster, workload and mix of faults.
+/// One run's cluster, workload and pace of faults.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) seed: u64,
@@ -35,8 +38,12 @@ pub(crate) struct Plan {
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
     pub(crate) max_fault_interval: Duration,
-    pub(crate) faults: Vec<(Fault, u32)>,
-    settings: Config,
+    pub(crate) max_write_interval: Duration,
+    /// Each start of a node draws one of these numbers of shards.
+    pub(crate) shards: RangeInclusive<usize>,
+    /// Wipes and damage may exceed their budget.
+    pub(crate) is_reckless: bool,
+    pub(crate) settings: Config,
 }
 
 pub(crate) fn pick<T: Copy>(random: &mut Random, choices: &[T]) -> T {
@@ -47,51 +54,79 @@ pub(crate) fn up_to(random: &mut Random, most: Duration) -> Duration {
     Duration::from_millis(random.random_range(0..=most.as_millis() as u64))
 }
 
-pub(crate) fn node_name(node: usize) -> String {
-    format!("node{node}")
-}
-
 impl Plan {
+    /// Three nodes with one partition, the limits that ship, and a quick network and disk.
+    pub(crate) fn plain(seed: u64, durability: Durability) -> Self {
+        let mut settings = Config::new(0, DATA_DIR);
+        settings.listen = "0.0.0.0:7400".into();
+        settings.peer_listen = "0.0.0.0:7500".into();
+        settings.reserve_bytes = RESERVE_BYTES;
+        settings.scrub_bytes_per_second = 64 << 20;
+        settings.scrub_interval = Duration::from_secs(2);
+        Self {
+            seed,
+            nodes: 3,
+            replicas: 3,
+            partitions: 1,
+            producers: 1,
+            durability,
+            segment_bytes: 8 << 10,
+            max_latency: Duration::from_millis(2),
+            max_disk_delay: Duration::from_millis(4),
+            fault_time: Duration::ZERO,
+            max_fault_interval: Duration::ZERO,
+            max_write_interval: Duration::ZERO,
+            shards: 2..=2,
+            is_reckless: false,
+            settings,
+        }
+    }
+
     /// The plan of `seed`. `durability` overrides the one that the seed would choose.
     pub(crate) fn new(seed: u64, durability: Option<Durability>) -> Self {
         let random = &mut Random::seed_from_u64(seed);
+        let millis =
+            |random: &mut Random, choices: &[u64]| Duration::from_millis(pick(random, choices));
         let nodes = pick(random, &[1, 3, 3, 3, 3, 5, 5]);
         let drawn = pick(random, &[Durability::Replicated, Durability::Persisted]);
-
-        let mut settings = Config::new(0, DATA_DIR);
-        settings.peers = (0..nodes).map(|n| (n as u32, format!("{}:7500", node_name(n)))).collect();
-        settings.listen = "0.0.0.0:7400".into();
-        settings.peer_listen = "0.0.0.0:7500".into();
-        settings.sync_interval = Duration::from_millis(pick(random, &[50, 300, 1000, 1000]));
-        settings.checkpoint_bytes = pick(random, &[4 << 10, 32 << 10, 256 << 10]);
-        settings.limits.window_bytes = pick(random, &[500, 10_000, 1 << 20]);
-        settings.limits.transfer_bytes = pick(random, &[1, 3000, 100_000]);
-        settings.limits.ceiling_step = pick(random, &[4, 100, 1 << 24]);
-        settings.limits.idle_ticks = pick(random, &[2, 20, 200]);
-        settings.limits.return_ticks = pick(random, &[4, 60]);
-        settings.limits.silence_ticks = pick(random, &[20, 60]);
-
-        // Leaving kinds out lets the others combine in ways that a full mix rarely reaches.
-        let mut faults = Fault::ALL.map(|fault| (fault, pick(random, &[0, 1, 1, 4]))).to_vec();
-        faults.push((pick(random, &[Fault::Kill, Fault::PowerCut, Fault::Isolate]), 1));
         let mut plan = Self {
-            seed,
             nodes,
             replicas: pick(random, &[1, 2, 3, 3, 3, 3, 3, 5, 5]).min(nodes),
             partitions: random.random_range(1..=3),
             producers: random.random_range(1..=3),
-            durability: durability.unwrap_or(drawn),
             segment_bytes: pick(random, &[1 << 10, 8 << 10, 100 << 10]),
-            max_latency: Duration::from_millis(pick(random, &[1, 5, 30])),
-            max_disk_delay: Duration::from_millis(pick(random, &[0, 3, 20, 60])),
-            fault_time: Duration::from_secs(20),
-            max_fault_interval: Duration::from_millis(pick(random, &[600, 2000, 4000])),
-            faults,
-            settings,
+            max_latency: millis(random, &[1, 5, 30]),
+            max_disk_delay: millis(random, &[0, 3, 20, 60]),
+            fault_time: Duration::from_secs(15),
+            max_fault_interval: millis(random, &[600, 1500, 3000]),
+            max_write_interval: millis(random, &[60, 150, 300]),
+            shards: 1..=3,
+            is_reckless: random.random_ratio(1, 6),
+            ..Self::plain(seed, durability.unwrap_or(drawn))
         };
+
+        let settings = &mut plan.settings;
+        settings.sync_interval = millis(random, &[50, 300, 1000, 1000]);
+        settings.scrub_interval = millis(random, &[500, 2000, 5000]);
+        settings.checkpoint_bytes = pick(random, &[4 << 10, 32 << 10, 256 << 10]);
         let least = TRANSFER_BYTES_PER_DISK_MS * plan.max_disk_delay.as_millis() as u64;
-        plan.settings.limits.transfer_bytes = plan.settings.limits.transfer_bytes.max(least);
+        let limits = &mut settings.limits;
+        limits.window_bytes = pick(random, &[500, 10_000, 1 << 20]);
+        limits.transfer_bytes = pick(random, &[1, 3000, 100_000]).max(least);
+        limits.ceiling_step = pick(random, &[4, 100, 1 << 24]);
+        limits.idle_ticks = pick(random, &[2, 20, 200]);
+        limits.return_ticks = pick(random, &[4, 60]);
+        limits.silence_ticks = pick(random, &[20, 60]);
         plan
+    }
+
+    /// The number of the clients' host. The nodes' hosts come before it.
+    pub(crate) fn clients(&self) -> usize {
+        self.nodes
+    }
+
+    pub(crate) fn host_name(&self, host: usize) -> &'static str {
+        if host == self.clients() { CLIENTS } else { NODE_NAMES[host] }
     }
 
     /// A generator of its own for each `purpose`, so that one part's draws never shift another's.
@@ -112,7 +147,9 @@ impl Plan {
     }
 
     pub(crate) fn node_settings(&self, node: usize, shards: usize) -> Config {
-        Config { id: node as u32, shards, ..self.settings.clone() }
+        let peers =
+            (0..).zip(&NODE_NAMES[..self.nodes]).map(|(id, name)| (id, format!("{name}:7500")));
+        Config { id: node as u32, peers: peers.collect(), shards, ..self.settings.clone() }
     }
 }
 

@@ -96,7 +96,9 @@ impl History {
             .map(|(&(_, offset), &id)| (id, partition, offset))
             .filter(|&(id, _, offset)| !was_acknowledged(id, offset));
         for (id, _, offset) in acknowledged.chain(only_read) {
-            if log.records.get(&offset) == Some(&id) {
+            if log.records.get(&offset) == Some(&id)
+                || (log.is_partial && offset >= log.next_offset)
+            {
                 continue;
             }
             verdict.lost += usize::from(was_acknowledged(id, offset));

@@ -4,17 +4,38 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rand::RngExt;
-use stamplog_client::{Client, ClusterStatus, ErrorKind, ProducerOptions, Record};
+use stamplog_client::{Client, ClusterStatus, ErrorCode, ErrorKind, ProducerOptions, Record};
+use stamplog_storage::GroupId;
 use tokio::time::sleep;
 
-use super::{PAUSE, choices, connect, pause, persist};
+use super::{PAUSE, TOPIC, choices, connect, pause, persist};
 use crate::cluster::disks::files_of;
-use crate::cluster::nodes::Stage;
 use crate::cluster::plan::up_to;
+use crate::cluster::stage::Stage;
+
+/// Creates the topic that the history is about.
+pub(in crate::cluster) async fn create_topic(stage: &Stage) {
+    let topic = ensure_topic(stage, &connect(stage, 10).await, TOPIC).await;
+    let groups = (0..stage.plan.partitions).map(|partition| GroupId { topic, partition });
+    stage.ledger.borrow_mut().groups = groups.collect();
+}
+
+/// Creates a topic however many tries that takes, and gives its id.
+async fn ensure_topic(stage: &Stage, client: &Client, name: &str) -> u64 {
+    loop {
+        match client.create_topic(name, stage.plan.topic_settings()).await {
+            Ok(topic) => return topic.id,
+            Err(error) if error.code() == Some(ErrorCode::TopicExists) => {
+                return persist(stage, || client.describe_topic(name)).await.topic.id;
+            }
+            Err(error) => pause(stage, &error).await,
+        }
+    }
+}
 
 /// The topics whose fate the operator was told of.
 #[derive(Default)]
-pub(super) struct Topics {
+pub(in crate::cluster) struct Topics {
     existing: BTreeMap<String, u64>,
     deleted: Vec<u64>,
     absent: Vec<String>,
@@ -64,44 +85,38 @@ pub(super) async fn churn_topics(stage: &Stage) -> Topics {
             }
         }
     }
+    topics.existing.insert("last".into(), ensure_topic(stage, &client, "last").await);
     topics
 }
 
-pub(super) async fn check_topics(stage: &Stage, client: &Client, topics: Topics) {
+/// Checks that the topics are as the operator was told, and waits for the deleted ones' files to go.
+pub(in crate::cluster) async fn check_topics(stage: &Stage, topics: Topics) {
+    let client = connect(stage, 41).await;
     let listed = persist(stage, || client.list_topics()).await;
     let id_of = |name: &str| listed.iter().find(|topic| topic.name == name).map(|topic| topic.id);
     let expected = topics.existing.into_iter().map(|(name, id)| (name, Some(id)));
     for (name, id) in expected.chain(topics.absent.into_iter().map(|name| (name, None))) {
         if id_of(&name) != id {
             let why = format!("topic {name} should have the id {id:?}, but has {:?}", id_of(&name));
-            stage.history.borrow_mut().violate(why);
+            stage.violate(why);
         }
     }
     for id in topics.deleted {
-        while stage.disks.iter().any(|disk| files_of(disk, id) > 0) {
+        while stage.disks.iter().any(|disk| files_of(disk, &[id]) > 0) {
             tracing::debug!("the files of deleted topic {id} are still there");
             sleep(PAUSE).await;
         }
     }
 }
 
-/// Tells the nemesis when a wipe is within the promises.
-pub(super) async fn watch_health(stage: &Stage, client: &Client) {
+pub(in crate::cluster) async fn await_health(stage: &Stage) -> ClusterStatus {
+    let client = connect(stage, 42).await;
     loop {
-        await_health(stage, client).await;
-        sleep(5 * PAUSE).await;
-    }
-}
-
-pub(super) async fn await_health(stage: &Stage, client: &Client) -> ClusterStatus {
-    loop {
-        let asked_at = turmoil::sim_elapsed();
         let status = persist(stage, || client.cluster_status()).await;
         if status.healthy {
-            stage.ledger.borrow_mut().healthy_at = asked_at;
             return status;
         }
         tracing::debug!("not healthy: {}", status.problems.join("; "));
-        sleep(3 * PAUSE).await;
+        sleep(2 * PAUSE).await;
     }
 }

@@ -2,19 +2,23 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rand::RngExt;
+use rand::seq::IteratorRandom;
 use stamplog_client::{
     Client, Delivery, Error, ErrorKind, Event, Producer, ProducerOptions, ReaderOptions, Record,
     Start,
 };
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{PAUSE, TOPIC, choices, connect, pause, persist};
-use crate::cluster::nodes::Stage;
+use super::{PAUSE, TOPIC, choices, connect, judge, pause, persist};
 use crate::cluster::plan::{pick, up_to};
-use crate::history::ReadLog;
-use crate::history::RecordId;
+use crate::cluster::stage::Stage;
+use crate::history::{ReadLog, RecordId};
+
+/// A record on its way.
+pub(in crate::cluster) struct Sent(RecordId, Result<Delivery, Error>);
 
 /// Writes in bursts while the faults last, and then until every partition has taken a record.
 pub(super) async fn produce(stage: &Stage, index: usize) {
@@ -30,8 +34,8 @@ pub(super) async fn produce(stage: &Stage, index: usize) {
     let (queues, deliveries): (Vec<_>, Vec<_>) =
         (0..stage.plan.partitions).map(|_| mpsc::unbounded_channel()).unzip();
     let settling = deliveries.into_iter().map(async |mut deliveries| {
-        while let Some((id, delivery)) = deliveries.recv().await {
-            settle(stage, id, delivery).await;
+        while let Some(sent) = deliveries.recv().await {
+            let _ = settle(stage, sent).await;
         }
     });
     let sending = async {
@@ -42,68 +46,69 @@ pub(super) async fn produce(stage: &Stage, index: usize) {
                 let _ =
                     queues[partition as usize].send(send(stage, &producer, index, partition).await);
             }
-            let longest = if random.random_ratio(1, 100) { 2000 } else { 60 };
-            sleep(up_to(random, Duration::from_millis(longest))).await;
+            let longest = match random.random_ratio(1, 100) {
+                true => Duration::from_secs(2),
+                false => stage.plan.max_write_interval,
+            };
+            sleep(up_to(random, longest)).await;
         }
     };
-    tokio::join!(sending, futures_util::future::join_all(settling));
+    tokio::join!(sending, join_all(settling));
 
-    for partition in 0..stage.plan.partitions {
-        loop {
-            let (id, delivery) = send(stage, &producer, index, partition).await;
-            if settle(stage, id, delivery).await {
-                break;
-            }
+    // The cluster owes progress, but no particular speed: a slow disk may be left on a primary.
+    let patient = ProducerOptions::default();
+    let producer = persist(stage, || client.producer(TOPIC, patient.clone())).await;
+    let last_writes = (0..stage.plan.partitions).map(async |partition| {
+        let index = stage.plan.producers + index;
+        while settle(stage, send(stage, &producer, index, partition).await).await.is_err() {
             sleep(PAUSE).await;
         }
-    }
+    });
+    join_all(last_writes).await;
 }
 
-async fn send(
+pub(in crate::cluster) async fn send(
     stage: &Stage,
     producer: &Producer,
     index: usize,
     partition: u32,
-) -> (RecordId, Delivery) {
+) -> Sent {
     let id = stage.history.borrow_mut().on_sent(index, partition);
-    let sent = producer.send(Record::new(id.value()).partition(partition)).await;
-    (id, sent.expect("the record is small and its partition exists"))
+    Sent(id, producer.send(Record::new(id.value()).partition(partition)).await)
 }
 
-/// Records how a write ended. Says whether it was acknowledged.
-async fn settle(stage: &Stage, id: RecordId, delivery: Delivery) -> bool {
-    let result = delivery.await;
-    let mut history = stage.history.borrow_mut();
+/// Records how a write ended, and gives its offset.
+pub(in crate::cluster) async fn settle(
+    stage: &Stage,
+    Sent(id, delivery): Sent,
+) -> Result<u64, Error> {
+    let result = async { delivery?.await }.await;
     match &result {
         Ok(ack) => {
-            tracing::debug!("record {} is acknowledged at {}@{}", id.0, ack.partition, ack.offset);
-            history.on_acknowledged(id, ack.offset);
-            let mut ledger = stage.ledger.borrow_mut();
-            if let Err(why) =
-                ledger.check_synced(id, ack.partition, ack.offset, &stage.plan, &stage.disks)
-            {
-                history.violate(why);
-            }
+            tracing::debug!(acked_partition = ack.partition, acked_offset = ack.offset, "{id}");
+            stage.history.borrow_mut().on_acknowledged(id, ack.offset);
+            stage.on_committed(id, ack.partition, ack.offset);
         }
         Err(error) => {
-            tracing::debug!("record {}: {error}", id.0);
-            match error.kind() {
-                ErrorKind::Unknown => {}
-                ErrorKind::Retry => history.on_failed(id),
-                _ => history.violate(format!("record {} was refused: {error}", id.0)),
+            tracing::debug!("{id} ends as {:?}", error.kind());
+            judge(stage, error);
+            if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Invalid) {
+                stage.history.borrow_mut().on_failed(id);
             }
         }
     }
-    result.is_ok()
+    result.map(|ack| ack.offset)
 }
 
 /// Follows a partition for ever, and checks that its confirmed end is never stale.
-pub(super) async fn follow(stage: &Stage, partition: u32) {
+pub(in crate::cluster) async fn follow(stage: &Stage, partition: u32) {
     let client = connect(stage, 30 + u64::from(partition)).await;
     let reading = async {
         let mut log = ReadLog::new(partition);
         loop {
-            if let Err(error) = read(stage, &client, partition, &mut log, false).await {
+            if let Err(error) =
+                read(stage, &client, &mut log, ReaderOptions::default(), usize::MAX).await
+            {
                 pause(stage, &error).await;
             }
         }
@@ -112,10 +117,12 @@ pub(super) async fn follow(stage: &Stage, partition: u32) {
         loop {
             let known = stage.history.borrow().acknowledged_end(partition);
             match client.offsets(TOPIC, partition).await {
-                Ok(offsets) if offsets.end < known => stage.history.borrow_mut().violate(format!(
-                    "partition {partition} is said to end at {}, below the acknowledged {known}",
-                    offsets.end
-                )),
+                Ok(offsets) if offsets.end < known => {
+                    return stage.violate(format!(
+                        "partition {partition} is said to end at {}, below the acknowledged {known}",
+                        offsets.end
+                    ));
+                }
                 Ok(_) => sleep(3 * PAUSE).await,
                 Err(error) => pause(stage, &error).await,
             }
@@ -127,32 +134,62 @@ pub(super) async fn follow(stage: &Stage, partition: u32) {
     }
 }
 
-pub(super) async fn read_all(stage: &Stage, client: &Client, partition: u32) -> ReadLog {
-    let mut log = ReadLog::new(partition);
-    while let Err(error) = read(stage, client, partition, &mut log, true).await {
-        pause(stage, &error).await;
+/// Reads a little at old offsets, for ever, and so meets damage before the scrub does.
+pub(super) async fn browse(stage: &Stage) {
+    let (client, random) = (connect(stage, 39).await, &mut choices(stage, 39));
+    loop {
+        sleep(up_to(random, Duration::from_secs(1))).await;
+        let Some((_, partition, offset)) = stage.history.borrow().acknowledged().choose(random)
+        else {
+            continue;
+        };
+        let options = ReaderOptions::default().max_bytes(2000);
+        let log = &mut ReadLog::starting_at(partition, offset);
+        read(stage, &client, log, options, 1).await.unwrap_or_else(|error| judge(stage, &error));
     }
-    log
 }
 
-/// Extends `log`, checking that no offset is skipped or repeated.
+/// Reads each partition from its start. One that is not done within `limit` stays partial.
+pub(in crate::cluster) async fn read_all(stage: &Stage, limit: Duration) -> Vec<ReadLog> {
+    let whole = (0..stage.plan.partitions).map(async |partition| {
+        let mut log = ReadLog::new(partition);
+        let done = timeout(limit, read_to_end(stage, &mut log)).await;
+        log.is_partial = done.is_err();
+        log
+    });
+    join_all(whole).await
+}
+
+pub(in crate::cluster) async fn read_to_end(stage: &Stage, log: &mut ReadLog) {
+    let client = connect(stage, 50 + u64::from(log.partition)).await;
+    let options = || ReaderOptions::default().until_end(true).max_bytes(20_000);
+    while let Err(error) = read(stage, &client, log, options(), usize::MAX).await {
+        pause(stage, &error).await;
+    }
+}
+
+/// Extends `log` by at most `count` records and gaps.
 async fn read(
     stage: &Stage,
     client: &Client,
-    partition: u32,
     log: &mut ReadLog,
-    until_end: bool,
+    options: ReaderOptions,
+    count: usize,
 ) -> Result<(), Error> {
-    let options =
-        ReaderOptions::default().partition(partition).from(Start::Offset(log.next_offset()));
-    let mut reader = client.reader(TOPIC, options.until_end(until_end).max_bytes(20_000)).await?;
-    while let Some(event) = reader.next().await? {
-        let mut history = stage.history.borrow_mut();
-        match event {
-            Event::Record(record) => {
-                _ = history.on_record(log, record.offset, record.value.as_deref())
+    let options = options.partition(log.partition).from(Start::Offset(log.next_offset()));
+    let mut reader = client.reader(TOPIC, options).await?;
+    for _ in 0..count {
+        match reader.next().await? {
+            Some(Event::Record(record)) => {
+                let id = stage.history.borrow_mut().on_record(
+                    log,
+                    record.offset,
+                    record.value.as_deref(),
+                );
+                id.inspect(|&id| stage.on_committed(id, log.partition, record.offset));
             }
-            Event::Gap { offsets, .. } => history.on_gap(log, offsets),
+            Some(Event::Gap { offsets, .. }) => stage.history.borrow_mut().on_gap(log, offsets),
+            None => break,
         }
     }
     Ok(())

@@ -1,0 +1,80 @@
+//! The promises that only the disks can show to be kept.
+
+use std::collections::BTreeMap;
+
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, HardState};
+
+use super::disks::StoredLog;
+use super::stage::Stage;
+use super::survey::Survey;
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// What each node's synced journal last said of each group.
+    states: BTreeMap<(usize, GroupId), HardState>,
+}
+
+impl Audit {
+    /// A node's journal was wiped, or lost a frame that only one of its copies had.
+    pub(super) fn forget(&mut self, node: usize) {
+        self.states.retain(|(other, _), _| *other != node);
+    }
+
+    /// Checks that no view has fallen, and that the replicas agree on every committed op.
+    pub(super) fn check(&mut self, stage: &Stage) -> Result<(), String> {
+        let mut committed = BTreeMap::<GroupId, Vec<(usize, Entry)>>::new();
+        for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
+            let disk = stage.disks[node].synced_view();
+            for (group, record) in journal.unwrap_or_default().groups {
+                if record.deleting {
+                    self.states.remove(&(node, group));
+                    continue;
+                }
+                let now = record.state;
+                let before = self.states.insert((node, group), now).unwrap_or_default();
+                // A deleted group may be made again for a moment, from old metadata.
+                let lasts =
+                    group == GroupId::METADATA || stage.ledger.borrow().groups.contains(&group);
+                if !lasts {
+                    continue;
+                }
+                if now.view < before.view || now.log_view < before.log_view {
+                    return Err(format!(
+                        "the views of group {group} on node {node} fell from {before:?} to {now:?}"
+                    ));
+                }
+                let agreed = committed.entry(group).or_default();
+                let entries = StoredLog::of(&disk, group).entries.into_iter();
+                for (at, stored) in entries.take(now.commit.0 as usize).enumerate() {
+                    match agreed.get(at) {
+                        None => agreed.push((node, stored.entry)),
+                        Some((_, entry)) if *entry == stored.entry => {}
+                        Some((other, entry)) => {
+                            return Err(format!(
+                                "nodes {other} and {node} have committed different entries as op {} of group {group}, of the views {} and {}",
+                                entry.op, entry.view, stored.entry.view
+                            ));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first log that has a flaw, or is shorter than its journal says.
+pub(super) fn unrepaired_log(stage: &Stage) -> Option<String> {
+    let journals = Survey::take(stage).journals.into_iter().enumerate();
+    let mut records = journals.flat_map(|(node, journal)| {
+        journal.unwrap_or_default().groups.into_iter().map(move |record| (node, record))
+    });
+    records.find_map(|(node, (group, record))| {
+        let (log, mark) = (StoredLog::of(&stage.disks[node], group), record.state.mark);
+        let head = log.head();
+        let short = || (head < mark).then(|| format!("log {group} ends at op {head}, not {mark}"));
+        let flaw = log.flaw.or_else(short).filter(|_| !record.deleting)?;
+        Some(format!("on node {node}, {flaw}"))
+    })
+}

@@ -1,0 +1,150 @@
+//! Flips bits in files, cuts them short and removes them, on running and stopped nodes.
+
+use std::path::{Path, PathBuf};
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use stamplog_storage::{GroupId, IDENTITY_FILES};
+
+use super::control::Cluster;
+use super::disks::{Stored, StoredLog};
+use super::plan::{DATA_DIR, Random, pick};
+use super::survey::Survey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Damage {
+    Flip,
+    Truncate,
+    Remove,
+}
+
+impl Cluster {
+    /// Damages a log in `stored`, at `position` of its segment.
+    pub(super) fn damage_entry(
+        &mut self,
+        node: usize,
+        group: GroupId,
+        stored: &Stored,
+        damage: Damage,
+        position: u64,
+    ) {
+        self.stage.ledger.borrow_mut().harm[node].on_hole(group, stored.entry.op);
+        self.damage_file(node, &stored.path, damage, position);
+    }
+
+    fn damage_file(&mut self, node: usize, path: &Path, damage: Damage, position: u64) {
+        let (disk, name) = (&self.stage.disks[node], path.display());
+        let (done, fault, what) = match damage {
+            Damage::Flip => (
+                disk.flip_byte(path, position),
+                "flipped-bit",
+                format!("a bit flips in byte {position} of {name}"),
+            ),
+            Damage::Truncate => (
+                disk.truncate_file(path, position),
+                "truncated-file",
+                format!("{name} is cut to {position} bytes"),
+            ),
+            Damage::Remove => (disk.remove_file(path), "missing-file", format!("{name} vanishes")),
+        };
+        done.expect("the file has that byte");
+        self.announce(fault, &format!("on node {node}, {what}"));
+    }
+
+    /// Damages some file of `node`, if there is one that it may. Only `reckless` passes the budget.
+    pub(super) fn damage_any(
+        &mut self,
+        node: usize,
+        damage: Damage,
+        reckless: bool,
+        random: &mut Random,
+    ) -> Option<()> {
+        match random.random_ratio(2, 3) {
+            true => self.damage_any_log(node, damage, reckless, random),
+            false => self.damage_any_other(node, damage, reckless, random),
+        }
+    }
+
+    fn damage_any_log(
+        &mut self,
+        node: usize,
+        damage: Damage,
+        reckless: bool,
+        random: &mut Random,
+    ) -> Option<()> {
+        let survey = Survey::take(&self.stage);
+        let records = &survey.journals[node].as_ref()?.groups;
+        let mut groups: Vec<_> = records.keys().copied().collect();
+        groups.extend(self.stage.ledger.borrow().groups.repeat(2));
+        let group = *groups.choose(random)?;
+        let mark = records.get(&group).filter(|record| !record.deleting)?.state.mark;
+        let within_budget = survey.has_quorum(group, |other| other != node);
+        (within_budget || reckless).then_some(())?;
+
+        // Above the mark, a lost end cannot be told from a crash, nor a flip from a torn write. The
+        // second makes the replica suspect, which is enough while other replicas have the entry.
+        let mut entries = StoredLog::of(&self.stage.disks[node], group).entries;
+        if damage != Damage::Flip || !within_budget || reckless {
+            entries.truncate(mark.0 as usize);
+        }
+        // Only the tail is read by a start, and only there can replicas differ.
+        let from = entries.len().saturating_sub(pick(random, &[1, 10, usize::MAX]));
+        let stored = entries[from..].choose(random)?;
+        let in_header = random.random_ratio(1, 8);
+        let position = random.random_range(if in_header { 0..52 } else { stored.bytes.clone() });
+        self.stage.ledger.borrow_mut().over_budget |= !within_budget;
+        self.damage_entry(node, group, stored, damage, position);
+        Some(())
+    }
+
+    /// These files need no other node: each has a twin, or can be rebuilt.
+    fn damage_any_other(
+        &mut self,
+        node: usize,
+        damage: Damage,
+        reckless: bool,
+        random: &mut Random,
+    ) -> Option<()> {
+        let (stage, now) = (self.stage.clone(), self.now());
+        let disk = &stage.disks[node];
+        let kind =
+            pick(random, &["/identity", "/journal/", "/page-cache", ".index", "/checkpoint"]);
+        let mut files = disk.files();
+        files.retain(|(path, len)| *len > 0 && path.to_string_lossy().contains(kind));
+        let mut paths = vec![files.choose(random)?.0.clone()];
+
+        let mut ledger = stage.ledger.borrow_mut();
+        let has_twin = match kind {
+            "/identity" => {
+                let [a, b] =
+                    IDENTITY_FILES.map(|name| disk.contents(&Path::new(DATA_DIR).join(name)).ok());
+                a == b
+            }
+            "/journal/" => ledger.harm[node].unmended_since.is_none(),
+            _ => true,
+        };
+        (has_twin || reckless).then_some(())?;
+        paths.extend(twin(&paths[0]).filter(|_| reckless && random.random_ratio(1, 4)));
+        ledger.over_budget |= !has_twin || paths.len() > 1;
+        ledger.harm[node].unmended_since = Some(now);
+        match kind {
+            "/page-cache" => ledger.harm[node].on_forgot(now),
+            "/journal/" => self.audit.forget(node),
+            _ => {}
+        }
+        for path in paths {
+            // Most of a journal is zeros that nothing reads.
+            let used = disk.contents(&path).ok()?.iter().rposition(|byte| *byte != 0)?;
+            self.damage_file(node, &path, damage, random.random_range(0..=used as u64));
+        }
+        Some(())
+    }
+}
+
+fn twin(path: &Path) -> Option<PathBuf> {
+    match path.extension()?.to_str()? {
+        "a" => Some(path.with_extension("b")),
+        "b" => Some(path.with_extension("a")),
+        _ => None,
+    }
+}

@@ -1,0 +1,60 @@
+//! The rare paths, each known by what is logged on it. A path whose message changes is no longer
+//! reached, and the summary says so.
+
+pub(super) const ELECTION: &str = "election";
+pub(super) const STATE_TRANSFER: &str = "state-transfer";
+pub(super) const STARTED: &str = "node-started";
+pub(super) const HOLE_REPAIRED: &str = "hole-repaired";
+pub(super) const DAMAGE_FOUND: &str = "damage-found";
+
+const PATHS: &[(&str, &str)] = &[
+    (STARTED, "serving clients at"),
+    (ELECTION, "Unavailable(Electing)"),
+    ("no-quorum", "Unavailable(NoQuorum"),
+    ("too-few-trusted", "Unavailable(TooFewTrusted)"),
+    ("tail-in-doubt", "Unavailable(InDoubt)"),
+    ("primary-stepped-down", "this node gives up"),
+    (STATE_TRANSFER, "reading entries for a backup"),
+    ("stale-tail-cut", "cutting a stale tail"),
+    ("retry-after-commit", "has this batch already committed=true"),
+    ("retry-before-commit", "has this batch already committed=false"),
+    ("replica-suspect", "and is suspect"),
+    ("replica-trusted-again", "is trusted again"),
+    ("gap-appended", "may have lost acknowledged records"),
+    (DAMAGE_FOUND, "found damage"),
+    (HOLE_REPAIRED, "repaired op"),
+    ("start-after-repair", "has started after its repair"),
+    ("log-cut-at-hole", "at its damaged op"),
+    ("repair-put-off", "a repair has to wait"),
+    ("replica-start-put-off", "the start of a replica has to wait"),
+    ("open-segment-rescued", "was deleted while in use"),
+    ("index-rebuilt", "rebuilt an index"),
+    ("index-write-failed", "leaving a hole in an index"),
+    ("checkpoint-unusable", "the checkpoint or its entry is damaged"),
+    ("checkpoint-failed", "cannot write a checkpoint"),
+    ("journal-copy-damaged", "this copy of the journal is missing or damaged"),
+    ("journal-write-failed", "cannot write the journal"),
+    ("identity-rewritten", "rewriting this file from its other copy"),
+    ("disk-below-reserve", "this node takes no records"),
+    ("disk-has-room-again", "the disk has room again"),
+    ("append-failed", "cannot write the log"),
+    ("sync-put-off", "a sync has to wait"),
+    ("creation-put-off", "cannot create a replica"),
+    ("deletion-put-off", "a deletion has to wait"),
+    ("accept-failed", "cannot accept a connection"),
+    ("exit-on-failed-sync", "exits after its failed sync"),
+    ("start-put-off", "cannot start for now"),
+    ("start-refused", "refuses to run"),
+    ("liveness-on-a-quorum", "the other faults stay"),
+    ("over-budget-recovered", "over the budget, and has recovered"),
+    ("over-budget-unavailable", "over the budget, and stays unavailable"),
+];
+
+pub(super) fn names() -> Vec<&'static str> {
+    PATHS.iter().map(|(name, _)| *name).collect()
+}
+
+/// The path that a line of a log shows to be reached.
+pub(super) fn of(line: &str) -> Option<&'static str> {
+    PATHS.iter().find(|(_, words)| line.contains(words)).map(|(name, _)| *name)
+}

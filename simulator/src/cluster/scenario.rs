@@ -1,0 +1,158 @@
+//! Named scenarios: short scripts on the real cluster, which tell what happens as a story.
+//!
+//! Each checks its own expected result. All the checks of a seed apply as well.
+
+mod damage;
+mod failover;
+mod memory;
+mod resources;
+mod script;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use stamplog_client::Durability::{self, Persisted, Replicated};
+
+use self::script::Script;
+use super::control::Outcome;
+use super::plan::Plan;
+use super::simulate;
+use crate::{Options, Report, TraceHash};
+
+/// A script for `--scenario`.
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    /// Its name.
+    pub name: &'static str,
+    /// What happens, and what is expected, in one line.
+    pub about: &'static str,
+    script: fn(&mut Script<'_>) -> Outcome,
+    /// Changes what [`Plan::plain`] gives.
+    tune: fn(&mut Plan),
+    /// It runs once with each. If there are none, the seed chooses.
+    durabilities: &'static [Durability],
+}
+
+const fn scenario(
+    name: &'static str,
+    script: fn(&mut Script<'_>) -> Outcome,
+    about: &'static str,
+) -> Scenario {
+    Scenario { name, about, script, tune: |_| {}, durabilities: &[] }
+}
+
+/// All scenarios.
+#[rustfmt::skip]
+pub const SCENARIOS: &[Scenario] = &[
+    scenario("view-change", failover::view_change, "The primary is killed; another takes over"),
+    scenario("partition", failover::partition, "The primary is cut off; only the majority commits"),
+    scenario("power-loss", memory::power_loss, "All nodes lose power; what each durability keeps")
+        .with(&[Replicated, Persisted]),
+    scenario("bit-rot", damage::bit_rot, "A replica rots and then leads; readers get the right bytes")
+        .tuned(|plan| plan.settings.scrub_bytes_per_second = 0),
+    scenario("wiped-disk", damage::wiped_disk, "A node returns with an empty disk; it refills"),
+    scenario("rot-everywhere", damage::rot_everywhere, "Every replica has other damage; all are repaired"),
+    scenario("metadata-damage", damage::metadata, "A node's metadata rots; it deletes nothing"),
+    scenario("deleted-segment", damage::deleted_segment, "Every node's open segment is deleted; each writes it again"),
+    scenario("witness-power-cut", memory::witness_power_cut, "One holder of a record is away, the other loses power; the group waits")
+        .with(&[Replicated]),
+    scenario("witness-wiped", memory::witness_wiped, "The same, but the other is wiped"),
+    scenario("witness-damaged", memory::witness_damaged, "The same, but its last entry rots"),
+    scenario("witness-cut-short", memory::witness_cut_short, "The same, but its log is cut short"),
+    scenario("unsynced-backup", memory::unsynced_backup, "A backup is killed before a sync, and later loses power; nothing is lost")
+        .with(&[Persisted]),
+    scenario("idle-suspect", memory::idle_suspect, "A suspect returns to an idle partition; it backs a later failover")
+        .with(&[Replicated]),
+    scenario("restarted-voter", memory::restarted_voter, "A voter restarts and meets the old primary; it keeps its view"),
+    scenario("quiet-restart", memory::quiet_restart, "All nodes restart and nobody writes; readers reach the end"),
+    scenario("hung-shard", failover::hung_shard, "A shard hangs on a live node; its partition fails over"),
+    scenario("interrupted-transfer", failover::interrupted_transfer, "A view change interrupts a state transfer; nothing is lost"),
+    scenario("dead-successor", failover::dead_successor, "The next primary in turn is dead; it is skipped at once")
+        .tuned(|plan| (plan.nodes, plan.replicas) = (5, 5)),
+    scenario("lagging-successor", failover::lagging_successor, "The next primary in turn is far behind; it is skipped"),
+    scenario("one-way", failover::one_way, "A node is deaf, and later mute; the rest keep committing"),
+    scenario("lost-reply", failover::lost_reply, "A reply is lost; the retry gets the first offset"),
+    scenario("create-while-down", topics::create_while_down, "A topic is created while a node is down; it takes writes at once"),
+    scenario("recreated-topic", topics::recreated, "A topic is deleted and created again; no old record shows"),
+    scenario("kill-while-deleting", topics::kill_while_deleting, "All nodes are killed while 200 topics are deleted; the space is freed"),
+    scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
+    scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
+    scenario("back-pressure", resources::back_pressure, "A backup stalls, then the disks do; nothing piles up")
+        .with(&[Persisted])
+        .tuned(|plan| plan.settings.limits.window_bytes = 8 << 10),
+];
+
+impl Scenario {
+    const fn with(self, durabilities: &'static [Durability]) -> Self {
+        Self { durabilities, ..self }
+    }
+
+    const fn tuned(self, tune: fn(&mut Plan)) -> Self {
+        Self { tune, ..self }
+    }
+
+    /// Runs it on this thread. The seed decides only the timing, and what a power cut keeps.
+    pub fn run(&self, seed: u64, options: &Options) -> Report {
+        let durabilities = match (options.durability, self.durabilities) {
+            (Some(durability), _) => vec![durability],
+            (None, []) => vec![if seed.is_multiple_of(2) { Replicated } else { Persisted }],
+            (None, durabilities) => durabilities.to_vec(),
+        };
+        let runs: Vec<_> = durabilities.iter().map(|&d| self.run_with(seed, d, options)).collect();
+        let compares = self.durabilities.len() > 1;
+        let table = if compares { side_by_side(&durabilities, &runs) } else { Vec::new() };
+        let mut report = runs.into_iter().map(|(report, _)| report).reduce(join).expect("it ran");
+        report.story.extend(table.into_iter().filter(|_| report.ok));
+        report
+    }
+
+    /// Also gives the reported gaps.
+    fn run_with(&self, seed: u64, durability: Durability, options: &Options) -> (Report, String) {
+        let mut plan = Plan::plain(seed, durability);
+        (self.tune)(&mut plan);
+        let mut story =
+            vec![format!("{}: {} nodes, and one {durability} partition", self.name, plan.nodes)];
+        let mut gaps = String::new();
+        let report = simulate(plan, options, |cluster| {
+            let mut script = Script::begin(cluster, &mut story)?;
+            (self.script)(&mut script)?;
+            let log = script.end()?;
+            let ranges: Vec<_> = log.gaps.iter().map(|gap| format!("{gap:?}")).collect();
+            gaps = if ranges.is_empty() { "none".into() } else { ranges.join(", ") };
+            Ok(vec![log])
+        });
+        story.extend((self.durabilities.len() > 1).then(String::new));
+        (Report { story, ..report }, gaps)
+    }
+}
+
+fn side_by_side(durabilities: &[Durability], runs: &[(Report, String)]) -> Vec<String> {
+    let row = |name: &str, cell: &dyn Fn(usize) -> String| {
+        (0..runs.len()).fold(format!("{name:12}"), |row, run| format!("{row}  {:>16}", cell(run)))
+    };
+    vec![
+        row("", &|run| durabilities[run].to_string()),
+        row("acknowledged", &|run| runs[run].0.acked.to_string()),
+        row("kept", &|run| (runs[run].0.acked - runs[run].0.lost).to_string()),
+        row("lost", &|run| runs[run].0.lost.to_string()),
+        row("reported gap", &|run| runs[run].1.clone()),
+    ]
+}
+
+fn join(mut first: Report, second: Report) -> Report {
+    let mut hash = TraceHash::default();
+    hash.add((first.trace_hash + &second.trace_hash).as_bytes());
+    first.trace_hash = hash.to_string();
+    first.ok &= second.ok;
+    first.acked += second.acked;
+    first.lost += second.lost;
+    first.view_changes += second.view_changes;
+    for (sums, counters) in [(&mut first.faults, second.faults), (&mut first.paths, second.paths)] {
+        counters.into_iter().for_each(|(name, count)| *sums.entry(name).or_default() += count);
+    }
+    first.setup = format!("{}; then {}", first.setup, second.setup);
+    first.violations.extend(second.violations);
+    first.timeline.extend(second.timeline);
+    first.story.extend(second.story);
+    first
+}

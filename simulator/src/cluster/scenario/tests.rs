@@ -1,0 +1,93 @@
+//! Each test breaks a promise behind the nodes' backs, and sees the checks notice.
+
+use std::io::IoSlice;
+
+use stamplog_storage::{Disk, entry_format};
+
+use super::script::SECOND;
+use super::*;
+use crate::cluster::audit::unrepaired_log;
+use crate::cluster::damage::Damage;
+use crate::cluster::nodes::Death;
+
+fn fails_with(words: &str, script: fn(&mut Script<'_>) -> Outcome) -> Report {
+    let report = scenario("test", script, "").with(&[Persisted]).run(0, &Options::default());
+    assert!(!report.ok && report.violations[0].contains(words), "{report:#?}");
+    report
+}
+
+#[test]
+fn replicas_that_disagree_on_a_committed_entry_are_caught() {
+    fails_with("have committed different entries as op 3", |s| {
+        s.write(5)?;
+        let mut stored = s.log(1).entries.remove(2);
+        stored.entry.append_time_ms += 1;
+        let (header, file) = (
+            entry_format::encode_header(&stored.entry),
+            s.cluster.stage.disks[1].open(&stored.path).unwrap(),
+        );
+        file.write_at(stored.bytes.start, &[IoSlice::new(&header)]).unwrap();
+        file.sync().unwrap();
+        s.cluster.run_for(4 * SECOND)
+    });
+}
+
+#[test]
+fn a_view_that_falls_is_caught() {
+    fails_with("fell from", |s| {
+        let disk = s.cluster.stage.disks[2].clone();
+        let journal =
+            disk.files().into_iter().filter(|(path, _)| path.starts_with("/data/journal"));
+        let old: Vec<_> = journal.map(|(path, _)| (disk.contents(&path).unwrap(), path)).collect();
+        s.kill(0);
+        s.write(1)?;
+        s.cluster.check_disks()?;
+        for (bytes, path) in old {
+            let file = disk.open(&path).unwrap();
+            file.write_at(0, &[IoSlice::new(&bytes)]).unwrap();
+            file.sync().unwrap();
+        }
+        s.cluster.check_disks()
+    });
+}
+
+#[test]
+fn a_second_primary_in_one_view_is_caught() {
+    fails_with("view 0 of group 0-0 had a primary on node 0, and has another", |s| {
+        // Behind the ledger's back, so that nothing excuses it.
+        s.end_nodes(&[0, 1, 2], Death::Kill);
+        s.cluster.stage.disks.iter().for_each(|disk| disk.wipe());
+        s.start(&[0, 1, 2]);
+        s.cluster.run_for(SECOND)
+    });
+}
+
+#[test]
+fn a_persisted_record_that_is_on_no_disk_is_caught_and_the_timeline_is_short() {
+    let report = fails_with("is synced on 0 disks", |s| {
+        s.write(30)?;
+        s.kill(0);
+        s.write(5)?;
+        let id = s.cluster.stage.history.borrow_mut().on_sent(0, 0);
+        s.cluster.stage.on_committed(id, 0, 35);
+        s.cluster.step()
+    });
+    let story = ["30 acknowledged, up to 0@29", "node 0 is killed", "led_view=1", "BROKEN PROMISE"];
+    let mut lines = report.timeline.iter();
+    let in_order = story.iter().all(|words| lines.any(|line| line.contains(words)));
+    assert!(in_order && report.timeline.len() < 20, "{:#?}", report.timeline);
+}
+
+#[test]
+fn a_flipped_bit_and_a_lost_end_count_as_unrepaired() {
+    fails_with("the end", |s| {
+        s.write(5)?;
+        s.until("the mark is saved", |s| s.state(2).mark.0 == 5)?;
+        assert_eq!(unrepaired_log(&s.cluster.stage), None);
+        s.damage(2, s.group, 4, Damage::Truncate);
+        assert!(unrepaired_log(&s.cluster.stage).unwrap().contains("ends at op 3, not 5"));
+        s.damage(1, s.group, 1, Damage::Flip);
+        assert!(unrepaired_log(&s.cluster.stage).unwrap().contains("is damaged at byte 52"));
+        s.expect(false, "the end")
+    });
+}

@@ -1,0 +1,52 @@
+//! What the nodes, the clients and whoever directs the run all share.
+
+use std::cell::RefCell;
+
+use rand::RngExt;
+use stamplog_storage::memory::MemoryDisk;
+use tokio_util::sync::CancellationToken;
+
+use super::host::Condition;
+use super::ledger::Ledger;
+use super::plan::Plan;
+use crate::history::{History, RecordId};
+
+pub(super) struct Stage {
+    pub(super) plan: Plan,
+    pub(super) disks: Vec<MemoryDisk>,
+    /// Of the nodes' machines, and then of the clients'.
+    pub(super) conditions: Vec<Condition>,
+    pub(super) history: RefCell<History>,
+    pub(super) ledger: RefCell<Ledger>,
+    /// Cancelled once no more faults begin.
+    pub(super) calm: CancellationToken,
+}
+
+impl Stage {
+    pub(super) fn new(plan: Plan) -> Self {
+        let mut random = plan.random(0);
+        Self {
+            disks: (0..plan.nodes).map(|_| MemoryDisk::new(random.random())).collect(),
+            conditions: (0..=plan.nodes).map(|_| Condition::default()).collect(),
+            history: RefCell::default(),
+            ledger: RefCell::new(Ledger::new(&plan)),
+            calm: CancellationToken::new(),
+            plan,
+        }
+    }
+
+    pub(super) fn violate(&self, why: String) {
+        self.history.borrow_mut().violate(why);
+    }
+
+    /// How many records have been sent.
+    pub(super) fn sent(&self) -> usize {
+        self.history.borrow().writes().len()
+    }
+
+    /// A client was told that a record is committed, by an acknowledgement or by reading it.
+    pub(super) fn on_committed(&self, id: RecordId, partition: u32, offset: u64) {
+        let checked = self.ledger.borrow_mut().on_committed(id, partition, offset, &self.disks);
+        checked.unwrap_or_else(|why| self.violate(why));
+    }
+}
