@@ -30,20 +30,26 @@ pub(crate) struct Call {
     writes: bool,
     /// The node to ask first.
     first: Option<u32>,
+    hedge_after: Duration,
 }
 
 impl Call {
     pub(crate) fn read(what: String) -> Self {
-        Self { what, writes: false, first: None }
+        Self { what, writes: false, first: None, hedge_after: HEDGE_AFTER }
     }
 
     /// The request must be idempotent: several attempts may arrive, even at once.
     pub(crate) fn write(what: String) -> Self {
-        Self { what, writes: true, first: None }
+        Self { what, writes: true, first: None, hedge_after: HEDGE_AFTER }
     }
 
     pub(crate) fn starting_at(self, node: u32) -> Self {
         Self { first: Some(node), ..self }
+    }
+
+    /// For a request that a second attempt would find half done.
+    pub(crate) fn unhedged(self) -> Self {
+        Self { hedge_after: ATTEMPT_TIMEOUT, ..self }
     }
 
     pub(crate) async fn run<T, F>(self, pool: &Pool, send: impl Fn(Stub) -> F) -> Result<T, Error>
@@ -72,7 +78,7 @@ impl Call {
                     asking.insert(address.clone());
                     attempts.push(attempt(pool, address, &send, &in_doubt));
                 }
-                next_attempt = Instant::now() + HEDGE_AFTER;
+                next_attempt = Instant::now() + self.hedge_after;
             }
             tokio::select! {
                 biased;

@@ -135,6 +135,7 @@ impl Client {
     /// lose acknowledged records**, and the plan's lost nodes must really have stopped.
     ///
     /// It returns once the elections have begun; a log leaves the plan when its own is over.
+    /// Recovered metadata can bring up further logs, which need a plan of their own.
     pub async fn recover(
         &self,
         plan: &RecoveryPlan,
@@ -142,6 +143,7 @@ impl Client {
     ) -> Result<(), Error> {
         let request = &plan.to_request(uncommitted);
         Call::write("could not recover".into())
+            .unhedged()
             .run(&self.pool, |mut stub| async move { stub.recover(request.clone()).await })
             .await?;
         Ok(())

@@ -12,6 +12,9 @@ pub struct RecoveryPlan {
     pub lost_nodes: Vec<u32>,
     /// The logs that cannot get a primary by themselves.
     pub logs: Vec<StuckLog>,
+    /// How many other logs have no primary yet, but are expected to elect one.
+    pub electing: u32,
+    fingerprint: u32,
 }
 
 /// A partition, or the cluster's metadata, that cannot get a primary.
@@ -60,7 +63,8 @@ impl RecoveryPlan {
             uncommitted: log.kept_offset..log.stored_offset,
             damaged: log.damaged,
         });
-        Self { lost_nodes: answer.lost_nodes, logs: logs.collect() }
+        let v1::RecoveryPlan { lost_nodes, electing, fingerprint, .. } = answer;
+        Self { lost_nodes, logs: logs.collect(), electing, fingerprint }
     }
 
     pub(crate) fn to_request(&self, uncommitted: Option<Uncommitted>) -> v1::RecoverRequest {
@@ -69,6 +73,6 @@ impl RecoveryPlan {
             Some(Uncommitted::Keep) => v1::Uncommitted::Keep,
             Some(Uncommitted::Drop) => v1::Uncommitted::Drop,
         };
-        v1::RecoverRequest { lost_nodes: self.lost_nodes.clone(), uncommitted: uncommitted.into() }
+        v1::RecoverRequest { fingerprint: self.fingerprint, uncommitted: uncommitted.into() }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
 use stamplog_vsr::{
-    Configuration, Incarnation, NodeId, Offer, Offset, OpNumber, Suspicion, Waiver,
+    Configuration, Incarnation, NodeId, Offer, Offset, OpNumber, Suspicion, View, Waiver,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -60,6 +60,7 @@ pub(crate) enum Command {
     /// Prepares a read for a peer that has a hole. The offer comes without its entries.
     Lend {
         op: OpNumber,
+        waiver_view: View,
         max_bytes: usize,
         reply: oneshot::Sender<(ReadJob, Offer)>,
     },
@@ -82,6 +83,7 @@ pub(crate) enum Command {
 pub(crate) struct Mending {
     pub(crate) job: MendJob,
     pub(crate) configuration: Configuration,
+    pub(crate) waiver: Waiver,
     /// False if the hole keeps the replica from starting.
     pub(crate) is_running: bool,
 }

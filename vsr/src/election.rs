@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use crate::waiver::Quorums;
 use crate::{
-    Configuration, Durability, Incarnation, NodeId, Offset, OpNumber, Standing, Suspicion, View,
-    Waiver,
+    Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId, Offset, OpNumber, Standing,
+    Suspicion, View, Waiver,
 };
 
 pub(crate) type Standings = BTreeMap<NodeId, Standing>;
@@ -17,6 +17,10 @@ const WIPE_STRIDE: u64 = 1 << 40;
 /// The least that is skipped then. It is far below a stride, or a few elections that are repeated
 /// after one wipe would use up the offsets that the next wipe starts from.
 const MIN_WIPE_GAP: u64 = 1 << 32;
+
+/// Each set of survivors has this many offsets of a stride to itself. If one set is lost in turn,
+/// and the operator goes on with another that knows nothing of it, no offset is used twice.
+const WAIVER_STRIDE: u64 = WIPE_STRIDE >> MAX_REPLICAS;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -135,7 +139,8 @@ pub(crate) fn gap_end(
         // Nobody remembers how far the log went, or even that an earlier gap was made. The number
         // of wipes is what still only rises, and a node that is given up counts as wiped.
         let wipes = incarnations.iter().fold(0u64, |n, i| n.saturating_add(i.0.saturating_sub(1)));
-        bound = Offset((wipes.min(1 << 20) * WIPE_STRIDE).max(bound.max(end).0 + MIN_WIPE_GAP));
+        let start = wipes.min(1 << 20) * WIPE_STRIDE + u64::from(waiver.excused) * WAIVER_STRIDE;
+        bound = Offset(start.max(bound.max(end).0 + MIN_WIPE_GAP));
     }
     (bound > end).then_some(bound)
 }

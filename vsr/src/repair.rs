@@ -4,9 +4,10 @@
 //! entry with the same op and view, and needs no view or quorum for that. What is decided here is
 //! only when to stop waiting for one.
 
-use crate::{Configuration, Entry, OpNumber};
+use crate::{Configuration, Entry, OpNumber, Waiver};
 
-/// A peer's answer to a request for the entries from some op on.
+/// A peer's answer to a request for the entries from some op on. Peers whose [`Waiver`]s began in
+/// different views have different histories, and offer each other nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     /// Consecutive entries of its log from that op, committed or not. There may be none.
@@ -22,7 +23,7 @@ pub struct Offer {
 pub enum Lack {
     /// It cannot say yet: it is away, or must first repair an earlier entry of its own.
     Unknown,
-    /// It may have had the entry on its disk, and lost it.
+    /// It may have had the entry on its disk and lost it, or needs one of those after it.
     Lost,
     /// It still has all that it ever synced, so it never synced this entry.
     NeverSynced,
@@ -35,8 +36,9 @@ pub enum Lack {
 ///
 /// The cut also destroys the whole entries after the hole. So it is made only if the group does
 /// not need them, or no quorum can have synced them. Anything else is for an operator to decide.
-pub fn is_worth_cutting(configuration: &Configuration, lacks: &[Lack]) -> bool {
+pub fn is_worth_cutting(configuration: &Configuration, waiver: Waiver, lacks: &[Lack]) -> bool {
     let never_synced = lacks.iter().filter(|&&lack| lack == Lack::NeverSynced).count();
-    lacks.contains(&Lack::Leads)
-        || (!lacks.contains(&Lack::Unknown) && never_synced >= configuration.witnesses())
+    // Under a waiver, an entry that most members never had can be committed.
+    let was_never_safe = !waiver.is_open() && never_synced >= configuration.witnesses();
+    lacks.contains(&Lack::Leads) || (was_never_safe && !lacks.contains(&Lack::Unknown))
 }

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use stamplog_proto::peer::{Member, Order, OverruleRequest};
+use prost::Message;
+use stamplog_proto::peer::{Member, Order, OverruleRequest, ReportResponse};
 use stamplog_proto::v1::{Error, ErrorCode, RecoverRequest, RecoveryPlan, StuckLog, Uncommitted};
 use stamplog_storage::GroupId;
+use stamplog_storage::entry_format::checksum;
 use stamplog_vsr::{Configuration, NodeId};
 use tokio::time::timeout;
 
 use super::Broker;
-use crate::error::name_nodes;
+use crate::peer::SILENCE;
 use crate::peer::wire::{decode_waiver, encode_waiver, group_from_wire, group_to_wire};
 use crate::shard::Command;
 use stuck::Stuck;
@@ -26,63 +28,89 @@ struct Plan {
     lost: Vec<NodeId>,
     /// Each with its topic's name.
     groups: Vec<(GroupId, String, Stuck)>,
+    electing: u32,
 }
 
-impl Broker {
-    pub(crate) async fn plan_recovery(&self) -> RecoveryPlan {
-        let Plan { lost, groups, .. } = self.plan().await;
-        let log = |(group, topic, stuck): (GroupId, String, Stuck)| StuckLog {
-            topic,
+impl Plan {
+    fn to_wire(&self) -> RecoveryPlan {
+        let log = |(group, topic, stuck): &(GroupId, String, Stuck)| StuckLog {
+            topic: topic.clone(),
             partition: group.partition,
             survivors: stuck.survivors.iter().map(|node| node.0).collect(),
             kept_offset: stuck.kept_offset,
             stored_offset: stuck.stored_offset,
             damaged: stuck.damaged,
         };
+        let plan = RecoveryPlan {
+            lost_nodes: self.lost.iter().map(|node| node.0).collect(),
+            logs: self.groups.iter().map(log).collect(),
+            ..RecoveryPlan::default()
+        };
         RecoveryPlan {
-            lost_nodes: lost.iter().map(|node| node.0).collect(),
-            logs: groups.into_iter().map(log).collect(),
+            fingerprint: checksum(&plan.encode_to_vec()),
+            electing: self.electing,
+            ..plan
         }
     }
+}
 
-    async fn plan(&self) -> Plan {
-        let (reports, catalog) = (self.gather(None).await, self.catalog());
+impl Broker {
+    pub(crate) async fn plan_recovery(&self) -> Result<RecoveryPlan, Error> {
+        Ok(self.plan().await?.to_wire())
+    }
+
+    async fn plan(&self) -> Result<Plan, Error> {
+        let reports = self.gather(None).await;
+        // A replica that is merely slow, perhaps the best, must not be taken for a lost one.
+        let is_slow = |(node, report): (&NodeId, &Result<ReportResponse, String>)| match report {
+            Ok(report) => report.incomplete,
+            Err(_) => self.context.liveness.get(*node).is_up(),
+        };
+        if let Some((node, _)) = reports.nodes.iter().find(|&entry| is_slow(entry)) {
+            let why = format!("node {node} is up, but does not report all its replicas in time");
+            return Err(Error::new(ErrorCode::Unavailable, why));
+        }
+        let catalog = match reports.primary(GroupId::METADATA) {
+            Some(_) => self.current_catalog(SILENCE).await?,
+            None => self.catalog(),
+        };
+
         let up: Vec<_> =
             reports.nodes.iter().filter(|(_, r)| r.is_ok()).map(|(node, _)| *node).collect();
         let everyone = Configuration::new(0, self.context.config.nodes());
         let metadata =
             (GroupId::METADATA, String::new(), everyone.expect("the settings were checked"));
         let partitions = catalog.topics().flat_map(|topic| {
-            topic
-                .groups()
-                .map(|group| (group, topic.name.to_string(), topic.configuration(group.partition)))
+            let partition = |group: GroupId| {
+                (group, topic.name.to_string(), topic.configuration(group.partition))
+            };
+            topic.groups().map(partition)
         });
-        let groups: Vec<_> = ([metadata].into_iter().chain(partitions))
-            .filter_map(|(group, topic, configuration)| {
-                let replicas: Vec<_> = reports.replicas(group).collect();
-                Some((group, topic, Stuck::judge(configuration, &up, &replicas)?))
-            })
-            .collect();
+        let (mut groups, mut electing) = (Vec::new(), 0);
+        for (group, topic, configuration) in [metadata].into_iter().chain(partitions) {
+            let replicas: Vec<_> = reports.replicas(group).collect();
+            match Stuck::judge(configuration, &up, &replicas) {
+                Some(stuck) => groups.push((group, topic, stuck)),
+                None => electing += u32::from(reports.primary(group).is_none()),
+            }
+        }
         let helped =
             groups.iter().map(|(.., stuck)| stuck).filter(|stuck| !stuck.survivors.is_empty());
         let members = helped.flat_map(|stuck| stuck.configuration.nodes());
         let lost: BTreeSet<_> = members.copied().filter(|node| !up.contains(node)).collect();
-        Plan { up, lost: lost.into_iter().collect(), groups }
+        Ok(Plan { up, lost: lost.into_iter().collect(), groups, electing })
     }
 
     pub(crate) async fn recover(&self, request: RecoverRequest) -> Result<(), Error> {
-        let Plan { up, lost, mut groups } = self.plan().await;
-        groups.retain(|(.., stuck)| !stuck.survivors.is_empty());
-        if groups.is_empty() {
-            return Ok(());
-        }
+        let plan = self.plan().await?;
         let invalid = |why| Err(Error::new(ErrorCode::InvalidArgument, why));
-        if lost.iter().map(|node| node.0).ne(request.lost_nodes.iter().copied()) {
-            let lost = name_nodes(&lost);
-            return invalid(format!(
-                "the cluster has changed: a recovery would now give up {lost}; plan it again"
-            ));
+        if plan.to_wire().fingerprint != request.fingerprint {
+            return invalid(
+                "the cluster has changed since the recovery was planned; plan it again".into(),
+            );
         }
+        let Plan { up, lost, mut groups, .. } = plan;
+        groups.retain(|(.., stuck)| !stuck.survivors.is_empty());
         let mut orders: BTreeMap<NodeId, Vec<Order>> = BTreeMap::new();
         for (group, _, stuck) in groups {
             let keep = match request.uncommitted() {

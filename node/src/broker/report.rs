@@ -76,7 +76,9 @@ impl Broker {
         groups.retain(|group| topic.is_none_or(|topic| group.topic == topic));
         let patience = if topic.is_none() { CATCH_UP } else { Duration::ZERO };
         let asked = groups.into_iter().map(|group| self.report_on(group, deadline, patience));
-        let replicas = join_all(asked.collect::<Vec<_>>()).await.into_iter().flatten().collect();
+        let answers = join_all(asked.collect::<Vec<_>>()).await;
+        let incomplete = answers.iter().any(Option::is_none);
+        let replicas = answers.into_iter().flatten().collect();
 
         let down =
             self.context.config.others().map(|(node, _)| (node, self.context.liveness.get(node)));
@@ -89,7 +91,7 @@ impl Broker {
         if self.context.dir.available_bytes().is_ok_and(|free| free < reserve) {
             problems.push(format!("its disk is full: less than {reserve} bytes are free"));
         }
-        ReportResponse { replicas, problems, unreachable: down }
+        ReportResponse { replicas, problems, unreachable: down, incomplete }
     }
 
     async fn report_on(

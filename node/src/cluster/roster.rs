@@ -23,6 +23,9 @@ const MAX_INCARNATION: u64 = 1 << 32;
 /// The directory of a node that an operator has given up, until an empty one takes its place.
 pub(crate) const NO_DIRECTORY: u128 = 0;
 
+/// The survivors may have been away while a lost node was replaced, even several times.
+const WRITE_OFF_STEP: u64 = 64;
+
 pub(crate) enum Admission {
     Admitted(NodeId),
     Refused(String),
@@ -72,7 +75,8 @@ impl Roster {
     /// What the members must [learn](Self::learn) in order to give `node` up.
     pub(crate) fn written_off(&self, node: NodeId) -> peer::Member {
         let known = self.incarnation(node);
-        let incarnation = if self.is_written_off(node) { known } else { known.next() };
+        let incarnation =
+            if self.is_written_off(node) { known } else { Incarnation(known.0 + WRITE_OFF_STEP) };
         member_to_wire(&Member { node, directory: NO_DIRECTORY, incarnation })
     }
 
@@ -136,7 +140,9 @@ impl Roster {
         // Two directories can claim one number, but only one can finish joining with it.
         let replaces = move |known: &Member| {
             member.incarnation > known.incarnation
-                || (joined && member.incarnation == known.incarnation)
+                || (joined
+                    && member.incarnation == known.incarnation
+                    && known.directory != NO_DIRECTORY)
         };
         if member != known && replaces(&known) && sender.incarnation < MAX_INCARNATION {
             let newer = member.clone();

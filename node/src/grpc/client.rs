@@ -93,7 +93,7 @@ impl Stamplog for Service {
     }
 
     async fn plan_recovery(&self, _: Request<v1::PlanRecoveryRequest>) -> Answer<v1::RecoveryPlan> {
-        Ok(Response::new(self.0.broker()?.plan_recovery().await))
+        Ok(Response::new(self.0.broker()?.plan_recovery().await?))
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Answer<v1::RecoverResponse> {

@@ -11,7 +11,7 @@ use stamplog_proto::peer::{
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
-use stamplog_vsr::{Incarnation, NodeId, OpNumber};
+use stamplog_vsr::{Incarnation, NodeId, OpNumber, View};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
@@ -108,10 +108,16 @@ impl Peer for Service {
     }
 
     async fn lend(&self, request: Request<LendRequest>) -> Answer<Offer> {
-        let LendRequest { sender, group, op } = request.into_inner();
+        let LendRequest { sender, group, op, waiver_view } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         let group = wire::group_from_wire(group.unwrap_or_default());
-        let offer = repair::lend(&self.0.context, self.0.broker()?.shards(), group, OpNumber(op));
+        let offer = repair::lend(
+            &self.0.context,
+            self.0.broker()?.shards(),
+            group,
+            OpNumber(op),
+            View(waiver_view),
+        );
         Ok(Response::new(wire::encode_offer(offer.await)))
     }
 

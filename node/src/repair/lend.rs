@@ -1,7 +1,7 @@
 //! Answers a peer that has a hole in its log.
 
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Lack, Offer, OpNumber};
+use stamplog_vsr::{Lack, Offer, OpNumber, View};
 
 use crate::context::Context;
 use crate::host::offload;
@@ -15,14 +15,26 @@ pub(crate) async fn lend(
     shards: &Shards,
     group: GroupId,
     op: OpNumber,
+    waiver_view: View,
 ) -> Offer {
     let none = |otherwise| Offer { entries: Vec::new(), commit: OpNumber(0), otherwise };
     let op = op.max(OpNumber(1));
-    let asked = shards.ask(group, |reply| Command::Lend { op, max_bytes: OFFER_BYTES, reply });
-    let Some((job, offer)) = asked.await else { return none(Lack::Unknown) };
-    match offload(&*context.host, move || job.run()).await {
-        Ok(entries) => Offer { entries, ..offer },
-        Err(error) if context.holes.report_read(group, &error) == Some(op) => none(Lack::Lost),
-        Err(_) => none(Lack::Unknown),
+    let read = async |op, max_bytes| {
+        let (job, offer) =
+            shards.ask(group, |reply| Command::Lend { op, waiver_view, max_bytes, reply }).await?;
+        Some(match offload(&*context.host, move || job.run()).await {
+            Ok(entries) => Offer { entries, ..offer },
+            Err(error) if context.holes.report_read(group, &error) == Some(op) => none(Lack::Lost),
+            Err(_) => none(Lack::Unknown),
+        })
+    };
+    let Some(mut offer) = read(op, OFFER_BYTES).await else { return none(Lack::Unknown) };
+    // Damage ends a read quietly. The asker must not cut its log while this one needs it.
+    if let Some(last) = offer.entries.last() {
+        read(last.op.next(), 0).await;
     }
+    if offer.otherwise != Lack::Unknown && context.holes.first(group).is_some() {
+        offer.otherwise = Lack::Lost;
+    }
+    offer
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use stamplog_proto::peer::LendRequest;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_storage::{GroupId, Patch, Patched};
-use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, is_worth_cutting};
+use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, Waiver, is_worth_cutting};
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
@@ -57,7 +57,7 @@ struct Mender {
 impl Mender {
     async fn attempt(&mut self, group: GroupId, op: OpNumber) {
         let asked = self.shards.ask(group, |reply| Command::Mend { op, reply }).await;
-        let Some(Mending { job, configuration, is_running }) = asked else {
+        let Some(Mending { job, configuration, waiver, is_running }) = asked else {
             if self.shards.progress(group).is_none() {
                 self.context.holes.forget_all(group);
             }
@@ -73,7 +73,7 @@ impl Mender {
         let mut lacks = Vec::new();
         for &node in configuration.nodes().iter().filter(|&&node| node != own) {
             let lack;
-            (patch, lack) = self.fill_from(node, group, patch).await;
+            (patch, lack) = self.fill_from(node, group, waiver, patch).await;
             match lack {
                 // The primary's own messages will cut a running log that differs from its own.
                 Some(Lack::Leads) if is_running && patch.op() == hole => lacks.push(Lack::Unknown),
@@ -90,7 +90,7 @@ impl Mender {
                 }
             }
         }
-        if is_worth_cutting(&configuration, &lacks) {
+        if is_worth_cutting(&configuration, waiver, &lacks) {
             self.shards.command(group, Command::CutAtHole(hole)).await;
         }
     }
@@ -100,10 +100,11 @@ impl Mender {
         &mut self,
         node: NodeId,
         group: GroupId,
+        waiver: Waiver,
         mut patch: Patch,
     ) -> (Patch, Option<Lack>) {
         loop {
-            let Some(offer) = self.ask(node, group, patch.op()).await else {
+            let Some(offer) = self.ask(node, group, waiver, patch.op()).await else {
                 self.clients.remove(&node);
                 return (patch, Some(Lack::Unknown));
             };
@@ -126,7 +127,13 @@ impl Mender {
         }
     }
 
-    async fn ask(&mut self, node: NodeId, group: GroupId, op: OpNumber) -> Option<Offer> {
+    async fn ask(
+        &mut self,
+        node: NodeId,
+        group: GroupId,
+        waiver: Waiver,
+        op: OpNumber,
+    ) -> Option<Offer> {
         let context = &self.context;
         if !context.liveness.get(node).is_up() {
             return None;
@@ -138,7 +145,12 @@ impl Mender {
             }
         };
         let sender = Some(context.roster.sender());
-        let request = LendRequest { sender, group: Some(wire::group_to_wire(group)), op: op.0 };
+        let request = LendRequest {
+            sender,
+            group: Some(wire::group_to_wire(group)),
+            op: op.0,
+            waiver_view: waiver.view.0,
+        };
         let mut peers = context.liveness.subscribe();
         let answer = tokio::select! {
             biased;

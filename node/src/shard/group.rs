@@ -112,7 +112,8 @@ impl Group {
                 let _ = reply.send(self.log.read_job(from, self.replica.commit().op, max_bytes));
             }
             Command::Inspect { through, reply } => drop(reply.send(self.inspect(through, io))),
-            Command::Lend { op, max_bytes, reply } => {
+            Command::Lend { waiver_view, .. } if waiver_view != self.replica.waiver().view => {}
+            Command::Lend { op, max_bytes, reply, .. } => {
                 let job = self.log.read_job(Seek::Op(op), self.replica.head().op, max_bytes);
                 let (commit, otherwise) = (self.replica.commit().op, self.replica.lack());
                 let _ = reply.send((job, Offer { entries: Vec::new(), commit, otherwise }));
@@ -120,7 +121,12 @@ impl Group {
             Command::Mend { op, reply } => {
                 let job = self.log.mend_job(op, self.replica.views(), self.replica.head().op);
                 let configuration = self.record.configuration.clone();
-                let _ = reply.send(Mending { job, configuration, is_running: true });
+                let _ = reply.send(Mending {
+                    job,
+                    configuration,
+                    waiver: self.replica.waiver(),
+                    is_running: true,
+                });
             }
             Command::Rescue => self.rescue()?,
             Command::Mended(op) => {

@@ -4,7 +4,9 @@
 //! lend the entries before its hole, so replicas that are all stalled can repair each other.
 
 use stamplog_storage::{GroupRecord, Seek};
-use stamplog_vsr::{Lack, Obstacle, Offer, Offset, OpNumber, Position, Role, Waiver, WriteId};
+use stamplog_vsr::{
+    HardState, Lack, Obstacle, Offer, Offset, OpNumber, Position, Role, Waiver, WriteId,
+};
 use tokio::sync::watch;
 
 use super::recover::{Broken, Scanned};
@@ -64,7 +66,7 @@ impl Stalled {
 
     /// A command that it cannot serve loses its reply.
     pub(super) fn on_command(&mut self, command: Command) {
-        let commit = self.record.state.commit;
+        let HardState { commit, waiver, .. } = self.record.state;
         match (command, &self.stage) {
             (Command::Inspect { reply, .. }, stage) => {
                 let problem = match stage {
@@ -82,22 +84,19 @@ impl Stalled {
                         _ => Offset(0),
                     },
                     suspicion: self.record.state.suspicion,
-                    waiver: self.record.state.waiver,
+                    waiver,
                 });
             }
-            (Command::Lend { op, max_bytes, reply }, Stage::Waiting(broken)) => {
-                let otherwise = match op.cmp(&broken.log.stop()) {
-                    std::cmp::Ordering::Less => self.record.state.lack(),
-                    std::cmp::Ordering::Equal => Lack::Lost,
-                    std::cmp::Ordering::Greater => Lack::Unknown,
-                };
+            (Command::Lend { waiver_view, .. }, _) if waiver_view != waiver.view => {}
+            (Command::Lend { op, max_bytes, reply, .. }, Stage::Waiting(broken)) => {
+                let otherwise = if op <= broken.log.stop() { Lack::Lost } else { Lack::Unknown };
                 let offer = Offer { entries: Vec::new(), commit, otherwise };
                 let _ = reply.send((broken.log.read_job(Seek::Op(op), max_bytes), offer));
             }
             (Command::Mend { reply, .. }, Stage::Waiting(broken)) => {
                 let (job, configuration) =
                     (broken.log.mend_job(commit), self.record.configuration.clone());
-                let _ = reply.send(Mending { job, configuration, is_running: false });
+                let _ = reply.send(Mending { job, configuration, waiver, is_running: false });
             }
             (Command::Mended(_), Stage::Waiting(_)) => self.stage = Stage::Due(0),
             (Command::CutAtHole(op), Stage::Waiting(_)) => {

@@ -33,7 +33,6 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.ReplicaReport.gaps", 8_000_000),
     ("stamplog.peer.v1.ReportResponse.problems", FEW),
     ("stamplog.peer.v1.ReportResponse.unreachable", FEW),
-    ("stamplog.v1.RecoverRequest.lost_nodes", FEW),
     ("stamplog.peer.v1.OverruleRequest.lost", FEW),
     ("stamplog.peer.v1.Frame.members", FEW),
     ("stamplog.peer.v1.IntroduceResponse.members", FEW),

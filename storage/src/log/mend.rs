@@ -148,8 +148,18 @@ impl Patch {
             Proof::Remains { commit } => {
                 // The end of the last file is the only record of where the log ended.
                 run.retain(|&(at, entry)| next.is_some() || after(at, entry).position <= found.len);
+                let intact_at = |at: Cursor| {
+                    let header = Header::decode(stored_at(at).get(..HEADER_BYTES)?).ok();
+                    header.filter(|header| at.precedes(header))
+                };
+                let differs =
+                    |&(at, e): &(Cursor, &Entry)| intact_at(at).is_some_and(|h| h.view != e.view);
+                run.truncate(run.iter().position(differs).unwrap_or(run.len()));
                 let is_ours = |&(at, entry): &(Cursor, &Entry)| {
-                    entry.op <= offer.commit.min(*commit) || resembles_header(stored_at(at), entry)
+                    entry.op <= offer.commit.min(*commit)
+                        || resembles_header(stored_at(at), entry)
+                        // One primary made both, so ours follows this very entry.
+                        || intact_at(after(at, entry)).is_some_and(|next| next.view == entry.view)
                 };
                 run.iter().rposition(is_ours).map_or(0, |last| last + 1)
             }

@@ -124,9 +124,9 @@ fn a_wiped_stretch_is_proven_by_a_header_after_it_or_by_both_commit_numbers() {
     let path = files(&disk, ".log").remove(0).0;
     let intact = synced(&disk, &path);
     for (at_a_time, ours, theirs, outcome) in [
-        (4, 0, 0, Patched::Done),
-        (3, 0, 8, Patched::Nothing),
-        (3, 8, 0, Patched::Nothing),
+        (3, 0, 0, Patched::Done),
+        (2, 0, 8, Patched::Nothing),
+        (2, 8, 0, Patched::Nothing),
         (1, 8, 8, Patched::Done),
     ] {
         overwrite(&disk, &path, FILE_HEADER + ENTRY, &[0; 3 * ENTRY as usize]);
@@ -152,6 +152,16 @@ fn another_views_entry_fills_no_hole() {
         assert!(disk.contents(&path).unwrap() == damaged);
         disk.flip_byte(&path, at).unwrap();
     }
+}
+
+#[test]
+fn a_whole_entry_is_never_replaced_by_another_whatever_the_commit_numbers_say() {
+    let all = entries(4, 36);
+    let other = [&all[..1], &entries_after(head_of(&all[..1]), 2, 3, 36)].concat();
+    let (disk, dir, _) = synced_log(&all, u64::MAX);
+    disk.flip_byte(&files(&disk, ".log")[0].0, FILE_HEADER + 70).unwrap();
+    Peer { log: &other, commit: 4, at_a_time: 4 }.mend_stopped(&dir, 4);
+    assert_same(&scan(&dir).entries, &all);
 }
 
 #[test]

@@ -122,3 +122,23 @@ fn damaged_metadata_is_repaired_and_deletes_nothing() {
     assert!(is_whole(&cluster, 1));
     cluster.assert_holds("ledger", &written);
 }
+
+#[test]
+fn a_replica_does_not_cut_what_another_damaged_one_needs() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("ledger --durability persisted");
+    cluster.wait_healthy();
+    cluster.kill(2);
+    let lines = PAYEES.map(|payee| format!("pay 100 to {payee}\n"));
+    lines.iter().for_each(|line| cluster.produce("ledger", line));
+    cluster.kill(0);
+    cluster.kill(1);
+
+    let segment = segment_with(&cluster, 0, "Ann").unwrap();
+    let (first_entry, end) = (52, position(&fs::read(&segment).unwrap(), "Bob").unwrap());
+    let file = File::options().write(true).open(segment).unwrap();
+    file.write_all_at(&vec![0; end - first_entry], first_entry as u64).unwrap();
+    raise_the_payment(&cluster, 1, "Cyd");
+    cluster.start_all("");
+    cluster.assert_holds("ledger", &lines.concat());
+}

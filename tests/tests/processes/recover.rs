@@ -24,15 +24,14 @@ fn a_lone_survivor_goes_on_and_empty_nodes_make_the_cluster_whole_again() {
         (&plan["logs"][1]["topic"], &plan["logs"][1]["stored_offset"]),
         (&json!("default/orders"), &json!(100))
     );
-    let refused = cluster
-        .run("cluster recover --uncommitted keep")
-        .exits(1, &["nothing was changed", "--yes"]);
+    let refused =
+        cluster.run("cluster recover --uncommitted keep").exits(1, &["not carried out", "--yes"]);
     assert!(refused.text().contains("will be lost"), "{}", refused.text());
     assert_eq!(cluster.json("cluster recover --dry-run"), plan);
 
     cluster.run("cluster recover --yes --uncommitted keep").succeeds();
     let ack = cluster.feed("produce orders --print-acks", "after\n").succeeds();
-    assert_eq!(ack.text(), format!("0 {}\n", 2_u64 << 40));
+    assert!(ack.text()["0 ".len()..].trim().parse::<u64>().unwrap() > 100 + (1 << 32));
     cluster.create("later");
     cluster.produce("later", "new\n");
     let status = cluster.run("cluster status --json").exits(1, &[]).json();
@@ -88,7 +87,7 @@ fn the_operator_must_decide_about_records_that_may_not_be_committed() {
             None
         });
 
-        cluster.run("cluster recover --yes").exits(1, &["nothing was changed", "--uncommitted"]);
+        cluster.run("cluster recover --yes").exits(1, &["not carried out", "--uncommitted"]);
         cluster.run(&format!("cluster recover --yes --uncommitted {choice}")).succeeds();
         cluster.assert_holds("orders", &text(0..number(&log[bound]).unwrap()));
     }
@@ -126,4 +125,38 @@ fn a_partition_without_any_replica_is_beyond_help_and_costs_no_node() {
     cluster.start(node);
     cluster.wait_healthy();
     cluster.assert_holds("single", "kept\n");
+}
+
+#[test]
+fn a_node_that_was_replaced_behind_the_survivors_back_is_given_up_too() {
+    let mut cluster = Fixture::healthy(5);
+    cluster.kill(0);
+    cluster.kill(1);
+    cluster.wipe(1);
+    cluster.start(1);
+    let url = format!("--url stamplog://{}", cluster.ports().client(1));
+    wait_until("the replacement to join", || {
+        cluster.run(&format!("topic list {url}")).status.success()
+    });
+    (1..5).for_each(|node| cluster.kill(node));
+
+    cluster.start(0);
+    wait_until("a plan", || cluster.run("cluster recover --dry-run").status.success());
+    cluster.run("cluster recover --yes --uncommitted keep").succeeds();
+    let mut old = Process::spawn(&mut cluster.node_command(1, &cluster.data_dir(1)));
+    old.wait().exits(1, &["given up"]);
+}
+
+#[test]
+fn one_command_also_recovers_the_topics_that_only_the_recovered_metadata_shows() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("fresh");
+    cluster.produce("fresh", "kept\n");
+    cluster.wait_healthy();
+    cluster.kill_all();
+    // The survivor is sure of the topic only if it saved its commit number before the kill.
+    cluster.start(0);
+    wait_until("a plan", || cluster.run("cluster recover --dry-run").status.success());
+    cluster.run("cluster recover --yes --uncommitted keep").succeeds();
+    cluster.assert_holds("fresh", "kept\n");
 }

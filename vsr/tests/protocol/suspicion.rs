@@ -212,16 +212,19 @@ fn answers_to_an_earlier_run_do_not_count() {
 #[test]
 fn a_log_is_cut_at_a_hole_only_if_the_rest_is_not_needed_or_was_never_safe() {
     use stamplog_vsr::Lack::{Leads, Lost, NeverSynced, Unknown};
-    use stamplog_vsr::{Configuration, Lack, NodeId, is_worth_cutting};
+    use stamplog_vsr::{Configuration, Lack, NodeId, View, Waiver, is_worth_cutting};
 
     let cuts = |lacks: &[Lack]| {
         let nodes = (0..=lacks.len() as u32).map(NodeId).collect();
-        is_worth_cutting(&Configuration::new(0, nodes).unwrap(), lacks)
+        is_worth_cutting(&Configuration::new(0, nodes).unwrap(), Waiver::default(), lacks)
     };
     assert!(cuts(&[Leads, Unknown]));
     assert!(cuts(&[NeverSynced, NeverSynced]));
     assert!(cuts(&[NeverSynced, NeverSynced, NeverSynced, Lost]));
     assert!(!cuts(&[]));
+    let three = Configuration::new(0, vec![A, B, C]).unwrap();
+    let alone = Waiver::new(&three, &[A], View(0), true);
+    assert!(!is_worth_cutting(&three, alone, &[NeverSynced, NeverSynced]));
     assert!(!cuts(&[NeverSynced, Lost]));
     assert!(!cuts(&[NeverSynced, NeverSynced, NeverSynced, Unknown]));
 }

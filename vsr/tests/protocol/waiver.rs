@@ -40,10 +40,11 @@ fn replacement_just_behind() -> Cluster {
 #[test]
 fn a_lone_survivor_goes_on_after_a_gap_and_syncs_all_that_it_acknowledges() {
     let mut cluster = lone_survivor();
-    assert_eq!(cluster.append("b"), Offset(2 * FAR.0));
+    let offset = cluster.append("b");
+    assert!(offset > FAR);
     cluster.cut_power(C);
     cluster.start(C);
-    assert_eq!(cluster.append("c"), Offset(2 * FAR.0 + 1));
+    assert_eq!(cluster.append("c"), offset.next());
     cluster.expect_records(&["a", "b", "c"]);
 }
 
@@ -186,4 +187,16 @@ fn a_voter_that_loses_its_log_does_not_lead_until_the_operator_decides_again() {
         cluster.append("c");
         cluster.expect_records(&["a", "b", "c"]);
     }
+}
+
+#[test]
+fn survivors_that_know_nothing_of_each_other_go_on_at_different_offsets() {
+    let offsets = [A, B, C].map(|survivor| {
+        let mut cluster = Cluster::new(3, Persisted);
+        let lost: Vec<_> = cluster.ids().filter(|&id| id != survivor).collect();
+        cluster.give_up(&lost);
+        cluster.overrule(&[survivor], false);
+        cluster.append("a").0
+    });
+    assert!(offsets.windows(2).all(|pair| pair[0] >= pair[1] + (1 << 35)), "{offsets:?}");
 }

@@ -1,5 +1,6 @@
 //! `stamplog cluster recover`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::POLL_INTERVAL;
 use crate::cli::connection::try_connect;
 use crate::cli::failure::{Failure, Result};
-use crate::cli::output::{Format, join, note, table};
+use crate::cli::output::{Format, count, join, note, table};
 use crate::error::name_nodes;
 
 #[derive(clap::Args)]
@@ -38,8 +39,11 @@ enum Choice {
 
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let client = try_connect(&url).await?;
-    let plan = client.plan_recovery().await?;
-    args.format.print(plan_json(&plan), plan_text(&plan)).map_err(Failure::never_success)?;
+    let show = |plan: &_| {
+        args.format.print(plan_json(plan), plan_text(plan)).map_err(Failure::never_success)
+    };
+    let mut plan = client.plan_recovery().await?;
+    show(&plan)?;
     if args.dry_run || plan.logs.is_empty() {
         return Ok(());
     }
@@ -48,54 +52,67 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
             "a recovery cannot help: none of these has a replica that is up",
         ));
     }
-    if plan.has_uncommitted() && args.uncommitted.is_none() {
-        return Err(Failure::failed(
-            "nothing was changed; decide about the uncommitted records with `--uncommitted keep` or \
-             `--uncommitted drop`",
-        ));
+    let lost_nodes = plan.lost_nodes.clone();
+    loop {
+        client.recover(&plan, approve(&args, &plan)?).await?;
+        plan = await_elections(&client, &plan).await?;
+        if !plan.can_help() {
+            break;
+        }
+        note("those have recovered, and the recovered metadata shows more:");
+        show(&plan)?;
     }
-    if !args.yes {
-        confirm()?;
-    }
-    let uncommitted = args.uncommitted.map(|choice| match choice {
-        Choice::Keep => Uncommitted::Keep,
-        Choice::Drop => Uncommitted::Drop,
-    });
-    client.recover(&plan, uncommitted).await?;
-    await_elections(&client).await?;
     note("recovered; `stamplog cluster status` lists the skipped offsets");
-    if !plan.lost_nodes.is_empty() {
+    if !lost_nodes.is_empty() {
         note(format_args!(
             "to have copies again, start {} with empty data directories",
-            nodes(&plan.lost_nodes)
+            nodes(&lost_nodes)
         ));
     }
     Ok(())
 }
 
-fn confirm() -> Result {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::failed("nothing was changed; add `--yes` to go on"));
+/// Makes sure that the operator wants this plan, and gives their choice.
+fn approve(args: &Args, plan: &RecoveryPlan) -> Result<Option<Uncommitted>> {
+    let refuse =
+        |remedy: &str| Err(Failure::failed(format!("this plan was not carried out; {remedy}")));
+    if plan.has_uncommitted() && args.uncommitted.is_none() {
+        return refuse(
+            "decide about its uncommitted records with `--uncommitted keep` or `--uncommitted drop`",
+        );
     }
-    note("Type `recover` to go on:");
-    let mut answer = String::new();
-    match io::stdin().read_line(&mut answer) {
-        Ok(_) if answer.trim() == "recover" => Ok(()),
-        _ => Err(Failure::failed("nothing was changed")),
+    if !args.yes {
+        if !io::stdin().is_terminal() {
+            return refuse("add `--yes` to go on");
+        }
+        note("Type `recover` to go on:");
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer).is_err() || answer.trim() != "recover" {
+            return refuse("the answer was not `recover`");
+        }
     }
+    Ok(args.uncommitted.map(|choice| match choice {
+        Choice::Keep => Uncommitted::Keep,
+        Choice::Drop => Uncommitted::Drop,
+    }))
 }
 
-async fn await_elections(client: &Client) -> Result {
+/// Waits until the logs of `done` have primaries, and gives the plan for any that are stuck then.
+async fn await_elections(client: &Client, done: &RecoveryPlan) -> Result<RecoveryPlan> {
     let (began, patience) = (Instant::now(), client.connection_string().timeout());
+    let helped = done.logs.iter().filter(|log| !log.survivors.is_empty());
+    let helped: BTreeSet<_> = helped.map(|log| (&log.topic, log.partition)).collect();
     loop {
         let plan = client.plan_recovery().await?;
-        let Some(log) = plan.logs.iter().find(|log| !log.survivors.is_empty()) else {
-            return Ok(());
+        let is_pending = |log: &&StuckLog| helped.contains(&(&log.topic, log.partition));
+        let waiting = match plan.logs.iter().find(is_pending) {
+            Some(log) => name(log),
+            None if plan.electing > 0 => count(plan.electing, "log"),
+            None => return Ok(plan),
         };
         if began.elapsed() >= patience {
-            let name = name(log);
             return Err(Failure::failed(format!(
-                "{name} still has no primary; run this again to see why"
+                "there is still no primary for {waiting}; `stamplog cluster status` says why"
             )));
         }
         sleep(POLL_INTERVAL).await;
@@ -171,11 +188,25 @@ fn plan_text(plan: &RecoveryPlan) -> String {
                 .to_owned(),
         );
     }
+    if plan.logs.iter().any(|log| log.topic.is_empty() && !log.uncommitted.is_empty()) {
+        parts.push(
+            "The metadata's uncommitted entries create or delete topics. Dropping a creation loses that\n\
+             topic with all its records."
+                .to_owned(),
+        );
+    }
+    if plan.logs.iter().any(|log| log.damaged) {
+        parts.push(
+            "A cut at damage also destroys the whole records after it. To save them first, stop the\n\
+             node and run `stamplog inspect DATA_DIR --records`."
+                .to_owned(),
+        );
+    }
     if !plan.lost_nodes.is_empty() {
         parts.push(format!(
-            "This gives up {} with all their data: they can return only with empty data\n\
-             directories. Make sure that they have stopped, and are not merely cut off. If they can be\n\
-             started again, do that instead, and nothing is lost.",
+            "This gives up {} with all their data. If they can be started again, do that instead,\n\
+             and nothing is lost. Otherwise make sure that they have stopped, and cannot start again\n\
+             on their data directories: while they reach no survivor, they would take writes.",
             nodes(&plan.lost_nodes),
         ));
     }

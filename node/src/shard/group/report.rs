@@ -19,8 +19,12 @@ impl Group {
         });
         let waiver = self.replica.waiver();
         let waived = (waiver.is_open() && self.replica.role() == Role::Primary).then(|| {
-            "it goes on without a quorum; start the lost nodes with empty data directories"
-                .to_owned()
+            let mut members = self.record.configuration.nodes().iter();
+            let remedy = match members.any(|&node| io.context.roster.is_written_off(node)) {
+                true => "start the lost nodes with empty data directories",
+                false => "that ends once the other replicas have copied its whole log",
+            };
+            format!("it goes on without a quorum; {remedy}")
         });
         let problems =
             [suspect, waived, io.context.holes.first(self.id), self.write_failure.clone()];

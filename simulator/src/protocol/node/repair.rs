@@ -102,7 +102,8 @@ impl World {
     fn ask_next(&mut self, node: NodeId, mut attempt: Attempt) -> Outcome {
         let Some(peer) = self.peers_of(node).nth(attempt.lacks.len()) else {
             self[node].process().is_mending = false;
-            let cuts = is_worth_cutting(&self.plan.configuration, &attempt.lacks);
+            let cuts =
+                is_worth_cutting(&self.plan.configuration, Default::default(), &attempt.lacks);
             return if cuts { self.cut_at_hole(node, attempt.hole) } else { Ok(()) };
         };
         let delay = self.up_to(self.plan.network_time);
