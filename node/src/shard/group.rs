@@ -52,6 +52,8 @@ pub(super) struct Group {
     last_load: Option<WriteId>,
     confirmed: Option<Ticket>,
     write_failure: Option<String>,
+    /// Ticks until that failure is forgotten, unless it happens again.
+    failure_ticks: u32,
 }
 
 impl Group {
@@ -91,6 +93,7 @@ impl Group {
             last_load: None,
             confirmed: None,
             write_failure: None,
+            failure_ticks: 0,
         };
         group.publish_catalog(context);
         group
@@ -142,6 +145,8 @@ impl Group {
     pub(super) fn on_tick(&mut self) {
         self.checkpoints.on_tick();
         self.requests.drop_abandoned();
+        self.failure_ticks = self.failure_ticks.saturating_sub(1);
+        self.write_failure.take_if(|_| self.failure_ticks == 0);
     }
 
     /// Whether the log has not been cut since this load was asked for.

@@ -60,6 +60,27 @@ fn idle_connections_that_take_every_descriptor_delay_writes_and_end_no_node() {
 }
 
 #[test]
+fn a_failed_write_is_not_held_against_a_node_for_ever() {
+    let mut cluster = limited(1);
+    cluster.create("orders --segment-size 1KiB");
+    let url = format!("--url {}?timeout=2s", cluster.url());
+    let mut producer = cluster.spawn(&format!("produce orders --print-acks {url}"));
+    producer.write(text(0..100).as_bytes());
+    wait_until("the first acknowledgements", || producer.lines_printed() == 100);
+    let connect = |_| TcpStream::connect(cluster.ports().client(0)).unwrap();
+    let idle: Vec<_> = (0..2 * LIMIT).map(connect).collect();
+    wait_until("a refusal", || cluster.process(0).stderr().contains(REFUSAL));
+    // A sealed segment gives its descriptor back, so one write may not be enough.
+    wait_until("a write to fail", || {
+        producer.write(text(0..100).as_bytes());
+        !producer.is_running()
+    });
+
+    drop(idle);
+    cluster.wait_healthy();
+}
+
+#[test]
 fn more_partitions_than_descriptors_give_a_clear_error_until_the_topic_is_deleted() {
     let mut cluster = limited(1);
     cluster.create("kept");

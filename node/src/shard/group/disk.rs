@@ -12,6 +12,9 @@ use crate::shard::jobs::{self, Done};
 /// for the end of the turn, and share a frame.
 const OVERLAP_BYTES: u64 = 64 << 10;
 
+/// How long a failed write stays a problem. No later write may come to show that its cause is gone.
+const FAILURE_TICKS: u32 = 100;
+
 impl Group {
     pub(super) fn append(
         &mut self,
@@ -57,7 +60,7 @@ impl Group {
         if self.write_failure.is_none() {
             tracing::error!(group = %self.id, "cannot write the log: {failure}");
         }
-        self.write_failure = Some(failure);
+        (self.write_failure, self.failure_ticks) = (Some(failure), FAILURE_TICKS);
     }
 
     pub(super) fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
