@@ -62,7 +62,7 @@ fn an_interrupted_run_leaves_no_process_and_no_folder() {
 
 fn sweep(nodes: usize) -> Value {
     let _turn = Turn::wait_until_alone();
-    let report = passes(&format!("sweep --seed 1 --positions 1 --jobs 10 --nodes {nodes}"));
+    let report = passes(&format!("sweep --seed 1 --positions 1 --jobs 5 --nodes {nodes}"));
     for kind in ["identity", "journal", "metadata", "segment", "index", "checkpoint"] {
         assert!(number(&report["files"][kind]) >= Some(4), "too few of {kind} in {report}");
     }

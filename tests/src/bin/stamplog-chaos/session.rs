@@ -70,7 +70,7 @@ impl Session {
                 Err(why) => ensure!(began.elapsed() < LIMIT, "waited {LIMIT:?} for {what}: {why}"),
             }
             self.check_interrupt()?;
-            thread::sleep((began.elapsed() / 5).clamp(Duration::from_millis(20), LIMIT / 60));
+            thread::sleep((began.elapsed() / 5).clamp(Duration::from_millis(50), LIMIT / 60));
         }
     }
 }
