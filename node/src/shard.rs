@@ -69,7 +69,7 @@ pub(crate) enum Command {
         op: OpNumber,
         reply: oneshot::Sender<Mending>,
     },
-    /// Writes the active segment again, if its file has been deleted.
+    /// Writes the active segment again, if its file has been deleted or its header is damaged.
     Rescue,
     /// The hole that was reported at this entry is gone.
     Mended(OpNumber),

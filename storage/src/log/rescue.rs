@@ -1,27 +1,29 @@
-//! Gives the active segment a name again, if someone has deleted it.
+//! Mends what no read of the active segment meets: the file's name and its header.
 //!
 //! Appends, syncs and reads all go through the open file, so nothing else would notice until the
-//! next start found the entries gone.
+//! next start.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::segment::LogDir;
+use super::segment::{LogDir, SEGMENT_HEADER_BYTES};
 use super::{Active, Log};
 use crate::error::Context;
+use crate::file_format::Format;
 use crate::{File, WriteError, files};
 
 const COPY_BYTES: usize = 1 << 20;
 
 impl Log {
-    /// If the active segment's file is missing, writes it again from the open one, and gives its
-    /// path. Only then does it block. After a non-fatal error nothing has changed.
+    /// If the active segment's file is missing, writes it again from the open one. If its header is
+    /// damaged, writes that again. Only then does it block, and give the path. After a non-fatal
+    /// error nothing has changed.
     pub fn rescue(&mut self) -> Result<Option<PathBuf>, WriteError> {
         let (dir, active) = (&*self.contents.dir, self.contents.active.as_mut());
         let Some(active) = active else { return Ok(None) };
         let path = dir.data(active.segment);
         if files::if_present(dir.disk().open(&path)).or_retry("open", &path)?.is_some() {
-            return Ok(None);
+            return Ok(mend_header(dir, active)?.then_some(path));
         }
         match copy(dir, active) {
             Ok(file) => active.file = file,
@@ -33,6 +35,19 @@ impl Log {
         }
         Ok(Some(path))
     }
+}
+
+/// Says whether it had to. The intact header of another segment stays, or the entries under it
+/// could pass for ours.
+fn mend_header(dir: &LogDir, active: &Active) -> Result<bool, WriteError> {
+    let (file, path) = (&*active.file, dir.data(active.segment));
+    let found = files::read(file, 0, SEGMENT_HEADER_BYTES).or_retry("read", &path)?;
+    if !matches!(Format::SEGMENT.body(&path, &found), Ok(None)) {
+        return Ok(false);
+    }
+    files::write(file, 0, &dir.segment_header(active.segment)).or_retry("write", &path)?;
+    file.sync().or_fatal("sync", &path)?;
+    Ok(true)
 }
 
 fn copy(dir: &LogDir, active: &Active) -> Result<Arc<dyn File>, WriteError> {

@@ -150,3 +150,15 @@ fn an_active_segment_that_is_deleted_is_written_again_from_the_open_file() {
     disk.power_cut();
     assert_same(&read_all(&open(&data_dir(&disk), 9, u64::MAX)), &all);
 }
+
+#[test]
+fn a_flip_in_the_header_of_the_active_segment_is_mended() {
+    let (disk, _, mut log) = synced_log(&entries(3, 36), u64::MAX);
+    let (path, _) = files(&disk, ".log").remove(0);
+    let whole = disk.contents(&path).unwrap();
+    for position in 0..52 {
+        disk.flip_byte(&path, position).unwrap();
+        assert_eq!(log.rescue().unwrap().as_ref(), Some(&path), "byte {position}");
+        assert_eq!(disk.synced_view().contents(&path).unwrap(), whole, "byte {position}");
+    }
+}

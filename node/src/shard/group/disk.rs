@@ -49,7 +49,7 @@ impl Group {
         match survivable(self.log.rescue())? {
             Ok(None) => {}
             Ok(Some(path)) => {
-                tracing::error!(%group, "{} was deleted while in use, and has been written again", path.display())
+                tracing::error!(%group, "{} was deleted or damaged while in use, and has been written again", path.display())
             }
             Err(failure) => tracing::warn!(%group, "the scrub skips a check: {failure}"),
         }
