@@ -27,18 +27,11 @@ impl Audit {
         for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
             let disk = stage.disks[node].synced_view();
             for (group, record) in journal.unwrap_or_default().groups {
-                if record.deleting {
-                    self.states.remove(&(node, group));
+                if !stage.ledger.borrow().lasting_groups().any(|lasting| lasting == group) {
                     continue;
                 }
                 let now = record.state;
                 let before = self.states.insert((node, group), now).unwrap_or_default();
-                // A deleted group may be made again for a moment, from old metadata.
-                let lasts =
-                    group == GroupId::METADATA || stage.ledger.borrow().groups.contains(&group);
-                if !lasts {
-                    continue;
-                }
                 if now.view < before.view || now.log_view < before.log_view {
                     return Err(format!(
                         "the views of group {group} on node {node} fell from {before:?} to {now:?}"

@@ -107,8 +107,10 @@ impl Cluster {
         let mut violations = std::mem::take(&mut record.violations);
         let repeated_views = std::mem::take(&mut record.repeated_views);
         drop(record);
-        if !self.stage.ledger.borrow().over_budget {
-            violations.extend(repeated_views);
+        for (group, why) in repeated_views {
+            let ledger = self.stage.ledger.borrow();
+            let counts = ledger.lasting_groups().any(|lasting| lasting.to_string() == group);
+            violations.extend((counts && !ledger.over_budget).then_some(why));
         }
         violations.into_iter().for_each(|why| self.stage.violate(why));
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rand::seq::SliceRandom;
 use stamplog_client::ClusterStatus;
-use stamplog_storage::GroupId;
 
 use super::audit::unrepaired_log;
 use super::control::{Cluster, Outcome, PATIENCE, Task};
@@ -26,11 +25,10 @@ impl Cluster {
     pub(super) fn heal_quorum(&mut self, nemesis: &mut Nemesis) {
         self.carry_out_dooms();
         let (stage, survey) = (self.stage.clone(), Survey::take(&self.stage));
-        let mut groups = stage.ledger.borrow().groups.clone();
-        if groups.is_empty() || stage.ledger.borrow().over_budget {
+        if stage.ledger.borrow().groups.is_empty() || stage.ledger.borrow().over_budget {
             return self.heal_all();
         }
-        groups.push(GroupId::METADATA);
+        let groups = Vec::from_iter(stage.ledger.borrow().lasting_groups());
         let mut nodes = Vec::from_iter(0..stage.plan.nodes);
         nodes.shuffle(&mut stage.plan.random(4));
         let mut left_out = BTreeSet::new();

@@ -105,6 +105,12 @@ impl Ledger {
         }
     }
 
+    /// The groups that are never deleted. A deleted one may be made again for a moment, from view 0,
+    /// when a restart replays old metadata.
+    pub(super) fn lasting_groups(&self) -> impl Iterator<Item = GroupId> {
+        self.groups.iter().copied().chain([GroupId::METADATA])
+    }
+
     /// Cuts the power of a stopped node, or wipes its disk.
     pub(super) fn strike(&mut self, disks: &[MemoryDisk], node: usize, wiped: bool, sent: usize) {
         let holdings = |disk: &MemoryDisk, groups: &[GroupId]| -> Vec<_> {

@@ -27,7 +27,7 @@ const PATHS: &[(&str, &str)] = &[
     ("log-cut-at-hole", "at its damaged op"),
     ("repair-put-off", "a repair has to wait"),
     ("replica-start-put-off", "the start of a replica has to wait"),
-    ("open-segment-rescued", "was deleted while in use"),
+    ("open-segment-rescued", "was deleted or damaged while in use"),
     ("index-rebuilt", "rebuilt an index"),
     ("index-write-failed", "leaving a hole in an index"),
     ("checkpoint-unusable", "the checkpoint or its entry is damaged"),

@@ -36,8 +36,8 @@ pub(super) struct Record {
     pub(super) view_changes: usize,
     /// The node that led each view of each group.
     leaders: BTreeMap<String, BTreeMap<u64, usize>>,
-    /// Views that were led twice. Only a quorum that has lost its disks may cause that.
-    pub(super) repeated_views: Vec<String>,
+    /// Groups with a view that was led twice, and how. Only a quorum that has lost its disks may cause that.
+    pub(super) repeated_views: Vec<(String, String)>,
     /// What the nodes reported of each other. No correct node gives cause for it.
     pub(super) violations: Vec<String>,
 }
@@ -52,9 +52,9 @@ impl Record {
         {
             self.view_changes += usize::from(view > 0);
             if let Some(first) = self.leaders.entry(group.clone()).or_default().insert(view, node) {
-                self.repeated_views.push(format!(
+                self.repeated_views.push((group.clone(), format!(
                     "view {view} of group {group} had a primary on node {first}, and has another on node {node}"
-                ));
+                )));
             }
         }
         self.violations
