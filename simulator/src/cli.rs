@@ -57,6 +57,10 @@ pub(crate) struct Args {
     /// Print a line of JSON for each seed
     #[arg(long)]
     json: bool,
+    /// Give Stamplog this bug, for the checkers to catch
+    #[cfg(feature = "planted")]
+    #[arg(long, value_name = "BUG", value_parser = stamplog_sim::planted::parse_bug())]
+    pub(crate) plant: Option<stamplog_sim::planted::Bug>,
     /// Leave it to the parent process to explain a failure
     #[arg(long, hide = true)]
     child: bool,
@@ -75,6 +79,8 @@ impl Args {
             None => format!("--level {}", self.level.name),
         };
         let durability = self.durability.map(|d| format!(" --durability {d}")).unwrap_or_default();
+        #[cfg(feature = "planted")]
+        let what = what + &self.plant.map(|bug| format!(" --plant {}", bug.name())).unwrap_or_default();
         format!("{what} --seed {seed}{durability}")
     }
 }

@@ -8,6 +8,8 @@ mod child;
 mod cluster;
 pub mod history;
 mod level;
+#[cfg(feature = "planted")]
+pub mod planted;
 mod protocol;
 mod report;
 

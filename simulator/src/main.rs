@@ -15,6 +15,10 @@ fn main() -> ExitCode {
         );
         return ExitCode::FAILURE;
     }
+    #[cfg(feature = "planted")]
+    if let Some(bug) = args.plant {
+        bug.plant();
+    }
     match cli::sweep(&args) {
         Ok(0) => ExitCode::SUCCESS,
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

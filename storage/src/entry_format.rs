@@ -5,6 +5,7 @@
 //! way, in memory included, is never stamped as good.
 
 use bytes::{Buf, BufMut, Bytes};
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, View};
 
 /// The size of an entry's header.
@@ -176,7 +177,7 @@ impl Header {
             let (expected, found) = (self.payload_bytes, payload.len());
             return Err(FormatError::PayloadLength { expected, found });
         }
-        if checksum(&payload) != self.checksum {
+        if checksum(&payload) != self.checksum && !Bug::UncheckedPayload.is_planted() {
             return Err(FormatError::PayloadChecksum);
         }
         Ok(Entry {

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::planted::Bug;
 use crate::waiver::Quorums;
 use crate::{
     Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId, Offset, OpNumber, Standing,
@@ -35,6 +36,9 @@ pub(crate) enum Verdict {
 }
 
 fn rank(standing: &Standing) -> (View, OpNumber) {
+    if Bug::LongestLog.is_planted() {
+        return (View(0), standing.head);
+    }
     (standing.rank_view, standing.head)
 }
 
@@ -63,7 +67,7 @@ pub(crate) fn judge(
     standings: &Standings,
 ) -> Verdict {
     let Quorums { all, quorum, .. } = waiver.quorums(configuration);
-    let trusted = |standing: &Standing| standing.suspicion.is_none();
+    let trusted = |s: &Standing| s.suspicion.is_none() || Bug::SuspectVotes.is_planted();
     if count(standings, trusted) >= quorum {
         return Verdict::Quorum(those(standings, |candidate| {
             let supporters = count(standings, |s| trusted(s) && rank(s) <= rank(candidate));
@@ -142,5 +146,5 @@ pub(crate) fn gap_end(
         let start = wipes.min(1 << 20) * WIPE_STRIDE + u64::from(waiver.excused) * WAIVER_STRIDE;
         bound = Offset(start.max(bound.max(end).0 + MIN_WIPE_GAP));
     }
-    (bound > end).then_some(bound)
+    (bound > end && !Bug::NoGap.is_planted()).then_some(bound)
 }

@@ -1,5 +1,6 @@
 //! What a replica keeps in the journal, and what it concludes from it after a restart.
 
+use crate::planted::Bug;
 use crate::{Durability, Lack, Offset, OpNumber, Position, View, Waiver};
 
 /// The state that a replica must find again after any restart.
@@ -75,11 +76,14 @@ impl HardState {
     ) -> Self {
         let below_ceiling = durability == Durability::Replicated && head.end_offset < self.ceiling;
         let found = match ending {
-            _ if head.op < self.mark => Some(Suspicion::Damaged),
+            _ if head.op < self.mark && !Bug::TrustShortLog.is_planted() => {
+                Some(Suspicion::Damaged)
+            }
             // A kill cannot scramble bytes, so this was a whole entry, and perhaps a synced one.
             Ending::Broken if page_cache_survived => Some(Suspicion::Damaged),
             _ if page_cache_survived => None,
             Ending::Broken | Ending::Short => Some(Suspicion::Tail),
+            Ending::Clean if Bug::TrustAfterPowerCut.is_planted() => None,
             Ending::Clean => below_ceiling.then_some(Suspicion::Tail),
         };
         Self {

@@ -43,6 +43,8 @@ mod ids;
 mod journal;
 mod log;
 mod message;
+#[doc(hidden)]
+pub mod planted;
 mod repair;
 mod replica;
 mod views;

@@ -4,6 +4,7 @@
 //! entry with the same op and view, and needs no view or quorum for that. What is decided here is
 //! only when to stop waiting for one.
 
+use crate::planted::Bug;
 use crate::{Configuration, Entry, OpNumber, Waiver};
 
 /// A peer's answer to a request for the entries from some op on. Peers whose [`Waiver`]s began in
@@ -37,6 +38,9 @@ pub enum Lack {
 /// The cut also destroys the whole entries after the hole. So it is made only if the group does
 /// not need them, or no quorum can have synced them. Anything else is for an operator to decide.
 pub fn is_worth_cutting(configuration: &Configuration, waiver: Waiver, lacks: &[Lack]) -> bool {
+    if Bug::NeverCutAtHole.is_planted() {
+        return false;
+    }
     let never_synced = lacks.iter().filter(|&&lack| lack == Lack::NeverSynced).count();
     // Under a waiver, an entry that most members never had can be committed.
     let was_never_safe = !waiver.is_open() && never_synced >= configuration.witnesses();

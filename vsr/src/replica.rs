@@ -17,6 +17,7 @@ pub use role::{Obstacle, Role};
 
 use crate::journal::Journal;
 use crate::log::Log;
+use crate::planted::Bug;
 use crate::{
     Body, Configuration, Durability, HardState, Incarnation, Input, Limits, Message, NodeId,
     Notice, Output, StoredLog, WriteId,
@@ -129,7 +130,8 @@ impl Replica {
         assert!(members.contains(&setup.id), "node {} is not one of {members:?}", setup.id);
         // A primary sends entries before it writes them. If it went on after a crash, it could
         // give the same op and view to a second entry.
-        let status = if setup.configuration.primary(hard.view) == setup.id {
+        let has_led = setup.configuration.primary(hard.view) == setup.id;
+        let status = if has_led && !Bug::PrimaryResumes.is_planted() {
             Status::Resigned
         } else {
             Status::ViewChange(Election::default())
@@ -241,7 +243,7 @@ impl Replica {
     /// that it shows are durable: a replica that forgot them could take back a vote or an acknowledgement.
     fn send(&mut self, to: NodeId, body: Body) {
         let message = Message { view: self.hard.view, waiver: self.hard.waiver, body };
-        if self.journal.backs(&self.hard) {
+        if self.journal.backs(&self.hard) || Bug::UnsyncedView.is_planted() {
             self.outputs.push(Output::Send { to, message });
         } else {
             let kind = discriminant(&message.body);

@@ -8,6 +8,7 @@ mod report;
 use std::sync::Arc;
 
 use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Input, Offer, OpNumber, Output, Replica, Setup, Ticket, WriteId};
 use tokio::sync::watch;
 
@@ -112,7 +113,12 @@ impl Group {
             Command::Write(write) => self.requests.queued.push_back(write),
             Command::Confirm(reply) => self.confirm(Confirmation::Answer(reply), io)?,
             Command::Read { from, max_bytes, reply } => {
-                let _ = reply.send(self.log.read_job(from, self.replica.commit().op, max_bytes));
+                let end = if Bug::UncommittedRead.is_planted() {
+                    self.replica.head()
+                } else {
+                    self.replica.commit()
+                };
+                let _ = reply.send(self.log.read_job(from, end.op, max_bytes));
             }
             Command::Inspect { through, reply } => drop(reply.send(self.inspect(through, io))),
             Command::Lend { waiver_view, .. } if waiver_view != self.replica.waiver().view => {}

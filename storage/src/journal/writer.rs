@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stamplog_vsr::planted::Bug;
+
 use super::generation::{self, Shard};
 use super::{Changes, JournalState, frame};
 use crate::error::Context;
@@ -121,7 +123,8 @@ impl Writer {
         // One copy at a time: a power cut may garble the sector that the frame shares with the
         // one before it, and must not do so in both.
         self.number = number;
-        let result = copies.files.iter().zip(&paths).try_for_each(|(file, path)| {
+        let count = if Bug::OneJournalCopy.is_planted() { 1 } else { paths.len() };
+        let result = copies.files.iter().zip(&paths).take(count).try_for_each(|(file, path)| {
             files::write(&**file, copies.end, &frame).or_retry("write", path)?;
             file.sync().or_fatal("sync", path)
         });

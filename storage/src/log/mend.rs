@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, Offer, OpNumber, ViewTable};
 
 use super::era::Era;
@@ -139,6 +140,9 @@ impl Patch {
         let stored_at =
             |at: Cursor| stored.get((at.position - start.position) as usize..).unwrap_or_default();
         let proven = match &self.proof {
+            Proof::Views { head, .. } if Bug::MendFromOtherView.is_planted() => {
+                run.partition_point(|(_, e)| e.op <= *head)
+            }
             Proof::Views { views, head } => (run.iter())
                 .take_while(|(_, e)| e.op <= *head && views.view_of(e.op) == Some(e.view))
                 .count(),
@@ -160,6 +164,7 @@ impl Patch {
                         || resembles_header(stored_at(at), entry)
                         // One primary made both, so ours follows this very entry.
                         || intact_at(after(at, entry)).is_some_and(|next| next.view == entry.view)
+                        || Bug::MendUnproven.is_planted()
                 };
                 run.iter().rposition(is_ours).map_or(0, |last| last + 1)
             }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, OpNumber};
 
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
@@ -139,7 +140,9 @@ impl Layout {
                 next = next.filter(|header| reader.cursor.after(header).position <= chunk_end);
             }
             let checked = &chunk[..(reader.cursor.position - start) as usize];
-            files::write(&*reader.file, start, checked).or_retry("write", &path)?;
+            if !Bug::NoRewriteAtStart.is_planted() {
+                files::write(&*reader.file, start, checked).or_retry("write", &path)?;
+            }
         }
         Ok(())
     }

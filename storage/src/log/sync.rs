@@ -3,6 +3,8 @@
 use std::mem;
 use std::sync::Arc;
 
+use stamplog_vsr::planted::Bug;
+
 use super::Log;
 use super::era::Era;
 use super::segment::{LogDir, Segment};
@@ -67,6 +69,7 @@ impl SyncJob {
         };
         for (segment, file) in &self.unsynced.sealed {
             match file {
+                _ if Bug::NoSealedSync.is_planted() => {}
                 Some(file) => sync(*segment, file)?,
                 None => files::sync_file(dir.disk(), &dir.data(*segment))?,
             }
@@ -74,7 +77,7 @@ impl SyncJob {
         if let Some((segment, file)) = &self.active {
             sync(*segment, file)?;
         }
-        if self.unsynced.directory {
+        if self.unsynced.directory && !Bug::NoDirectorySync.is_planted() {
             files::sync_dir(dir.disk(), dir.path())?;
         }
         if self.unsynced.parents {

@@ -1,6 +1,7 @@
 //! A backup: it makes its log a prefix of the primary's, extends it, and says how far it is.
 
 use super::{Replica, Status};
+use crate::planted::Bug;
 use crate::{Body, Durability, NodeId, OpNumber, Prepare, PrepareOk, StartView, Trust, ViewTable};
 
 #[derive(Debug)]
@@ -39,8 +40,10 @@ impl Replica {
             if common < self.log.commit().op {
                 return self.violation(from, "its StartView lacks committed entries");
             }
-            if common < head {
-                self.cut(common);
+            let kept =
+                if Bug::TruncateOnTransfer.is_planted() { self.log.commit().op } else { common };
+            if kept < head && !Bug::KeepDivergedTail.is_planted() {
+                self.cut(kept);
             }
             self.forget_pre_votes();
             self.timers.withdrew_at = None;
@@ -81,7 +84,7 @@ impl Replica {
         }
         let head = self.log.head();
         if prepare.after > head.op {
-            backup.missed = true;
+            backup.missed = !Bug::NoResend.is_planted();
             return;
         }
 
@@ -105,6 +108,9 @@ impl Replica {
     /// suspect that does not know yet.
     pub(super) fn catch_up_goal(&self, backup: &Backup) -> Option<OpNumber> {
         match self.hard.suspicion {
+            Some(_) if Bug::TrustBeforeCopy.is_planted() => {
+                self.recovery.target.and(Some(backup.start))
+            }
             Some(_) => self.recovery.target.map(|target| target.max(backup.start)),
             None => (self.hard.log_view < self.hard.view).then_some(backup.start),
         }

@@ -2,6 +2,7 @@
 
 use super::{Replica, Status};
 use crate::log::Cut;
+use crate::planted::Bug;
 use crate::{Durability, Entry, Offset, OpNumber, Output, WriteId};
 
 impl Replica {
@@ -83,13 +84,15 @@ impl Replica {
     pub(super) fn acknowledgeable(&self) -> Option<OpNumber> {
         let stored = match self.durability() {
             Durability::Replicated => self.log.written(),
+            Durability::Persisted if Bug::AckBeforeSync.is_planted() => self.log.written(),
             Durability::Persisted => self.log.synced(),
         };
         // A restart trusts a log that reaches the ceiling. Entries that take no offsets could be
         // missing from such a log, so at the ceiling itself only synced ones count.
         let ceiling = self.journal.ceiling();
         let covered = stored.end_offset < ceiling
-            || (stored.end_offset == ceiling && stored == self.log.synced());
+            || (stored.end_offset == ceiling && stored == self.log.synced())
+            || Bug::AckAboveCeiling.is_planted();
         (self.is_current() && covered).then_some(stored.op)
     }
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::follower::{FailedLoad, Follower};
 use super::handover::Handover;
 use super::{Replica, Status};
+use crate::planted::Bug;
 use crate::waiver::Quorums;
 use crate::{
     Body, Entry, EntryKind, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare,
@@ -116,7 +117,7 @@ impl Replica {
             return self.resign("no quorum of trusted replicas answers");
         }
         // Our heartbeats would hold a backup that could form a quorum with one that we cannot reach.
-        let replaceable = all > quorum;
+        let replaceable = all > quorum && !Bug::HungPrimaryStays.is_planted();
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
             return self.resign("its disk makes no progress");
         }
@@ -231,8 +232,9 @@ impl Replica {
             primary.kept_up_at = self.timers.now;
         }
         primary.acknowledged = primary.acknowledged.max(own);
+        let copies = if Bug::QuorumOfOne.is_planted() { 1 } else { quorum };
         let agreed = primary
-            .at_quorum(quorum, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
+            .at_quorum(copies, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
         primary.established |= agreed >= Some(primary.start);
         let (commit, head) = (self.log.commit().op, self.log.head().op);
         if agreed > Some(commit) || (primary.established && commit == head) {
@@ -245,8 +247,9 @@ impl Replica {
             primary.asked.push_back((primary.round, ticket));
             announce = true;
         }
+        let answers = if Bug::ConfirmAlone.is_planted() { 1 } else { quorum };
         let answered =
-            primary.at_quorum(quorum, primary.round, |f| counts(f).then_some(f.confirmed_round));
+            primary.at_quorum(answers, primary.round, |f| counts(f).then_some(f.confirmed_round));
         let mut confirmed = None;
         while primary.established
             && let Some((_, ticket)) = primary.asked.pop_front_if(|(round, _)| *round <= answered)

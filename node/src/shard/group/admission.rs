@@ -2,6 +2,7 @@
 
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Input, Request, Role};
 
 use super::{Group, Services};
@@ -52,6 +53,10 @@ impl Group {
     ) -> Result<(), NodeError> {
         let now_ms = io.context.environment.now_ms();
         match self.machine.admit(write.batch.as_ref(), now_ms) {
+            Admission::Duplicate { op, base_offset } if Bug::EarlyDuplicate.is_planted() => {
+                let _ = write.reply.send(Ok(Committed { op, base_offset }));
+                Ok(())
+            }
             Admission::Duplicate { op, base_offset } => {
                 let committed = op <= self.replica.commit().op;
                 tracing::debug!(committed, group = %self.id, "the log has this batch already");

@@ -1,0 +1,117 @@
+//! Bugs that can be switched on, to prove that the simulator catches them.
+//!
+//! Each has one site, in this crate, `storage` or the node, that asks [`Bug::is_planted`]. Without
+//! the `planted` feature that is the constant `false`, and nothing can plant a bug.
+
+macro_rules! bugs {
+    ($(#[doc = $doc:literal] $bug:ident = $name:literal,)*) => {
+        /// A mistake that the code can be made to have.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Bug {
+            $(#[doc = $doc] $bug,)*
+        }
+
+        #[cfg(feature = "planted")]
+        impl Bug {
+            /// Every bug.
+            pub const ALL: &[Self] = &[$(Self::$bug),*];
+
+            /// Its name on the command line.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$bug => $name,)*
+                }
+            }
+
+            /// What it does.
+            pub fn description(self) -> &'static str {
+                match self {
+                    $(Self::$bug => $doc.trim(),)*
+                }
+            }
+        }
+    };
+}
+
+bugs! {
+    /// A `persisted` replica acknowledges before its sync.
+    AckBeforeSync = "ack-before-sync",
+    /// A primary commits what one replica has.
+    QuorumOfOne = "quorum-of-one",
+    /// Messages show a view before the journal has it.
+    UnsyncedView = "unsynced-view",
+    /// Elections choose the longest log, whatever its view.
+    LongestLog = "longest-log",
+    /// A backup drops its uncommitted entries when a transfer starts.
+    TruncateOnTransfer = "truncate-on-transfer",
+    /// A backup keeps entries that differ from the new view's.
+    KeepDivergedTail = "keep-diverged-tail",
+    /// A suspect's vote counts like any other.
+    SuspectVotes = "suspect-votes",
+    /// A suspect is trusted again before it has copied what the primary had.
+    TrustBeforeCopy = "trust-before-copy",
+    /// A restarted primary may lead its old view again.
+    PrimaryResumes = "primary-resumes",
+    /// A primary confirms its end without asking a quorum.
+    ConfirmAlone = "confirm-alone",
+    /// A replica acknowledges above its durable ceiling.
+    AckAboveCeiling = "ack-above-ceiling",
+    /// A log that ends below its ceiling after a power cut is trusted.
+    TrustAfterPowerCut = "trust-after-power-cut",
+    /// A log that ends below its mark is trusted.
+    TrustShortLog = "trust-short-log",
+    /// No gap follows a loss.
+    NoGap = "no-gap",
+    /// A backup never says that it has missed entries.
+    NoResend = "no-resend",
+    /// A primary whose disk hangs does not step down.
+    HungPrimaryStays = "hung-primary-stays",
+    /// A sync leaves out the directory of a new segment.
+    NoDirectorySync = "no-directory-sync",
+    /// A sync leaves out the segments that were sealed since the last.
+    NoSealedSync = "no-sealed-sync",
+    /// A start does not write again what a failed sync may have dropped.
+    NoRewriteAtStart = "no-rewrite-at-start",
+    /// A journal commit goes to one copy only.
+    OneJournalCopy = "one-journal-copy",
+    /// Reads do not verify an entry's payload.
+    UncheckedPayload = "unchecked-payload",
+    /// A running replica fills a hole with a peer's entry of another view.
+    MendFromOtherView = "mend-from-other-view",
+    /// A starting replica fills a hole with any entry that fits.
+    MendUnproven = "mend-unproven",
+    /// A replica that waits for a repair never gives up its hole.
+    NeverCutAtHole = "never-cut-at-hole",
+    /// The node answers a retry before its original has committed.
+    EarlyDuplicate = "early-duplicate",
+    /// The node gives readers entries that are not committed.
+    UncommittedRead = "uncommitted-read",
+}
+
+#[cfg(feature = "planted")]
+static PLANTED: std::sync::OnceLock<Bug> = std::sync::OnceLock::new();
+
+impl Bug {
+    /// Whether this process has the bug.
+    #[cfg(not(feature = "planted"))]
+    #[inline(always)]
+    pub const fn is_planted(self) -> bool {
+        false
+    }
+
+    /// Whether this process has the bug.
+    #[cfg(feature = "planted")]
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(&self)
+    }
+
+    /// Gives the whole process this bug, for good.
+    ///
+    /// # Panics
+    ///
+    /// If it has another.
+    #[cfg(feature = "planted")]
+    pub fn plant(self) {
+        assert_eq!(*PLANTED.get_or_init(|| self), self, "a process has one planted bug");
+    }
+}
