@@ -33,6 +33,7 @@ pub(super) enum Promise {
     Reported,
     FreshEnd,
     Restart,
+    Trust,
     Liveness,
     Repair,
     Protocol,
@@ -52,6 +53,7 @@ impl Promise {
             Self::Reported => "a loss is reported",
             Self::FreshEnd => "a confirmed end is current",
             Self::Restart => "a restart finds what was stored",
+            Self::Trust => "a trusted replica has forgotten no record",
             Self::Liveness => "writes commit again",
             Self::Repair => "all replicas become whole again",
             Self::Protocol => "no replica gets a message that is impossible",
@@ -116,6 +118,7 @@ impl Checker {
         output: &Output,
         trace: &mut Trace,
     ) {
+        let view = replica.view();
         match output {
             Output::Send { message, .. } => {
                 let log_view = match &message.body {
@@ -137,6 +140,10 @@ impl Checker {
                     self.fail(Promise::Monotonic, how);
                 }
             }
+            Output::Append { entry, .. } => {
+                self.copy(node).appended.insert((entry.op, entry.view, entry.checksum));
+            }
+            Output::Notice(Notice::Trusted) => self.on_trusted(node, view),
             Output::Save { state, .. } => self.check_views(node, state, "saves"),
             Output::Commit(op) => self.on_commit(node, *op, trace),
             Output::Confirmed(ticket) => {

@@ -65,21 +65,25 @@ impl World {
 
     fn act(&mut self, client: usize) {
         // Clients turn to whoever takes itself for the primary, rightly or not.
-        let leads =
-            |&node: &NodeId| self[node].is_awake() && self[node].role() == Some(Role::Primary);
+        let leads = |&node: &NodeId| self[node].role() == Some(Role::Primary);
         let primaries: Vec<_> = self.nodes().filter(leads).collect();
         if primaries.is_empty() {
             return self.on_refusal(client);
         }
         let node = pick(&mut self.random, &primaries);
-        self.on_node(node, |world| {
-            match world.up_to(9) {
-                0 | 1 => world.read_somewhere(node),
-                2 | 3 => {
-                    let ticket = world.checker.next_ticket();
-                    world.step(node, Input::Confirm(ticket))?;
-                }
-                _ => {}
+        let ticket = self.chance(0.2).then(|| self.checker.next_ticket());
+        self.step_after(node, 0, move |world| {
+            if world[node].role() != Some(Role::Primary) || world.season == Season::Rest {
+                return Ok(());
+            }
+            // Tickets must rise, and a pause may have shuffled them.
+            let last = &mut world[node].group().last_ticket;
+            if let Some(ticket) = ticket.filter(|ticket| ticket > last) {
+                *last = ticket;
+                world.step(node, Input::Confirm(ticket))?;
+            }
+            if world.chance(0.2) {
+                world.read_somewhere(node);
             }
             world.write(client, node)?;
             world.flush_soon(node);

@@ -23,6 +23,7 @@ impl World {
         if self.checker.is_done() {
             return;
         }
+        self.cripple_primary();
         self.season = Season::Standstill;
         let everyone: Vec<_> = self.nodes().collect();
         let healed = self.heal_trusted_quorum().unwrap_or_else(|| everyone.clone());
@@ -114,6 +115,10 @@ impl World {
         self.examine_logs();
         let mut candidates: Vec<_> = self.nodes().collect();
         candidates.shuffle(&mut self.random);
+        if self.chance(0.7) {
+            let primary = self.primary();
+            candidates.sort_by_key(|&node| Some(node) == primary);
+        }
         let mut healed = Vec::new();
         for node in candidates {
             let is_suspect = self[node].process.is_some() && self[node].may_be_suspect;
@@ -152,7 +157,10 @@ impl World {
         // The process may be about to hear of the failure, or the failure may be yet to come.
         let is_doomed = std::mem::take(&mut self[node].ailments.sync_will_fail)
             && self[node].disk.sync_dir(Path::new("/")).is_ok();
-        if is_doomed || self[node].is_stopping() {
+        // A stalled replica does not look at its log again, so it misses damage that came later. With
+        // no primary to go on without it, that takes a restart.
+        let is_stale = self.checker.is_over_budget && self[node].is_stalled();
+        if is_doomed || is_stale || self[node].is_stopping() {
             self.end_process(node, false);
         }
         // A node without its journal is wiped after the first try.

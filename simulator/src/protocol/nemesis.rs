@@ -3,6 +3,7 @@
 mod damage;
 mod links;
 
+use rand::seq::SliceRandom;
 use stamplog_vsr::{Input, NodeId, Role};
 
 use super::agenda::{TICK, Time};
@@ -30,6 +31,7 @@ pub(super) enum Fault {
     Reset,
     FlipBit,
     RotEverywhere,
+    RotAtFork,
     TruncateFile,
     RemoveFile,
     LoseJournal,
@@ -61,6 +63,7 @@ pub(super) const FAULTS: &[(Fault, usize)] = &[
     (Fault::Reset, 2),
     (Fault::FlipBit, 8),
     (Fault::RotEverywhere, 2),
+    (Fault::RotAtFork, 1),
     (Fault::TruncateFile, 4),
     (Fault::RemoveFile, 3),
     (Fault::LoseJournal, 1),
@@ -97,12 +100,39 @@ impl World {
         let delay = self.up_to(2 * self.plan.mix.interval);
         self.after(delay, |world| {
             if world.season == Season::Faults {
-                let primary = world.nodes().find(|&node| world[node].role() == Some(Role::Primary));
-                let victim = primary.filter(|_| world.chance(0.3)).unwrap_or(world.any_node());
+                let victim =
+                    world.primary().filter(|_| world.chance(0.3)).unwrap_or(world.any_node());
                 world.strike(victim);
                 world.schedule_fault();
             }
         });
+    }
+
+    /// The node that serves in the latest view.
+    pub(super) fn primary(&self) -> Option<NodeId> {
+        let serving = self.nodes().filter(|&node| self[node].role() == Some(Role::Primary));
+        serving.max_by_key(|&node| self[node].running().map(|group| group.replica.view()))
+    }
+
+    /// Leaves the primary half working, for the standstill. One that is dead is easy to replace.
+    pub(super) fn cripple_primary(&mut self) {
+        use Fault::*;
+        let Some(primary) = self.primary() else { return };
+        for _ in 0..self.up_to(3) {
+            let faults = [
+                OneWay,
+                OneWay,
+                Split,
+                Flap,
+                HungDisk,
+                HungDisk,
+                FullDisk,
+                NoDescriptors,
+                ShardHang,
+            ];
+            let fault = pick(&mut self.random, &faults);
+            self.inject(primary, fault);
+        }
     }
 
     /// Perhaps strikes just after this moment, at `node` or at another.
@@ -119,12 +149,34 @@ impl World {
         self.next_aim = self.now() + TICK;
         let longest = pick(&mut self.random, &[0, self.plan.disk_time, 2 * TICK]);
         let delay = self.up_to(longest);
-        let victim = if self.chance(0.7) { node } else { self.any_node() };
+        let others = [
+            self.any_node(),
+            self.plan.configuration.primary(
+                self[node].record().map_or_else(Default::default, |record| record.state.view),
+            ),
+        ];
+        let victim = if self.chance(0.6) { node } else { pick(&mut self.random, &others) };
         self.after(delay, move |world| {
             if world.season == Season::Faults {
                 world.strike(victim);
             }
         });
+    }
+
+    /// Logs differ only for moments, so that fault is always aimed.
+    pub(super) fn aim_at_fork(&mut self, node: NodeId) {
+        if self.plan.mix.faults.contains(&Fault::RotAtFork)
+            && self.now() >= self.next_aim
+            && self.checker.fork_of(node).is_some()
+        {
+            self.next_aim = self.now() + TICK;
+            let delay = self.up_to(3 * TICK);
+            self.after(delay, move |world| {
+                if world.season == Season::Faults {
+                    world.inject(node, Fault::RotAtFork);
+                }
+            });
+        }
     }
 
     pub(super) fn aim_at_start(&mut self, node: NodeId) {
@@ -154,8 +206,12 @@ impl World {
     }
 
     fn strike(&mut self, node: NodeId) {
-        self.examine_logs();
         let fault = pick(&mut self.random, &self.plan.mix.faults);
+        self.inject(node, fault);
+    }
+
+    fn inject(&mut self, node: NodeId, fault: Fault) {
+        self.examine_logs();
         let (is_up, is_awake) = (self[node].process.is_some(), self[node].is_awake());
         match fault {
             Fault::Kill if is_up => self.crash([node], "kill", false),
@@ -191,6 +247,7 @@ impl World {
                     self.crash(self.nodes(), "kill", false);
                 }
             }
+            Fault::RotAtFork => self.rot_at_fork(node),
             Fault::LoseJournal => self.lose_journal(node),
             Fault::Wipe => self.strike_wipe(node),
             Fault::FailSync => {
@@ -252,7 +309,12 @@ impl World {
         if self[node].is_paused() {
             self.trace.tell(node, format_args!("resumes"));
             self[node].process().pause = None;
-            for event in std::mem::take(&mut self[node].process().backlog) {
+            let mut backlog = std::mem::take(&mut self[node].process().backlog);
+            // Clients, peers and the disk have queues of their own, and any may be read first.
+            if self.plan.mix.reorders {
+                backlog.shuffle(&mut self.random);
+            }
+            for event in backlog {
                 self.agenda.after(0, event);
             }
         }

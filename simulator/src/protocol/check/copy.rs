@@ -1,6 +1,8 @@
 //! What one node's disk should hold, going by what was written to it, and what it does hold.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stamplog_storage::entry_format::encode_header;
@@ -34,7 +36,11 @@ pub(super) struct Copy {
     pub(super) synced: usize,
     /// The sync under way, and how many it will cover.
     pub(super) sync: Option<(WriteId, usize)>,
+    /// Every entry that was ever given to this disk, by op, view and checksum.
+    pub(super) appended: BTreeSet<(OpNumber, View, u32)>,
     pub(super) taken: Vec<Taken>,
+    /// How much the group had committed when the replica started.
+    pub(super) committed_at_start: usize,
     /// Entries that damage took in a way that no start can tell from a crash.
     pub(super) unnoticed: Vec<Entry>,
     /// The length of the log when a segment was last damaged, unless it has been whole since.
@@ -55,7 +61,9 @@ impl Copy {
             len: 0,
             synced: 0,
             sync: None,
+            appended: BTreeSet::new(),
             taken: Vec::new(),
+            committed_at_start: 0,
             unnoticed: Vec::new(),
             damaged_at: None,
             has_lost_power: false,
@@ -87,7 +95,8 @@ impl Copy {
 
     pub(super) fn has_synced(&self, entry: &Entry) -> bool {
         let was_synced = self.holds(entry) && entry.op.0 <= self.synced as u64;
-        (self.holds(entry) && look_for(&self.disk.synced_view(), entry) == Some(true))
+        (self.holds(entry)
+            && look_for(&self.disk.synced_view(), entry).is_some_and(|place| place.has_payload))
             || (was_synced && self.damaged_at.is_some())
             || self.taken.iter().any(|taken| taken.was_synced && taken.entry == *entry)
     }
@@ -120,16 +129,24 @@ impl Copy {
     }
 }
 
-/// Looks for the entry's header in the file that should hold it, without the help of `storage`,
-/// and says whether the payload follows.
-fn look_for(disk: &MemoryDisk, entry: &Entry) -> Option<bool> {
+/// Where an entry lies.
+struct Place {
+    path: PathBuf,
+    bytes: Range<u64>,
+    has_payload: bool,
+}
+
+/// Looks for the entry's header in the file that should hold it, without the help of `storage`.
+fn look_for(disk: &MemoryDisk, entry: &Entry) -> Option<Place> {
     let names = disk.list(Path::new(LOG_DIR)).ok()?;
     let first_op = |name: &str| name.strip_suffix(".log")?.split_once('-')?.0.parse::<u64>().ok();
     let name = names.iter().rfind(|name| first_op(name).is_some_and(|op| op <= entry.op.0))?;
-    let bytes = disk.contents(&Path::new(LOG_DIR).join(name)).ok()?;
-    let header = encode_header(entry);
-    let at = memchr::memmem::rfind(&bytes, &header)?;
-    Some(bytes[at + header.len()..].starts_with(&entry.payload))
+    let path = Path::new(LOG_DIR).join(name);
+    let (file, header) = (disk.contents(&path).ok()?, encode_header(entry));
+    let start = memchr::memmem::rfind(&file, &header)?;
+    let end = start + header.len() + entry.payload.len();
+    let has_payload = file[start + header.len()..].starts_with(&entry.payload);
+    Some(Place { path, bytes: start as u64..end as u64, has_payload })
 }
 
 impl Checker {
@@ -191,6 +208,26 @@ impl Checker {
 
     pub(in crate::protocol) fn has_header_of(&self, node: NodeId, entry: &Entry) -> bool {
         look_for(&self.copies[node.0 as usize].disk, entry).is_some()
+    }
+
+    /// The file and the bytes of an entry of `node`, if it is whole.
+    pub(in crate::protocol) fn place_of(
+        &self,
+        node: NodeId,
+        op: OpNumber,
+    ) -> Option<(PathBuf, Range<u64>)> {
+        let entry = self.log_of(node).get(op.0 as usize - 1)?;
+        let place = look_for(&self.copies[node.0 as usize].disk, entry)?;
+        place.has_payload.then_some((place.path, place.bytes))
+    }
+
+    /// A peer whose log differs from that of `node`, and the first op at which it does.
+    pub(in crate::protocol) fn fork_of(&self, node: NodeId) -> Option<(NodeId, OpNumber)> {
+        (0..).zip(&self.copies).find_map(|(peer, copy)| {
+            let pairs = self.log_of(node).iter().zip(copy.log()).rev();
+            let (entry, _) = pairs.take_while(|(ours, theirs)| ours.view != theirs.view).last()?;
+            Some((NodeId(peer), entry.op))
+        })
     }
 
     /// Forgets the damage to a running replica's log, if the disk shows that it is repaired.

@@ -50,7 +50,7 @@ impl History {
     }
 }
 
-fn describe(entry: &Entry) -> String {
+pub(super) fn describe(entry: &Entry) -> String {
     let Entry { op, view, base_offset, .. } = entry;
     let what = Value::of(entry)
         .map_or("a gap".into(), |Value { client, sequence }| format!("write {client}.{sequence}"));

@@ -1,7 +1,8 @@
 //! What a restart must find, given the faults that came before it.
 
-use stamplog_vsr::{Durability, Entry, HardState, NodeId, OpNumber, Replica, Suspicion};
+use stamplog_vsr::{Durability, Entry, HardState, NodeId, OpNumber, Replica, Suspicion, View};
 
+use super::history::describe;
 use super::{Checker, Promise};
 use crate::protocol::paths;
 use crate::protocol::trace::Trace;
@@ -54,6 +55,12 @@ impl Checker {
             let how = format!("node {node} has a checkpoint at op {op} that is not of its log");
             return self.fail(Promise::Restart, how);
         }
+        if let Some(stranger) =
+            entries.iter().find(|e| !copy.appended.contains(&(e.op, e.view, e.checksum)))
+        {
+            let how = format!("node {node} has {}, which it never wrote", describe(stranger));
+            return self.fail(Promise::Restart, how);
+        }
         let written = copy.log().iter().skip(skipped);
         let kept = skipped + written.zip(&entries).take_while(|(a, b)| a == b).count();
         let is_damaged = copy.damaged_at.is_some();
@@ -85,14 +92,26 @@ impl Checker {
     }
 
     pub(in crate::protocol) fn on_open(&mut self, node: NodeId, replica: &Replica, run: u64) {
-        let commit = replica.commit().op;
+        let (commit, committed) = (replica.commit().op, self.committed().len());
         let copy = self.copy(node);
+        copy.committed_at_start = committed;
         (copy.synced, copy.has_lost_power) = (copy.len, false);
         (copy.commit, copy.run) = (commit, run);
         let committed = self.log_of(node).get(..commit.0 as usize);
         if !committed.is_some_and(|entries| self.history.committed.starts_with(entries)) {
             let how = format!("node {node} restarts with other commits up to op {commit}");
             self.fail(Promise::Agreement, how);
+        }
+    }
+
+    /// The replica may have been one of the quorum for each record that it lost.
+    pub(super) fn on_trusted(&mut self, node: NodeId, view: View) {
+        let copy = &self.copies[node.0 as usize];
+        let primary = &self.copies[self.configuration.primary(view).0 as usize];
+        let mut owed = self.committed().iter().take(copy.committed_at_start).skip(copy.synced);
+        if let Some(entry) = owed.find(|entry| copy.has_lost(entry) && primary.holds(entry)) {
+            let how = format!("node {node} is trusted again without {}", describe(entry));
+            self.fail(Promise::Trust, how);
         }
     }
 

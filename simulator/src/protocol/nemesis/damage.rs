@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use stamplog_storage::Seek;
 use stamplog_vsr::{Incarnation, NodeId};
 
 use super::{Fault, Moment};
@@ -79,11 +80,35 @@ impl World {
     /// Only a segment counts against the budget. Every other file has a spare, or can be rebuilt.
     pub(super) fn damage(&mut self, node: NodeId, fault: Fault) {
         let Some((path, len)) = self.choose_file(node) else { return };
-        let is_segment = has_extension(&path, "log");
-        if is_segment && !self.may_ruin(node) {
+        if has_extension(&path, "log") && !self.may_ruin(node) {
             return;
         }
         let position = self.choose_byte(node, &path, len);
+        self.spoil(node, fault, path, position);
+    }
+
+    /// Damages an entry of which a peer has a rival from another view, and offers it that peer.
+    pub(super) fn rot_at_fork(&mut self, node: NodeId) {
+        let Some((peer, op)) = self.checker.fork_of(node) else { return };
+        let Some((path, bytes)) = self.checker.place_of(node, op) else { return };
+        if !self.may_ruin(node) {
+            return;
+        }
+        let position = bytes.start + self.up_to(bytes.end - bytes.start - 1);
+        self.spoil(node, Fault::FlipBit, path, position);
+        self.tether(peer, node);
+        if self[node].running().is_some() && self.chance(0.6) {
+            // As a read for a backup would.
+            let job = self[node].group().log.read_job(Seek::Op(op), op, 0);
+            if let Err(error) = job.run() {
+                self.report_read(node, &error);
+            }
+        } else {
+            self.crash([node], "kill", false);
+        }
+    }
+
+    fn spoil(&mut self, node: NodeId, fault: Fault, path: PathBuf, position: u64) {
         let disk = &self[node].disk;
         let (name, done) = match fault {
             Fault::FlipBit => ("flipped bit", disk.flip_byte(&path, position)),
@@ -92,7 +117,7 @@ impl World {
         };
         done.expect("the file was listed");
         let mark = self.checker.mark_of(node);
-        let place = format_args!(" {}, byte {position} of {len}, with mark {mark}", path.display());
+        let place = format_args!(" {}, byte {position}, with mark {mark}", path.display());
         self.trace.fault(node, name, place);
 
         let harm = &mut self[node].harm;
@@ -100,8 +125,7 @@ impl World {
         harm.identity |= path.file_stem().is_some_and(|stem| stem == "identity");
         if has_extension(&path, "index") {
             harm.index = Some(path);
-        }
-        if is_segment {
+        } else if has_extension(&path, "log") {
             self.checker.on_damage(node);
         }
         self.aim(node, Moment::Damage);

@@ -51,6 +51,17 @@ impl World {
             }
             _ => return self.reset_connection(node, peer),
         };
+        self.impose(node, name, links, condition);
+    }
+
+    /// `node` reaches `peer`, and nobody else.
+    pub(super) fn tether(&mut self, node: NodeId, peer: NodeId) {
+        let others: Vec<_> = self.peers_of(node).filter(|&other| other != peer).collect();
+        self.set_links(&between(&[node], &[peer]), Condition::Sound);
+        self.impose(node, "bridge", between(&[node], &others), Condition::Blocked);
+    }
+
+    fn impose(&mut self, node: NodeId, name: &'static str, links: Links, condition: Condition) {
         let shown: Vec<_> = links.iter().map(|(from, to)| (from.0, to.0)).collect();
         self.trace.fault(node, name, format_args!(" {shown:?}"));
         self.set_links(&links, condition);

@@ -3,7 +3,7 @@
 use stamplog_storage::{GroupRecord, Log, ReadJob, Seek, WriteError};
 use stamplog_vsr::{
     Entry, EntryKind, Input, NodeId, OpNumber, Output, Position, Replica, Role, Setup, StoredLog,
-    WriteId,
+    Ticket, WriteId,
 };
 
 use super::jobs::Awaiting;
@@ -19,6 +19,7 @@ pub(in crate::protocol) struct Group {
     pub(in crate::protocol) replica: Replica,
     pub(in crate::protocol) log: Log,
     pub(in crate::protocol) waiters: Vec<Waiter>,
+    pub(in crate::protocol) last_ticket: Ticket,
     pub(super) nonce: u64,
     pub(super) record: GroupRecord,
     pub(super) role: Role,
@@ -81,6 +82,7 @@ impl World {
             replica,
             log,
             waiters: Vec::new(),
+            last_ticket: Ticket(0),
             nonce: self.runs,
             record,
             sightings: Sightings::default(),
@@ -146,6 +148,7 @@ impl World {
             return self.step(node, Input::AppendFailed);
         }
         self.checker.on_written(node, entries);
+        self.aim_at_fork(node);
         self.step(node, Input::Written(id))
     }
 
