@@ -80,7 +80,8 @@ impl Args {
         };
         let durability = self.durability.map(|d| format!(" --durability {d}")).unwrap_or_default();
         #[cfg(feature = "planted")]
-        let what = what + &self.plant.map(|bug| format!(" --plant {}", bug.name())).unwrap_or_default();
+        let what =
+            what + &self.plant.map(|bug| format!(" --plant {}", bug.name())).unwrap_or_default();
         format!("{what} --seed {seed}{durability}")
     }
 }

@@ -1,8 +1,8 @@
 //! Clients that write unique values and retry them, read, and ask for confirmed ends.
 
 use bytes::{BufMut, Bytes};
-use stamplog_storage::Seek;
 use stamplog_storage::entry_format::checksum;
+use stamplog_storage::{ReadError, ReadJob, Seek};
 use stamplog_vsr::{Entry, Input, NodeId, Offset, OpNumber, Request, Role, View};
 
 use super::agenda::{TICK, Time};
@@ -200,7 +200,7 @@ impl World {
             0 => Seek::Time(max_timestamp_ms),
             _ => Seek::Offset(Offset(base_offset.0 + self.up_to(end_offset.0 - base_offset.0))),
         };
-        self.read_committed(node, from, |_, _| {});
+        self.read_committed(node, from, ReadJob::run, |_, _| {});
     }
 
     /// Reads as a consumer or the scrub would, and checks the result.
@@ -208,6 +208,7 @@ impl World {
         &mut self,
         node: NodeId,
         from: Seek,
+        run: fn(ReadJob) -> Result<Vec<Entry>, ReadError>,
         then: impl FnOnce(&mut Self, &[Entry]) + 'static,
     ) {
         let max_bytes = self.up_to(8 * (self.plan.workload.payload_bytes as u64 + 64)) as usize;
@@ -216,7 +217,7 @@ impl World {
         let job = group.log.read_job(from, commit, max_bytes);
         let expected = self.checker.expect_read(node, from, commit);
         let read = move |world: &mut Self| {
-            let result = world.read(node, job);
+            let result = world.read(node, || run(job));
             world.checker.on_read(node, &expected, &result);
             result
         };

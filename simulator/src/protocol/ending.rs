@@ -194,7 +194,7 @@ impl World {
         while next <= commit {
             let job = self[node].group().log.read_job(Seek::Op(next), commit, usize::MAX);
             let expected = self.checker.expect_read(node, Seek::Op(next), commit);
-            let result = self.read(node, job);
+            let result = self.read(node, || job.run());
             self.checker.on_read(node, &expected, &result);
             match result.as_deref() {
                 Ok([.., last]) => next = last.op.next(),

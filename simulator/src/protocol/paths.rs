@@ -48,6 +48,7 @@ paths! {
     JOURNAL_COMPACTED = "journal compacted",
     JOURNAL_PUT_OFF = "journal commit put off",
     IDENTITY_REWRITTEN = "identity copy rewritten",
+    RESCUED = "deleted segment written again",
     INDEX_REBUILT = "index rebuilt",
     CHECKPOINT_USED = "start from a checkpoint",
     CHECKPOINT_UNUSABLE = "unusable checkpoint",

@@ -153,7 +153,7 @@ impl World {
     }
 
     fn load(&mut self, node: NodeId, id: WriteId, job: ReadJob) {
-        let read = move |world: &mut Self| world.read(node, job);
+        let read = move |world: &mut Self| world.read(node, || job.run());
         self.offload(node, Device::Reads, read, move |world, result| {
             let entries = result.unwrap_or_else(|error| {
                 // A read for an earlier view may have run into a cut, which is no damage.

@@ -51,7 +51,7 @@ impl World {
         self.watch_space(node)?;
         self.watch_peers(node)?;
         self.tick_stalled(node);
-        self.scrub(node);
+        self.scrub(node)?;
         self.mend(node);
         self.step(node, Input::Tick)?;
         self.flush(node)

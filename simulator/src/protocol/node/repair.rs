@@ -27,11 +27,11 @@ impl World {
     pub(in crate::protocol) fn read(
         &mut self,
         node: NodeId,
-        job: ReadJob,
+        read: impl FnOnce() -> Result<Vec<Entry>, ReadError>,
     ) -> Result<Vec<Entry>, ReadError> {
         let machine = &mut self[node];
         let index = || machine.disk.contents(machine.harm.index.as_ref()?).ok();
-        let (before, result) = (index(), job.run());
+        let (before, result) = (index(), read());
         if index() != before {
             machine.harm.index = None;
             self.trace.reach(paths::INDEX_REBUILT);
@@ -52,16 +52,20 @@ impl World {
         Some(hole.op())
     }
 
-    pub(super) fn scrub(&mut self, node: NodeId) {
+    pub(super) fn scrub(&mut self, node: NodeId) -> Outcome {
         if self[node].running().is_none() || !self.chance(self.plan.scrub) {
-            return;
+            return Ok(());
+        }
+        if let Ok(Some(_)) = survivable(self[node].group().log.rescue())? {
+            self.trace.reach_at(node, paths::RESCUED);
         }
         let commit = self[node].group().replica.commit().op;
         let scrubbed = &mut self[node].process().scrubbed;
         let next = if *scrubbed < commit { scrubbed.next() } else { OpNumber(1) };
-        self.read_committed(node, Seek::Op(next), move |world, entries| {
+        self.read_committed(node, Seek::Op(next), ReadJob::scrub, move |world, entries| {
             world[node].process().scrubbed = entries.last().map_or(next, |entry| entry.op);
         });
+        Ok(())
     }
 
     pub(super) fn mend(&mut self, node: NodeId) {
@@ -185,7 +189,7 @@ impl World {
                 (log.read_job(from, max_bytes), stalled.record.state.commit, otherwise)
             }
         };
-        match self.read(node, job) {
+        match self.read(node, || job.run()) {
             Ok(entries) => {
                 if !entries.is_empty() && self[node].is_stalled() {
                     self.trace.reach(paths::LENT_WHILE_STALLED);
