@@ -103,7 +103,7 @@ pub struct Standing {
     pub ceiling: Offset,
     /// Why it may have forgotten something, if it may.
     pub suspicion: Option<Suspicion>,
-    /// False while it is stopping or short of disk space.
+    /// False while it is stopping, short of disk space, or cannot reach a quorum.
     pub willing: bool,
 }
 

@@ -240,7 +240,8 @@ impl Replica {
             certain: self.log.certain(),
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
-            willing: self.willing,
+            // Those who reach it cannot see that it could not lead, and would choose it every time.
+            willing: self.willing && self.reachable_voters() >= self.quorums().quorum,
         }
     }
 

@@ -152,3 +152,17 @@ fn a_candidate_whose_disk_hangs_does_not_win_for_ever_with_the_best_log() {
     cluster.append("b");
     assert_eq!(cluster.stored(C), ["a", "b"]);
 }
+
+#[test]
+fn a_replica_that_reaches_no_quorum_is_passed_over() {
+    let mut cluster = Cluster::new(5, Replicated);
+    cluster.append("a");
+    // Only C reaches a quorum. To C, B looks fit to lead, and is next in turn.
+    cluster.separate(B, D);
+    cluster.separate(B, E);
+    cluster.separate(D, E);
+    cluster.settle();
+
+    cluster.kill(A);
+    assert!(cluster.await_primary(C) < cluster.limits.view_change_ticks);
+}
