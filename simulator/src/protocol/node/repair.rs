@@ -1,7 +1,5 @@
 //! Finds holes, and fills them with what the peers lend, one hole at a time.
 
-use std::cmp::Ordering;
-
 use stamplog_storage::{Patch, Patched, ReadError, ReadJob, Seek};
 use stamplog_vsr::{Entry, Input, Lack, NodeId, Offer, OpNumber, is_worth_cutting};
 
@@ -106,8 +104,8 @@ impl World {
     fn ask_next(&mut self, node: NodeId, mut attempt: Attempt) -> Outcome {
         let Some(peer) = self.peers_of(node).nth(attempt.lacks.len()) else {
             self[node].process().is_mending = false;
-            let cuts =
-                is_worth_cutting(&self.plan.configuration, Default::default(), &attempt.lacks);
+            let waiver = self[node].record().expect("the node is up").state.waiver;
+            let cuts = is_worth_cutting(&self.plan.configuration, waiver, &attempt.lacks);
             return if cuts { self.cut_at_hole(node, attempt.hole) } else { Ok(()) };
         };
         let delay = self.up_to(self.plan.network_time);
@@ -173,29 +171,34 @@ impl World {
     }
 
     pub(in crate::protocol) fn lend(&mut self, node: NodeId, op: OpNumber) -> Option<Offer> {
-        let (from, max_bytes) = (Seek::Op(op), self.plan.offer_bytes);
+        let mut offer = self.read_offer(node, op, self.plan.offer_bytes)?;
+        // Damage ends a read quietly. The asker must not cut its log while this one needs it.
+        if let Some(last) = offer.entries.last() {
+            self.read_offer(node, last.op.next(), 0);
+            if self[node].is_stalled() {
+                self.trace.reach(paths::LENT_WHILE_STALLED);
+            }
+        }
+        if offer.otherwise != Lack::Unknown && !self[node].process().holes.is_empty() {
+            offer.otherwise = Lack::Lost;
+        }
+        Some(offer)
+    }
+
+    fn read_offer(&mut self, node: NodeId, op: OpNumber, max_bytes: usize) -> Option<Offer> {
         let (job, commit, otherwise) = match &self[node].process().slot {
             Slot::Running(group) => {
-                let job = group.log.read_job(from, group.replica.head().op, max_bytes);
+                let job = group.log.read_job(Seek::Op(op), group.replica.head().op, max_bytes);
                 (job, group.replica.commit().op, group.replica.lack())
             }
             Slot::Stalled(stalled) => {
                 let Stage::Waiting(log) = &stalled.stage else { return None };
-                let otherwise = match op.cmp(&log.stop()) {
-                    Ordering::Less => stalled.record.state.lack(),
-                    Ordering::Equal => Lack::Lost,
-                    Ordering::Greater => Lack::Unknown,
-                };
-                (log.read_job(from, max_bytes), stalled.record.state.commit, otherwise)
+                let otherwise = if op <= log.stop() { Lack::Lost } else { Lack::Unknown };
+                (log.read_job(Seek::Op(op), max_bytes), stalled.record.state.commit, otherwise)
             }
         };
         match self.read(node, || job.run()) {
-            Ok(entries) => {
-                if !entries.is_empty() && self[node].is_stalled() {
-                    self.trace.reach(paths::LENT_WHILE_STALLED);
-                }
-                Some(Offer { entries, commit, otherwise })
-            }
+            Ok(entries) => Some(Offer { entries, commit, otherwise }),
             Err(error) => (self.report_read(node, &error) == Some(op)).then(|| Offer {
                 entries: Vec::new(),
                 commit: OpNumber(0),
