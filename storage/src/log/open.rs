@@ -111,6 +111,10 @@ impl Layout {
         }
         let rewritten = reader.cursor.position < reader.end;
         self.rewrite(&mut reader, note)?;
+        // The caller goes on from the scan's head, which may have waited long for the journal.
+        if self.segments.last() == Some(&segment) && reader.cursor.op != self.end.op {
+            return Err(reader.damaged("the file has lost its end since it was scanned").into());
+        }
         index.flush(&self.dir);
         Ok((Active { segment, file: reader.file, end: reader.cursor, index }, rewritten))
     }

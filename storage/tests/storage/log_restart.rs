@@ -212,3 +212,15 @@ fn removal_can_be_interrupted_and_repeated() {
         },
     );
 }
+
+#[test]
+fn a_log_that_loses_its_end_after_the_scan_is_not_opened_shorter() {
+    let written = entries(5, 10);
+    let (disk, dir, log) = synced_log(&written, 1 << 20);
+    drop(log);
+    let (path, len) = files(&disk, ".log").remove(0);
+    let found = scan(&dir);
+
+    disk.truncate_file(&path, len - (len - FILE_HEADER) / 5).unwrap();
+    assert_fails_with(found.scan.open(OpNumber(5), 1 << 20), "has lost its end");
+}
