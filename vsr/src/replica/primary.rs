@@ -15,9 +15,9 @@ use crate::{
     PrepareOk, Request, StartView, Ticket, WriteId,
 };
 
-/// How many silences a read may take while commits wait. It is generous, since a read also waits
-/// for its turn on a link that other groups are using.
-const LOAD_PATIENCE: u64 = 4;
+/// How many silences a primary stays while only its own reads or its full backups hold writes up.
+/// It is generous, since a read also waits for its turn on a link that other groups are using.
+const PATIENCE: u64 = 4;
 
 #[derive(Debug)]
 pub(super) struct Primary {
@@ -34,6 +34,8 @@ pub(super) struct Primary {
     held_at: Option<u64>,
     /// When the commit number last rose, or nothing was waiting for it to.
     committed_at: u64,
+    /// When full backups last left it a quorum, or no other replica could have had one.
+    unblocked_at: u64,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -89,6 +91,7 @@ impl Replica {
             kept_up_at: self.timers.now,
             held_at: None,
             committed_at: self.timers.now,
+            unblocked_at: self.timers.now,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),
@@ -121,13 +124,28 @@ impl Replica {
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
             return self.resign("its disk makes no progress");
         }
-        let is_overdue = |since| self.timers.is_due(Some(since), LOAD_PATIENCE * silence);
+        let is_overdue = |since| self.timers.is_due(Some(since), PATIENCE * silence);
         let mut streams = primary.followers.iter().filter_map(|f| f.stream.as_ref());
         if replaceable
             && is_overdue(primary.committed_at)
             && streams.any(|stream| stream.loading.is_some() && is_overdue(stream.load_began_at))
         {
-            self.withdraw("a read of its log does not end");
+            return self.withdraw("a read of its log does not end");
+        }
+        self.check_room();
+    }
+
+    /// The backups that have room may make a quorum with replicas that we cannot reach. Those may
+    /// also be dead, so this is tried only now and then.
+    fn check_room(&mut self) {
+        let full = self.full_backups_in_the_way().len();
+        let Quorums { all, quorum, .. } = self.quorums();
+        let patience = PATIENCE * self.setup.limits.silence_ticks;
+        let Status::Primary(primary) = &mut self.status else { return };
+        if full == 0 || all - 1 < quorum + full {
+            primary.unblocked_at = self.timers.now;
+        } else if self.timers.is_due(Some(primary.unblocked_at), patience) {
+            self.resign("the replicas that it reaches have no room");
         }
     }
 

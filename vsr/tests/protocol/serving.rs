@@ -3,7 +3,7 @@
 use stamplog_vsr::Durability::{Persisted, Replicated};
 use stamplog_vsr::{Input, Notice, Obstacle, Offset, Role, Ticket, View};
 
-use crate::harness::{A, B, C, Cluster, Kind};
+use crate::harness::{A, B, C, Cluster, D, E, Kind};
 
 #[test]
 fn a_restarted_primary_never_resumes_its_view() {
@@ -151,4 +151,20 @@ fn full_backups_are_in_the_way_only_when_the_rest_make_no_quorum() {
     assert_eq!(in_the_way(&mut cluster), []);
     cluster.kill(C);
     assert_eq!(in_the_way(&mut cluster), [B]);
+}
+
+#[test]
+fn a_primary_whose_quorum_needs_a_full_backup_makes_way_for_one_with_room() {
+    let mut cluster = Cluster::new(5, Replicated);
+    cluster.append("a");
+    cluster.input(C, Input::Full(true));
+    cluster.input(C, Input::Willing(false));
+    cluster.separate(A, D);
+    cluster.separate(A, E);
+    cluster.settle();
+    assert_eq!(cluster[A].replica().full_backups_in_the_way(), [C]);
+
+    cluster.await_successor(A);
+    let primary = cluster.primary().unwrap();
+    assert_eq!(cluster[primary].replica().full_backups_in_the_way(), []);
 }
