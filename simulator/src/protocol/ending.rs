@@ -85,6 +85,10 @@ impl World {
             let Some(wanted) = self.checker.log_of(node).get(op.0 as usize - 1).cloned() else {
                 return true;
             };
+            // The end of the last file is a stalled replica's only record of where its log ended.
+            if self[node].is_stalled() && self.checker.ends_before(node, op) {
+                return true;
+            }
             let knows_it = !self[node].is_stalled() || self.checker.has_header_of(node, &wanted);
             !self.peers_of(node).any(|peer| {
                 let offer = self[peer].is_awake().then(|| self.lend(peer, op)).flatten();

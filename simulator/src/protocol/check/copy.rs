@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stamplog_storage::entry_format::encode_header;
+use stamplog_storage::entry_format::{HEADER_BYTES, encode_header};
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{DataDir, Disk, Log, Replay};
 use stamplog_vsr::{Ending, Entry, NodeId, OpNumber, View, WriteId};
@@ -129,6 +129,13 @@ impl Copy {
     }
 }
 
+const FILE_HEADER_BYTES: usize = 52;
+
+/// `None` unless it is a segment's name.
+fn first_op(name: &str) -> Option<u64> {
+    name.strip_suffix(".log")?.split_once('-')?.0.parse().ok()
+}
+
 /// Where an entry lies.
 struct Place {
     path: PathBuf,
@@ -139,7 +146,7 @@ struct Place {
 /// Looks for the entry's header in the file that should hold it, without the help of `storage`.
 fn look_for(disk: &MemoryDisk, entry: &Entry) -> Option<Place> {
     let names = disk.list(Path::new(LOG_DIR)).ok()?;
-    let first_op = |name: &str| name.strip_suffix(".log")?.split_once('-')?.0.parse::<u64>().ok();
+
     let name = names.iter().rfind(|name| first_op(name).is_some_and(|op| op <= entry.op.0))?;
     let path = Path::new(LOG_DIR).join(name);
     let (file, header) = (disk.contents(&path).ok()?, encode_header(entry));
@@ -208,6 +215,19 @@ impl Checker {
 
     pub(in crate::protocol) fn has_header_of(&self, node: NodeId, entry: &Entry) -> bool {
         look_for(&self.copies[node.0 as usize].disk, entry).is_some()
+    }
+
+    /// Whether entry `op` belongs in the last segment of `node`, and that ends too early for it.
+    pub(in crate::protocol) fn ends_before(&self, node: NodeId, op: OpNumber) -> bool {
+        let copy = &self.copies[node.0 as usize];
+        let segment =
+            |(path, len): (PathBuf, u64)| Some((first_op(path.file_name()?.to_str()?)?, len));
+        let last = copy.disk.files().into_iter().filter_map(segment).next_back();
+        last.is_some_and(|(first, len)| {
+            let entries = copy.log().iter().filter(|entry| (first..=op.0).contains(&entry.op.0));
+            let bytes: usize = entries.map(|entry| HEADER_BYTES + entry.payload.len()).sum();
+            first <= op.0 && len < (FILE_HEADER_BYTES + bytes) as u64
+        })
     }
 
     /// The file and the bytes of an entry of `node`, if it is whole.
