@@ -144,7 +144,7 @@ impl Client {
         let request = &plan.to_request(uncommitted);
         Call::write("could not recover".into())
             .unhedged()
-            .run(&self.pool, |mut stub| async move { stub.recover(request.clone()).await })
+            .run(&self.pool, |mut stub| async move { stub.recover(*request).await })
             .await?;
         Ok(())
     }
