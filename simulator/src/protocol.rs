@@ -10,6 +10,7 @@ mod ending;
 mod nemesis;
 mod network;
 mod node;
+mod operator;
 mod paths;
 mod plan;
 mod trace;

@@ -145,12 +145,13 @@ impl Checker {
             }
             Output::Notice(Notice::Trusted) => self.on_trusted(node, view),
             Output::Save { state, .. } => self.check_views(node, state, "saves"),
-            Output::Commit(op) => self.on_commit(node, *op, trace),
+            Output::Commit(op) => self.on_commit(node, *op, replica.waiver(), trace),
             Output::Confirmed(ticket) => {
                 trace.reach(paths::CONFIRMED);
                 self.on_confirmed(node, *ticket, replica.commit().end_offset);
             }
             Output::Notice(Notice::Loss(offsets)) => self.history.reported.push(offsets.clone()),
+            Output::Notice(Notice::QuorumRestored) => self.on_quorum_restored(node),
             Output::Notice(Notice::Violation { from, reason }) => {
                 self.fail(Promise::Protocol, format!("node {node} says of node {from}: {reason}"));
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rand::seq::SliceRandom;
 use stamplog_storage::{Disk, Seek};
-use stamplog_vsr::{NodeId, Obstacle, OpNumber, Role};
+use stamplog_vsr::{NodeId, OpNumber};
 
 use super::agenda::{TICK, Time};
 use super::check::Promise;
@@ -14,8 +14,10 @@ use super::paths;
 use super::world::{Season, World};
 
 const LIMIT: Time = 1_000 * TICK;
-/// After this long, a group that is over the budget and says why it is stuck is left so.
+/// After this long, a group that is over the budget and says why it is stuck is recovered, or left so.
 const OVER_BUDGET_LIMIT: Time = 150 * TICK;
+/// A cut at one hole can bring up another.
+const RECOVERIES: usize = 5;
 const WRITES: usize = 3;
 
 impl World {
@@ -26,7 +28,9 @@ impl World {
         self.cripple_primary();
         self.season = Season::Standstill;
         let everyone: Vec<_> = self.nodes().collect();
-        let healed = self.heal_trusted_quorum().unwrap_or_else(|| everyone.clone());
+        // After a recovery, a quorum may mean replicas in particular.
+        let quorum = if self.checker.has_recovered() { None } else { self.heal_trusted_quorum() };
+        let healed = quorum.unwrap_or_else(|| everyone.clone());
         self.heal(&healed);
         let is_partial = healed.len() < everyone.len();
         if is_partial {
@@ -50,14 +54,18 @@ impl World {
         may_be_stuck: bool,
         done: impl Fn(&mut Self) -> bool,
     ) -> bool {
-        let began = self.now();
+        let (mut began, mut recoveries) = (self.now(), 0);
         while !self.checker.is_done() {
             self.run_for(2 * TICK);
             if done(self) {
                 return true;
             }
             let waited = self.now() - began;
-            if may_be_stuck && waited > OVER_BUDGET_LIMIT && self.is_beyond_repair() {
+            let is_overdue =
+                may_be_stuck && waited > OVER_BUDGET_LIMIT && self.checker.is_over_budget;
+            if is_overdue && recoveries < RECOVERIES && self.recover_again() {
+                (began, recoveries) = (self.now(), recoveries + 1);
+            } else if is_overdue && self.is_beyond_repair() {
                 self.trace.reach(paths::LEFT_DAMAGED);
                 return false;
             }
@@ -71,10 +79,7 @@ impl World {
     }
 
     fn is_beyond_repair(&mut self) -> bool {
-        let is_in_doubt = |node| self[node].role() == Some(Role::Unavailable(Obstacle::InDoubt));
-        self.checker.is_over_budget
-            && (self.nodes().any(is_in_doubt)
-                || self.nodes().any(|node| self.has_unfillable_hole(node)))
+        self.nodes().any(|node| self.has_unfillable_hole(node))
     }
 
     /// Whether `node` knows of a hole that the rules in docs/durability.md let no peer fill.
@@ -91,7 +96,7 @@ impl World {
             }
             let knows_it = !self[node].is_stalled() || self.checker.has_header_of(node, &wanted);
             !self.peers_of(node).any(|peer| {
-                let offer = self[peer].is_awake().then(|| self.lend(peer, op)).flatten();
+                let offer = self[peer].is_awake().then(|| self.lend(peer, node, op)).flatten();
                 offer.is_some_and(|offer| {
                     offer.entries.first() == Some(&wanted)
                         && (knows_it || op <= commit.min(offer.commit))
@@ -181,7 +186,7 @@ impl World {
         let is_current = |node: NodeId| {
             self[node].running().map(|group| &group.replica).is_some_and(|replica| {
                 let has_all = (replica.head().op, replica.commit().op) == (head, head);
-                has_all && replica.suspicion().is_none()
+                has_all && replica.suspicion().is_none() && !replica.waiver().is_open()
             })
         };
         // A hole that nobody has met may be what keeps a replica behind, so all are read.

@@ -36,6 +36,7 @@ pub(super) enum Fault {
     RemoveFile,
     LoseJournal,
     Wipe,
+    LoseQuorum,
     FailSync,
     FullDisk,
     SlowDisk,
@@ -68,6 +69,7 @@ pub(super) const FAULTS: &[(Fault, usize)] = &[
     (Fault::RemoveFile, 3),
     (Fault::LoseJournal, 1),
     (Fault::Wipe, 4),
+    (Fault::LoseQuorum, 2),
     (Fault::FailSync, 3),
     (Fault::FullDisk, 2),
     (Fault::SlowDisk, 2),
@@ -250,6 +252,8 @@ impl World {
             Fault::RotAtFork => self.rot_at_fork(node),
             Fault::LoseJournal => self.lose_journal(node),
             Fault::Wipe => self.strike_wipe(node),
+            Fault::LoseQuorum if self.plan.mix.over_budget => self.lose_quorum(),
+            Fault::LoseQuorum => {}
             Fault::FailSync => {
                 self.note(node, "failed sync");
                 self[node].disk.fail_next_sync();

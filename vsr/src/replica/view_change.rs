@@ -206,7 +206,7 @@ impl Replica {
         let Some(end_offset) = election::gap_end(
             &self.setup.configuration,
             self.hard.waiver,
-            self.durability(),
+            self.setup.durability,
             standings,
             &self.incarnations,
             head.end_offset,

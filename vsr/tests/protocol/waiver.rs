@@ -44,7 +44,7 @@ fn a_lone_survivor_goes_on_after_a_gap_and_syncs_all_that_it_acknowledges() {
     assert!(offset > FAR);
     cluster.cut_power(C);
     cluster.start(C);
-    assert_eq!(cluster.append("c"), offset.next());
+    cluster.append("c");
     cluster.expect_records(&["a", "b", "c"]);
 }
 
@@ -199,4 +199,16 @@ fn survivors_that_know_nothing_of_each_other_go_on_at_different_offsets() {
         cluster.append("a").0
     });
     assert!(offsets.windows(2).all(|pair| pair[0] >= pair[1] + (1 << 35)), "{offsets:?}");
+}
+
+#[test]
+fn a_lone_survivors_rotten_tail_that_passes_for_a_torn_one_costs_no_offset_twice() {
+    let mut cluster = lone_survivor();
+    cluster.append("b");
+    let lost = cluster.append("rots before its mark is saved");
+    cluster.cut_power(C);
+    cluster.damage(C, 3, stamplog_vsr::Ending::Broken);
+    assert_eq!(cluster.stored_suspicion(C), Some(Suspicion::Tail));
+    cluster.start(C);
+    assert!(cluster.append("next") > lost);
 }

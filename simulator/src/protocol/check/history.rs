@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use stamplog_storage::{ReadError, Seek};
-use stamplog_vsr::{Durability, Entry, NodeId, Offset, OpNumber, Request, Ticket};
+use stamplog_vsr::{Durability, Entry, NodeId, Offset, OpNumber, Request, Ticket, Waiver};
 
 use super::{Checker, Promise};
 use crate::protocol::clients::Value;
@@ -23,6 +23,11 @@ pub(super) struct History {
     acknowledgements: usize,
     /// Entries that were committed, and then lost as the durability allows.
     lost: Vec<Entry>,
+    /// Entries that an operator's recovery was told that it might lose.
+    given_up: Vec<Entry>,
+    /// The entries up to here were kept by a recovery or committed under it, and may have one copy.
+    /// `None` if there has been no recovery.
+    waived_through: Option<OpNumber>,
     /// The end of the last record that was ever committed, even if it was lost since.
     records_end: Offset,
     /// `records_end` when each ticket was given.
@@ -107,7 +112,13 @@ impl Checker {
         }
     }
 
-    pub(super) fn on_commit(&mut self, node: NodeId, op: OpNumber, trace: &mut Trace) {
+    pub(super) fn on_commit(
+        &mut self,
+        node: NodeId,
+        op: OpNumber,
+        waiver: Waiver,
+        trace: &mut Trace,
+    ) {
         let before = std::mem::replace(&mut self.copy(node).commit, op);
         if op <= before {
             let how = format!("node {node} commits op {op} after op {before}");
@@ -124,7 +135,11 @@ impl Checker {
                     trace.reach(paths::LOSS);
                     self.on_loss(node, &entry, lost);
                 }
-                self.on_first_commit(entry);
+                if waiver.is_open() {
+                    trace.reach(paths::WAIVED_COMMIT);
+                    self.history.waived_through = Some(entry.op);
+                }
+                self.on_first_commit(entry, waiver);
             }
         }
     }
@@ -132,9 +147,12 @@ impl Checker {
     /// `node` commits `entry` in the place of `lost`, or of an entry before it.
     fn on_loss(&mut self, node: NodeId, entry: &Entry, lost: Entry) {
         let losers = self.copies.iter().filter(|copy| copy.has_lost(&lost)).count();
-        let objection = if let Some(holder) = self.copies.iter().position(|c| c.holds(&lost)) {
+        let is_waived = Some(lost.op) <= self.history.waived_through;
+        let objection = if self.history.given_up.contains(&lost) {
+            None
+        } else if let Some(holder) = self.copies.iter().position(|c| c.holds(&lost)) {
             Some(format!("node {holder} still has it"))
-        } else if losers < self.configuration.quorum() {
+        } else if losers < if is_waived { 1 } else { self.configuration.quorum() } {
             Some(format!("faults took it from only {losers} replicas"))
         } else if self.durability == Durability::Persisted && !self.is_over_budget {
             Some("it was persisted".to_owned())
@@ -151,13 +169,19 @@ impl Checker {
     }
 
     /// This is the moment from which the entry may be acknowledged and read.
-    fn on_first_commit(&mut self, entry: Entry) {
+    fn on_first_commit(&mut self, entry: Entry, waiver: Waiver) {
         let (promise, stored): (_, fn(&super::Copy, &Entry) -> bool) = match self.durability {
-            Durability::Replicated => (Promise::Quorum, super::Copy::has_written),
-            Durability::Persisted => (Promise::Persisted, super::Copy::has_synced),
+            Durability::Replicated if !waiver.is_open() => {
+                (Promise::Quorum, super::Copy::has_written)
+            }
+            _ => (Promise::Persisted, super::Copy::has_synced),
         };
-        let quorum = self.configuration.quorum();
-        let copies = self.copies.iter().filter(|copy| stored(copy, &entry)).take(quorum).count();
+        let voters = (0..)
+            .zip(&self.copies)
+            .filter(|(id, _)| waiver.counts(&self.configuration, NodeId(*id)));
+        let quorum =
+            if waiver.is_open() { voters.clone().count() } else { self.configuration.quorum() };
+        let copies = voters.filter(|(_, copy)| stored(copy, &entry)).take(quorum).count();
         if copies < quorum {
             let how =
                 format!("{} commits on {copies} of the {quorum} disks needed", describe(&entry));
@@ -169,6 +193,45 @@ impl Checker {
             None => self.fail(Promise::Reported, format!("nobody told of {}", describe(&entry))),
         }
         self.history.committed.push(entry);
+    }
+
+    /// An operator goes on without a quorum, with survivors whose journals say that the log is
+    /// committed through `kept`.
+    pub(in crate::protocol) fn on_recovery(&mut self, kept: OpNumber) {
+        let History { committed, given_up, waived_through, .. } = &mut self.history;
+        given_up.extend(committed.iter().skip(kept.0 as usize).cloned());
+        *waived_through = Some(kept).max(*waived_through);
+        self.is_over_budget = true;
+    }
+
+    pub(in crate::protocol) fn has_recovered(&self) -> bool {
+        self.history.waived_through.is_some()
+    }
+
+    /// Whether no record in these logs has an offset at which another was committed.
+    pub(in crate::protocol) fn may_keep_tails(&self, nodes: &[NodeId]) -> bool {
+        let is_free = |entry: &Entry| {
+            entry.op.0 as usize > self.committed().len()
+                && entry.base_offset >= self.history.records_end
+        };
+        nodes
+            .iter()
+            .flat_map(|&node| self.log_of(node))
+            .all(|e| self.history.holds(e) || is_free(e))
+    }
+
+    pub(super) fn on_quorum_restored(&mut self, node: NodeId) {
+        let Some(last) =
+            self.committed().last().filter(|last| self.copies[node.0 as usize].holds(last))
+        else {
+            return;
+        };
+        let copies = self.copies.iter().filter(|copy| copy.has_synced(last)).count();
+        if copies < self.configuration.quorum() {
+            let how =
+                format!("node {node} ends a waiver with {} on {copies} disks", describe(last));
+            self.fail(Promise::Persisted, how);
+        }
     }
 
     fn check_record(&mut self, value: Value, entry: &Entry) {

@@ -84,6 +84,20 @@ impl World {
         Ok(true)
     }
 
+    /// Has `node` refuse the old disks of the `lost` nodes. False if it cannot store that.
+    pub(in crate::protocol) fn write_off(
+        &mut self,
+        node: NodeId,
+        lost: &[NodeId],
+    ) -> Outcome<bool> {
+        for &peer in lost {
+            if !self.admit(node, peer, self[peer].incarnation_of(peer))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn tell_of_incarnations(&mut self, node: NodeId) -> Outcome {
         self.nodes().try_for_each(|member| {
             self.step(node, Input::Incarnation(member, self[node].incarnation_of(member)))

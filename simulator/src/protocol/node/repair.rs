@@ -111,7 +111,7 @@ impl World {
         let delay = self.up_to(self.plan.network_time);
         self.step_after(node, delay, move |world| {
             let answers = world.can_reach(node, peer) && world[peer].is_awake();
-            let Some(offer) = answers.then(|| world.lend(peer, attempt.patch.op())).flatten()
+            let Some(offer) = answers.then(|| world.lend(peer, node, attempt.patch.op())).flatten()
             else {
                 return world.on_lack(node, attempt, Lack::Unknown);
             };
@@ -170,7 +170,16 @@ impl World {
         self.step(node, Input::Mended)
     }
 
-    pub(in crate::protocol) fn lend(&mut self, node: NodeId, op: OpNumber) -> Option<Offer> {
+    pub(in crate::protocol) fn lend(
+        &mut self,
+        node: NodeId,
+        to: NodeId,
+        op: OpNumber,
+    ) -> Option<Offer> {
+        let history = |node: NodeId| Some(self[node].record()?.state.waiver.view);
+        if history(node) != history(to) {
+            return None;
+        }
         let mut offer = self.read_offer(node, op, self.plan.offer_bytes)?;
         // Damage ends a read quietly. The asker must not cut its log while this one needs it.
         if let Some(last) = offer.entries.last() {

@@ -91,6 +91,14 @@ impl World {
                 let text = format_args!("reports a loss at offsets {}..{}", gap.start, gap.end);
                 self.trace.tell(node, text);
             }
+            Output::Notice(Notice::Overruled) => {
+                self.trace.reach_at(node, paths::OVERRULED);
+                self.aim(node, Moment::ViewChange);
+            }
+            Output::Notice(Notice::QuorumRestored) => {
+                self.trace.reach_at(node, paths::QUORUM_RESTORED);
+                self.aim(node, Moment::Trust);
+            }
             Output::Notice(Notice::SteppedDown(why)) => {
                 self.trace.reach(paths::STEPPED_DOWN);
                 self.trace.tell(node, format_args!("steps down: {why}"));

@@ -1,7 +1,7 @@
 //! A replica that a hole keeps from starting, and its start once the hole is filled or given up.
 
 use stamplog_storage::{BrokenLog, GroupRecord, OpenError};
-use stamplog_vsr::{NodeId, OpNumber, WriteId};
+use stamplog_vsr::{Input, NodeId, OpNumber, Waiver, WriteId};
 
 use super::jobs::Awaiting;
 use super::process::Phase;
@@ -18,6 +18,8 @@ pub(super) struct Stalled {
     /// As the start that first met the hole found it.
     page_cache_survived: bool,
     give_up_at: Option<OpNumber>,
+    /// The operator's decision that it starts with.
+    waiver: Option<Waiver>,
     last_id: WriteId,
 }
 
@@ -32,7 +34,14 @@ pub(super) enum Stage {
 
 impl Stalled {
     pub(super) fn new(record: GroupRecord, stage: Stage, page_cache_survived: bool) -> Box<Self> {
-        Box::new(Self { record, stage, page_cache_survived, give_up_at: None, last_id: WriteId(0) })
+        Box::new(Self {
+            record,
+            stage,
+            page_cache_survived,
+            give_up_at: None,
+            waiver: None,
+            last_id: WriteId(0),
+        })
     }
 }
 
@@ -85,7 +94,7 @@ impl World {
         let Stage::Judged(scanned) = std::mem::replace(&mut stalled.stage, Stage::Busy) else {
             unreachable!("only a judged replica waits for the journal");
         };
-        let (record, last_id) = (stalled.record.clone(), stalled.last_id);
+        let (record, waiver, last_id) = (stalled.record.clone(), stalled.waiver, stalled.last_id);
         self.offload(
             node,
             Device::Syncs,
@@ -96,7 +105,8 @@ impl World {
                     return Ok(());
                 }
                 world[node].process().slot = world.restart(node, opened, last_id);
-                world.tell_of_nodes(node)
+                world.tell_of_nodes(node)?;
+                waiver.map_or(Ok(()), |waiver| world.step(node, Input::Overrule(waiver)))
             },
         );
         self.aim(node, Moment::Repair);
@@ -112,6 +122,18 @@ impl World {
         }
         self[node].stalled().stage = Stage::Due;
         Ok(None)
+    }
+
+    /// Gives the replica an operator's decision. A stalled one first gives up its hole.
+    pub(in crate::protocol) fn overrule(&mut self, node: NodeId, waiver: Waiver) -> Outcome {
+        let Slot::Stalled(stalled) = &mut self[node].process().slot else {
+            self.flush_soon(node);
+            return self.step(node, Input::Overrule(waiver));
+        };
+        let Stage::Waiting(log) = &stalled.stage else { return Ok(()) };
+        let op = log.stop();
+        stalled.waiver = Some(waiver);
+        self.cut_at_hole(node, op)
     }
 
     /// Starts the replica again without the entries from `op` on. A running one ends as if killed.

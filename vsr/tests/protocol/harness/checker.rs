@@ -194,7 +194,7 @@ impl Checker {
             let entry = &node.disk.log[index];
             if self.committed.get(index) != Some(entry) {
                 for lost in self.committed.split_off(index) {
-                    self.on_loss(nodes, &lost);
+                    self.on_loss(nodes, &lost, node.replica().waiver());
                 }
                 self.on_first_commit(nodes, entry, node.replica().waiver());
             }
@@ -202,13 +202,14 @@ impl Checker {
     }
 
     /// Another entry is committed in the place of `lost`.
-    fn on_loss(&mut self, nodes: &[Node], lost: &Entry) {
+    fn on_loss(&mut self, nodes: &[Node], lost: &Entry, waiver: Waiver) {
         self.lost += 1;
         if lost.view < self.given_up_below {
             return;
         }
         let losers = nodes.iter().filter(|node| node.disk.has_lost(lost)).count();
-        assert!(losers >= self.configuration.quorum(), "{lost:?} is gone after {losers} faults");
+        let quorum = if waiver.is_open() { 1 } else { self.configuration.quorum() };
+        assert!(losers >= quorum, "{lost:?} is gone after {losers} faults");
         let holder = nodes.iter().find(|node| node.disk.holds(lost)).map(|node| node.id);
         assert_eq!(holder, None, "{lost:?} is given up, though a replica has it");
     }
