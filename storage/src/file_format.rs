@@ -29,6 +29,7 @@ impl Format {
     pub(crate) const JOURNAL: Self = Self { magic: b"STMPJRNL", version: 1 };
     pub(crate) const SEGMENT: Self = Self { magic: b"STMPSEGM", version: 1 };
     pub(crate) const INDEX: Self = Self { magic: b"STMPINDX", version: 1 };
+    pub(crate) const WITNESS: Self = Self { magic: b"STMPHEAD", version: 1 };
     pub(crate) const CHECKPOINT: Self = Self { magic: b"STMPCKPT", version: 1 };
 
     pub(crate) fn preamble(self) -> Vec<u8> {

@@ -109,14 +109,15 @@ pub(crate) fn judge(
 }
 
 /// The first view after `view` that one of `candidates` may lead, a willing one if there is any.
+/// One that reaches no quorum is never chosen: with the best log, it would be chosen for ever.
 pub(crate) fn next_view(
     configuration: &Configuration,
     standings: &Standings,
     candidates: &[NodeId],
     view: View,
-) -> View {
+) -> Option<View> {
     let turn = |node: &NodeId| (!standings[node].willing, configuration.next_view_of(*node, view));
-    candidates.iter().map(turn).min().expect("a verdict names a candidate").1
+    candidates.iter().filter(|node| standings[node].connected).map(turn).min().map(|(_, view)| view)
 }
 
 /// After all replicas have voted: the offset to skip to, if acknowledged records may lie between

@@ -103,8 +103,10 @@ pub struct Standing {
     pub ceiling: Offset,
     /// Why it may have forgotten something, if it may.
     pub suspicion: Option<Suspicion>,
-    /// False while it is stopping, short of disk space, or cannot reach a quorum.
+    /// False while it is stopping or short of disk space.
     pub willing: bool,
+    /// It can reach a quorum. Those who reach it could not tell otherwise.
+    pub connected: bool,
 }
 
 /// A vote for the message's view, and no other.

@@ -98,6 +98,7 @@ fn encode_standing(standing: Standing) -> wire::Standing {
         ceiling: standing.ceiling.0,
         suspicion: encode_suspicion(standing.suspicion).into(),
         willing: standing.willing,
+        connected: standing.connected,
     }
 }
 
@@ -227,6 +228,7 @@ fn decode_standing(standing: Option<wire::Standing>) -> Result<Standing, String>
             wire::Suspicion::Overruled => Some(Suspicion::Overruled),
         },
         willing: standing.willing,
+        connected: standing.connected,
     })
 }
 
@@ -271,6 +273,7 @@ mod tests {
             ceiling: Offset(99),
             suspicion: Some(Suspicion::Damaged),
             willing: true,
+            connected: true,
         };
         let incarnations = vec![Incarnation(1), Incarnation(3)];
         let views =

@@ -125,16 +125,15 @@ pub(super) fn judge(
 ) -> Result<Judged, NodeError> {
     let before = record.state;
     let (scan, replayed) = replay(dir, group, before.commit)?;
-    let head = scan.head.op;
+    let (head, owed) = (scan.head.op, scan.owed(before.mark, page_cache_survived));
     let found = scan.damage.clone().unwrap_or_else(|| {
         format!(
-            "the log in {} ends at op {head}, and was synced through op {}",
+            "the log in {} ends at op {head}, and was written through op {owed}",
             scan.path().display(),
-            before.mark
         )
     });
     // A cut would destroy the only copy of whatever follows, or hide that something is gone.
-    let is_only_copy_short = head < before.mark && record.configuration.nodes().len() == 1;
+    let is_only_copy_short = head < owed && record.configuration.nodes().len() == 1;
     let waits = scan.stopped_at_hole(before.mark, page_cache_survived) || is_only_copy_short;
     if waits && give_up_at != Some(head.next()) {
         let record = GroupRecord { state: before.before_repair(page_cache_survived), ..record };
@@ -142,8 +141,8 @@ pub(super) fn judge(
         let broken = Broken { log, damage: found, commit: replayed.stored.commit };
         return Ok(Judged { record, verdict: Verdict::Wait(Box::new(broken)) });
     }
-    let state =
-        before.after_restart(record.durability, scan.head, scan.ending, page_cache_survived);
+    let ending = scan.judged_ending(before.mark, page_cache_survived);
+    let state = before.after_restart(record.durability, scan.head, ending, page_cache_survived);
     if state.suspicion != before.suspicion {
         let found = scan.damage.clone().unwrap_or(format!("it ends at op {head}"));
         tracing::warn!(%group, "this replica may have lost entries, and is suspect: {found}");

@@ -49,6 +49,7 @@ impl Log {
             self.roll(roll.segment, file);
             self.advance(roll.entries);
         }
+        self.witness.raise(&self.contents.dir, self.contents.head().op);
         Ok(())
     }
 

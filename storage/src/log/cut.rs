@@ -32,6 +32,7 @@ impl Log {
         }
         let active = (head.0 > 0).then(|| self.active_ending_at(head)).transpose()?;
         self.begin_cut()?;
+        self.witness.lower(&dir, head)?;
         if let Some(active) = &active {
             index::shorten(&dir, active.segment, active.end.position)?;
         }

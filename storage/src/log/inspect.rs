@@ -11,7 +11,7 @@ use stamplog_vsr::{Offset, OpNumber, Position, Suspicion};
 use self::outlook::Outlook;
 use self::walk::Walk;
 use super::checkpoint::Checkpoint;
-use super::segment::{CUT_MARKER, DATA, INDEX, LogDir, Segment};
+use super::segment::{CUT_MARKER, DATA, INDEX, LogDir, Segment, WITNESS};
 use crate::error::Context;
 use crate::file_format::Format;
 use crate::inspect::list;
@@ -59,6 +59,7 @@ pub(crate) fn inspect(
             }
         } else if Segment::parse(name, DATA).is_none()
             && name != CUT_MARKER
+            && name != WITNESS
             && path != dir.checkpoint()
         {
             observer.on_finding(Finding::stray(path));
@@ -69,12 +70,30 @@ pub(crate) fn inspect(
     if let Err(error) = check_checkpoint(&dir, &outlook, observer) {
         observer.on_finding(Finding::unreadable(error));
     }
+    if let Err(error) = check_witness(&dir, observer) {
+        observer.on_finding(Finding::unreadable(error));
+    }
     let summary = Walk::new(&dir, &outlook, observer).run(&segments);
     if has_journal && record.is_none() && summary.entries > 0 {
         let cause = "it has entries, but the journal has no record of the group";
         observer.on_finding(Finding::new(dir.path().to_owned(), cause, outlook.without_replica()));
     }
     summary
+}
+
+fn check_witness(dir: &LogDir, observer: &mut dyn Observer) -> Result<(), ReadError> {
+    let path = dir.witness();
+    if let Some(bytes) = files::read_whole(dir.disk(), &path).or_unreadable(&path)?
+        && Format::WITNESS.body(&path, &bytes)?.is_none()
+    {
+        // It is never synced, so a power cut can leave anything in it.
+        observer.on_finding(Finding::new(
+            path,
+            "the file does not match its checksum",
+            Effect::Rewritten,
+        ));
+    }
+    Ok(())
 }
 
 fn check_checkpoint(

@@ -20,6 +20,7 @@ mod scan;
 mod search;
 mod segment;
 mod sync;
+mod witness;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -39,6 +40,7 @@ pub use self::search::Seek;
 use self::segment::{Cursor, LogDir, Segment};
 pub use self::sync::SyncJob;
 use self::sync::Unsynced;
+use self::witness::Witness;
 use crate::{DataDir, File, GroupId, WriteError, files};
 
 /// An open log. Made by [`Log::scan`] and then [`Scan::open`].
@@ -46,6 +48,7 @@ pub struct Log {
     contents: Contents,
     segment_bytes: u64,
     unsynced: Unsynced,
+    witness: Witness,
     /// The latest op that a checkpoint may name. No cut goes below it.
     checkpoint: OpNumber,
     /// The op of the latest finished checkpoint, up to which the indexes are durable.

@@ -13,6 +13,7 @@ use super::reader::Reader;
 use super::scan::{Layout, READ_AHEAD_BYTES};
 use super::segment::{self, Cursor, Segment};
 use super::sync::Unsynced;
+use super::witness::Witness;
 use super::{Active, Contents, Log, Scan, cut};
 use crate::entry_format::Header;
 use crate::error::Context;
@@ -29,6 +30,12 @@ impl Scan {
         let broken = self.ending != Ending::Clean;
         let must_sync = broken || head > mark || layout.unusable_checkpoint || layout.unsynced_cut;
 
+        let mut witness = Witness::default();
+        if head > mark {
+            witness.lower(&layout.dir, head)?
+        } else {
+            witness.remove(&layout.dir)?
+        }
         if broken {
             cut::create_marker(&layout.dir)?;
         }
@@ -55,6 +62,7 @@ impl Scan {
             contents: Contents { dir, segments, active, anchor, era: Arc::default() },
             segment_bytes,
             unsynced: Unsynced::default(),
+            witness,
             checkpoint,
             indexed: Arc::new(AtomicU64::new(checkpoint.0)),
         })

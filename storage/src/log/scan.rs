@@ -7,6 +7,7 @@ use super::checkpoint::Checkpoint;
 use super::index::Point;
 use super::reader::{Reader, Stop};
 use super::segment::{self, CUT_MARKER, Cursor, DATA, INDEX, LogDir, Segment};
+use super::witness::Witness;
 use super::{Hole, Log};
 use crate::error::Context;
 use crate::file_format::Format;
@@ -39,6 +40,8 @@ pub struct Scan {
     /// The file and byte at which the log broke off, and why, unless `ending` is clean.
     pub damage: Option<String>,
     pub(super) hole: Option<Hole>,
+    /// How far the last process says that it wrote.
+    written: OpNumber,
     pub(super) layout: Layout,
 }
 
@@ -97,7 +100,24 @@ impl Log {
             break;
         }
         let (damage, hole) = found.unzip();
-        Ok(Scan { head: layout.end.head(), views, ending, damage, hole, layout })
+        let written = Witness::read(&layout.dir)?;
+        Ok(Scan { head: layout.end.head(), views, ending, damage, hole, written, layout })
+    }
+}
+
+impl Scan {
+    /// How far the log must reach if nothing but a crash has happened to it.
+    pub fn owed(&self, mark: OpNumber, page_cache_survived: bool) -> OpNumber {
+        if page_cache_survived { mark.max(self.written) } else { mark }
+    }
+
+    /// The ending to judge the replica by: a log that ends too early is broken, however cleanly.
+    pub fn judged_ending(&self, mark: OpNumber, page_cache_survived: bool) -> Ending {
+        if self.head.op < self.owed(mark, page_cache_survived) {
+            Ending::Broken
+        } else {
+            self.ending
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{DataDir, Disk, GroupId};
 pub(super) const SEGMENT_HEADER_BYTES: usize = ENVELOPE_BYTES + 28;
 pub(super) const DATA: &str = ".log";
 pub(super) const INDEX: &str = ".index";
+pub(super) const WITNESS: &str = "head";
 pub(super) const CUT_MARKER: &str = "cut";
 
 /// A segment's name: where its first entry lies in the log.
@@ -136,6 +137,10 @@ impl LogDir {
 
     pub(super) fn checkpoint(&self) -> PathBuf {
         self.path.join("checkpoint")
+    }
+
+    pub(super) fn witness(&self) -> PathBuf {
+        self.path.join(WITNESS)
     }
 
     pub(super) fn cut_marker(&self) -> PathBuf {

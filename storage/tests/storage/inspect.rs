@@ -123,8 +123,9 @@ fn a_flip_of_any_byte_is_reported_in_its_file_and_hides_one_entry_at_most() {
             let found = seen.findings.iter().find(|finding| finding.path == path).expect(&what);
             assert!(found.position <= Some(position), "{what}");
             // A journal's last byte that is not 0 can become one, as if its write had been cut.
-            let may_be_torn =
-                path.ends_with("page-cache") || (is_journal && byte.count_ones() == 1);
+            let may_be_torn = path.ends_with("page-cache")
+                || path.ends_with("head")
+                || (is_journal && byte.count_ones() == 1);
             assert!(found.effect.is_damage() || may_be_torn, "{what}");
             assert!(seen.entries.len() >= written.len() - 1, "{what}");
             assert!(seen.entries.iter().all(|entry| written[entry.op.0 as usize - 1] == *entry));
@@ -150,8 +151,8 @@ fn a_cut_or_deleted_file_is_reported() {
             }
             let findings = inspect(&disk).findings;
             let what = format!("{path:?} cut to {keep:?}: {findings:?}");
-            // A log need not have a checkpoint.
-            if keep.is_none() && path.ends_with("checkpoint") {
+            // A log need not have these.
+            if keep.is_none() && (path.ends_with("checkpoint") || path.ends_with("head")) {
                 assert_eq!(findings, []);
                 continue;
             }
@@ -161,7 +162,10 @@ fn a_cut_or_deleted_file_is_reported() {
             let found = findings.iter().find(names_it).expect(&what);
             let only_zeros = path.to_string_lossy().contains("journal")
                 && bytes[keep.unwrap_or(0) as usize..].iter().all(|&byte| byte == 0);
-            assert!(found.effect.is_damage() || only_zeros || name == "page-cache", "{what}");
+            assert!(
+                found.effect.is_damage() || only_zeros || ["page-cache", "head"].contains(&name),
+                "{what}"
+            );
         }
     }
 }

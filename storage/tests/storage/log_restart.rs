@@ -224,3 +224,22 @@ fn a_log_that_loses_its_end_after_the_scan_is_not_opened_shorter() {
     disk.truncate_file(&path, len - (len - FILE_HEADER) / 5).unwrap();
     assert_fails_with(found.scan.open(OpNumber(5), 1 << 20), "has lost its end");
 }
+
+#[test]
+fn entries_that_vanish_after_a_kill_are_missed_though_the_mark_is_behind() {
+    let (all, mark) = (entries(5, 36), OpNumber(1));
+    let (disk, dir, mut log) = synced_log(&all, u64::MAX);
+    log.cut(OpNumber(4)).unwrap();
+    drop(log);
+    assert_eq!(scan(&dir).scan.judged_ending(mark, true), Ending::Clean);
+
+    // Nor does a start in between forget them.
+    drop(open(&dir, mark.0, u64::MAX));
+    let (path, len) = files(&disk, ".log").remove(0);
+    for short_by in [1, 100, 250] {
+        disk.truncate_file(&path, len - short_by).unwrap();
+        let found = scan(&dir).scan;
+        assert_eq!(found.judged_ending(mark, true), Ending::Broken);
+        assert_eq!(found.judged_ending(mark, false), found.ending);
+    }
+}

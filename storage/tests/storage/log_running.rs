@@ -13,18 +13,21 @@ fn a_segment_rolls_before_it_passes_its_size_but_always_takes_one_entry() {
     let (disk, _, _) = synced_log(&all, 252);
     let names =
         |(op, offset, len)| (format!("{ROOT}/groups/7-2/{op:020}-{offset:020}.log").into(), len);
-    assert_eq!(disk.files(), [(1, 0, 252), (3, 6, 152), (4, 9, 1116), (5, 12, 152)].map(names));
+    assert_eq!(
+        files(&disk, ".log"),
+        [(1, 0, 252), (3, 6, 152), (4, 9, 1116), (5, 12, 152)].map(names)
+    );
 }
 
 #[test]
-fn a_steady_append_is_one_write_and_its_sync_is_one_sync() {
+fn a_steady_append_is_one_write_and_a_note_of_the_head_and_its_sync_is_one_sync() {
     let all = entries(60, 100);
     let (disk, _, mut log) = synced_log(&all[..20], 1 << 20);
     log.cut(OpNumber(10)).unwrap();
     log.sync_job().run().unwrap();
 
     let syncs = disk.syncs();
-    disk.crash_after(2);
+    disk.crash_after(3);
     log.append(&all[10..]).unwrap();
     log.sync_job().run().unwrap();
     assert_eq!((disk.syncs(), disk.has_crashed()), (syncs + 1, false));

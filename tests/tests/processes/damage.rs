@@ -142,3 +142,26 @@ fn a_replica_does_not_cut_what_another_damaged_one_needs() {
     cluster.start_all("");
     cluster.assert_holds("ledger", &lines.concat());
 }
+
+#[test]
+fn a_log_that_is_cut_short_just_after_a_kill_does_not_outvote_the_record() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("ledger --durability persisted");
+    cluster.wait_healthy();
+    cluster.kill(2);
+    let lines = PAYEES.map(|payee| format!("pay 100 to {payee}\n"));
+    lines.iter().for_each(|line| cluster.produce("ledger", line));
+    cluster.kill(0);
+    cluster.kill(1);
+    let segment =
+        File::options().write(true).open(segment_with(&cluster, 0, "Cyd").unwrap()).unwrap();
+    segment.set_len(segment.metadata().unwrap().len() - 1).unwrap();
+
+    cluster.start(0);
+    cluster.start(2);
+    wait_until("the two to wait for the third", || {
+        cluster.run("topic describe ledger").text().contains("no quorum of trusted replicas")
+    });
+    cluster.start(1);
+    cluster.assert_holds("ledger", &lines.concat());
+}

@@ -153,10 +153,11 @@ impl Replica {
         self.timers.is_due(Some(self.timers.view_change_at), timeout)
     }
 
-    fn pass_turn(&mut self, standings: &Standings, candidates: &[NodeId]) {
+    /// False if none of `candidates` could start a view, so that more standings must be awaited.
+    fn pass_turn(&mut self, standings: &Standings, candidates: &[NodeId]) -> bool {
         let configuration = &self.setup.configuration;
         let view = election::next_view(configuration, standings, candidates, self.hard.view);
-        self.enter_view_change(view);
+        view.map(|view| self.enter_view_change(view)).is_some()
     }
 
     fn count_votes(&mut self) {
@@ -176,7 +177,10 @@ impl Replica {
             Verdict::Quorum(candidates) if candidates.contains(&self.setup.id) => {
                 self.status = Status::Starting(BTreeMap::new());
             }
-            Verdict::Quorum(candidates) => self.pass_turn(&standings, &candidates),
+            // Another vote may yet make our log good enough. The better one may reach no quorum of
+            // trusted replicas, and the turn would then go back and forth for ever.
+            Verdict::Quorum(_) if self.expects_more_votes(&standings) => {}
+            Verdict::Quorum(candidates) => _ = self.pass_turn(&standings, &candidates),
             // A vote from before a wipe may come from a replica that has since formed a later
             // view with the wiped node's predecessor. Wait for it to vote again.
             Verdict::AllReplicas(_)
@@ -189,9 +193,10 @@ impl Replica {
             Verdict::AllReplicas(_)
                 if self.hard.suspicion == Some(Suspicion::Wiped) && !election.is_unused =>
             {
-                self.pass_turn(&standings, &[self.setup.id]);
-                self.status =
-                    Status::ViewChange(Election { is_unused: true, ..Default::default() });
+                if self.pass_turn(&standings, &[self.setup.id]) {
+                    self.status =
+                        Status::ViewChange(Election { is_unused: true, ..Default::default() });
+                }
             }
             Verdict::AllReplicas(_) => {
                 let pardons = election.votes.iter().map(|(&node, v)| (node, v.nonce)).collect();
@@ -199,6 +204,12 @@ impl Replica {
                 self.skip_lost_offsets(&standings);
             }
         }
+    }
+
+    fn expects_more_votes(&self, standings: &Standings) -> bool {
+        let patience = self.setup.limits.heartbeat_ticks;
+        self.reachable.iter().any(|node| self.counts(*node) && !standings.contains_key(node))
+            && !self.timers.is_due(Some(self.timers.view_change_at), patience)
     }
 
     fn skip_lost_offsets(&mut self, standings: &Standings) {
@@ -240,8 +251,8 @@ impl Replica {
             certain: self.log.certain(),
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
-            // Those who reach it cannot see that it could not lead, and would choose it every time.
-            willing: self.willing && self.reachable_voters() >= self.quorums().quorum,
+            willing: self.willing,
+            connected: self.reachable_voters() >= self.quorums().quorum,
         }
     }
 

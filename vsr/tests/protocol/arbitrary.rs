@@ -144,6 +144,7 @@ impl Forger<'_> {
             ceiling: Offset(self.near(self.replica.head().end_offset.0 + 1)),
             suspicion: *suspicions.choose(self.random).expect("a suspicion"),
             willing: self.random.random(),
+            connected: self.random.random_bool(0.9),
         }
     }
 

@@ -166,3 +166,34 @@ fn a_replica_that_reaches_no_quorum_is_passed_over() {
     cluster.kill(A);
     assert!(cluster.await_primary(C) < cluster.limits.view_change_ticks);
 }
+
+#[test]
+fn the_best_log_is_passed_over_if_its_replica_reaches_no_quorum() {
+    let mut cluster = Cluster::new(5, Replicated);
+    cluster.append("a");
+    [B, C, D, E].into_iter().for_each(|id| cluster.separate(A, id));
+    cluster.request(A, 1, "only on A");
+    cluster.kill(C);
+    cluster.join(A, B);
+    // B hears A and D first, which makes a quorum in which only A's log is good enough.
+    cluster.network.hold(|m| (m.from == E || m.to == E) && m.kind() == Kind::PreVote);
+    cluster.run(cluster.limits.silence_ticks);
+    assert_eq!(cluster.view(B).0, 0, "a view was tried that could not start");
+    cluster.network.release();
+    cluster.await_successor(A);
+}
+
+#[test]
+fn a_candidate_hears_all_whom_it_reaches_before_it_passes_the_turn() {
+    let mut cluster = Cluster::new(5, Replicated);
+    cluster.append("a");
+    cluster.network.lose(|m| m.kind() == Kind::Entries && m.to != E);
+    cluster.propose(A, "only on A and E");
+    cluster.network.hold(|m| m.is(Kind::Vote, D, B));
+    cluster.kill(A);
+    cluster.settle();
+    assert_eq!(cluster.view(B), View(1));
+
+    cluster.network.release();
+    assert_eq!(cluster.await_primary(B), 0);
+}

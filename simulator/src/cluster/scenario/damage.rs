@@ -43,6 +43,41 @@ pub(super) fn wiped_disk(s: &mut Script<'_>) -> Outcome {
     s.write(20).map(drop)
 }
 
+pub(super) fn lost_quorum(s: &mut Script<'_>) -> Outcome {
+    let [a, b, c] = s.cast();
+    s.write(50)?;
+    s.cluster.run_for(2 * SECOND)?;
+    s.cluster.stage.ledger.borrow_mut().over_budget = true;
+    s.end_nodes(&[a, b], Death::Wipe);
+    let pending = s.write_in_vain()?;
+
+    let plan = s.call(async |client| client.plan_recovery().await)?;
+    let keeps_all = plan.logs.iter().any(|log| log.uncommitted == (50..50));
+    s.expect(
+        keeps_all,
+        "`cluster recover` says that 50 records stay, and that any later may be lost",
+    )?;
+    s.call(async move |client| client.recover(&plan, None).await)?;
+    let offset = s.acknowledged(pending)?;
+    s.expects_gap = true;
+    s.expect(
+        offset > 1 << 32,
+        &format!("node {c} alone acknowledges the write, at offset {offset}"),
+    )?;
+    s.end_nodes(&[c], Death::PowerCut);
+    s.start(&[c]);
+    s.write(10)?;
+
+    s.start(&[a, b]);
+    s.await_health()?;
+    s.expect(
+        !s.state(c).waiver.is_open(),
+        "the empty nodes have the log, and quorums count again",
+    )?;
+    s.kill(c);
+    s.write(10).map(drop)
+}
+
 pub(super) fn rot_everywhere(s: &mut Script<'_>) -> Outcome {
     s.write(50)?;
     s.cluster.run_for(SECOND)?;

@@ -178,14 +178,15 @@ impl World {
     ) -> Result<(GroupRecord, Verdict), OpenError> {
         let before = record.state;
         let (scanned, found) = scan(dir, before.commit)?;
-        let Scan { head, ending, .. } = scanned.scan;
+        let (head, owed) = (scanned.scan.head, scanned.scan.owed(before.mark, survived));
+        let ending = scanned.scan.judged_ending(before.mark, survived);
         if found.checkpoint.is_some() {
             self.trace.reach(paths::CHECKPOINT_USED);
         } else if self[node].disk.contents(&Path::new(LOG_DIR).join("checkpoint")).is_ok() {
             self.trace.reach_at(node, paths::CHECKPOINT_UNUSABLE);
         }
 
-        let is_only_copy_short = head.op < before.mark && self.machines.len() == 1;
+        let is_only_copy_short = head.op < owed && self.machines.len() == 1;
         let waits = scanned.scan.stopped_at_hole(before.mark, survived) || is_only_copy_short;
         if waits && give_up_at != Some(head.op.next()) {
             self.trace.tell(node, format_args!("waits for a repair of op {}", head.op.next()));

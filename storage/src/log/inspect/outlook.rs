@@ -53,11 +53,12 @@ impl Outlook {
         };
 
         let is_alone = configuration.nodes().len() == 1;
-        let is_short = scan.head.op < state.mark;
+        let is_short = scan.head.op < scan.owed(state.mark, page_cache_survived);
+        let ending = scan.judged_ending(state.mark, page_cache_survived);
         let at_hole = scan.stopped_at_hole(state.mark, page_cache_survived);
         let next = match at_hole || (is_alone && is_short) {
             true => state.before_repair(page_cache_survived),
-            false => state.after_restart(*durability, scan.head, scan.ending, page_cache_survived),
+            false => state.after_restart(*durability, scan.head, ending, page_cache_survived),
         };
         outlook.suspicion = next.suspicion;
         outlook.before = if is_alone { Effect::ReadsFail } else { Effect::RepairsLater };

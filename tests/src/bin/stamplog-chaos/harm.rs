@@ -70,6 +70,7 @@ pub(crate) fn kind(file: &Path) -> Option<&'static str> {
         (_, Some("index")) => "index",
         ("checkpoint", _) => "checkpoint",
         ("page-cache", _) => "page-cache",
+        ("head", _) => "head",
         _ => return None,
     })
 }
