@@ -105,7 +105,8 @@ pub struct Standing {
     pub suspicion: Option<Suspicion>,
     /// False while it is stopping or short of disk space.
     pub willing: bool,
-    /// It can reach a quorum. Those who reach it could not tell otherwise.
+    /// It can reach a quorum, and has not just waited in vain for the votes of one. Those who
+    /// reach it could not tell otherwise.
     pub connected: bool,
 }
 

@@ -153,11 +153,11 @@ impl Replica {
         self.timers.is_due(Some(self.timers.view_change_at), timeout)
     }
 
-    /// False if none of `candidates` could start a view, so that more standings must be awaited.
-    fn pass_turn(&mut self, standings: &Standings, candidates: &[NodeId]) -> bool {
+    /// Does nothing if none of `candidates` could start a view, and so waits for more standings.
+    fn pass_turn(&mut self, standings: &Standings, candidates: &[NodeId]) {
         let configuration = &self.setup.configuration;
         let view = election::next_view(configuration, standings, candidates, self.hard.view);
-        view.map(|view| self.enter_view_change(view)).is_some()
+        view.into_iter().for_each(|view| self.enter_view_change(view));
     }
 
     fn count_votes(&mut self) {
@@ -180,7 +180,7 @@ impl Replica {
             // Another vote may yet make our log good enough. The better one may reach no quorum of
             // trusted replicas, and the turn would then go back and forth for ever.
             Verdict::Quorum(_) if self.expects_more_votes(&standings) => {}
-            Verdict::Quorum(candidates) => _ = self.pass_turn(&standings, &candidates),
+            Verdict::Quorum(candidates) => self.pass_turn(&standings, &candidates),
             // A vote from before a wipe may come from a replica that has since formed a later
             // view with the wiped node's predecessor. Wait for it to vote again.
             Verdict::AllReplicas(_)
@@ -193,10 +193,10 @@ impl Replica {
             Verdict::AllReplicas(_)
                 if self.hard.suspicion == Some(Suspicion::Wiped) && !election.is_unused =>
             {
-                if self.pass_turn(&standings, &[self.setup.id]) {
-                    self.status =
-                        Status::ViewChange(Election { is_unused: true, ..Default::default() });
-                }
+                let view = self.setup.configuration.next_view_of(self.setup.id, self.hard.view);
+                self.enter_view_change(view);
+                self.status =
+                    Status::ViewChange(Election { is_unused: true, ..Default::default() });
             }
             Verdict::AllReplicas(_) => {
                 let pardons = election.votes.iter().map(|(&node, v)| (node, v.nonce)).collect();
@@ -244,6 +244,11 @@ impl Replica {
         // proves as much as `log_view` does. `log_view` proves nothing once damage has taken the
         // entries that it vouches for.
         let vouched = (head >= self.hard.log_view_op).then_some(self.hard.log_view);
+        // It may reach only replicas that cannot vote. Another view of its own would gain nothing,
+        // since it can still start this one.
+        let lacks_votes = matches!(self.status, Status::ViewChange(_))
+            && self.primary_id() == self.setup.id
+            && self.view_change_timed_out();
         Standing {
             rank_view: vouched.max(self.log.views.last_view()).unwrap_or_default(),
             head,
@@ -252,7 +257,7 @@ impl Replica {
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
             willing: self.willing,
-            connected: self.reachable_voters() >= self.quorums().quorum,
+            connected: self.reachable_voters() >= self.quorums().quorum && !lacks_votes,
         }
     }
 

@@ -190,10 +190,28 @@ fn a_candidate_hears_all_whom_it_reaches_before_it_passes_the_turn() {
     cluster.network.lose(|m| m.kind() == Kind::Entries && m.to != E);
     cluster.propose(A, "only on A and E");
     cluster.network.hold(|m| m.is(Kind::Vote, D, B));
+    cluster.network.lose(|m| m.kind() == Kind::PreVote && (m.from == E || m.to == E));
     cluster.kill(A);
     cluster.settle();
     assert_eq!(cluster.view(B), View(1));
 
     cluster.network.release();
     assert_eq!(cluster.await_primary(B), 0);
+}
+
+#[test]
+fn a_candidate_that_got_no_quorum_of_votes_is_not_chosen_again_at_once() {
+    let mut cluster = Cluster::new(5, Replicated);
+    cluster.append("a");
+    cluster.network.lose(|m| m.kind() == Kind::Entries && m.to != B);
+    cluster.propose(A, "only on A and B");
+    // B reaches everyone, yet hears too few votes. C hears a quorum in which only B will do.
+    cluster.network.lose(|m| m.kind() == Kind::Vote && m.to == B && m.from != C);
+    cluster.network.lose(|m| m.kind() == Kind::PreVote && (m.from == E || m.to == E));
+    cluster.kill(A);
+    cluster.run(3 * cluster.limits.view_change_ticks);
+    assert_eq!(cluster.view(C), View(1));
+
+    cluster.network.release();
+    cluster.await_successor(A);
 }
