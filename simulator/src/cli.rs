@@ -34,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "D", group = "which", value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Run one of the scripts below instead of random faults, by default with seed 0
-    #[arg(long, value_name = "NAME", value_parser = parse_scenario(), hide_possible_values = true, ignore_case = true, conflicts_with = "level")]
+    #[arg(long, value_name = "NAME", value_parser = parse_scenario(), hide_possible_values = true, ignore_case = true)]
     scenario: Option<Scenario>,
     /// Run real nodes and clients over gRPC, or only the protocol and its storage, far faster
     #[arg(long, default_value = LEVELS[0].name, value_parser = parse_level(), ignore_case = true)]
@@ -67,6 +67,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// What is wrong with flags that are each well formed.
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
+        if self.scenario.is_some() && self.level.name != LEVELS[0].name {
+            return Some("scenarios run at the cluster level; leave out `--level`");
+        }
+        let is_zero = self.duration.is_some_and(|duration| duration.is_zero());
+        is_zero.then_some("`--duration 0s` would run no seed; give a longer one")
+    }
+
     /// The seed, if just one is to run.
     fn only_seed(&self) -> Option<u64> {
         (self.seeds.is_none() && self.duration.is_none()).then(|| self.seed.unwrap_or(0))

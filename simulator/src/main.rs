@@ -15,6 +15,10 @@ fn main() -> ExitCode {
         );
         return ExitCode::FAILURE;
     }
+    if let Some(mistake) = args.mistake() {
+        eprintln!("error: {mistake}");
+        return ExitCode::from(2);
+    }
     #[cfg(feature = "planted")]
     if let Some(bug) = args.plant {
         bug.plant();

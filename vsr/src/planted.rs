@@ -60,6 +60,8 @@ bugs! {
     TrustAfterPowerCut = "trust-after-power-cut",
     /// A log that ends below its mark is trusted.
     TrustShortLog = "trust-short-log",
+    /// After a kill, a log that has lost entries above its mark is trusted.
+    IgnoreHeadNote = "ignore-head-note",
     /// No gap follows a loss.
     NoGap = "no-gap",
     /// A backup never says that it has missed entries.

@@ -6,9 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use stamplog_storage::{
-    BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, OpenError, Replay, Scan,
-};
+use stamplog_storage::{BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, Replay, Scan};
 use stamplog_vsr::{OpNumber, Position, StoredLog};
 
 use super::checkpoint::weight;
@@ -137,11 +135,11 @@ pub(super) fn judge(
     let waits = scan.stopped_at_hole(before.mark, page_cache_survived) || is_only_copy_short;
     if waits && give_up_at != Some(head.next()) {
         let record = GroupRecord { state: before.before_repair(page_cache_survived), ..record };
-        let log = scan.into_broken().map_err(OpenError::from)?;
+        let log = scan.into_broken(page_cache_survived)?;
         let broken = Broken { log, damage: found, commit: replayed.stored.commit };
         return Ok(Judged { record, verdict: Verdict::Wait(Box::new(broken)) });
     }
-    let ending = scan.judged_ending(before.mark, page_cache_survived);
+    let ending = scan.judged_ending(page_cache_survived);
     let state = before.after_restart(record.durability, scan.head, ending, page_cache_survived);
     if state.suspicion != before.suspicion {
         let found = scan.damage.clone().unwrap_or(format!("it ends at op {head}"));

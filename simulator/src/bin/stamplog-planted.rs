@@ -11,8 +11,16 @@ use stamplog_client::parse_duration;
 use stamplog_sim::Report;
 use stamplog_sim::planted::{Bug, parse_bug};
 
-/// How long the search for a broken promise goes on, once an assertion has caught the bug.
+/// How long the search for a broken promise of safety goes on, once something else has caught the bug.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// These show that something is wrong, but not that the checks of the records bite.
+const LESSER: [&str; 4] = [
+    "writes commit again",
+    "all replicas become whole again",
+    "no replica gets a message that is impossible",
+    "a correct request was refused",
+];
 
 /// Shows that the simulator catches each planted bug, and fails if it misses one.
 #[derive(Parser)]
@@ -91,13 +99,15 @@ fn hunt(simulator: &Path, bug: Bug, args: &Args) -> io::Result<Option<Catch>> {
             break;
         }
         let report: Report = serde_json::from_str(&line?)?;
-        let promise = report.violations.iter().find_map(|violation| promise_in(violation));
+        let promises = || report.violations.iter().filter_map(|violation| promise_in(violation));
+        let safety = promises().find(|promise| !LESSER.contains(promise));
+        let promise = safety.or(promises().next());
         // A seed that fails without the bug too proves nothing.
-        let is_news = !report.ok && (promise.is_some() || catch.is_none());
+        let is_news = !report.ok && (safety.is_some() || catch.is_none());
         if is_news && simulate(format!("--seed={}", report.seed)).output()?.status.success() {
             catch =
                 Some(Catch { seed: report.seed, seeds, took, promise: promise.map(Into::into) });
-            if promise.is_some() {
+            if safety.is_some() {
                 break;
             }
         }

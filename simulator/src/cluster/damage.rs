@@ -81,8 +81,8 @@ impl Cluster {
         let within_budget = survey.has_quorum(group, |other| other != node);
         (within_budget || reckless).then_some(())?;
 
-        // Above the mark, a lost end cannot be told from a crash, nor a flip from a torn write. The
-        // second makes the replica suspect, which is enough while other replicas have the entry.
+        // Above the mark, a power cut would hide a lost end, and make a flip look like a torn write.
+        // The second makes the replica suspect, which is enough while other replicas have the entry.
         let mut entries = StoredLog::of(&self.stage.disks[node], group).entries;
         if damage != Damage::Flip || !within_budget || reckless {
             entries.truncate(mark.0 as usize);
@@ -107,8 +107,10 @@ impl Cluster {
     ) -> Option<()> {
         let (stage, now) = (self.stage.clone(), self.now());
         let disk = &stage.disks[node];
-        let kind =
-            pick(random, &["/identity", "/journal/", "/page-cache", ".index", "/checkpoint"]);
+        let kind = pick(
+            random,
+            &["/identity", "/journal/", "/page-cache", ".index", "/checkpoint", "/head"],
+        );
         let mut files = disk.files();
         files.retain(|(path, len)| *len > 0 && path.to_string_lossy().contains(kind));
         let mut paths = vec![files.choose(random)?.0.clone()];

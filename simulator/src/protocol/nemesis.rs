@@ -260,6 +260,7 @@ impl World {
                 self[node].ailments.sync_will_fail = true;
             }
             Fault::FullDisk => {
+                self[node].harm.head_note = true;
                 let room = self.up_to(12 * (self.plan.workload.payload_bytes as u64 + 64));
                 self.trace.fault(node, "full disk", format_args!(", but for {room} bytes"));
                 self[node].disk.set_capacity(self[node].disk.used_bytes() + room);
@@ -278,6 +279,7 @@ impl World {
                 self.cure_disk_later(node);
             }
             Fault::NoDescriptors => {
+                self[node].harm.head_note = true;
                 self.note(node, "no descriptors");
                 self[node].disk.set_out_of_descriptors(true);
                 self.cure_disk_later(node);
@@ -298,6 +300,7 @@ impl World {
     }
 
     fn arm_crash(&mut self, node: NodeId, within_calls: u64) {
+        self[node].harm.head_note = true;
         let calls = self.up_to(within_calls);
         self[node].disk.crash_after(calls);
         self[node].ailments.crash = Some(self.chance(0.5));

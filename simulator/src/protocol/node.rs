@@ -65,6 +65,8 @@ pub(super) struct Harm {
     pub(super) journal_copy: bool,
     pub(super) whole_journal: bool,
     pub(super) identity: bool,
+    /// The log's note of its head may be missing or behind.
+    pub(super) head_note: bool,
     pub(super) index: Option<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! The hot path: one vectored write for each segment, with no copy and no sync.
+//! The hot path: one vectored write for each segment and a note of the head, with no copy or sync.
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;

@@ -10,9 +10,10 @@ use super::index::IndexTail;
 use super::mend::Proof;
 use super::scan::Layout;
 use super::segment::{self, Segment};
+use super::witness::Witness;
 use super::{Active, Contents, Hole, MendJob, Patch, ReadJob, Scan, Seek};
-use crate::ReadError;
 use crate::error::Context;
+use crate::{OpenError, ReadError};
 
 /// A log whose scan stopped early. Its whole prefix can be read, and its hole filled; then scan it
 /// again.
@@ -35,8 +36,12 @@ impl Scan {
         self.layout.dir.path()
     }
 
-    /// Keeps the files as they are, instead of opening the log.
-    pub fn into_broken(self) -> Result<BrokenLog, ReadError> {
+    /// Keeps the entries as they are, instead of opening the log.
+    pub fn into_broken(self, page_cache_survived: bool) -> Result<BrokenLog, OpenError> {
+        // The next scan may come after a mere kill, and must not believe a note from before.
+        if !page_cache_survived {
+            Witness::default().remove(&self.layout.dir)?;
+        }
         let Layout { dir, segments, checkpoint, end, end_segment, .. } = self.layout;
         let active = end_segment.map(|segment| {
             let path = dir.data(segment);

@@ -1,6 +1,7 @@
 //! The first half of a restart: finds where a log ends and how, changing nothing. The caller must
 //! make its conclusions durable before [`Scan::open`] destroys the evidence.
 
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
 
 use super::checkpoint::Checkpoint;
@@ -108,16 +109,15 @@ impl Log {
 impl Scan {
     /// How far the log must reach if nothing but a crash has happened to it.
     pub fn owed(&self, mark: OpNumber, page_cache_survived: bool) -> OpNumber {
-        if page_cache_survived { mark.max(self.written) } else { mark }
+        let knows = page_cache_survived && !Bug::IgnoreHeadNote.is_planted();
+        if knows { mark.max(self.written) } else { mark }
     }
 
-    /// The ending to judge the replica by: a log that ends too early is broken, however cleanly.
-    pub fn judged_ending(&self, mark: OpNumber, page_cache_survived: bool) -> Ending {
-        if self.head.op < self.owed(mark, page_cache_survived) {
-            Ending::Broken
-        } else {
-            self.ending
-        }
+    /// The ending to judge the replica by: a log that has lost what was written to a surviving
+    /// page cache is broken, however cleanly it ends.
+    pub fn judged_ending(&self, page_cache_survived: bool) -> Ending {
+        let is_short = self.head.op < self.owed(OpNumber(0), page_cache_survived);
+        if is_short { Ending::Broken } else { self.ending }
     }
 }
 

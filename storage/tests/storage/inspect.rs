@@ -254,7 +254,7 @@ fn a_log_that_ends_below_its_mark_is_damaged() {
     disk.truncate_file(&path, position).unwrap();
     let seen = inspect(&disk);
     assert_eq!(seen.effects(), [Effect::Refills]);
-    assert!(seen.findings[0].cause.contains("ends at op 23, but was synced through op 24"));
+    assert!(seen.findings[0].cause.contains("ends at op 23, but was written through op 24"));
 }
 
 #[test]
@@ -319,4 +319,15 @@ fn a_scrub_rebuilds_an_index_whichever_of_its_points_is_damaged() {
         }
         assert!(disk.contents(&index).unwrap() == whole, "byte {position} is still damaged");
     }
+}
+
+#[test]
+fn whole_entries_that_are_gone_above_the_mark_are_damage_after_a_kill() {
+    let written = entries(4, 36);
+    let disk = node(&written[..3], 1, 3);
+    let (path, len) = files(&disk, ".log").remove(0);
+    open(&data_dir(&disk), 3, SEGMENT_BYTES).append(&written[3..]).unwrap();
+    disk.truncate_file(&path, len).unwrap();
+    let effects: Vec<_> = inspect(&disk).findings.iter().map(|finding| finding.effect).collect();
+    assert_eq!(effects, [Effect::Refills]);
 }

@@ -45,7 +45,7 @@ impl Peer<'_> {
 
     /// Repairs the hole that a scan stops at.
     fn mend_stopped(self, dir: &DataDir, commit: u64) -> Patched {
-        let broken = scan(dir).scan.into_broken().unwrap();
+        let broken = scan(dir).scan.into_broken(true).unwrap();
         self.fill(broken.mend_job(OpNumber(commit)).run().unwrap().expect("there is a hole"))
     }
 }
@@ -240,7 +240,7 @@ fn a_broken_log_lends_the_entries_before_its_hole() {
     let (disk, dir, mut log) = synced_log(&all, SEGMENT);
     checkpoint(&mut log, &all[..5]);
     disk.flip_byte(&files(&disk, ".log")[2].0, FILE_HEADER + ENTRY + 70).unwrap();
-    let broken = scan(&dir).scan.into_broken().unwrap();
+    let broken = scan(&dir).scan.into_broken(true).unwrap();
     assert_eq!(broken.stop(), OpNumber(8));
     let read = |op| broken.read_job(Seek::Op(OpNumber(op)), usize::MAX).run().unwrap();
     assert_same(&[read(1), read(4), read(7), read(8)].concat(), &all[..7]);
@@ -255,7 +255,7 @@ fn a_crash_during_a_repair_leaves_at_worst_the_hole() {
         otherwise: Lack::Leads,
     };
     let patch = |dir: &DataDir| {
-        let broken = scan(dir).scan.into_broken().unwrap();
+        let broken = scan(dir).scan.into_broken(true).unwrap();
         (broken.mend_job(OpNumber(9)).run().unwrap(), broken)
     };
     at_every_crash_point(

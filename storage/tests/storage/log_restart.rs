@@ -231,7 +231,7 @@ fn entries_that_vanish_after_a_kill_are_missed_though_the_mark_is_behind() {
     let (disk, dir, mut log) = synced_log(&all, u64::MAX);
     log.cut(OpNumber(4)).unwrap();
     drop(log);
-    assert_eq!(scan(&dir).scan.judged_ending(mark, true), Ending::Clean);
+    assert_eq!(scan(&dir).scan.judged_ending(true), Ending::Clean);
 
     // Nor does a start in between forget them.
     drop(open(&dir, mark.0, u64::MAX));
@@ -239,7 +239,17 @@ fn entries_that_vanish_after_a_kill_are_missed_though_the_mark_is_behind() {
     for short_by in [1, 100, 250] {
         disk.truncate_file(&path, len - short_by).unwrap();
         let found = scan(&dir).scan;
-        assert_eq!(found.judged_ending(mark, true), Ending::Broken);
-        assert_eq!(found.judged_ending(mark, false), found.ending);
+        assert_eq!(found.judged_ending(true), Ending::Broken);
+        assert_eq!(found.judged_ending(false), found.ending);
+    }
+}
+
+#[test]
+fn a_log_that_stalls_after_a_power_cut_forgets_how_far_it_was_written() {
+    let (disk, dir, _) = synced_log(&entries(3, 36), u64::MAX);
+    disk.flip_byte(&files(&disk, ".log")[0].0, FILE_HEADER).unwrap();
+    for (survived, owed) in [(true, 3), (false, 1)] {
+        scan(&dir).scan.into_broken(survived).unwrap();
+        assert_eq!(scan(&dir).scan.owed(OpNumber(1), true), OpNumber(owed));
     }
 }

@@ -122,6 +122,7 @@ impl World {
 
         let harm = &mut self[node].harm;
         harm.journal_copy |= is_journal(&path);
+        harm.head_note |= path.ends_with("head");
         harm.identity |= path.file_stem().is_some_and(|stem| stem == "identity");
         if has_extension(&path, "index") {
             harm.index = Some(path);

@@ -179,7 +179,7 @@ impl World {
         let before = record.state;
         let (scanned, found) = scan(dir, before.commit)?;
         let (head, owed) = (scanned.scan.head, scanned.scan.owed(before.mark, survived));
-        let ending = scanned.scan.judged_ending(before.mark, survived);
+        let ending = scanned.scan.judged_ending(survived);
         if found.checkpoint.is_some() {
             self.trace.reach(paths::CHECKPOINT_USED);
         } else if self[node].disk.contents(&Path::new(LOG_DIR).join("checkpoint")).is_ok() {
@@ -190,7 +190,8 @@ impl World {
         let waits = scanned.scan.stopped_at_hole(before.mark, survived) || is_only_copy_short;
         if waits && give_up_at != Some(head.op.next()) {
             self.trace.tell(node, format_args!("waits for a repair of op {}", head.op.next()));
-            let log = Box::new(scanned.scan.into_broken()?);
+            self[node].harm.head_note |= !survived;
+            let log = Box::new(scanned.scan.into_broken(survived)?);
             let state = before.before_repair(survived);
             return Ok((GroupRecord { state, ..record }, Verdict::Wait(log)));
         }
@@ -206,7 +207,8 @@ impl World {
             Some(Suspicion::Damaged) => self.trace.reach(paths::SUSPECT_DAMAGED),
             _ => {}
         }
-        let looks_like_crash = head.op >= before.mark && !(ending == Ending::Broken && survived);
+        let like_kill = self[node].harm.head_note && scanned.scan.ending != Ending::Broken;
+        let looks_like_crash = head.op >= before.mark && (!survived || like_kill);
         self.checker.on_scan(node, found, looks_like_crash, state.suspicion, &mut self.trace);
         Ok((GroupRecord { state, ..record }, Verdict::Open(Box::new(scanned))))
     }

@@ -12,6 +12,8 @@ pub(super) struct Outlook {
     pub(super) page_cache_survived: bool,
     pub(super) checkpoint: Option<OpNumber>,
     pub(super) drops_checkpoint: bool,
+    /// How far the log must reach.
+    pub(super) owed: OpNumber,
     /// The last entry that a start reaches, and what it does about damage before and after it.
     head: OpNumber,
     before: Effect,
@@ -33,6 +35,7 @@ impl Outlook {
             page_cache_survived,
             checkpoint: None,
             drops_checkpoint: false,
+            owed: record.map_or(OpNumber(0), |record| record.state.mark),
             head: OpNumber(0),
             before: Effect::NodeStops,
             after: Effect::NodeStops,
@@ -53,8 +56,9 @@ impl Outlook {
         };
 
         let is_alone = configuration.nodes().len() == 1;
-        let is_short = scan.head.op < scan.owed(state.mark, page_cache_survived);
-        let ending = scan.judged_ending(state.mark, page_cache_survived);
+        outlook.owed = scan.owed(state.mark, page_cache_survived);
+        let is_short = scan.head.op < outlook.owed;
+        let ending = scan.judged_ending(page_cache_survived);
         let at_hole = scan.stopped_at_hole(state.mark, page_cache_survived);
         let next = match at_hole || (is_alone && is_short) {
             true => state.before_repair(page_cache_survived),

@@ -56,10 +56,10 @@ impl<'a> Walk<'a> {
                 |end| Some((Some(segment), end?)),
             );
         }
-        let mark = self.outlook.state.map_or(OpNumber(0), |state| state.mark);
-        if let Some((last, end)) = end.filter(|(_, end)| end.op <= mark) {
+        let owed = self.outlook.owed;
+        if let Some((last, end)) = end.filter(|(_, end)| end.op <= owed) {
             let head = end.head().op;
-            let cause = format!("the log ends at op {head}, but was synced through op {mark}");
+            let cause = format!("the log ends at op {head}, but was written through op {owed}");
             self.report_lack(last, end, cause);
         }
         self.summary

@@ -1,5 +1,6 @@
 //! The chaos run: clients work through a series of faults, and their history is then checked.
 
+mod excuses;
 mod images;
 mod nemesis;
 mod network;
@@ -56,13 +57,16 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
 
     let mut verdict = rig.history.lock().check(&logs, |loss| {
         let (Loss::Gap { partition, .. } | Loss::Record { partition, .. }) = *loss;
-        match (loss, nemesis.may_lose_before) {
+        match *loss {
             _ if is_persisted(partition) => Err("its topic is persisted".into()),
-            (Loss::Gap { .. }, Some(_)) => Ok(()),
             // Before Linux 6.8 a node cannot tell a kill from a power cut.
-            (Loss::Gap { .. }, None) if !sees_page_cache => Ok(()),
-            (Loss::Record { id, .. }, Some(sent)) if id.0 < sent => Ok(()),
-            _ => Err("no quorum lost power after it was written".into()),
+            Loss::Gap { .. } if nemesis.excuses.allow_gaps() || !sees_page_cache => Ok(()),
+            Loss::Record { id, offset, .. }
+                if nemesis.excuses.allow_loss(id, partition, offset) =>
+            {
+                Ok(())
+            }
+            _ => Err("no quorum lost power soon after it was written".into()),
         }
     });
     verdict.violations.extend(ending.err().map(|error| format!("{error:#}")));

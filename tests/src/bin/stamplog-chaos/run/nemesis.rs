@@ -13,6 +13,7 @@ use anyhow::Result;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
+use super::excuses::Excuses;
 use super::rig::Rig;
 use crate::harm::{self, Harm};
 use crate::nodes;
@@ -47,8 +48,7 @@ pub(super) struct Nemesis {
     pub(super) damaged: BTreeSet<usize>,
     /// Nodes that were wiped or lost power since the cluster was last seen healthy.
     suspect: BTreeSet<usize>,
-    /// How many records had been sent at the last moment when a quorum may have forgotten some.
-    pub(super) may_lose_before: Option<usize>,
+    pub(super) excuses: Excuses,
 }
 
 impl Nemesis {
@@ -64,17 +64,8 @@ impl Nemesis {
         if power_cuts {
             deck.extend([1, quorum, nodes].map(Fault::PowerCut));
         }
-        let (damaged, suspect, hand, may_lose_before) = Default::default();
-        Self {
-            random,
-            nodes,
-            budget: nodes - quorum,
-            deck,
-            hand,
-            damaged,
-            suspect,
-            may_lose_before,
-        }
+        let (damaged, suspect, hand, excuses) = Default::default();
+        Self { random, nodes, budget: nodes - quorum, deck, hand, damaged, suspect, excuses }
     }
 
     /// Whether every kind of fault has had its turn.
@@ -84,6 +75,7 @@ impl Nemesis {
 
     /// Injects a fault, perhaps with others on top of it, and heals them.
     pub(super) fn step(&mut self, rig: &mut Rig<'_>) -> Result<()> {
+        self.excuses.note_progress(&rig.history.lock());
         if self.hand.is_empty() {
             self.hand = self.deck.clone();
             self.hand.shuffle(&mut self.random);
@@ -229,7 +221,7 @@ impl Nemesis {
         rig.cut_power(victims)?;
         self.suspect.extend(victims);
         if self.suspect.union(&self.damaged).count() > self.budget {
-            self.may_lose_before = Some(rig.history.lock().writes().len());
+            self.excuses.on_quorum_cut(&rig.history.lock());
         }
         Ok(())
     }
