@@ -80,7 +80,8 @@ pub(super) fn kill_while_deleting(s: &mut Script<'_>) -> Outcome {
         };
         try_join_all(names().map(fill)).await
     })?;
-    let all = 3 * DOOMED_TOPICS;
+    // Each of three replicas has a segment and the note of its head.
+    let all = 3 * 2 * DOOMED_TOPICS;
     s.until(&format!("{DOOMED_TOPICS} more topics have {all} files"), |s| files(s, &ids) == all)?;
 
     let client = s.client.clone();
