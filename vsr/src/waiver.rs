@@ -53,9 +53,9 @@ impl Waiver {
         at.is_some_and(|at| self.excused & (1 << at) == 0)
     }
 
-    /// Whether this is a later decision than `other`, or its end.
-    pub(crate) fn follows(self, other: Self) -> bool {
-        (self.view, !self.is_open()) > (other.view, !other.is_open())
+    /// Orders waivers: by their decisions, and an ended one after its open form.
+    pub fn recency(self) -> (View, bool) {
+        (self.view, !self.is_open())
     }
 
     pub(crate) fn quorums(self, configuration: &Configuration) -> Quorums {

@@ -42,7 +42,7 @@ impl World {
 
     pub(super) fn latest_waiver(&self) -> Waiver {
         let waivers = self.nodes().filter_map(|node| Some(self[node].record()?.state.waiver));
-        waivers.max_by_key(|waiver| (waiver.view, !waiver.is_open())).unwrap_or_default()
+        waivers.max_by_key(|waiver| waiver.recency()).unwrap_or_default()
     }
 
     /// Whether these nodes alone hold no quorum of trusted replicas.

@@ -20,6 +20,19 @@ fn fill_ledger(cluster: &mut Fixture) -> String {
     parts.concat()
 }
 
+/// A stopped cluster in which nodes 0 and 1 alone have the payments, and their text.
+fn killed_after_paying_on_two() -> (Fixture, String) {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("ledger --durability persisted");
+    cluster.wait_healthy();
+    cluster.kill(2);
+    let lines = PAYEES.map(|payee| format!("pay 100 to {payee}\n"));
+    lines.iter().for_each(|line| cluster.produce("ledger", line));
+    cluster.kill(0);
+    cluster.kill(1);
+    (cluster, lines.concat())
+}
+
 fn segment_with(cluster: &Fixture, node: usize, payee: &str) -> Option<PathBuf> {
     files_containing(&cluster.data_dir(node), &format!("pay 100 to {payee}")).pop()
 }
@@ -125,14 +138,7 @@ fn damaged_metadata_is_repaired_and_deletes_nothing() {
 
 #[test]
 fn a_replica_does_not_cut_what_another_damaged_one_needs() {
-    let mut cluster = Fixture::healthy(3);
-    cluster.create("ledger --durability persisted");
-    cluster.wait_healthy();
-    cluster.kill(2);
-    let lines = PAYEES.map(|payee| format!("pay 100 to {payee}\n"));
-    lines.iter().for_each(|line| cluster.produce("ledger", line));
-    cluster.kill(0);
-    cluster.kill(1);
+    let (mut cluster, written) = killed_after_paying_on_two();
 
     let segment = segment_with(&cluster, 0, "Ann").unwrap();
     let (first_entry, end) = (52, position(&fs::read(&segment).unwrap(), "Bob").unwrap());
@@ -140,19 +146,12 @@ fn a_replica_does_not_cut_what_another_damaged_one_needs() {
     file.write_all_at(&vec![0; end - first_entry], first_entry as u64).unwrap();
     raise_the_payment(&cluster, 1, "Cyd");
     cluster.start_all("");
-    cluster.assert_holds("ledger", &lines.concat());
+    cluster.assert_holds("ledger", &written);
 }
 
 #[test]
 fn a_log_that_is_cut_short_just_after_a_kill_does_not_outvote_the_record() {
-    let mut cluster = Fixture::healthy(3);
-    cluster.create("ledger --durability persisted");
-    cluster.wait_healthy();
-    cluster.kill(2);
-    let lines = PAYEES.map(|payee| format!("pay 100 to {payee}\n"));
-    lines.iter().for_each(|line| cluster.produce("ledger", line));
-    cluster.kill(0);
-    cluster.kill(1);
+    let (mut cluster, written) = killed_after_paying_on_two();
     let segment =
         File::options().write(true).open(segment_with(&cluster, 0, "Cyd").unwrap()).unwrap();
     segment.set_len(segment.metadata().unwrap().len() - 1).unwrap();
@@ -163,5 +162,5 @@ fn a_log_that_is_cut_short_just_after_a_kill_does_not_outvote_the_record() {
         cluster.run("topic describe ledger").text().contains("no quorum of trusted replicas")
     });
     cluster.start(1);
-    cluster.assert_holds("ledger", &lines.concat());
+    cluster.assert_holds("ledger", &written);
 }

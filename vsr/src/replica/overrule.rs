@@ -25,7 +25,7 @@ impl Replica {
             return true;
         }
         let configuration = &self.setup.configuration;
-        if !waiver.follows(own) || !waiver.fits(configuration) {
+        if waiver.recency() <= own.recency() || !waiver.fits(configuration) {
             return false;
         }
         if waiver.view > own.view {

@@ -32,7 +32,7 @@ impl Stuck {
             .collect();
         let waiver_of = |remains: &Remains| decode_waiver(remains.waiver).unwrap_or_default();
         let waivers = replicas.iter().map(|(_, remains)| waiver_of(remains));
-        let waiver = waivers.max_by_key(|w| (w.view, !w.is_open())).unwrap_or_default();
+        let waiver = waivers.max_by_key(|waiver| waiver.recency()).unwrap_or_default();
         let count = |test: &dyn Fn(NodeId, &Remains) -> bool| {
             replicas.iter().filter(|(node, remains)| test(*node, remains)).count()
         };
