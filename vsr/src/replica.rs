@@ -8,6 +8,7 @@ mod overrule;
 mod primary;
 mod recovery;
 mod role;
+mod stall;
 mod view_change;
 
 use std::collections::BTreeMap;
@@ -96,8 +97,10 @@ struct Timers {
     view_change_at: u64,
     failed_view_changes: u32,
     pre_voted_at: Option<u64>,
-    /// When it withdrew from elections for a while, because its disk kept it from leading.
+    /// When it withdrew from elections for a while, because it could not lead.
     withdrew_at: Option<u64>,
+    /// How often it has done so for want of commits, since it last saw a write commit in good time.
+    stalls: u32,
 }
 
 impl Timers {

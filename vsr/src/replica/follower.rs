@@ -28,7 +28,6 @@ pub(super) struct Stream {
     pub(super) fit_since: Option<u64>,
     /// The read from disk that is under way for it.
     pub(super) loading: Option<WriteId>,
-    pub(super) load_began_at: u64,
     /// The last read for it, if that failed.
     pub(super) failed_load: Option<FailedLoad>,
     /// The last op and the size of each message that it has not confirmed.
@@ -88,7 +87,6 @@ impl Stream {
             full: false,
             fit_since: None,
             loading: None,
-            load_began_at: 0,
             failed_load: None,
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,

@@ -15,14 +15,10 @@ use crate::{
     PrepareOk, Request, StartView, Ticket, WriteId,
 };
 
-/// How many silences a primary stays while only its own reads or its full backups hold writes up.
-/// It is generous, since a read also waits for its turn on a link that other groups are using.
-const PATIENCE: u64 = 4;
-
 #[derive(Debug)]
 pub(super) struct Primary {
     /// The last op of the view's starting log.
-    start: OpNumber,
+    pub(super) start: OpNumber,
     /// Whether a quorum holds the starting log. Until then, the commit number may be too low.
     pub(super) established: bool,
     pub(super) followers: Vec<Follower>,
@@ -32,10 +28,8 @@ pub(super) struct Primary {
     kept_up_at: u64,
     /// When commits last began to wait for excused replicas, so that the waiver can end.
     held_at: Option<u64>,
-    /// When the commit number last rose, or nothing was waiting for it to.
-    committed_at: u64,
-    /// When full backups last left it a quorum, or no other replica could have had one.
-    unblocked_at: u64,
+    /// When it last came closer to a commit, or had no reason to make way for another primary.
+    pub(super) progressed_at: u64,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -90,8 +84,7 @@ impl Replica {
             acknowledged: None,
             kept_up_at: self.timers.now,
             held_at: None,
-            committed_at: self.timers.now,
-            unblocked_at: self.timers.now,
+            progressed_at: self.timers.now,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),
@@ -124,28 +117,8 @@ impl Replica {
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
             return self.resign("its disk makes no progress");
         }
-        let is_overdue = |since| self.timers.is_due(Some(since), PATIENCE * silence);
-        let mut streams = primary.followers.iter().filter_map(|f| f.stream.as_ref());
-        if replaceable
-            && is_overdue(primary.committed_at)
-            && streams.any(|stream| stream.loading.is_some() && is_overdue(stream.load_began_at))
-        {
-            return self.withdraw("a read of its log does not end");
-        }
-        self.check_room();
-    }
-
-    /// The backups that have room may make a quorum with replicas that we cannot reach. Those may
-    /// also be dead, so this is tried only now and then.
-    fn check_room(&mut self) {
-        let full = self.full_backups_in_the_way().len();
-        let Quorums { all, quorum, .. } = self.quorums();
-        let patience = PATIENCE * self.setup.limits.silence_ticks;
-        let Status::Primary(primary) = &mut self.status else { return };
-        if full == 0 || all - 1 < quorum + full {
-            primary.unblocked_at = self.timers.now;
-        } else if self.timers.is_due(Some(primary.unblocked_at), patience) {
-            self.resign("the replicas that it reaches have no room");
+        if replaceable {
+            self.check_progress();
         }
     }
 
@@ -194,6 +167,7 @@ impl Replica {
     }
 
     pub(super) fn on_prepare_ok(&mut self, from: NodeId, ok: PrepareOk) {
+        self.note_catching_up(from, &ok);
         let Status::Primary(primary) = &mut self.status else { return };
         let possible = ok.received <= self.log.head().op
             && ok.acknowledged <= Some(ok.received)
@@ -253,11 +227,9 @@ impl Replica {
         let copies = if Bug::QuorumOfOne.is_planted() { 1 } else { quorum };
         let agreed = primary
             .at_quorum(copies, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
-        primary.established |= agreed >= Some(primary.start);
-        let (commit, head) = (self.log.commit().op, self.log.head().op);
-        if agreed > Some(commit) || (primary.established && commit == head) {
-            primary.committed_at = self.timers.now;
-        }
+        let establishes = !primary.established && agreed >= Some(primary.start);
+        primary.established |= establishes;
+        let advances = establishes || agreed > Some(self.log.commit().op);
 
         let mut announce = false;
         if let Some(ticket) = primary.unasked.take() {
@@ -275,6 +247,9 @@ impl Replica {
             confirmed = Some(ticket);
         }
 
+        if advances {
+            self.note_commit();
+        }
         if let Some(op) = agreed.and_then(|op| self.approach_end_of_waiver(op)) {
             announce |= self.commit_through(op) && self.setup.announce_commits;
         }
@@ -325,9 +300,9 @@ impl Replica {
         let failed_at = stream.failed_load.map(|failure| failure.at);
         let may_load = self.timers.is_due(failed_at, limits.silence_ticks);
         if first <= last && stream.has_room(limits.window_bytes) && may_load {
-            let (id, now) = (self.next_id(), self.timers.now);
+            let id = self.next_id();
             if let Some(stream) = &mut self.primary_mut().followers[index].stream {
-                (stream.loading, stream.load_began_at) = (Some(id), now);
+                stream.loading = Some(id);
             }
             let max_bytes = limits.transfer_bytes;
             self.outputs.push(Output::Load { id, to, first, last, max_bytes });

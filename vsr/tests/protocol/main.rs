@@ -12,6 +12,7 @@ mod loss;
 mod normal;
 mod random;
 mod serving;
+mod stall;
 mod succession;
 mod suspicion;
 mod view_table;
