@@ -16,7 +16,8 @@ use crate::table::LIMITS;
 mod table;
 
 const ROOT: &str = "proto";
-const CLIENT_API: &str = "proto/stamplog/v1/stamplog.proto";
+const CLIENT_API: [&str; 2] =
+    ["proto/stamplog/v1/stamplog.proto", "proto/stamplog/v1/groups.proto"];
 const CLIENT_PACKAGE: &str = "stamplog.v1";
 const TABLE: &str = "proto/src/limits/table.rs";
 
@@ -35,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Codec")
         .compile_fds(descriptors)?;
 
-    let descriptor = protox::compile([CLIENT_API], [ROOT])?.encode_to_vec();
+    let descriptor = protox::compile(CLIENT_API, [ROOT])?.encode_to_vec();
     fs::write(out.join("client_descriptor.bin"), descriptor)?;
     Ok(())
 }

@@ -47,6 +47,8 @@ fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::TopicExists => Code::AlreadyExists,
         ErrorCode::OffsetOutOfRange => Code::OutOfRange,
         ErrorCode::OutOfOrderSequence | ErrorCode::StaleSequence => Code::FailedPrecondition,
+        ErrorCode::UnknownGroup | ErrorCode::UnknownMember => Code::NotFound,
+        ErrorCode::Fenced | ErrorCode::GroupInUse => Code::FailedPrecondition,
         ErrorCode::Damaged => Code::DataLoss,
     }
 }

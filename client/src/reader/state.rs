@@ -199,6 +199,7 @@ impl State {
                 positions: turns.into_iter().map(|(_, position)| position).collect(),
                 max_bytes: self.max_bytes,
                 max_wait_ms: self.wait(slot).as_millis() as u32,
+                auto_commit: None,
             };
             (slot, request)
         });

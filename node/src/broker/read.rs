@@ -64,7 +64,7 @@ impl Broker {
                             partition,
                             chunks,
                             end_offset: end.0,
-                            error: None,
+                            ..Default::default()
                         });
                         if room == 0 {
                             break;

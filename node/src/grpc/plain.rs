@@ -44,11 +44,12 @@ pub(super) async fn append(
 }
 
 pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadResponse, Error> {
-    let ReadRequest { topic, partition, offset, max_bytes, max_wait_ms } = request;
+    let ReadRequest { topic, partition, offset, max_bytes, max_wait_ms, auto_commit } = request;
     let topic_id = broker.topic_named(&topic).await?.id;
     let positions = vec![FetchPosition { partition, offset }];
-    let fetched =
-        broker.fetch(&FetchRequest { topic_id, positions, max_bytes, max_wait_ms }).await?;
+    let fetched = broker
+        .fetch(&FetchRequest { topic_id, positions, max_bytes, max_wait_ms, auto_commit })
+        .await?;
 
     let mut response = ReadResponse { next_offset: offset, ..Default::default() };
     let Some(fetched) = fetched.into_iter().next() else { return Ok(response) };

@@ -12,6 +12,12 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.v1.ProduceRequest.batches", 50_000),
     // One for each partition of the largest topic.
     ("stamplog.v1.FetchRequest.positions", 10_000),
+    ("stamplog.v1.AutoCommit.epochs", 10_000),
+    ("stamplog.v1.AttachRequest.partitions", 10_000),
+    ("stamplog.v1.CommitRequest.partitions", 10_000),
+    ("stamplog.v1.SeekGroupRequest.partitions", 10_000),
+    ("stamplog.v1.PartitionOffsets.positions", 10_000),
+    ("stamplog.v1.JoinRequest.topics", 100),
     // A frame is closed at 512 KiB, and an envelope takes at least 4 bytes.
     ("stamplog.peer.v1.Frame.envelopes", 200_000),
     // Those 512 KiB and a last transfer of 1 MiB, at 64 bytes or more for an entry.
