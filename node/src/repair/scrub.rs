@@ -45,12 +45,15 @@ async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
         let from = Seek::Op(next);
         let asked = shards.ask(group, |reply| Command::Read { from, max_bytes: READ_BYTES, reply });
         let Some(job) = asked.await else { return };
-        let read = move || {
-            let entries = job.scrub()?;
-            let bytes: u64 = entries.iter().map(|entry| entry.extent().bytes).sum();
-            Ok((entries.last().map(|entry| entry.op), bytes))
+        let read = match offload(&*context.host, move || job.scrub_and_sync()).await {
+            Ok(read) => read,
+            Err(fatal) => return context.fail(fatal),
         };
-        let bytes = match offload(&*context.host, read).await {
+        let read = read.map(|entries| {
+            let bytes: u64 = entries.iter().map(|entry| entry.extent().bytes).sum();
+            (entries.last().map(|entry| entry.op), bytes)
+        });
+        let bytes = match read {
             Ok((None, _)) => return,
             Ok((Some(through), bytes)) => {
                 next = through.next();

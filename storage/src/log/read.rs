@@ -1,9 +1,11 @@
 //! Reads that run beside the appends.
 
+use std::sync::Arc;
+
 use stamplog_vsr::{Entry, OpNumber};
 
 use super::{Contents, Log, Seek};
-use crate::ReadError;
+use crate::{ReadError, WriteError};
 
 impl Log {
     /// Prepares a read of the log as it is now, without any I/O. `max_bytes` counts each entry's
@@ -48,6 +50,15 @@ impl ReadJob {
         {
             search.check_index(&entries)?;
         }
+        Ok(entries)
+    }
+
+    /// As [`scrub`](Self::scrub), and then syncs the log's rebuilt indexes, whoever rebuilt them.
+    /// The outer error is fatal.
+    pub fn scrub_and_sync(self) -> Result<Result<Vec<Entry>, ReadError>, WriteError> {
+        let dir = Arc::clone(&self.contents.dir);
+        let entries = self.scrub();
+        dir.rebuilt.sync(&dir)?;
         Ok(entries)
     }
 

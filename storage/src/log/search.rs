@@ -228,6 +228,7 @@ impl<'a> Search<'a> {
             reader.skip(&header);
         }
         if flush(&mut tail) {
+            dir.rebuilt.note(reader.segment);
             tracing::info!(path = %dir.index(reader.segment).display(), "rebuilt an index");
         }
         self.file = None;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use bytes::BufMut;
 use stamplog_vsr::{Offset, OpNumber, Position};
 
+use super::index::Rebuilt;
 use crate::entry_format::Header;
 use crate::file_format::{ENVELOPE_BYTES, Format};
 use crate::{DataDir, Disk, GroupId};
@@ -107,12 +108,13 @@ pub(super) struct LogDir {
     data_dir: DataDir,
     group: GroupId,
     path: PathBuf,
+    pub(super) rebuilt: Rebuilt,
 }
 
 impl LogDir {
     pub(super) fn new(data_dir: &DataDir, group: GroupId) -> Self {
         let path = data_dir.groups_path().join(group.to_string());
-        Self { data_dir: data_dir.clone(), group, path }
+        Self { data_dir: data_dir.clone(), group, path, rebuilt: Rebuilt::default() }
     }
 
     pub(super) fn disk(&self) -> &dyn Disk {

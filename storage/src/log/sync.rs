@@ -51,7 +51,8 @@ impl Log {
     }
 }
 
-/// A blocking sync: one `fdatasync`, unless the log has rolled or been cut since the last.
+/// A blocking sync: one `fdatasync`, unless the log has rolled, been cut or had an index rebuilt
+/// since the last.
 #[must_use = "a job does nothing until it is run"]
 pub struct SyncJob {
     dir: Arc<LogDir>,
@@ -88,6 +89,6 @@ impl SyncJob {
             // A marker that stays costs the next start one sync, and nothing else.
             self.era.unless_ended(|| dir.disk().remove(&dir.cut_marker()).ok());
         }
-        Ok(())
+        dir.rebuilt.sync(dir)
     }
 }

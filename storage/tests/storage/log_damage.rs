@@ -208,3 +208,46 @@ fn files_of_a_newer_format_are_refused() {
     make_newer(&disk, &files(&disk, ".log")[2].0);
     assert!(matches!(Log::scan(&dir, GROUP, |_| {}), Err(OpenError::NewerFormat(_))));
 }
+
+#[test]
+fn a_rebuilt_index_is_made_durable_by_a_scrub_or_a_sync_and_never_by_a_cut() {
+    let written = entries(40, 16 << 10);
+    let scrub = |log: &Log| log.read_job(Seek::Op(OpNumber(1)), ALL, usize::MAX).scrub_and_sync();
+    for is_lost in [false, true] {
+        let (disk, dir, mut log) = synced_log(&written, 256 << 10);
+        checkpoint(&mut log, &written[..1]);
+        let (index, len) = files(&disk, ".index").remove(0);
+        let whole = disk.contents(&index).ok();
+        let damage = || match is_lost {
+            true => disk.remove_file(&index).unwrap(),
+            false => disk.truncate_file(&index, len / 8).unwrap(),
+        };
+        let durable = || disk.synced_view().contents(&index).ok();
+
+        damage();
+        scrub(&log).unwrap().unwrap();
+        assert!(durable() == whole, "a scrub's own rebuild is not durable");
+
+        damage();
+        read_one(&log, Seek::Op(OpNumber(10))).unwrap();
+        disk.set_out_of_descriptors(true);
+        log.sync_job().run().expect("an index holds up no sync");
+        disk.set_out_of_descriptors(false);
+        scrub(&log).unwrap().unwrap();
+        assert!(durable() == whole, "a read's rebuild is not durable");
+
+        damage();
+        let syncs = disk.syncs();
+        log.cut(OpNumber(10)).unwrap();
+        assert_eq!(disk.syncs(), syncs, "a cut runs on the shard");
+        log.sync_job().run().unwrap();
+        assert!(durable() == disk.contents(&index).ok(), "a cut's rebuild is not durable");
+
+        checkpoint(&mut log, &written[..10]);
+        drop(log);
+        let log = open(&dir, 10, 256 << 10);
+        damage();
+        disk.fail_next_sync();
+        assert!(scrub(&log).is_err_and(|error| error.is_fatal()));
+    }
+}
