@@ -32,6 +32,8 @@ pub struct Error {
     kind: ErrorKind,
     code: Option<ErrorCode>,
     message: Arc<str>,
+    /// The part of the message that tells of a node's failing disk.
+    fault: Option<Arc<str>>,
 }
 
 impl Error {
@@ -46,7 +48,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, code: None, message: message.into() }
+        Self { kind, code: None, message: message.into(), fault: None }
     }
 
     /// The error that a node would give.
@@ -66,7 +68,13 @@ impl Error {
             20.. => ErrorKind::Invalid,
             _ => ErrorKind::Unknown,
         };
-        Self { kind, code: error.code.try_into().ok(), message: error.message.as_str().into() }
+        let fault = (!error.fault.is_empty()).then(|| error.fault.as_str().into());
+        Self {
+            kind,
+            code: error.code.try_into().ok(),
+            message: error.message.as_str().into(),
+            fault,
+        }
     }
 
     /// Explains a status that holds no error of Stamplog's own.
@@ -102,6 +110,10 @@ impl Error {
         matches!(self.kind, ErrorKind::Retry | ErrorKind::Unknown)
     }
 
+    pub(crate) fn fault(&self) -> Option<&Arc<str>> {
+        self.fault.as_ref()
+    }
+
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
@@ -135,7 +147,11 @@ impl From<ConnectError> for Error {
 
 /// The most telling of the failures that lead up to a deadline.
 #[derive(Default)]
-pub(crate) struct Cause(Option<Error>);
+pub(crate) struct Cause {
+    error: Option<Error>,
+    /// The latest fault. It outlasts later errors, which may tell only of its effects.
+    fault: Option<Arc<str>>,
+}
 
 impl Cause {
     pub(crate) fn note(&mut self, error: &Error) {
@@ -147,21 +163,62 @@ impl Cause {
             Some(ErrorCode::OutcomeUnknown) => 2,
             Some(_) => 3,
         };
-        if self.0.as_ref().is_none_or(|known| rank(error) >= rank(known)) {
-            self.0 = Some(error.clone());
+        if self.error.as_ref().is_none_or(|known| rank(error) >= rank(known)) {
+            self.error = Some(error.clone());
         }
+        self.fault = error.fault.clone().or(self.fault.take());
+    }
+
+    /// Notes a fault that another request has met. One of its own says more.
+    pub(crate) fn note_nearby(&mut self, fault: &Arc<str>) {
+        self.fault.get_or_insert_with(|| fault.clone());
     }
 
     /// Notes an attempt that is unanswered at the deadline. It may only just have been sent, so
     /// any failure says more.
     pub(crate) fn note_silence(&mut self, who: impl Display) {
-        self.0.get_or_insert_with(|| Error::silent(who));
+        self.error.get_or_insert_with(|| Error::silent(who));
     }
 
     /// The error for `what` not having happened within `limit`. Its kind is `Retry`.
     pub(crate) fn timed_out(&self, what: impl Display, limit: Duration) -> Error {
-        let cause = self.0.clone().unwrap_or_else(|| Error::new(ErrorKind::Retry, "no answer"));
+        let mut cause =
+            self.error.clone().unwrap_or_else(|| Error::new(ErrorKind::Retry, "no answer"));
+        if let Some(fault) = self.fault.as_ref().filter(|_| cause.fault.is_none()) {
+            cause = cause.advise(format_args!("earlier, {fault}"));
+        }
         let limit = humantime::format_duration(limit);
         cause.context(format_args!("{what} within {limit}")).with_kind(ErrorKind::Retry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at_deadline(cause: &Cause) -> String {
+        cause.timed_out("no write", Duration::from_secs(1)).to_string()
+    }
+
+    #[test]
+    fn a_fault_outlasts_later_errors_and_is_told_once() {
+        let electing = v1::Error::new(ErrorCode::Unavailable, "electing");
+        let message = "electing; no space".into();
+        let faulty = v1::Error { message, fault: "no space".into(), ..electing.clone() };
+        let mut cause = Cause::default();
+        cause.note(&Error::from_node(&faulty));
+        assert_eq!(at_deadline(&cause), "no write within 1s: electing; no space");
+        cause.note(&Error::from_node(&electing));
+        cause.note_nearby(&"no descriptor".into());
+        assert_eq!(at_deadline(&cause), "no write within 1s: electing; earlier, no space");
+    }
+
+    #[test]
+    fn silence_is_explained_by_a_fault_that_another_request_met() {
+        let mut cause = Cause::default();
+        cause.note_silence("node 0");
+        cause.note_nearby(&"no space".into());
+        let expected = "no write within 1s: node 0 does not answer; earlier, no space";
+        assert_eq!(at_deadline(&cause), expected);
     }
 }

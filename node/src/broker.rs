@@ -107,12 +107,11 @@ impl Broker {
             return Error::new(ErrorCode::UnknownPartition, why);
         }
         let replicas: Vec<_> = topic.configuration(partition).nodes().iter().map(|n| n.0).collect();
-        Error::new(
-            ErrorCode::NotPrimary,
-            format!(
-                "node {own} does not serve partition {partition} of {name}, which is on the nodes {replicas:?}"
-            ),
-        )
+        let why = format!(
+            "node {own} does not serve partition {partition} of {name}, which is on the nodes {replicas:?}"
+        );
+        // Its replica may be one that could not be created.
+        self.context.explain(group, Error::new(ErrorCode::NotPrimary, why))
     }
 }
 

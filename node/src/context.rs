@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Liveness, Roster};
+use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::Catalog;
 use crate::{Config, Host, NodeError};
@@ -25,6 +26,7 @@ pub(crate) struct Context {
     /// This node's copy of the metadata, as far as it is committed here.
     pub(crate) catalog: watch::Sender<Arc<Catalog>>,
     pub(crate) holes: Holes,
+    pub(crate) faults: Faults,
     /// Cancelled when the node ends, for whatever reason.
     pub(crate) ended: CancellationToken,
     pub(crate) failures: mpsc::Sender<NodeError>,
@@ -42,6 +44,11 @@ impl Context {
             Ok(topic) => format!("partition {} of {}", group.partition, topic.name),
             Err(_) => format!("partition {} of topic {}", group.partition, group.topic),
         }
+    }
+
+    /// Adds this node's recent fault, if it has one, to a refusal of `group`.
+    pub(crate) fn explain(&self, group: GroupId, refusal: Error) -> Error {
+        self.faults.explain(self.id(), group, refusal)
     }
 
     /// Runs a task for no longer than the node.

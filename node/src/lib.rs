@@ -20,6 +20,7 @@ mod cluster;
 mod config;
 mod context;
 mod error;
+mod faults;
 mod grpc;
 mod holes;
 mod host;

@@ -51,6 +51,7 @@ pub async fn run(
         liveness: Liveness::default(),
         catalog: Default::default(),
         holes: Default::default(),
+        faults: Default::default(),
         ended: CancellationToken::new(),
         config,
         host,

@@ -11,11 +11,12 @@ const TRAILER: &str = "stamplog-error-bin";
 /// The message travels twice, percent-encoded and in base64, and gRPC libraries refuse more than
 /// 8 KiB of trailers.
 const MAX_MESSAGE_BYTES: usize = 1500;
+const MAX_FAULT_BYTES: usize = 500;
 
 impl Error {
     /// An error that names no primary.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into(), primary: None, view: 0 }
+        Self { code: code.into(), message: message.into(), ..Self::default() }
     }
 
     /// The error in a status's trailer. `None` if the status did not come from Stamplog itself,
@@ -28,6 +29,7 @@ impl Error {
 impl From<Error> for Status {
     fn from(mut error: Error) -> Self {
         error.message.truncate(error.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        error.fault.truncate(error.fault.floor_char_boundary(MAX_FAULT_BYTES));
         let mut trailers = MetadataMap::new();
         trailers.insert_bin(TRAILER, MetadataValue::from_bytes(&error.encode_to_vec()));
         Status::with_metadata(grpc_code(error.code()), error.message, trailers)

@@ -211,6 +211,11 @@ impl Partition {
     pub(super) fn expire(&mut self, now: Instant, config: &Config, ledger: &mut Ledger) {
         while self.deadline().is_some_and(|deadline| deadline <= now) {
             self.cause.note_silence(format_args!("node {}", self.route.target()));
+            if let Some((at, fault)) = &ledger.fault
+                && now <= after(*at, config.deadline)
+            {
+                self.cause.note_nearby(fault);
+            }
             let what = format!("could not write to partition {} of {}", self.id, config.topic);
             self.fail_head(&self.cause.timed_out(what, config.deadline), config, ledger);
         }

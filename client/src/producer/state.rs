@@ -44,6 +44,8 @@ pub(super) struct Ledger {
     failure: Option<Error>,
     /// Why no more records are taken.
     pub(super) stopped: Option<Error>,
+    /// The latest fault that any partition was told of, and when.
+    pub(super) fault: Option<(Instant, Arc<str>)>,
 }
 
 impl Ledger {
@@ -103,7 +105,7 @@ impl State {
     ) -> Self {
         // Producers that each send a few records should not all begin with partition 0.
         let round_robin = (env.random() % u64::from(topic.partitions())) as u32;
-        let ledger = Ledger { env, buffered: 0, failure: None, stopped: None };
+        let ledger = Ledger { env, buffered: 0, failure: None, stopped: None, fault: None };
         let producer_id = ledger.new_producer_id();
         let partitions = (0..).zip(&topic.routes);
         Self {
@@ -230,6 +232,9 @@ impl State {
             Some(produce_ack::Result::Error(error)) => Err(Failure::from(error)),
             None => Err(Error::new(ErrorKind::Unknown, "an acknowledgement is empty").into()),
         };
+        if let Some(fault) = answer.as_ref().err().and_then(|failure| failure.error.fault()) {
+            self.ledger.fault = Some((now, fault.clone()));
+        }
         let id = (ack.id % self.partitions.len() as u64) as u32;
         let was_running = self.ledger.stopped.is_none();
         self.partitions[id as usize].on_answer(ack.id, answer, now, &self.config, &mut self.ledger);

@@ -61,8 +61,11 @@ impl Broker {
                 let caught_up = catalog.wait_for(|catalog| catalog.applied() >= applied).await;
                 Ok(caught_up.expect("the context holds the sender").clone())
             };
-            let unanswered =
-                || Error::new(ErrorCode::OutcomeUnknown, "the controller does not answer");
+            let unanswered = || {
+                let silent =
+                    Error::new(ErrorCode::OutcomeUnknown, "the controller does not answer");
+                self.context.explain(group, silent)
+            };
             let error: Error = tokio::select! {
                 biased;
                 result = timeout_at(deadline, attempt) => match result {

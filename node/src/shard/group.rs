@@ -39,8 +39,12 @@ pub(super) struct Group {
     pub(super) replica: Replica,
     pub(super) record: GroupRecord,
     pub(super) checkpoints: Checkpoints,
-    /// Its sync has failed, and is tried again each tick. Only the first failure is logged.
-    pub(super) is_sync_waiting: bool,
+    /// Its sync has failed, and is tried again each tick.
+    is_sync_waiting: bool,
+    /// Ticks until a failed sync is news again.
+    sync_quiet_ticks: u32,
+    /// Ticks for which writes have waited without any commit.
+    stuck_ticks: u32,
     log: Log,
     machine: Machine,
     requests: Requests,
@@ -84,6 +88,8 @@ impl Group {
             record,
             checkpoints: Checkpoints::new(context.config.checkpoint_bytes, replayed.tail_weight),
             is_sync_waiting: false,
+            sync_quiet_ticks: 0,
+            stuck_ticks: 0,
             log,
             machine: replayed.machine,
             requests: Requests::default(),
@@ -151,6 +157,9 @@ impl Group {
     pub(super) fn on_tick(&mut self) {
         self.checkpoints.on_tick();
         self.requests.drop_abandoned();
+        self.stuck_ticks =
+            if self.requests.has_writes() { self.stuck_ticks.saturating_add(1) } else { 0 };
+        self.sync_quiet_ticks = self.sync_quiet_ticks.saturating_sub(1);
         self.failure_ticks = self.failure_ticks.saturating_sub(1);
         self.write_failure.take_if(|_| self.failure_ticks == 0);
     }
@@ -188,6 +197,7 @@ impl Group {
         let progress = Progress::of(&self.replica);
         let before = *self.progress.borrow();
         if progress != before {
+            self.stuck_ticks = 0;
             self.progress.send_replace(progress);
             self.log_role(&io.context, before, progress);
         }
@@ -196,14 +206,11 @@ impl Group {
             self.requests.answer_confirmed(ticket);
         }
         if !self.requests.is_empty()
-            && let Err(mut refusal) = progress.check_primary(&io.context, self.id)
+            && let Err(refusal) = progress.check_primary(&io.context, self.id)
         {
-            // Without this, a client would hear only of the election that the failure causes.
-            if let Some(failure) = &self.write_failure {
-                refusal.message += &format!("; node {}: {failure}", io.context.id());
-            }
             self.requests.fail_all(&refusal);
         }
+        self.refuse_stuck(io);
         Ok(())
     }
 

@@ -23,11 +23,19 @@ pub(super) struct JournalWriter {
     committing: BTreeMap<GroupId, Awaiting>,
     /// The last commit failed, and the next waits for a tick.
     paused: bool,
+    /// No commit has succeeded since one failed.
+    pub(super) is_failing: bool,
 }
 
 impl JournalWriter {
     pub(super) fn new(journal: Journal) -> Self {
-        Self { journal, buffered: BTreeMap::new(), committing: BTreeMap::new(), paused: false }
+        Self {
+            journal,
+            buffered: BTreeMap::new(),
+            committing: BTreeMap::new(),
+            paused: false,
+            is_failing: false,
+        }
     }
 
     pub(super) fn put(&mut self, group: GroupId, record: GroupRecord, awaiting: Awaiting) {
@@ -61,9 +69,10 @@ impl JournalWriter {
         if let Err(error) = self.journal.finish_commit(outcome) {
             committed.append(&mut self.buffered);
             self.buffered = committed;
-            self.paused = true;
+            (self.paused, self.is_failing) = (true, true);
             return Err(error);
         }
+        self.is_failing = false;
         Ok(committed)
     }
 }

@@ -30,6 +30,10 @@ impl Progress {
 
     /// Says why this replica cannot serve a client, if it cannot.
     pub(crate) fn check_primary(&self, context: &Context, group: GroupId) -> Result<(), Error> {
+        self.check_role(context, group).map_err(|refusal| context.explain(group, refusal))
+    }
+
+    fn check_role(&self, context: &Context, group: GroupId) -> Result<(), Error> {
         match self.role {
             Role::Primary => Ok(()),
             Role::Backup(primary) => {

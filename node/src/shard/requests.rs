@@ -8,6 +8,8 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+const STEPPED_DOWN: &str = "the primary stepped down before the write committed";
+
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 /// A checked payload on its way into a log.
@@ -52,7 +54,11 @@ pub(super) struct Requests {
 
 impl Requests {
     pub(super) fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.waiters.is_empty() && self.confirmations.is_empty()
+        !self.has_writes() && self.confirmations.is_empty()
+    }
+
+    pub(super) fn has_writes(&self) -> bool {
+        !self.queued.is_empty() || !self.waiters.is_empty()
     }
 
     /// Frees what is held for clients that have gone, or each retry against a group that cannot
@@ -78,7 +84,8 @@ impl Requests {
     pub(super) fn answer_committed(&mut self, replica: &Replica) {
         while let Some(waiter) = self.waiters.pop_front_if(|w| w.entry.op <= replica.commit().op) {
             let ours = replica.views().view_of(waiter.entry.op) == waiter.view;
-            let _ = waiter.reply.send(if ours { Ok(waiter.entry) } else { Err(unknown("")) });
+            let replaced = || Error::new(ErrorCode::OutcomeUnknown, STEPPED_DOWN);
+            let _ = waiter.reply.send(if ours { Ok(waiter.entry) } else { Err(replaced()) });
         }
     }
 
@@ -91,15 +98,22 @@ impl Requests {
         }
     }
 
-    /// This replica is not the primary, and `refusal` says why.
-    pub(super) fn fail_all(&mut self, refusal: &Error) {
-        // An entry that has an op may commit in the next view, so it has not failed.
+    /// Ends the wait of all writes. `doubt` is for those that have an op: their entries may still
+    /// commit, in this view or the next, so they have not failed.
+    pub(super) fn fail_writes(&mut self, doubt: &str, refusal: &Error) {
         for waiter in self.waiters.drain(..) {
-            let _ = waiter.reply.send(Err(unknown(&format!("; {}", refusal.message))));
+            let unknown =
+                Error::new(ErrorCode::OutcomeUnknown, format!("{doubt}; {}", refusal.message));
+            let _ = waiter.reply.send(Err(Error { fault: refusal.fault.clone(), ..unknown }));
         }
         for write in self.queued.drain(..) {
             let _ = write.reply.send(Err(refusal.clone()));
         }
+    }
+
+    /// This replica is not the primary, and `refusal` says why.
+    pub(super) fn fail_all(&mut self, refusal: &Error) {
+        self.fail_writes(STEPPED_DOWN, refusal);
         for (_, waiting) in self.confirmations.drain(..) {
             match waiting {
                 Confirmation::Answer(reply) => drop(reply.send(Err(refusal.clone()))),
@@ -107,9 +121,4 @@ impl Requests {
             }
         }
     }
-}
-
-fn unknown(detail: &str) -> Error {
-    let message = format!("the primary stepped down before the write committed{detail}");
-    Error::new(ErrorCode::OutcomeUnknown, message)
 }

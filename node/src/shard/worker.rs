@@ -199,6 +199,10 @@ impl Worker {
         self.io.journal.on_tick();
         self.io.jobs.on_tick();
         self.io.space.on_tick();
+        self.io.context.faults.forget_old(Instant::now());
+        if self.io.space.is_short() {
+            self.io.context.faults.note(None, &self.io.space.explain());
+        }
         self.groups.values_mut().for_each(Group::on_tick);
         self.update_willingness()?;
         self.retry_creations()?;
@@ -283,17 +287,18 @@ impl Worker {
                         }
                     }
                 }
-                Err(failure) => tracing::error!("cannot write the journal: {failure}"),
+                Err(failure) => {
+                    tracing::error!("cannot write the journal: {failure}");
+                    self.io.context.faults.note(None, &failure);
+                }
             },
             Done::Sync { group, id, job, result } => match survivable(result)? {
                 Ok(()) => {
-                    self.groups.entry(group).and_modify(|group| group.is_sync_waiting = false);
+                    self.groups.entry(group).and_modify(Group::on_synced);
                     self.step(group, Input::Synced(id))?;
                 }
                 Err(failure) if let Some(waiting) = self.groups.get_mut(&group) => {
-                    if !std::mem::replace(&mut waiting.is_sync_waiting, true) {
-                        tracing::warn!(%group, "a sync has to wait: {failure}");
-                    }
+                    waiting.on_sync_failure(&failure, &self.io.context);
                     self.io.jobs.retry(jobs::sync(group, id, job));
                 }
                 Err(_) => {}

@@ -10,6 +10,9 @@ use crate::NodeError;
 use crate::machine::Admission;
 use crate::shard::requests::{Committed, Confirmation, Write};
 
+/// How long writes wait in silence behind a failing disk.
+const STUCK_TICKS: u32 = 5;
+
 impl Group {
     pub(super) fn admit_queued(&mut self, io: &mut Services) -> Result<(), NodeError> {
         while !self.requests.queued.is_empty() {
@@ -25,6 +28,24 @@ impl Group {
         Ok(())
     }
 
+    /// Tells the writes that wait behind a failing disk why, or their producers would reach their
+    /// deadlines without any answer. A retry finds its batch in the log and waits again; a retry
+    /// of a metadata command would be appended again, so the broker times those itself.
+    pub(super) fn refuse_stuck(&mut self, io: &Services) {
+        if self.stuck_ticks < STUCK_TICKS || self.id == GroupId::METADATA {
+            return;
+        }
+        let is_failing = self.is_sync_waiting || self.cut.is_some() || io.journal.is_failing;
+        let failing = || {
+            let why = format!("{} waits for its disk", io.context.describe(self.id));
+            io.context.explain(self.id, Error::new(ErrorCode::Unavailable, why))
+        };
+        if let Some(refusal) = is_failing.then(failing).or_else(|| self.full_backups()) {
+            self.requests.fail_writes("the write has not committed yet", &refusal);
+            self.stuck_ticks = 0;
+        }
+    }
+
     fn full_backups(&self) -> Option<Error> {
         let full = self.replica.full_backups_in_the_way();
         if full.is_empty() || self.id == GroupId::METADATA || self.replica.role() != Role::Primary {
@@ -35,13 +56,13 @@ impl Group {
             "no quorum has room for records: the disk is full on {}; delete a topic or add space",
             nodes.join(" and "),
         );
-        Some(Error::new(ErrorCode::DiskFull, why))
+        Some(disk_full(why))
     }
 
     fn full_here(&self, io: &Services) -> Option<Error> {
         (io.space.is_short() && self.id != GroupId::METADATA).then(|| {
             let why = format!("node {} takes no records: {}", io.context.id(), io.space.explain());
-            Error::new(ErrorCode::DiskFull, why)
+            disk_full(why)
         })
     }
 
@@ -84,4 +105,8 @@ impl Group {
             }
         }
     }
+}
+
+fn disk_full(why: String) -> Error {
+    Error { fault: why.clone(), ..Error::new(ErrorCode::DiskFull, why) }
 }

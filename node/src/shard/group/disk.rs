@@ -5,6 +5,7 @@ use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
 
 use super::{Group, Services, survivable};
 use crate::NodeError;
+use crate::context::Context;
 use crate::machine::Machine;
 use crate::shard::jobs::{self, Done};
 
@@ -32,7 +33,7 @@ impl Group {
             false => survivable(self.log.append(entries))?,
         };
         if let Err(failure) = written {
-            self.on_write_failure(failure);
+            self.on_write_failure(failure, &io.context);
             return self.step(Input::AppendFailed, io);
         }
         self.write_failure = None;
@@ -56,7 +57,21 @@ impl Group {
         Ok(())
     }
 
-    fn on_write_failure(&mut self, failure: String) {
+    pub(in crate::shard) fn on_synced(&mut self) {
+        self.is_sync_waiting = false;
+    }
+
+    /// Only the first failure of a spell is logged, even if some syncs succeed in between.
+    pub(in crate::shard) fn on_sync_failure(&mut self, failure: &str, context: &Context) {
+        if self.sync_quiet_ticks == 0 {
+            tracing::warn!(group = %self.id, "a sync has to wait: {failure}");
+        }
+        (self.is_sync_waiting, self.sync_quiet_ticks) = (true, FAILURE_TICKS);
+        context.faults.note(Some(self.id), failure);
+    }
+
+    fn on_write_failure(&mut self, failure: String, context: &Context) {
+        context.faults.note(Some(self.id), &failure);
         if self.write_failure.is_none() {
             tracing::error!(group = %self.id, "cannot write the log: {failure}");
         }
@@ -71,7 +86,7 @@ impl Group {
                 if let Some(op) = hole {
                     io.context.holes.report(self.id, op, &failure);
                 }
-                self.on_write_failure(failure);
+                self.on_write_failure(failure, &io.context);
                 return Ok(());
             }
             (self.cut, self.write_failure) = (None, None);

@@ -91,6 +91,7 @@ impl Worker {
                     Ok(group) => self.add(id, group)?,
                     Err(error) => {
                         tracing::error!(group = %id, "cannot create a replica: {error}");
+                        context.faults.note(Some(id), &error.to_string());
                         self.lifecycle.retry_in = Some(RETRY_TICKS);
                     }
                 }
