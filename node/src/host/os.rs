@@ -1,16 +1,22 @@
 //! The real machine.
 
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::{io, thread};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use rustix::io::Errno;
 use stamplog_client::transport::{Environment, Io, System};
 use stamplog_storage::{Disk, OsDisk};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use super::{Host, Listener};
+
+const SPARE_DESCRIPTORS: usize = 4;
 
 /// The real machine: TCP, files, and a thread for each shard.
 pub struct OsHost {
@@ -43,8 +49,9 @@ impl Host for OsHost {
         Box::pin(async move {
             let listener = TcpListener::bind(address).await?;
             let port = listener.local_addr()?.port();
+            let mut acceptor = Acceptor { listener, spares: Vec::new() };
             let connections = stream::poll_fn(move |cx| {
-                listener.poll_accept(cx).map(|accepted| {
+                acceptor.poll_accept(cx).map(|accepted| {
                     Some(accepted.and_then(|(socket, _)| {
                         // tonic applies its own setting only to listeners that it binds.
                         socket.set_nodelay(true)?;
@@ -75,5 +82,32 @@ impl Host for OsHost {
 
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
         self.runtime.spawn_blocking(job).map(drop).boxed()
+    }
+}
+
+/// A listener that holds a few descriptors back. Logs keep theirs for good, so they could otherwise
+/// take the last one and shut out the very call that would delete them.
+struct Acceptor {
+    listener: TcpListener,
+    spares: Vec<OwnedFd>,
+}
+
+impl Acceptor {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        let polled = loop {
+            match self.listener.poll_accept(cx) {
+                Poll::Ready(Err(error))
+                    if Errno::from_io_error(&error) == Some(Errno::MFILE)
+                        && self.spares.pop().is_some() => {}
+                polled => break polled,
+            }
+        };
+        // At once, because an accept fails for want of a descriptor even if nobody is calling.
+        while self.spares.len() < SPARE_DESCRIPTORS
+            && let Ok(spare) = self.listener.as_fd().try_clone_to_owned()
+        {
+            self.spares.push(spare);
+        }
+        polled
     }
 }
