@@ -13,6 +13,7 @@ mod host;
 mod ledger;
 mod nemesis;
 mod nodes;
+mod operator;
 mod paths;
 mod plan;
 mod scenario;
@@ -21,6 +22,7 @@ mod stage;
 mod survey;
 mod timeline;
 mod trouble;
+mod waivers;
 mod workload;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -17,7 +17,7 @@ use super::workload::{self, TOPIC, admin, records};
 use crate::history::ReadLog;
 
 /// How long a cluster that owes nothing is given to come back, and then to serve what it can.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Heals as few nodes as give each group a quorum of sound replicas, and leaves the rest in
@@ -154,14 +154,15 @@ impl Cluster {
         Ok(logs)
     }
 
-    /// Over the budget a cluster may stay unavailable, but whatever it serves must be right.
+    /// Over the budget a cluster may need an operator, but whatever it serves must be right.
     pub(super) fn conclude_over_budget<T>(&mut self, mut work: Task<T>) -> Outcome<Vec<ReadLog>> {
-        let has_recovered = self.wait(&mut work, GRACE)?.is_some();
+        let mut has_recovered = self.wait(&mut work, GRACE)?.is_some();
         if has_recovered {
             tracing::info!("the cluster was over the budget, and has recovered");
         } else {
             let problems = self.problems()?;
             tracing::info!("the cluster is over the budget, and stays unavailable: {problems}");
+            has_recovered = self.recover(&mut work)?;
         }
         let reading = self.spawn(async |stage| records::read_all(stage, GRACE).await);
         let mut logs = self.finish(reading, "the readers did not give up")?;

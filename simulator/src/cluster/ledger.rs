@@ -4,13 +4,15 @@ use std::cell::{LazyCell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stamplog_client::Durability;
+use stamplog_client::{Durability, RecoveryPlan};
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{GroupId, JournalState};
 use stamplog_vsr::OpNumber;
 
 use super::disks::{Holdings, StoredLog};
 use super::plan::Plan;
+use super::waivers::Waivers;
+use super::workload::TOPIC;
 use crate::history::{Loss, RecordId};
 
 /// The records of each partition on one disk. Most runs lose nothing, and never look.
@@ -84,6 +86,7 @@ pub(super) struct Ledger {
     pub(super) harm: Vec<Harm>,
     /// Wipes or damage have hit more replicas of some group than it can spare.
     pub(super) over_budget: bool,
+    waivers: Waivers,
     blows: Vec<Blow>,
     /// How many blows there had been when each record was first known to be committed.
     committed_at: BTreeMap<RecordId, usize>,
@@ -99,6 +102,7 @@ impl Ledger {
             groups: Vec::new(),
             harm: (0..plan.nodes).map(|_| Harm::default()).collect(),
             over_budget: false,
+            waivers: Waivers::default(),
             blows: Vec::new(),
             committed_at: BTreeMap::new(),
             synced: RefCell::default(),
@@ -133,7 +137,17 @@ impl Ledger {
         self.blows.push(Blow { node, sent, wiped, before, after });
     }
 
-    /// Checks that a `persisted` record is synced on a quorum when a client first hears of it.
+    /// The operator is about to carry out `plan`.
+    pub(super) fn on_recovery(&mut self, plan: &RecoveryPlan) {
+        for log in &plan.logs {
+            if log.topic.ends_with(TOPIC) && !log.survivors.is_empty() {
+                self.waivers.on_recovery(log, self.committed_at.keys().copied().collect());
+            }
+        }
+    }
+
+    /// Checks that a `persisted` record is synced on a quorum when a client first hears of it, and
+    /// that under a waiver any record is synced on every survivor.
     pub(super) fn on_committed(
         &mut self,
         id: RecordId,
@@ -145,25 +159,28 @@ impl Ledger {
             return Ok(());
         }
         self.committed_at.insert(id, self.blows.len());
-        if self.durability != Durability::Persisted {
-            return Ok(());
-        }
+        let group = self.groups[partition as usize];
+        let (nodes, needed, promise) = match self.waivers.voters(group, disks) {
+            Some(voters) => (Vec::from_iter(voters.clone()), voters.len(), "under a waiver"),
+            None if self.durability != Durability::Persisted => return Ok(()),
+            None => (Vec::from_iter(0..disks.len()), self.quorum, "as persisted"),
+        };
         let mut synced = self.synced.borrow_mut();
         // A disk that was wiped or damaged while the answer was on its way still counts.
-        let (mut holders, others): (Vec<_>, Vec<_>) = (0..disks.len()).partition(|&node| {
+        let (mut holders, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|&node| {
             synced.get(&(node, partition)).is_some_and(|synced| synced.has(offset, id))
                 || self.has_dropped(node, id, partition, offset)
         });
         for node in others {
-            if holders.len() < self.quorum {
-                let found = Holdings::synced(&disks[node], self.groups[partition as usize]);
+            if holders.len() < needed {
+                let found = Holdings::synced(&disks[node], group);
                 holders.extend(found.has(offset, id).then_some(node));
                 synced.insert((node, partition), found);
             }
         }
         match holders.len() {
-            copies if copies < self.quorum => Err(format!(
-                "{id} was acknowledged or served as persisted at {partition}@{offset}, but is synced on {copies} disks"
+            copies if copies < needed => Err(format!(
+                "{id} was acknowledged or served {promise} at {partition}@{offset}, but is synced on {copies} disks of the {needed} needed"
             )),
             _ => Ok(()),
         }
@@ -191,6 +208,15 @@ impl Ledger {
     }
 
     pub(super) fn excuse(&self, loss: &Loss) -> Result<(), String> {
+        let is_waived = match loss {
+            Loss::Gap { partition, offsets } => self.waivers.explains_gap(*partition, offsets),
+            Loss::Record { id, partition, offset } => {
+                self.waivers.gave_up(*id, *partition, *offset)
+            }
+        };
+        if is_waived {
+            return Ok(());
+        }
         let persisted = self.durability == Durability::Persisted;
         let Loss::Record { id, partition, offset } = *loss else {
             let damaged = |harm: &Harm| !harm.holes.is_empty() || !harm.repaired_at.is_empty();

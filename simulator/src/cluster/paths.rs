@@ -48,6 +48,10 @@ const PATHS: &[(&str, &str)] = &[
     ("liveness-on-a-quorum", "the other faults stay"),
     ("over-budget-recovered", "over the budget, and has recovered"),
     ("over-budget-unavailable", "over the budget, and stays unavailable"),
+    ("operator-recovery", "the operator goes on without a quorum"),
+    ("writes-after-operator", "the operator is done, and writes commit again"),
+    ("topic-lost-with-metadata", "the topic went with the metadata"),
+    ("beyond-recovery", "is beyond recovery"),
 ];
 
 pub(super) fn names() -> Vec<&'static str> {

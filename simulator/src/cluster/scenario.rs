@@ -52,8 +52,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(|plan| plan.settings.scrub_bytes_per_second = 0),
     scenario("wiped-disk", damage::wiped_disk, "A node returns with an empty disk; it refills"),
     scenario("lost-quorum", damage::lost_quorum, "Two of three nodes are gone for good; an operator goes on with the third")
-        // The check of `persisted` records at this level counts on a quorum of disks.
-        .with(&[Replicated]),
+        .with(&[Replicated, Persisted]),
     scenario("rot-everywhere", damage::rot_everywhere, "Every replica has other damage; all are repaired"),
     scenario("metadata-damage", damage::metadata, "A node's metadata rots; it deletes nothing"),
     scenario("deleted-segment", damage::deleted_segment, "Every node's open segment is deleted; each writes it again"),

@@ -57,7 +57,7 @@ pub(super) fn lost_quorum(s: &mut Script<'_>) -> Outcome {
         keeps_all,
         "`cluster recover` says that 50 records stay, and that any later may be lost",
     )?;
-    s.call(async move |client| client.recover(&plan, None).await)?;
+    s.recover(plan)?;
     let offset = s.acknowledged(pending)?;
     s.expects_gap = true;
     s.expect(

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use stamplog_client::{Client, Durability, Error, Producer, ProducerOptions};
+use stamplog_client::{Client, Durability, Error, Producer, ProducerOptions, RecoveryPlan};
 use stamplog_storage::GroupId;
 use stamplog_vsr::HardState;
 
@@ -138,6 +138,12 @@ impl<'a> Script<'a> {
         let task = self.cluster.spawn(async |_| call(client).await);
         let result = self.cluster.finish(task, "a call did not end")?;
         result.or_else(|error| self.cluster.fail(format!("a call failed: {error}")))
+    }
+
+    /// Carries out an operator's plan, which must need no choice about uncommitted records.
+    pub(super) fn recover(&mut self, plan: RecoveryPlan) -> Outcome {
+        self.cluster.stage.ledger.borrow_mut().on_recovery(&plan);
+        self.call(async move |client| client.recover(&plan, None).await)
     }
 
     /// Sends one record, without waiting for it.

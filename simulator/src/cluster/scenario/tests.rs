@@ -2,6 +2,7 @@
 
 use std::io::IoSlice;
 
+use stamplog_client::RecoveryPlan;
 use stamplog_storage::{Disk, entry_format};
 
 use super::script::SECOND;
@@ -9,6 +10,8 @@ use super::*;
 use crate::cluster::audit::unrepaired_log;
 use crate::cluster::damage::Damage;
 use crate::cluster::nodes::Death;
+use crate::cluster::trouble::Trouble;
+use crate::history::{Loss, RecordId};
 
 fn fails_with(words: &str, script: fn(&mut Script<'_>) -> Outcome) -> Report {
     let report = scenario("test", script, "").with(&[Persisted]).run(0, &Options::default());
@@ -88,6 +91,64 @@ fn a_flipped_bit_and_a_lost_end_count_as_unrepaired() {
         assert!(unrepaired_log(&s.cluster.stage).unwrap().contains("ends at op 3, not 5"));
         s.damage(1, s.group, 1, Damage::Flip);
         assert!(unrepaired_log(&s.cluster.stage).unwrap().contains("is damaged at byte 52"));
+        s.expect(false, "the end")
+    });
+}
+
+/// Ends all replicas but the last `left`, and gives the plan for going on with those.
+fn lose_quorum(s: &mut Script<'_>, left: usize) -> Outcome<RecoveryPlan> {
+    s.write(5)?;
+    s.cluster.run_for(2 * SECOND)?;
+    let lost = s.replicas[..s.replicas.len() - left].to_vec();
+    s.end_nodes(&lost, Death::Wipe);
+    s.cluster.run_for(5 * SECOND)?;
+    s.call(async |client| client.plan_recovery().await)
+}
+
+#[test]
+fn a_waiver_that_the_operator_did_not_order_excuses_nothing() {
+    fails_with("is synced on 1 disks of the 2 needed", |s| {
+        let plan = lose_quorum(s, 1)?;
+        s.call(async move |client| client.recover(&plan, None).await)?;
+        s.write(1).map(drop)
+    });
+}
+
+#[test]
+fn under_a_waiver_a_record_that_one_survivor_lacks_is_caught_whatever_the_durability() {
+    let script = |s: &mut Script<'_>| {
+        let plan = lose_quorum(s, 2)?;
+        s.recover(plan)?;
+        s.write(1)?;
+        let (primary, end) = (s.primary(), s.cluster.stage.history.borrow().acknowledged_end(0));
+        let backup = s.replicas[3..].iter().copied().find(|&node| node != primary).unwrap();
+        let (id, head) = (RecordId(s.cluster.stage.sent()), s.log(primary).head());
+        s.impose("pause", "the other survivor is paused", [Trouble::Paused(backup)]);
+        let _pending = s.send();
+        s.cluster.run_for(SECOND / 5)?;
+        assert_eq!(s.log(primary).head(), head.next());
+        s.cluster.stage.on_committed(id, 0, end);
+        s.cluster.step()
+    };
+    for durability in [&[Replicated], &[Persisted]] {
+        let five = scenario("test", script, "").tuned(|plan| (plan.nodes, plan.replicas) = (5, 5));
+        let report = five.with(durability).run(0, &Options::default());
+        let first = report.violations.first().expect("it is caught");
+        assert!(first.contains("under a waiver") && first.contains("1 disks of the 2"), "{first}");
+    }
+}
+
+#[test]
+fn a_recovery_excuses_the_loss_of_no_record_that_it_kept_or_that_came_later() {
+    fails_with("the end", |s| {
+        let plan = lose_quorum(s, 1)?;
+        s.recover(plan)?;
+        s.write(1)?;
+        let stage = s.cluster.stage.clone();
+        for (id, partition, offset) in stage.history.borrow().acknowledged() {
+            let loss = Loss::Record { id, partition, offset };
+            assert!(stage.ledger.borrow().excuse(&loss).is_err(), "{loss:?}");
+        }
         s.expect(false, "the end")
     });
 }

@@ -21,7 +21,7 @@ pub(in crate::cluster) async fn create_topic(stage: &Stage) {
 }
 
 /// Creates a topic however many tries that takes, and gives its id.
-async fn ensure_topic(stage: &Stage, client: &Client, name: &str) -> u64 {
+pub(in crate::cluster) async fn ensure_topic(stage: &Stage, client: &Client, name: &str) -> u64 {
     loop {
         match client.create_topic(name, stage.plan.topic_settings()).await {
             Ok(topic) => return topic.id,
