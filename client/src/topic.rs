@@ -47,7 +47,7 @@ pub struct TopicSettings {
     partitions: Option<u32>,
     replicas: Option<u32>,
     durability: Durability,
-    segment_bytes: Option<u64>,
+    alterable: v1::TopicSettings,
 }
 
 impl TopicSettings {
@@ -67,8 +67,9 @@ impl TopicSettings {
     }
 
     /// The size at which a partition starts a new file.
-    pub fn segment_bytes(self, bytes: u64) -> Self {
-        Self { segment_bytes: Some(bytes), ..self }
+    pub fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.alterable.segment_bytes = Some(bytes);
+        self
     }
 
     pub(crate) fn into_request(self, name: &TopicName, request_id: u64) -> v1::CreateTopicRequest {
@@ -81,7 +82,7 @@ impl TopicSettings {
             partitions: self.partitions,
             replicas: self.replicas,
             durability: durability.into(),
-            segment_bytes: self.segment_bytes,
+            settings: Some(self.alterable),
             request_id,
         }
     }
@@ -116,7 +117,8 @@ impl TopicInfo {
             v1::Durability::Persisted => Durability::Persisted,
             v1::Durability::Unspecified => return Err(malformed("has an unknown durability")),
         };
-        let v1::Topic { id, stream, name, partitions, replicas, segment_bytes, .. } = topic;
+        let v1::Topic { id, stream, name, partitions, replicas, settings, .. } = topic;
+        let segment_bytes = settings.unwrap_or_default().segment_bytes();
         Ok(Self { id, stream, name, partitions, replicas, durability, segment_bytes })
     }
 }

@@ -46,7 +46,9 @@ fn grpc_code(code: ErrorCode) -> Code {
             Code::InvalidArgument
         }
         ErrorCode::UnknownTopic | ErrorCode::UnknownPartition => Code::NotFound,
-        ErrorCode::TopicExists => Code::AlreadyExists,
+        ErrorCode::UnknownStream => Code::NotFound,
+        ErrorCode::TopicExists | ErrorCode::StreamExists => Code::AlreadyExists,
+        ErrorCode::StreamNotEmpty => Code::FailedPrecondition,
         ErrorCode::OffsetOutOfRange => Code::OutOfRange,
         ErrorCode::OutOfOrderSequence | ErrorCode::StaleSequence => Code::FailedPrecondition,
         ErrorCode::UnknownGroup | ErrorCode::UnknownMember => Code::NotFound,

@@ -37,7 +37,7 @@ fn topic(data: &Data) -> Topic {
         partitions: data.logs.len() as u32,
         replicas: NODES,
         durability: Durability::Persisted.into(),
-        segment_bytes: 1 << 20,
+        settings: None,
     }
 }
 

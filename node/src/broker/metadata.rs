@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use prost::Message;
 use stamplog_proto::peer::command::Change;
-use stamplog_proto::peer::{Command, ProposeRequest};
+use stamplog_proto::peer::{Changed, Command, ProposeRequest};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Obstacle, OpNumber, Role};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Broker;
-use crate::machine::{COMMAND_FORMAT, Catalog, Topic};
+use crate::machine::{COMMAND_FORMAT, Catalog};
 
 /// How long a call waits for a controller, before the client should try another node.
 pub(super) const PATIENCE: Duration = Duration::from_millis(2500);
@@ -20,12 +20,8 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(2500);
 const RETRY: Duration = Duration::from_millis(20);
 
 impl Broker {
-    /// Commits a change, and gives the topic that it made or deleted.
-    pub(super) async fn change(
-        &self,
-        request_id: u64,
-        change: Change,
-    ) -> Result<Arc<Topic>, Error> {
+    /// Commits a change.
+    pub(super) async fn change(&self, request_id: u64, change: Change) -> Result<Changed, Error> {
         let request_id = match request_id {
             0 => self.context.environment.random(),
             id => id,
@@ -124,4 +120,10 @@ impl Broker {
         let pending = self.submit(GroupId::METADATA, command.encode_to_vec().into(), None).await?;
         Ok(pending.outcome().await?.op)
     }
+}
+
+/// For an outcome that is of another kind than its command.
+pub(super) fn reused_request_id() -> Error {
+    let why = "another request had this request id; use a new random one for each";
+    Error::new(ErrorCode::InvalidArgument, why)
 }

@@ -13,7 +13,7 @@ use stamplog_vsr::{Configuration, NodeId};
 use tokio::time::{Instant, sleep};
 
 use super::Broker;
-use super::topics::{replica_ids, topic_to_wire};
+use super::topics::replica_ids;
 use crate::peer::SILENCE;
 use problems::{Tally, group_problems, node_problems, why_unavailable};
 
@@ -51,7 +51,7 @@ impl Broker {
             }
         };
         let partitions = topic.groups().map(state).collect();
-        Ok(DescribeTopicResponse { topic: Some(topic_to_wire(&topic)), partitions })
+        Ok(DescribeTopicResponse { topic: Some(topic.to_wire()), partitions })
     }
 
     pub(crate) async fn cluster_status(&self) -> ClusterStatusResponse {

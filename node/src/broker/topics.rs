@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stamplog_proto::name::{self, DEFAULT_STREAM};
+use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::{CreateTopic, DeleteTopic, Placement};
 use stamplog_proto::v1::{self, CreateTopicRequest, Error, ErrorCode, LocateResponse, Node, Route};
-use stamplog_vsr::Durability;
 
 use super::Broker;
-use super::metadata::PATIENCE;
+use super::metadata::{PATIENCE, reused_request_id};
 use crate::machine::{Catalog, Topic};
 
 const DEFAULT_REPLICAS: usize = 3;
-const DEFAULT_SEGMENT_BYTES: u64 = 256 << 20;
 
 /// How long a report waits for the controller when this node already knows such a topic.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
@@ -37,11 +35,15 @@ impl Broker {
             partitions: request.partitions.unwrap_or(1),
             replicas,
             persisted: durability == v1::Durability::Persisted,
-            segment_bytes: request.segment_bytes.unwrap_or(DEFAULT_SEGMENT_BYTES),
+            settings: request.settings,
             nodes: self.placement(replicas as usize),
         };
         Catalog::check_creation(&create)?;
-        Ok(topic_to_wire(&*self.change(request.request_id, Change::CreateTopic(create)).await?))
+        self.change_topic(request.request_id, Change::CreateTopic(create)).await
+    }
+
+    async fn change_topic(&self, request_id: u64, change: Change) -> Result<v1::Topic, Error> {
+        self.change(request_id, change).await?.topic.ok_or_else(reused_request_id)
     }
 
     /// All nodes, unless those that are down would leave some partition without a quorum.
@@ -62,12 +64,9 @@ impl Broker {
 
     pub(crate) async fn list_topics(&self, stream: &str) -> Result<Vec<v1::Topic>, Error> {
         let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
-        name::check_stream(stream)
-            .map_err(|error| Error::new(ErrorCode::InvalidArgument, error.to_string()))?;
-        Catalog::check_stream(stream)?;
+        Catalog::check_stream_name(stream)?;
         let catalog = self.current_catalog(PATIENCE).await?;
-        let topics = catalog.topics().filter(|topic| topic.name.stream() == stream);
-        Ok(topics.map(|topic| topic_to_wire(topic)).collect())
+        Ok(catalog.topics_in(catalog.stream(stream)?.id).map(|topic| topic.to_wire()).collect())
     }
 
     /// The topic that has this name now. Only the controller can tell: this node's copy may show
@@ -105,7 +104,7 @@ impl Broker {
         };
         let node = |node| Node { address: self.client_address(node), id: node.0 };
         LocateResponse {
-            topic: Some(topic_to_wire(topic)),
+            topic: Some(topic.to_wire()),
             routes: topic.groups().map(route).collect(),
             nodes: self.context.config.nodes().into_iter().map(node).collect(),
             max_record_bytes: self.context.config.max_record_bytes as u64,
@@ -115,19 +114,4 @@ impl Broker {
 
 pub(super) fn replica_ids(topic: &Topic, partition: u32) -> Vec<u32> {
     topic.configuration(partition).nodes().iter().map(|node| node.0).collect()
-}
-
-pub(super) fn topic_to_wire(topic: &Topic) -> v1::Topic {
-    v1::Topic {
-        id: topic.id,
-        stream: topic.name.stream().to_owned(),
-        name: topic.name.topic().to_owned(),
-        partitions: topic.partitions,
-        replicas: topic.replicas,
-        durability: i32::from(match topic.durability {
-            Durability::Replicated => v1::Durability::Replicated,
-            Durability::Persisted => v1::Durability::Persisted,
-        }),
-        segment_bytes: topic.segment_bytes,
-    }
 }

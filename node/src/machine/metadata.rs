@@ -17,7 +17,6 @@ pub(crate) const COMMAND_FORMAT: u32 = 1;
 #[derive(Default)]
 pub(crate) struct Metadata {
     catalog: Arc<Catalog>,
-    gaps: Vec<Range<Offset>>,
     uncommitted: VecDeque<Entry>,
 }
 
@@ -27,7 +26,18 @@ impl Metadata {
     }
 
     pub(super) fn gaps(&self) -> &[Range<Offset>] {
-        &self.gaps
+        self.catalog.gaps()
+    }
+
+    /// The committed state.
+    #[allow(dead_code)]
+    pub(crate) fn snapshot(&self) -> Vec<u8> {
+        self.catalog.snapshot()
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, String> {
+        Ok(Self { catalog: Arc::new(Catalog::restore(snapshot)?), uncommitted: VecDeque::new() })
     }
 
     pub(super) fn on_append(&mut self, entry: &Entry) {
@@ -42,14 +52,11 @@ impl Metadata {
 
     pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
         while let Some(entry) = self.uncommitted.pop_front_if(|entry| entry.op <= commit) {
-            let command = match gap_of(&entry) {
-                Some(gap) => {
-                    self.gaps.push(gap);
-                    None
-                }
-                None => Some(decode(&entry)?),
-            };
-            Arc::make_mut(&mut self.catalog).apply(entry.position(), command);
+            let catalog = Arc::make_mut(&mut self.catalog);
+            match gap_of(&entry) {
+                Some(gap) => catalog.skip(entry.position(), gap),
+                None => catalog.apply(entry.position(), decode(&entry)?),
+            }
         }
         Ok(())
     }

@@ -43,6 +43,10 @@ impl JournalWriter {
         self.buffered.insert(group, awaiting);
     }
 
+    pub(super) fn note_deletion(&mut self, metadata_offset: u64) {
+        self.journal.note_deletion(metadata_offset);
+    }
+
     pub(super) fn remove(&mut self, group: GroupId) {
         self.journal.remove(group);
     }

@@ -39,7 +39,7 @@ struct Waiter {
 
 pub(super) enum Confirmation {
     Answer(Reply<()>),
-    Refuse(Write, Error),
+    Refuse(Write, Box<Error>),
 }
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Requests {
         while let Some((_, waiting)) = self.confirmations.pop_front_if(|(t, _)| *t <= confirmed) {
             match waiting {
                 Confirmation::Answer(reply) => drop(reply.send(Ok(()))),
-                Confirmation::Refuse(write, error) => drop(write.reply.send(Err(error))),
+                Confirmation::Refuse(write, error) => drop(write.reply.send(Err(*error))),
             }
         }
     }

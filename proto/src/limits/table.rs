@@ -45,4 +45,5 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.IntroduceResponse.peers", FEW),
     ("stamplog.peer.v1.Pong.shards", FEW),
     ("stamplog.peer.v1.CreateTopic.nodes", FEW),
+    ("stamplog.peer.v1.AlterTopic.nodes", FEW),
 ];

@@ -21,8 +21,9 @@ use crate::{GroupId, GroupRecord, WriteError};
 pub struct JournalState {
     /// The latest record of each group.
     pub groups: BTreeMap<GroupId, GroupRecord>,
-    /// The highest topic id that was ever put with `deleting` set. It outlives the record, so that
-    /// a creation replayed from old metadata is not taken for a new one.
+    /// The highest offset of the metadata at which a deletion was noted, and at least the id of
+    /// every topic that was put with `deleting` set. It outlives the record, so that a creation
+    /// replayed from old metadata is not taken for a new one.
     pub deleted_through: u64,
 }
 
@@ -57,6 +58,11 @@ impl Journal {
             self.deleted_through = self.deleted_through.max(group.topic);
         }
         self.buffered.insert(group, Some(record));
+    }
+
+    /// Raises [`JournalState::deleted_through`] with the next commit.
+    pub fn note_deletion(&mut self, metadata_offset: u64) {
+        self.deleted_through = self.deleted_through.max(metadata_offset);
     }
 
     /// Buffers the removal of a group's record.

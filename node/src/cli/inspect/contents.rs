@@ -42,6 +42,9 @@ impl Source {
         let command = command.map(|change| match change {
             Change::CreateTopic(create) => format!("create topic {}", create.name),
             Change::DeleteTopic(delete) => format!("delete topic {}", delete.name),
+            Change::AlterTopic(alter) => format!("alter topic {}", alter.name),
+            Change::CreateStream(create) => format!("create stream {}", create.name),
+            Change::DeleteStream(delete) => format!("delete stream {}", delete.name),
         });
         let (file, bytes) = (file.display().to_string(), entry.payload.len());
         if json {

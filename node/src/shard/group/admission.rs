@@ -85,7 +85,7 @@ impl Group {
                 self.requests.await_commit(write, Committed { op, base_offset }, view);
                 Ok(())
             }
-            Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error), io),
+            Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error.into()), io),
             Admission::Append if let Some(refusal) = no_room => {
                 let _ = write.reply.send(Err(refusal.clone()));
                 Ok(())

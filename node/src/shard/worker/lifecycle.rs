@@ -6,6 +6,7 @@ use stamplog_storage::{GroupId, GroupRecord, Log};
 use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica, WriteId};
 
 use super::{Phase, Result, Worker};
+use crate::machine::Catalog;
 use crate::shard::group::Group;
 use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
@@ -17,10 +18,10 @@ const METADATA_SEGMENT_BYTES: u64 = 64 << 20;
 const RETRY_TICKS: u32 = 20;
 
 pub(super) struct Lifecycle {
-    /// Every topic up to this id has its replicas here.
+    /// The partitions that the metadata made up to this offset have their replicas here.
     created_through: u64,
-    /// The highest topic that this node has ever deleted. Its journal has forgotten such groups,
-    /// but its copy of the metadata may replay their creation after a restart.
+    /// How far the metadata went when this node last deleted a group. Its journal has forgotten
+    /// such groups, but its copy of the metadata may replay their creation after a restart.
     deleted_through: u64,
     deleting: BTreeSet<GroupId>,
     /// Ticks until a failed creation is tried again.
@@ -75,31 +76,8 @@ impl Worker {
         }
         let context = self.io.context.clone();
         let catalog = context.catalog.borrow().clone();
-        let (own, incarnation) = (context.id(), context.roster.incarnation(context.id()));
-
-        let created_through = self.lifecycle.created_through;
-        for topic in catalog.topics().filter(|topic| topic.id > created_through) {
-            let trusted =
-                topic.was_created_on(own, incarnation) && topic.id > self.lifecycle.deleted_through;
-            for id in topic.groups() {
-                let configuration = topic.configuration(id.partition);
-                if !self.lacks(id) || !configuration.nodes().contains(&own) {
-                    continue;
-                }
-                let record = new_record(configuration, topic.durability, topic.segment_bytes);
-                match self.open(id, record, trusted) {
-                    Ok(group) => self.add(id, group)?,
-                    Err(error) => {
-                        tracing::error!(group = %id, "cannot create a replica: {error}");
-                        context.faults.note(Some(id), &error.to_string());
-                        self.lifecycle.retry_in = Some(RETRY_TICKS);
-                    }
-                }
-            }
-        }
-        if self.lifecycle.retry_in.is_none() {
-            let newest = catalog.topics().map(|topic| topic.id).max();
-            self.lifecycle.created_through = created_through.max(newest.unwrap_or(0));
+        if catalog.end_offset() >= self.lifecycle.deleted_through {
+            self.create_replicas(&catalog)?;
         }
 
         // A checkpoint that is being written would leave its file behind, so that group waits.
@@ -116,9 +94,48 @@ impl Worker {
             context.holes.forget_all(id);
             self.registry.write().unwrap().remove(&id);
             self.lifecycle.deleting.insert(id);
-            self.lifecycle.deleted_through = self.lifecycle.deleted_through.max(id.topic);
+            self.lifecycle.deleted_through =
+                self.lifecycle.deleted_through.max(catalog.end_offset());
+            self.io.journal.note_deletion(catalog.end_offset());
             let record = GroupRecord { deleting: true, ..record };
             self.io.journal.put(id, record, Awaiting::Removal);
+        }
+        Ok(())
+    }
+
+    /// `catalog` reaches as far as this node's last deletion.
+    fn create_replicas(&mut self, catalog: &Catalog) -> Result {
+        let context = self.io.context.clone();
+        let (own, incarnation) = (context.id(), context.roster.incarnation(context.id()));
+        let Lifecycle { created_through, deleted_through, .. } = self.lifecycle;
+        // A recovery of the metadata can lose a deletion, and so bring back a topic that was here.
+        let shows_deletions = catalog.has_applied(deleted_through);
+
+        for topic in catalog.topics() {
+            for cohort in topic.cohorts().iter().filter(|c| c.created_at > created_through) {
+                let trusted = cohort.was_created_on(own, incarnation)
+                    && (shows_deletions || cohort.created_at > deleted_through);
+                for partition in cohort.partitions.clone() {
+                    let id = GroupId { topic: topic.id, partition };
+                    let configuration = topic.configuration(partition);
+                    if !self.lacks(id) || !configuration.nodes().contains(&own) {
+                        continue;
+                    }
+                    let segment_bytes = topic.settings.segment_bytes;
+                    let record = new_record(configuration, topic.durability, segment_bytes);
+                    match self.open(id, record, trusted) {
+                        Ok(group) => self.add(id, group)?,
+                        Err(error) => {
+                            tracing::error!(group = %id, "cannot create a replica: {error}");
+                            context.faults.note(Some(id), &error.to_string());
+                            self.lifecycle.retry_in = Some(RETRY_TICKS);
+                        }
+                    }
+                }
+            }
+        }
+        if self.lifecycle.retry_in.is_none() {
+            self.lifecycle.created_through = created_through.max(catalog.end_offset());
         }
         Ok(())
     }

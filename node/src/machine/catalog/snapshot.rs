@@ -1,0 +1,125 @@
+//! The catalog as bytes. What is read back passes the checks that commands pass.
+
+use prost::Message;
+use stamplog_proto::name::DEFAULT_STREAM;
+use stamplog_proto::peer::stored_outcome::Result as Stored;
+use stamplog_proto::peer::{CatalogSnapshot, StoredCohort, StoredOutcome, StoredTopic};
+use stamplog_proto::v1::{self, Error, Gap};
+use stamplog_vsr::{Durability, Offset, OpNumber, Position};
+
+use super::{
+    Catalog, Cohort, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic, TopicSettings,
+    invalid,
+};
+
+const FORMAT: u32 = 1;
+
+impl Catalog {
+    pub(in crate::machine) fn snapshot(&self) -> Vec<u8> {
+        let cohort = |cohort: &Cohort| StoredCohort {
+            created_at: cohort.created_at,
+            partitions: cohort.partitions.len() as u32,
+            nodes: cohort.nodes.clone(),
+        };
+        let topic = |topic: &Topic| StoredTopic {
+            topic: Some(topic.to_wire()),
+            cohorts: topic.cohorts.iter().map(cohort).collect(),
+        };
+        let outcome = |(request_id, outcome): &(u64, Outcome)| StoredOutcome {
+            request_id: *request_id,
+            result: Some(outcome.clone().map_or_else(Stored::Error, Stored::Changed)),
+        };
+        let gaps =
+            self.gaps.iter().map(|gap| Gap { start_offset: gap.start.0, end_offset: gap.end.0 });
+        let snapshot = CatalogSnapshot {
+            format: FORMAT,
+            op: self.applied.op.0,
+            end_offset: self.end_offset(),
+            gaps: gaps.collect(),
+            streams: self.streams().filter(|s| s.name != DEFAULT_STREAM).cloned().collect(),
+            topics: self.topics().map(|each| topic(each)).collect(),
+            rotation: self.rotation,
+            outcomes: self.outcomes.iter().map(outcome).collect(),
+        };
+        snapshot.encode_to_vec()
+    }
+
+    pub(in crate::machine) fn restore(bytes: &[u8]) -> Result<Self, String> {
+        let malformed = |why: String| format!("the snapshot of the metadata is malformed: {why}");
+        let snapshot = CatalogSnapshot::decode(bytes).map_err(|why| malformed(why.to_string()))?;
+        match snapshot.format {
+            0 => Err(malformed("it names no format".into())),
+            FORMAT => Self::from_snapshot(snapshot).map_err(|error| malformed(error.message)),
+            later => Err(format!(
+                "the snapshot of the metadata has format {later}, not {FORMAT}, so a later release \
+                 wrote it; upgrade this node"
+            )),
+        }
+    }
+
+    fn from_snapshot(snapshot: CatalogSnapshot) -> Result<Self, Error> {
+        let gaps = snapshot.gaps.iter().map(|gap| Offset(gap.start_offset)..Offset(gap.end_offset));
+        let mut catalog = Self {
+            applied: Position {
+                op: OpNumber(snapshot.op),
+                end_offset: Offset(snapshot.end_offset),
+            },
+            gaps: gaps.collect(),
+            rotation: snapshot.rotation,
+            ..Self::default()
+        };
+        for stream in snapshot.streams {
+            require(catalog.has_applied(stream.id), "a stream has an impossible id")?;
+            catalog.streams.add(stream)?;
+        }
+        let mut partitions = 0;
+        for stored in snapshot.topics {
+            let topic = catalog.read_topic(stored)?;
+            partitions += topic.partitions;
+            require(partitions <= MAX_CLUSTER_PARTITIONS, "it has too many partitions")?;
+            catalog.put(topic);
+        }
+        require(snapshot.outcomes.len() <= REMEMBERED_COMMANDS, "it has too many outcomes")?;
+        for StoredOutcome { request_id, result } in snapshot.outcomes {
+            let outcome = match result.ok_or_else(|| invalid("an outcome is empty"))? {
+                Stored::Changed(changed) => Ok(changed),
+                Stored::Error(error) => Err(error),
+            };
+            catalog.outcomes.push_back((request_id, outcome));
+        }
+        Ok(catalog)
+    }
+
+    fn read_topic(&self, stored: StoredTopic) -> Result<Topic, Error> {
+        let wire = stored.topic.unwrap_or_default();
+        let name = Self::parse_name(&format!("{}/{}", wire.stream, wire.name))?;
+        let is_new = !self.by_name.contains_key(&name) && !self.by_id.contains_key(&wire.id);
+        require(is_new, "a topic occurs twice")?;
+        require(self.has_applied(wire.id), "a topic has an impossible id")?;
+        let mut topic = Topic {
+            id: wire.id,
+            stream_id: self.stream(name.stream())?.id,
+            name,
+            partitions: 0,
+            replicas: wire.replicas,
+            durability: match wire.durability() {
+                v1::Durability::Replicated => Durability::Replicated,
+                v1::Durability::Persisted => Durability::Persisted,
+                v1::Durability::Unspecified => return Err(invalid("a topic has no durability")),
+            },
+            settings: TopicSettings::default().altered(wire.settings)?,
+            cohorts: Vec::new(),
+        };
+        for StoredCohort { created_at, partitions, nodes } in stored.cohorts {
+            require(self.has_applied(created_at), "partitions have an impossible origin")?;
+            topic.add_cohort(created_at, partitions, &nodes, 0)?;
+        }
+        let is_placed = topic.partitions == wire.partitions && topic.partitions > 0;
+        require(is_placed, "a topic's partitions differ from their placement")?;
+        Ok(topic)
+    }
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(invalid(otherwise)) }
+}

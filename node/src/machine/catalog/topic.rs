@@ -1,0 +1,107 @@
+//! A topic, and the placement of its partitions.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::peer::Placement;
+use stamplog_proto::v1::{self, Error};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId};
+
+use super::{TopicSettings, check_partitions, invalid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Topic {
+    pub(crate) id: u64,
+    pub(crate) stream_id: u64,
+    pub(crate) name: TopicName,
+    pub(crate) partitions: u32,
+    pub(crate) replicas: u32,
+    pub(crate) durability: Durability,
+    pub(crate) settings: TopicSettings,
+    /// In order. Together they hold every partition.
+    pub(super) cohorts: Vec<Cohort>,
+}
+
+/// The partitions that one command made. No later command moves them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cohort {
+    /// The end offset of that command's entry.
+    pub(crate) created_at: u64,
+    pub(crate) partitions: Range<u32>,
+    /// The nodes that they are spread over, from the preferred primary of the first on.
+    pub(super) nodes: Vec<Placement>,
+}
+
+impl Topic {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+        let topic = self.id;
+        (0..self.partitions).map(move |partition| GroupId { topic, partition })
+    }
+
+    pub(crate) fn cohorts(&self) -> &[Cohort] {
+        &self.cohorts
+    }
+
+    /// Each partition starts one node further on, so that primaries spread evenly.
+    pub(crate) fn configuration(&self, partition: u32) -> Configuration {
+        let index = self.cohorts.partition_point(|cohort| cohort.partitions.start <= partition);
+        let Cohort { partitions, nodes, .. } = &self.cohorts[index - 1];
+        let first = (partition - partitions.start) as usize % nodes.len();
+        let nodes = nodes.iter().cycle().skip(first).take(self.replicas as usize);
+        Configuration::new(0, nodes.map(|placement| NodeId(placement.node)).collect())
+            .expect("the placement was checked at creation")
+    }
+
+    /// Adds `count` partitions, of which the first prefers the node at `rotation`.
+    pub(super) fn add_cohort(
+        &mut self,
+        created_at: u64,
+        count: u32,
+        nodes: &[Placement],
+        rotation: u64,
+    ) -> Result<(), Error> {
+        check_partitions(count)?;
+        check_partitions(self.partitions + count)?;
+        Cohort::check_placement(nodes, self.replicas)?;
+        let mut rotated = nodes.to_vec();
+        rotated.rotate_left((rotation % nodes.len() as u64) as usize);
+        let partitions = self.partitions..self.partitions + count;
+        self.partitions = partitions.end;
+        self.cohorts.push(Cohort { created_at, partitions, nodes: rotated });
+        Ok(())
+    }
+
+    pub(crate) fn to_wire(&self) -> v1::Topic {
+        v1::Topic {
+            id: self.id,
+            stream: self.name.stream().to_owned(),
+            name: self.name.topic().to_owned(),
+            partitions: self.partitions,
+            replicas: self.replicas,
+            durability: i32::from(match self.durability {
+                Durability::Replicated => v1::Durability::Replicated,
+                Durability::Persisted => v1::Durability::Persisted,
+            }),
+            settings: Some(self.settings.to_wire()),
+        }
+    }
+}
+
+impl Cohort {
+    /// Whether the creation named this very data directory.
+    pub(crate) fn was_created_on(&self, node: NodeId, incarnation: Incarnation) -> bool {
+        self.nodes.contains(&Placement { node: node.0, incarnation: incarnation.0 })
+    }
+
+    pub(super) fn check_placement(nodes: &[Placement], replicas: u32) -> Result<(), Error> {
+        let distinct: BTreeSet<_> = nodes.iter().map(|placement| placement.node).collect();
+        let most = distinct.len().min(MAX_REPLICAS);
+        if !(1..=most).contains(&(replicas as usize)) || distinct.len() < nodes.len() {
+            let why = format!("a topic in this cluster has 1 to {most} replicas, not {replicas}");
+            return Err(invalid(why));
+        }
+        Ok(())
+    }
+}
