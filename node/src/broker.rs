@@ -19,6 +19,7 @@ use write::Budget;
 pub(crate) use write::Pending;
 
 use crate::context::Context;
+use crate::host::offload;
 use crate::machine::Catalog;
 use crate::shard::{Command, Progress, Shards};
 
@@ -31,12 +32,16 @@ const METADATA_BUDGET_BYTES: usize = 1 << 20;
 /// How many clients' reads may run at once. Further ones wait.
 const CONCURRENT_READS: usize = 16;
 
+/// How many batches may be decompressed at once. Further ones wait.
+const CONCURRENT_DECOMPRESSIONS: usize = 4;
+
 pub(crate) struct Broker {
     context: Arc<Context>,
     shards: Shards,
     write_budget: Budget,
     metadata_budget: Budget,
     reads: Semaphore,
+    decompressions: Arc<Semaphore>,
 }
 
 impl Broker {
@@ -47,11 +52,27 @@ impl Broker {
             write_budget: Budget::new(WRITE_BUDGET_BYTES),
             metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
             reads: Semaphore::new(CONCURRENT_READS),
+            decompressions: Arc::new(Semaphore::new(CONCURRENT_DECOMPRESSIONS)),
         }
     }
 
     pub(crate) fn shards(&self) -> &Shards {
         &self.shards
+    }
+
+    /// Runs a job that decompresses batches, one at a time. Even a tiny batch can take so long that
+    /// heartbeats would be late, so it runs on another thread.
+    pub(crate) async fn decompressing<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let turn = self.decompressions.clone().acquire_owned().await;
+        // The job keeps the turn, because it runs on if its caller hangs up.
+        let job = move || {
+            let _turn = turn;
+            job()
+        };
+        offload(&*self.context.host, job).await
     }
 
     fn catalog(&self) -> Arc<Catalog> {

@@ -182,7 +182,7 @@ impl World {
         let offset = self.log.len() as u64;
         for record in batch::records(&batch.batch).unwrap() {
             self.log
-                .push(str::from_utf8(&record.unwrap().value.unwrap()).unwrap().parse().unwrap());
+                .push(str::from_utf8(&record.unwrap().1.value.unwrap()).unwrap().parse().unwrap());
         }
         self.recent.retain(|known| known.0.epoch == stamp.epoch);
         self.recent.push_back((stamp, header.records, offset));

@@ -100,11 +100,12 @@ impl Reader {
     pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
         loop {
             if let Some(piece) = self.pieces.front_mut() {
-                match piece.next() {
-                    Some(Ok(event)) => {
-                        self.count(&event);
-                        return Ok(Some(event));
-                    }
+                let from = piece.offsets().start;
+                let next = piece.next();
+                let passed = piece.offsets().start - from;
+                self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(passed));
+                match next {
+                    Some(Ok(event)) => return Ok(Some(event)),
                     Some(Err(error)) => {
                         self.pieces.clear();
                         self.parcels.close();
@@ -123,7 +124,7 @@ impl Reader {
         }
     }
 
-    /// How many offsets are left to read, gaps included, if the reader is
+    /// How many offsets are left to read, those without a record included, if the reader is
     /// [`until_end`](ReaderOptions::until_end).
     pub fn remaining(&self) -> Option<u64> {
         self.remaining
@@ -133,14 +134,6 @@ impl Reader {
         self.pieces = parcel.pieces.into();
         self.error = parcel.error;
         self.taken.send_modify(|taken| *taken += 1);
-    }
-
-    fn count(&mut self, event: &Event) {
-        let offsets = match event {
-            Event::Record(_) => 1,
-            Event::Gap { offsets, .. } => offsets.end - offsets.start,
-        };
-        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(offsets));
     }
 }
 

@@ -43,37 +43,52 @@ pub struct ReadRecord {
 /// The part of a chunk that a reader wants, as an iterator.
 pub(super) struct Piece {
     partition: u32,
-    /// The offsets still to be yielded.
+    /// The offsets still to be passed.
     offsets: Range<u64>,
-    /// `None` for a gap.
-    records: Option<Records>,
+    content: Content,
+}
+
+enum Content {
+    Records {
+        base_offset: u64,
+        records: Records,
+    },
+    /// Compaction has removed all the records.
+    Nothing,
+    Gap,
 }
 
 impl Piece {
-    /// The part of `chunk` within `wanted`, whose start it must hold. Verifies the checksum.
+    /// The part of `chunk` within `wanted`, whose start it must hold. Verifies the checksum, but
+    /// leaves a compressed batch as small as it is until its first record is asked for.
     pub(super) fn new(partition: u32, chunk: &Chunk, wanted: Range<u64>) -> Result<Self, Error> {
-        let &Chunk { base_offset, end_offset, ref batch } = chunk;
+        let &Chunk { base_offset, end_offset, ref batch, gap } = chunk;
         let fail = |cause: String| damaged(partition, wanted.start, cause);
         if !(base_offset..end_offset).contains(&wanted.start) {
             return Err(fail(format!("the node sent offsets {base_offset}..{end_offset} instead")));
         }
-        let offsets = wanted.start..wanted.end.min(end_offset);
-        if batch.is_empty() {
-            return Ok(Self { partition, offsets, records: None });
-        }
-        let mut records = batch::records(batch).map_err(|error| fail(error.to_string()))?;
-        let count = records.header().records;
-        if u64::from(count) != end_offset - base_offset {
-            return Err(fail(format!("{count} records came for {base_offset}..{end_offset}")));
-        }
-        for skipped in records.by_ref().take((wanted.start - base_offset) as usize) {
-            skipped.map_err(|error| fail(error.to_string()))?;
-        }
-        Ok(Self { partition, offsets, records: Some(records) })
+        let content = if gap {
+            Content::Gap
+        } else if batch.is_empty() {
+            Content::Nothing
+        } else {
+            let records = batch::records(batch).map_err(|error| fail(error.to_string()))?;
+            let count = records.header().offsets;
+            if u64::from(count) != end_offset - base_offset {
+                return Err(fail(format!("{count} offsets came for {base_offset}..{end_offset}")));
+            }
+            Content::Records { base_offset, records }
+        };
+        Ok(Self { partition, offsets: wanted.start..wanted.end.min(end_offset), content })
     }
 
     pub(super) fn end(&self) -> u64 {
         self.offsets.end
+    }
+
+    /// The offsets still to be passed. Once the iterator has ended, there are none.
+    pub(super) fn offsets(&self) -> Range<u64> {
+        self.offsets.clone()
     }
 }
 
@@ -81,25 +96,30 @@ impl Iterator for Piece {
     type Item = Result<Event, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let partition = self.partition;
-        let offset = self.offsets.next()?;
-        let Some(records) = &mut self.records else {
-            self.offsets.start = self.offsets.end;
-            return Some(Ok(Event::Gap { partition, offsets: offset..self.offsets.end }));
-        };
-        Some(match records.next()? {
-            Ok(batch::Record { key, value, headers, timestamp_ms }) => {
-                Ok(Event::Record(ReadRecord {
-                    partition,
-                    offset,
-                    timestamp_ms,
-                    key,
-                    value,
-                    headers,
-                }))
+        let (partition, Range { start, end }) = (self.partition, self.offsets());
+        if start == end {
+            return None;
+        }
+        if let Content::Records { base_offset, records } = &mut self.content {
+            for next in records {
+                let (delta, batch::Record { key, value, headers, timestamp_ms }) = match next {
+                    Ok(next) => next,
+                    Err(error) => return Some(Err(damaged(partition, start, error.to_string()))),
+                };
+                let offset = *base_offset + u64::from(delta);
+                if offset >= end {
+                    break;
+                } else if offset >= start {
+                    self.offsets.start = offset + 1;
+                    let record =
+                        ReadRecord { partition, offset, timestamp_ms, key, value, headers };
+                    return Some(Ok(Event::Record(record)));
+                }
             }
-            Err(error) => Err(damaged(partition, offset, error.to_string())),
-        })
+        }
+        self.offsets.start = end;
+        let is_gap = matches!(self.content, Content::Gap);
+        is_gap.then_some(Ok(Event::Gap { partition, offsets: start..end }))
     }
 }
 

@@ -229,7 +229,7 @@ impl State {
                 continue;
             }
             let fetched = fetched.remove(&partition).unwrap_or_default();
-            for chunk in &fetched.chunks {
+            for chunk in fetched.chunks.iter().filter(|it| it.base_offset != it.end_offset) {
                 if cursor.offsets.is_empty() {
                     break;
                 }

@@ -51,7 +51,8 @@ impl Log {
     /// An empty `batch` makes a gap.
     pub(crate) fn push(&mut self, offsets: u64, batch: Bytes) -> u64 {
         let base_offset = self.end();
-        self.chunks.push(Chunk { base_offset, end_offset: base_offset + offsets, batch });
+        let gap = batch.is_empty();
+        self.chunks.push(Chunk { base_offset, end_offset: base_offset + offsets, batch, gap });
         base_offset
     }
 }
@@ -139,7 +140,7 @@ impl Cluster {
     pub(crate) fn values(&self, partition: usize) -> Vec<Bytes> {
         let log = &self.data().logs[partition];
         let records = log.chunks.iter().flat_map(|chunk| batch::records(&chunk.batch).unwrap());
-        records.map(|record| record.unwrap().value.unwrap()).collect()
+        records.map(|record| record.unwrap().1.value.unwrap()).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use stamplog_client::{
     Bytes, ErrorCode, ErrorKind, Event, Header, ProducerOptions, ReadRecord, Reader, ReaderOptions,
     Record, Start,
 };
+use stamplog_proto::batch;
 use tokio::time::{advance, sleep, timeout};
 
 use crate::mock::{Cluster, Health, NOW_MS};
@@ -64,6 +65,31 @@ async fn a_bounded_read_starts_inside_a_batch_and_crosses_a_gap() {
     assert_eq!(reader.try_next(), Ok(Some(Event::Gap { partition: 0, offsets: 2..102 })));
     assert_eq!(record(&mut reader).await.offset, 102);
     assert_eq!((reader.next().await, reader.remaining()), (Ok(None), Some(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_compaction_removed_is_passed_in_silence() {
+    let cluster = Cluster::start(1);
+    cluster.write(0, &["0", "1", "2", "3", "4"]);
+    cluster.data().logs[0].push(0, Bytes::new());
+    cluster.write(0, &["5", "6"]);
+    cluster.write(0, &["7", "8"]);
+    cluster.write(0, &["9"]);
+    for chunk in cluster.data().logs[0].chunks.iter_mut().filter(|chunk| !chunk.gap) {
+        let stays = |delta, _: &_| [1, 3, 7].contains(&(chunk.base_offset + u64::from(delta)));
+        chunk.batch = batch::retain(&chunk.batch, stays).unwrap().unwrap_or_default();
+    }
+
+    for from in 0..=10 {
+        let options = ReaderOptions::default().from(Start::Offset(from)).until_end(true);
+        let mut reader = open(&cluster, options).await;
+        for offset in [1, 3, 7].into_iter().filter(|&offset| offset >= from) {
+            let record = record(&mut reader).await;
+            assert_eq!((record.offset, record.value), (offset, Some(offset.to_string().into())));
+            assert_eq!(reader.remaining(), Some(9 - offset));
+        }
+        assert_eq!((reader.next().await, reader.remaining()), (Ok(None), Some(0)));
+    }
 }
 
 #[tokio::test(start_paused = true)]

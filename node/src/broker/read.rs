@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::select_all;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
 use stamplog_storage::{GroupId, Seek};
-use stamplog_vsr::{Entry, Offset};
+use stamplog_vsr::{Entry, EntryKind, Offset};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -163,5 +163,10 @@ fn has_chunks(partition: &FetchedPartition) -> bool {
 }
 
 fn chunk(entry: Entry) -> Chunk {
-    Chunk { base_offset: entry.base_offset.0, end_offset: entry.end_offset.0, batch: entry.payload }
+    Chunk {
+        base_offset: entry.base_offset.0,
+        end_offset: entry.end_offset.0,
+        gap: entry.kind == EntryKind::Gap,
+        batch: entry.payload,
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
-use stamplog_proto::batch::{self, BatchError, BatchHeader};
+use stamplog_proto::batch::{self, BatchError, BatchHeader, Codec};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, entry_format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -61,8 +61,15 @@ impl Broker {
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
         let limit = self.context.config.max_record_bytes;
-        let header = batch::validate(&batch, limit).map_err(|error| match error {
-            BatchError::RecordTooLarge { .. } => {
+        let verdict = if BatchHeader::parse(&batch).is_ok_and(|it| it.codec != Codec::None) {
+            self.led(group)?;
+            let batch = batch.clone();
+            self.decompressing(move || batch::validate(&batch, limit)).await
+        } else {
+            batch::validate(&batch, limit)
+        };
+        let header = verdict.map_err(|error| match error {
+            BatchError::RecordTooLarge { .. } | BatchError::DecompressedTooLarge => {
                 Error::new(ErrorCode::RecordTooLarge, error.to_string())
             }
             _ => Error::new(ErrorCode::CorruptBatch, error.to_string()),

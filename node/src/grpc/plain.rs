@@ -1,8 +1,10 @@
 //! Converts plain protobuf records to batches and back, for callers with generated stubs alone.
 
-use stamplog_proto::batch::{self, BatchBuilder, BatchError, Header, ProducerStamp};
+use stamplog_proto::batch::{
+    self, BatchBuilder, BatchError, BatchHeader, Codec, Header, ProducerStamp,
+};
 use stamplog_proto::v1::{
-    self, AppendRequest, AppendResponse, Error, ErrorCode, FetchPosition, FetchRequest, Gap,
+    self, AppendRequest, AppendResponse, Chunk, Error, ErrorCode, FetchPosition, FetchRequest, Gap,
     ReadRequest, ReadResponse,
 };
 
@@ -10,6 +12,9 @@ use crate::broker::Broker;
 
 /// A small record takes far more memory as a message than in its batch.
 const MAX_READ_RECORDS: usize = 10_000;
+
+/// An answer ends after this many bytes of records, or as many as their batches took if that is more.
+const DECOMPRESSED_READ_BYTES: usize = 1 << 20;
 
 pub(super) async fn append(
     broker: &Broker,
@@ -51,37 +56,93 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
         .fetch(&FetchRequest { topic_id, positions, max_bytes, max_wait_ms, auto_commit })
         .await?;
 
-    let mut response = ReadResponse { next_offset: offset, ..Default::default() };
-    let Some(fetched) = fetched.into_iter().next() else { return Ok(response) };
+    let fetched = fetched.into_iter().next().unwrap_or_default();
     if let Some(error) = fetched.error {
         return Err(error);
     }
-    let damaged = |error: BatchError| Error::new(ErrorCode::Damaged, error.to_string());
-    for chunk in fetched.chunks {
-        if chunk.batch.is_empty() {
-            response
-                .gaps
-                .push(Gap { start_offset: chunk.base_offset, end_offset: chunk.end_offset });
-            response.next_offset = chunk.end_offset;
+    let is_compressed =
+        |chunk: &Chunk| BatchHeader::parse(&chunk.batch).is_ok_and(|it| it.codec != Codec::None);
+    let response = match fetched.chunks.iter().any(is_compressed) {
+        true => broker.decompressing(move || unpack(&fetched.chunks, offset)).await,
+        false => unpack(&fetched.chunks, offset),
+    };
+    response.map_err(|error| Error::new(ErrorCode::Damaged, error.to_string()))
+}
+
+/// The records and gaps of `chunks` from the offset `from` on, as far as they fit an answer.
+fn unpack(chunks: &[Chunk], from: u64) -> Result<ReadResponse, BatchError> {
+    let mut response = ReadResponse { next_offset: from, ..Default::default() };
+    let stored: usize = chunks.iter().map(|chunk| chunk.batch.len()).sum();
+    let mut room = stored.max(DECOMPRESSED_READ_BYTES);
+    for &Chunk { base_offset, end_offset, ref batch, gap } in chunks {
+        if base_offset == end_offset {
             continue;
-        }
-        let records = (chunk.base_offset..).zip(batch::records(&chunk.batch).map_err(damaged)?);
-        for (offset, record) in records.filter(|(at, _)| *at >= offset) {
-            if response.records.len() == MAX_READ_RECORDS {
-                return Ok(response);
+        } else if gap {
+            response.gaps.push(Gap { start_offset: base_offset, end_offset });
+        } else if !batch.is_empty() {
+            for next in batch::records(batch)? {
+                let (delta, record) = next?;
+                let offset = base_offset + u64::from(delta);
+                if offset < from {
+                    continue;
+                }
+                if response.records.len() == MAX_READ_RECORDS || room == 0 {
+                    return Ok(ReadResponse { next_offset: offset, ..response });
+                }
+                room = room.saturating_sub(record.size() + 2 * record.headers.len());
+                let headers =
+                    record.headers.into_iter().map(|h| v1::Header { name: h.name, value: h.value });
+                response.records.push(v1::Record {
+                    key: record.key,
+                    value: record.value,
+                    headers: headers.collect(),
+                    timestamp: Some(record.timestamp_ms),
+                    offset,
+                });
             }
-            let record = record.map_err(damaged)?;
-            let headers =
-                record.headers.into_iter().map(|h| v1::Header { name: h.name, value: h.value });
-            response.records.push(v1::Record {
-                key: record.key,
-                value: record.value,
-                headers: headers.collect(),
-                timestamp: Some(record.timestamp_ms),
-                offset,
-            });
-            response.next_offset = offset + 1;
         }
+        response.next_offset = end_offset;
     }
     Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+
+    fn zeros(records: usize, bytes: usize) -> Bytes {
+        let record = batch::Record { value: Some(vec![0; bytes].into()), ..Default::default() };
+        let mut builder = BatchBuilder::new();
+        (0..records).for_each(|_| builder.push(&record));
+        batch::compress(&builder.finish(None), Codec::Lz4).unwrap()
+    }
+
+    fn read(chunks: &[Chunk], from: u64) -> (Vec<u64>, usize, u64) {
+        let ReadResponse { records, gaps, next_offset } = unpack(chunks, from).unwrap();
+        (records.iter().map(|record| record.offset).collect(), gaps.len(), next_offset)
+    }
+
+    #[test]
+    fn what_compaction_removed_is_passed_and_only_a_gap_is_reported() {
+        let sparse = batch::retain(&zeros(6, 100), |delta, _| delta % 2 == 0).unwrap().unwrap();
+        let chunks = [
+            Chunk { base_offset: 10, end_offset: 16, batch: sparse, gap: false },
+            Chunk { base_offset: 16, end_offset: 16, batch: Bytes::new(), gap: true },
+            Chunk { base_offset: 16, end_offset: 30, batch: Bytes::new(), gap: false },
+            Chunk { base_offset: 30, end_offset: 40, batch: Bytes::new(), gap: true },
+        ];
+        assert_eq!(read(&chunks[..1], 15), (vec![], 0, 16));
+        assert_eq!(read(&chunks[..3], 11), (vec![12, 14], 0, 30));
+        assert_eq!(read(&chunks, 10), (vec![10, 12, 14], 1, 40));
+    }
+
+    #[test]
+    fn an_answer_is_bounded_by_its_decompressed_size() {
+        let chunks =
+            [Chunk { base_offset: 0, end_offset: 5, batch: zeros(5, 600_000), gap: false }];
+        assert_eq!(read(&chunks, 0), (vec![0, 1], 0, 2));
+        assert_eq!(read(&chunks, 4), (vec![4], 0, 5));
+    }
 }

@@ -49,7 +49,7 @@ impl Partition {
     pub(super) fn on_append(&mut self, entry: &Entry) {
         if let Some(gap) = gap_of(entry) {
             self.uncommitted.push_back((entry.op, Effect::Gap(gap)));
-        } else if let Ok(BatchHeader { producer: Some(stamp), records, .. }) =
+        } else if let Ok(BatchHeader { producer: Some(stamp), offsets: records, .. }) =
             BatchHeader::parse(&entry.payload)
         {
             let &Entry { op, base_offset, append_time_ms, .. } = entry;
@@ -123,14 +123,14 @@ mod tests {
     use bytes::Bytes;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use stamplog_proto::batch::{BatchBuilder, ProducerStamp, Record};
+    use stamplog_proto::batch::{BatchBuilder, Codec, ProducerStamp, Record};
     use stamplog_vsr::{EntryKind, View};
 
     use super::*;
 
     fn header(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
         let producer = Some(ProducerStamp { id, epoch, sequence });
-        BatchHeader { records: 1, max_timestamp_ms: 0, producer }
+        BatchHeader { records: 1, offsets: 1, codec: Codec::None, max_timestamp_ms: 0, producer }
     }
 
     /// The entry after `log`: a batch of one record, or a gap.

@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::{BatchError, BatchHeader, HEADER_BYTES, ProducerStamp, Record, header, varint};
+use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, ProducerStamp, Record, header, varint};
 
 /// Encodes records straight into the bytes of a batch.
 #[derive(Clone, Debug)]
@@ -91,7 +91,13 @@ impl BatchBuilder {
     /// Writes the header and the checksum.
     pub fn finish(mut self, producer: Option<ProducerStamp>) -> Bytes {
         let Self { records, base_timestamp_ms, max_timestamp_ms, .. } = self;
-        let header = BatchHeader { records, max_timestamp_ms, producer };
+        let header = BatchHeader {
+            records,
+            offsets: records,
+            codec: Codec::None,
+            max_timestamp_ms,
+            producer,
+        };
         header.write(&mut self.bytes, base_timestamp_ms);
         // Whoever holds batches budgets for their length, not for their capacity.
         if self.bytes.capacity() > 2 * self.bytes.len() {

@@ -1,9 +1,9 @@
 //! Why a batch is refused.
 
-use super::HEADER_BYTES;
+use super::{Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 
 /// Why a batch is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BatchError {
     /// There is no room for a header.
@@ -34,6 +34,20 @@ pub enum BatchError {
     /// Its header contradicts itself or the records.
     #[error("the batch is malformed: {0}")]
     Malformed(&'static str),
+    /// Its records cannot be decompressed.
+    #[error("the batch's {codec} data cannot be decompressed: {cause}")]
+    Compression {
+        /// The codec that its header names.
+        codec: Codec,
+        /// What is wrong with the data.
+        cause: String,
+    },
+    /// Its records decompress to more than [`MAX_DECOMPRESSED_BYTES`].
+    #[error(
+        "the batch decompresses to more than the limit of {MAX_DECOMPRESSED_BYTES} bytes; split \
+         it, or send it uncompressed"
+    )]
+    DecompressedTooLarge,
     /// One of its records cannot be read.
     #[error("record {index} of the batch is malformed: {cause}")]
     MalformedRecord {

@@ -1,6 +1,6 @@
 //! The fixed header of a batch. All its numbers are big-endian.
 
-use super::{BatchError, ProducerStamp};
+use super::{BatchError, Codec, ProducerStamp};
 
 /// The size of a batch without its records.
 pub const HEADER_BYTES: usize = 61;
@@ -22,9 +22,10 @@ const RECORD_COUNT: usize = 57;
 const VERSION: u8 = 2;
 const NO_PRODUCER: ProducerStamp = ProducerStamp { id: -1, epoch: -1, sequence: -1 };
 
-/// The bits of the attributes, and what a batch is called that has any of them set.
-const FEATURES: [(u16, &str); 5] = [
-    (0x07, "compressed"),
+const CODEC_BITS: u16 = 0x07;
+
+/// The other bits of the attributes, and what a batch is called that has any of them set.
+const FEATURES: [(u16, &str); 4] = [
     (0x20, "control"),
     (0x10, "transactional"),
     (0x08, "log-append-time"),
@@ -34,8 +35,12 @@ const FEATURES: [(u16, &str); 5] = [
 /// What a batch's header says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader {
-    /// How many records, and so offsets, it has. At least one.
+    /// How many records it has. At least one.
     pub records: u32,
+    /// How many offsets, and sequence numbers, it spans. More than `records` only if it is sparse.
+    pub offsets: u32,
+    /// How its records are compressed.
+    pub codec: Codec,
     /// The latest timestamp of its records.
     pub max_timestamp_ms: i64,
     /// Present if it is idempotent.
@@ -51,9 +56,14 @@ impl BatchHeader {
         if records < 1 {
             return Err(BatchError::Malformed("it has no records"));
         }
-        if i32::from_be_bytes(field(header, LAST_OFFSET_DELTA)) != records - 1 {
-            return Err(BatchError::Malformed("its last offset delta does not match its count"));
+        let last_offset_delta = i32::from_be_bytes(field(header, LAST_OFFSET_DELTA));
+        if last_offset_delta < records - 1 {
+            return Err(BatchError::Malformed("its last offset delta is too low for its count"));
         }
+        let codec = u16::from_be_bytes(field(header, ATTRIBUTES)) & CODEC_BITS;
+        let Some(&codec) = Codec::ALL.get(usize::from(codec)) else {
+            return Err(BatchError::Malformed("its compression codec is unknown"));
+        };
         let stamp = ProducerStamp {
             id: i64::from_be_bytes(field(header, PRODUCER_ID)),
             epoch: i16::from_be_bytes(field(header, PRODUCER_EPOCH)),
@@ -65,6 +75,8 @@ impl BatchHeader {
         }
         Ok(Self {
             records: records.unsigned_abs(),
+            offsets: last_offset_delta.unsigned_abs() + 1,
+            codec,
             max_timestamp_ms: i64::from_be_bytes(field(header, MAX_TIMESTAMP)),
             producer,
         })
@@ -82,7 +94,7 @@ impl BatchHeader {
             return Err(BatchError::Checksum { stored, computed });
         }
         let attributes = u16::from_be_bytes(field(header, ATTRIBUTES));
-        if attributes != 0 {
+        if attributes & !CODEC_BITS != 0 {
             return Err(match FEATURES.iter().find(|(bits, _)| attributes & bits != 0) {
                 Some((_, name)) => BatchError::Unsupported(name),
                 None => BatchError::Malformed("it has unknown attributes"),
@@ -98,7 +110,8 @@ impl BatchHeader {
         set(batch, LENGTH, length.to_be_bytes());
         set(batch, LEADER_EPOCH, (-1_i32).to_be_bytes());
         set(batch, MAGIC, [VERSION]);
-        set(batch, LAST_OFFSET_DELTA, self.records.wrapping_sub(1).to_be_bytes());
+        set(batch, ATTRIBUTES, (self.codec as u16).to_be_bytes());
+        set(batch, LAST_OFFSET_DELTA, self.offsets.wrapping_sub(1).to_be_bytes());
         set(batch, BASE_TIMESTAMP, base_timestamp_ms.to_be_bytes());
         set(batch, MAX_TIMESTAMP, self.max_timestamp_ms.to_be_bytes());
         set(batch, RECORD_COUNT, self.records.to_be_bytes());

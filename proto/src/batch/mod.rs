@@ -2,7 +2,10 @@
 //!
 //! A batch is a fixed header of [`HEADER_BYTES`], followed by records whose lengths and deltas
 //! are zigzag varints. A CRC32C covers all of it but the base offset, the length, the leader epoch
-//! and the magic byte. Stamplog keeps offsets outside the batch, so it never rewrites one.
+//! and the magic byte. Stamplog keeps offsets outside the batch, so it stores one as it was sent.
+//!
+//! The records may be compressed together by a [`Codec`]. A batch that compaction has thinned out
+//! ([`retain`]) is *sparse*: it spans more offsets than it has records.
 //!
 //! No input makes anything here panic.
 //!
@@ -15,22 +18,26 @@
 //! let bytes = builder.finish(None);
 //!
 //! assert_eq!(batch::validate(&bytes, 1024)?.records, 1);
-//! assert_eq!(batch::records(&bytes)?.next(), Some(Ok(record)));
+//! assert_eq!(batch::records(&bytes)?.next(), Some(Ok((0, record))));
 //! # Ok::<(), batch::BatchError>(())
 //! ```
 
 mod build;
+mod codec;
 mod error;
 mod header;
 mod read;
+mod rewrite;
 mod varint;
 
 use bytes::Bytes;
 
 pub use build::{BatchBuilder, restamp};
+pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, UnknownCodec};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES};
 pub use read::{Records, records, validate};
+pub use rewrite::{compress, retain};
 
 /// One record of a batch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

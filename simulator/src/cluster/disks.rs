@@ -139,7 +139,8 @@ impl Holdings {
     pub(super) fn has(&self, offset: u64, id: RecordId) -> bool {
         let found = || {
             let (base, batch) = self.batches.range(..=offset).next_back()?;
-            let record = batch::records(batch).ok()?.nth((offset - base) as usize)?.ok()?;
+            let mut records = batch::records(batch).ok()?.flatten();
+            let (_, record) = records.find(|(delta, _)| base + u64::from(*delta) == offset)?;
             RecordId::of(record.value.as_deref())
         };
         offset < self.checkpoint || found() == Some(id)

@@ -126,6 +126,10 @@ impl<'a> Printer<'a> {
     }
 
     fn print_records(&mut self, entry: &Entry) -> Result<(), batch::BatchError> {
+        // Compaction has removed all its records.
+        if entry.payload.is_empty() {
+            return Ok(());
+        }
         if entry.op > self.source.commit && !std::mem::replace(&mut self.has_warned_of_commit, true)
         {
             self.report(format!(
@@ -136,8 +140,9 @@ impl<'a> Printer<'a> {
             ));
         }
         let (json, with_topic) = (self.args.json, self.args.topic.is_none());
-        for (offset, record) in (entry.base_offset.0..).zip(batch::records(&entry.payload)?) {
-            let record = record?;
+        for next in batch::records(&entry.payload)? {
+            let (delta, record) = next?;
+            let offset = entry.base_offset.0 + u64::from(delta);
             self.write(|output, source| match json {
                 true => source.write_record_json(output, offset, &record, with_topic),
                 false => writeln!(output, "{}", source.record_line(offset, &record)),

@@ -1,11 +1,13 @@
 //! The record batch format, against a Kafka library's bytes and against hostile ones.
 
+mod compression;
+
 use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use stamplog_proto::batch::{
-    self, BatchBuilder, BatchError, BatchHeader, HEADER_BYTES, Header, ProducerStamp, Record,
+    self, BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Header, ProducerStamp, Record,
 };
 
 const STAMP: ProducerStamp = ProducerStamp { id: 0x0123_4567_89ab_cdef, epoch: 3, sequence: 41 };
@@ -46,7 +48,7 @@ fn build(records: &[Record], stamp: Option<ProducerStamp>) -> Bytes {
 }
 
 fn decode(bytes: &Bytes) -> Result<Vec<Record>, BatchError> {
-    batch::records(bytes)?.collect()
+    batch::records(bytes)?.map(|next| Ok(next?.1)).collect()
 }
 
 /// Makes the length and the checksum right, so that the checks behind them are reached.
@@ -68,8 +70,13 @@ fn agrees_with_a_kafka_library() {
         .step_by(2)
         .map(|at| u8::from_str_radix(&FROM_KAFKA_PYTHON[at..at + 2], 16).unwrap())
         .collect();
-    let header =
-        BatchHeader { records: 3, max_timestamp_ms: 1_700_000_000_500, producer: Some(STAMP) };
+    let header = BatchHeader {
+        records: 3,
+        offsets: 3,
+        codec: Codec::None,
+        max_timestamp_ms: 1_700_000_000_500,
+        producer: Some(STAMP),
+    };
     assert_eq!(batch::validate(&theirs, 70), Ok(header));
     assert_eq!(decode(&theirs), Ok(sample()));
 
@@ -84,10 +91,12 @@ fn each_flaw_is_refused_by_name() {
     for (at, byte, cause) in [
         (16, 1, "format version 1"),
         (21, 1, "unknown attributes"),
-        (22, 0x04, "compressed"),
+        (22, 0x04, "zstd data cannot be decompressed"),
+        (22, 0x05, "codec is unknown"),
         (22, 0x08, "log-append-time"),
         (22, 0x10, "transactional"),
         (22, 0x30, "control"),
+        (26, 1, "last offset delta"),
         (26, 3, "last offset delta"),
         (42, 0, "max timestamp"),
         (51, 0x80, "negative"),
@@ -164,7 +173,9 @@ proptest! {
         let bytes = build(&records, producer);
         let size = records.iter().map(Record::size).max().unwrap();
         let max_timestamp_ms = records.iter().map(|record| record.timestamp_ms).max().unwrap();
-        let header = BatchHeader { records: records.len() as u32, max_timestamp_ms, producer };
+        let (count, codec) = (records.len() as u32, Codec::None);
+        let header =
+            BatchHeader { records: count, offsets: count, codec, max_timestamp_ms, producer };
         prop_assert_eq!(batch::validate(&bytes, size), Ok(header));
         if let Some(limit) = size.checked_sub(1) {
             let too_large = BatchError::RecordTooLarge { size, limit };
