@@ -43,7 +43,7 @@ mod topic;
 pub mod transport;
 
 pub use bytes::Bytes;
-pub use stamplog_proto::batch::Header;
+pub use stamplog_proto::batch::{Codec, Header, UnknownCodec};
 pub use stamplog_proto::v1::ErrorCode;
 
 pub use client::Client;

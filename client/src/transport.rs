@@ -38,9 +38,15 @@ pub trait Environment: Send + Sync + 'static {
 
     /// A random number.
     fn random(&self) -> u64;
+
+    /// Starts a job that keeps a processor busy for a while. By default it runs at once, on the
+    /// caller's thread, which a simulation can replay.
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        job();
+    }
 }
 
-/// The real world: TCP, the system's clock, and its randomness.
+/// The real world: TCP, the system's clock and randomness, and tokio's threads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct System;
 
@@ -60,6 +66,10 @@ impl Environment for System {
 
     fn random(&self) -> u64 {
         rand::random()
+    }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(job);
     }
 }
 

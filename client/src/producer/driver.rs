@@ -15,11 +15,12 @@ use stamplog_proto::v1::{ProduceRequest, produce_ack};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::compress::compressed;
 use super::state::State;
 use crate::pool::Pool;
 use crate::probe::Prober;
 use crate::time::sleep_until;
-use crate::{Error, ErrorKind};
+use crate::{Codec, Error, ErrorKind};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -121,6 +122,7 @@ pub(super) struct Driver {
     pub(super) shared: Arc<Shared>,
     pub(super) pool: Arc<Pool>,
     pub(super) topic_id: u64,
+    pub(super) codec: Codec,
 }
 
 impl Driver {
@@ -171,6 +173,7 @@ impl Driver {
         };
         let shared = self.shared.clone();
         let requests = stream::poll_fn(move |cx| shared.poll_request(node, serial, cx));
+        let requests = compressed(requests, self.codec, self.pool.env.clone());
         let mut responses = match connection.stub.produce(requests).await {
             Ok(response) => response.into_inner(),
             Err(status) => return self.pool.failure(&connection, &status).error,

@@ -1,6 +1,7 @@
 //! Writing records. `state` decides, `driver` acts, and this is the handle on both.
 
 mod batch;
+mod compress;
 mod delivery;
 mod driver;
 #[cfg(test)]
@@ -74,7 +75,8 @@ impl Producer {
         let env = pool.env.clone();
         let state = State::new(&topic, &options, pool.url.timeout(), env.clone(), Instant::now());
         let shared = Arc::new(Shared::new(state));
-        tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id }.run());
+        let codec = options.compression;
+        tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id, codec }.run());
         Self(Arc::new(Handle { shared, env, topic }))
     }
 

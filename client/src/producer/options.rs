@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Codec, Error};
 
 /// A partition remembers this many batches of a producer, and so can answer their retries.
 const MAX_IN_FLIGHT: usize = 5;
@@ -17,6 +17,7 @@ pub struct ProducerOptions {
     pub(super) buffer_bytes: usize,
     pub(super) deadline: Option<Duration>,
     pub(super) stop_on_failure: bool,
+    pub(super) compression: Codec,
 }
 
 impl Default for ProducerOptions {
@@ -28,6 +29,7 @@ impl Default for ProducerOptions {
             buffer_bytes: 32 << 20,
             deadline: None,
             stop_on_failure: false,
+            compression: Codec::None,
         }
     }
 }
@@ -64,6 +66,14 @@ impl ProducerOptions {
     /// records that were meant for it. By default later records go on.
     pub fn stop_on_failure(self, stop_on_failure: bool) -> Self {
         Self { stop_on_failure, ..self }
+    }
+
+    /// How batches are compressed: not at all by default. Readers need no setting.
+    ///
+    /// All sizes and limits count uncompressed bytes. A batch is sent as it is if compression would
+    /// not make it smaller, or if it is over the 16 MiB that a node is willing to decompress.
+    pub fn compression(self, compression: Codec) -> Self {
+        Self { compression, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -5,6 +5,7 @@
 mod bad_input;
 mod bench;
 mod chaos;
+mod compression;
 mod damage;
 mod descriptors;
 mod dev;

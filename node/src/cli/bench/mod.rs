@@ -11,7 +11,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use clap::value_parser;
 use futures_util::future::try_join_all;
-use stamplog_client::{Client, ConnectionString, Producer, ProducerOptions, ReaderOptions, Record};
+use stamplog_client::{
+    Client, Codec, ConnectionString, Producer, ProducerOptions, ReaderOptions, Record,
+};
+use stamplog_proto::batch::MAX_DECOMPRESSED_BYTES;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -58,6 +61,9 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u8).range(1..=5))]
     in_flight: u8,
+    /// Compress batches of values that are half zeros: none, gzip, snappy, lz4 or zstd
+    #[arg(short = 'z', long, value_name = "CODEC", default_value_t)]
+    compression: Codec,
     /// Records a second over all producers; latency then counts from when a record was due
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     rate: Option<u64>,
@@ -128,11 +134,12 @@ async fn measure(client: &Client, topic: &str, args: &Args) -> Result<Report> {
 }
 
 async fn open(url: &ConnectionString, topic: &str, args: &Args) -> Result<Producer> {
-    let options = ProducerOptions::default().in_flight(args.in_flight.into());
+    let options =
+        ProducerOptions::default().in_flight(args.in_flight.into()).compression(args.compression);
     Ok(connect(url).await?.producer(topic, options.buffer_bytes(BUFFER_BYTES)).await?)
 }
 
-/// The records of every batch. They share one value, so that making them costs nothing.
+/// The records of every batch. They are made once, so that making them costs nothing.
 fn batch(args: &Args, max_record_bytes: usize) -> Result<Arc<[Record]>> {
     if args.record_size > max_record_bytes {
         let limit = format_size(max_record_bytes as u64);
@@ -141,9 +148,18 @@ fn batch(args: &Args, max_record_bytes: usize) -> Result<Arc<[Record]>> {
              max-record-size"
         )));
     }
-    let mut value = vec![0; args.record_size];
-    rand::fill(&mut value[..]);
-    Ok(vec![Record::new(Bytes::from(value)); args.batch as usize].into())
+    // One value, repeated, would compress to almost nothing.
+    let (values, random_bytes) = match args.compression {
+        Codec::None => (1, args.record_size),
+        _ => (1 + MAX_DECOMPRESSED_BYTES / args.record_size.max(1), args.record_size.div_ceil(2)),
+    };
+    let record = |_| {
+        let mut value = vec![0; args.record_size];
+        rand::fill(&mut value[..random_bytes]);
+        Record::new(Bytes::from(value))
+    };
+    let records: Vec<_> = (0..values.min(args.batch as usize)).map(record).collect();
+    Ok(records.iter().cycle().take(args.batch as usize).cloned().collect())
 }
 
 async fn gather(mut loads: JoinSet<Result<Latencies>>) -> Result<Latencies> {

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use stamplog_client::{ConnectionString, ProducerOptions};
+use stamplog_client::{Codec, ConnectionString, ProducerOptions};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
@@ -30,6 +30,9 @@ pub(super) struct Args {
     file: Option<PathBuf>,
     #[command(flatten)]
     shape: Shape,
+    /// Compress batches: none, gzip, snappy, lz4 or zstd
+    #[arg(short = 'z', long, value_name = "CODEC", default_value_t)]
+    compression: Codec,
     /// Print PARTITION OFFSET for each line, in input order, as soon as it is acknowledged
     #[arg(long)]
     print_acks: bool,
@@ -41,7 +44,7 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let progress = Progress::new(input.bytes, "{decimal_bytes} at {decimal_bytes_per_sec}, {msg}")
         .hidden_if(shares_terminal);
 
-    let options = ProducerOptions::default().stop_on_failure(true);
+    let options = ProducerOptions::default().stop_on_failure(true).compression(args.compression);
     let client = connect(&url).await?;
     let opening = client.producer(&args.topic, options);
     let producer = with_note(opening, &progress, "for the cluster to find the topic").await?;
