@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 mod consume;
 mod dev;
+mod encoding;
 mod failure;
 mod folders;
 mod inspect;

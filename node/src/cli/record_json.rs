@@ -60,9 +60,8 @@ struct RecordIn {
     value: Option<Bytes>,
     headers: Option<Vec<HeaderIn>>,
     timestamp: Option<i64>,
-    /// Where the record was read says nothing about the topic that it goes to.
-    #[serde(rename = "partition")]
-    _partition: IgnoredAny,
+    partition: Option<u32>,
+    /// A log gives out its own offsets.
     #[serde(rename = "offset")]
     _offset: IgnoredAny,
 }
@@ -75,20 +74,27 @@ struct HeaderIn {
     value: Option<Bytes>,
 }
 
-pub(super) fn read(line: &[u8]) -> Result<Record, String> {
+/// Also returns the partition that the line names.
+pub(super) fn read(line: &[u8]) -> Result<(Record, Option<u32>), String> {
     // Serde would take an array for the fields in their order.
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(r#"expected a JSON object such as {"key":"k","value":"v"}"#.into());
     }
-    let RecordIn { key, value, headers, timestamp, .. } = serde_json::from_slice(line)
-        .map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
+    let RecordIn { key, value, headers, timestamp, partition, .. } =
+        serde_json::from_slice(line)
+            .map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
     let mut record = value.map_or_else(Record::null, Record::new);
     record = key.into_iter().fold(record, Record::key);
     record = timestamp.into_iter().fold(record, Record::timestamp_ms);
-    Ok(headers.into_iter().flatten().fold(record, |record, HeaderIn { name, value }| match value {
-        Some(value) => record.header(name, value),
-        None => record.null_header(name),
-    }))
+    record =
+        headers.into_iter().flatten().fold(
+            record,
+            |record, HeaderIn { name, value }| match value {
+                Some(value) => record.header(name, value),
+                None => record.null_header(name),
+            },
+        );
+    Ok((record, partition))
 }
 
 fn read_field<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bytes>, D::Error> {
@@ -178,7 +184,7 @@ mod tests {
             let mut text = Vec::new();
             write(&mut text, &Line { partition: 1, offset: 2, timestamp, key, value, headers })?;
             prop_assert!(!text.contains(&b'\n') && !text.contains(&b'\r'));
-            prop_assert_eq!(read(&text), Ok(expected));
+            prop_assert_eq!(read(&text), Ok((expected, Some(1))));
         }
     }
 }

@@ -136,7 +136,7 @@ fn lines_before_a_bad_one_are_delivered_and_lines_after_it_are_not() {
     assert_eq!(outcome.exits(1, &["orders.jsonl line 2", "amount"]).text(), "0 0\n");
 
     cluster.feed("produce orders -K :", "k:c\nplain\nk:d\n").exits(1, &["line 2", "\":\""]);
-    cluster.feed("produce orders", b"\xff\xfee\0\n\0").exits(1, &["UTF-16"]);
+    cluster.feed("produce orders", b"\xff\xfe\0\0e\0\0\0").exits(1, &["UTF-32"]);
     cluster.run("produce orders --file absent.txt").exits(1, &["absent.txt", "no such file"]);
     assert_eq!(cluster.consume("orders"), "a\nc\n");
 }

@@ -10,6 +10,7 @@ mod damage;
 mod descriptors;
 mod dev;
 mod failover;
+mod files;
 mod full_disk;
 mod grpc;
 mod inspect;

@@ -57,24 +57,6 @@ fn keys_and_headers_come_back_as_they_were_written() {
 }
 
 #[test]
-fn json_copies_a_topic_without_loss() {
-    let cluster = Fixture::healthy(1);
-    cluster.create("source");
-    cluster.create("copy");
-    let input = r#"{"key":{"base64":"AP8="},"value":"two\nlines","timestamp":0}
-        {"key":"gone","value":null,"headers":[{"name":"why","value":null}]}"#;
-    cluster.produce("source --json", input);
-    cluster.produce("copy --json", cluster.consume("source --json"));
-
-    let copy = records(&cluster, "copy");
-    assert_eq!(copy, records(&cluster, "source"));
-    assert_eq!(copy[0]["key"], json!({"base64": "AP8="}));
-    assert_eq!((&copy[0]["value"], &copy[0]["timestamp"]), (&json!("two\nlines"), &json!(0)));
-    assert_eq!(copy[1]["value"], Value::Null);
-    assert_eq!(copy[1]["headers"], json!([{"name": "why", "value": null}]));
-}
-
-#[test]
 fn a_key_keeps_its_partition_and_its_order() {
     let cluster = Fixture::healthy(1);
     cluster.create("keyed --partitions 4");

@@ -29,19 +29,29 @@ pub(super) struct Acks {
     progress: Progress,
     /// Where to print them, if they are wanted.
     output: Option<BufWriter<Stdout>>,
+    /// How many were acknowledged.
     lines: u64,
+    /// How many stood for no record.
+    skipped: u64,
 }
 
 impl Acks {
     pub(super) fn new(progress: Progress, print: bool) -> Acks {
         progress.update(0, count(0_u64, "line"));
-        Acks { progress, output: print.then(|| BufWriter::new(io::stdout())), lines: 0 }
+        Acks { progress, output: print.then(|| BufWriter::new(io::stdout())), lines: 0, skipped: 0 }
     }
 
     pub(super) async fn follow(&mut self, mut groups: mpsc::Receiver<Group>) -> Result<(), Stop> {
         loop {
             let group = groups.recv().await.expect("the last group says that it is the last");
+            if let Some(warning) = group.warning {
+                self.progress.note(warning);
+            }
             for delivery in group.deliveries {
+                let Some(delivery) = delivery else {
+                    self.skipped += 1;
+                    continue;
+                };
                 let Ack { partition, offset } = self.wait(delivery).await?;
                 self.lines += 1;
                 if let Some(output) = &mut self.output {
@@ -56,6 +66,11 @@ impl Acks {
         }
     }
 
+    /// The number of the first line that is not done with.
+    pub(super) fn next_line(&self) -> u64 {
+        self.lines + self.skipped + 1
+    }
+
     /// Clears the progress bar, and returns how many lines were acknowledged.
     pub(super) fn finish(mut self) -> Result<u64> {
         self.flush().map_err(Failure::output)?;
@@ -67,7 +82,7 @@ impl Acks {
             return result.map_err(Stop::Undelivered);
         }
         self.flush().map_err(Stop::Output)?;
-        let what = format!("for line {} to be acknowledged", self.lines + 1);
+        let what = format!("for line {} to be acknowledged", self.next_line());
         with_note(delivery, &self.progress, &what).await.map_err(Stop::Undelivered)
     }
 

@@ -17,7 +17,9 @@ const MAX_GROUPS: usize = 128;
 
 /// Lines that were sent, in input order.
 pub(super) struct Group {
-    pub(super) deliveries: Vec<Delivery>,
+    /// `None` for a line that stands for no record.
+    pub(super) deliveries: Vec<Option<Delivery>>,
+    pub(super) warning: Option<String>,
     /// How many bytes of the input lie before the next line.
     pub(super) position: u64,
     /// Set in the last group. An error is why the line after it was not sent.
@@ -33,13 +35,17 @@ pub(super) fn start(
     let (groups, receiver) = mpsc::channel(MAX_GROUPS);
     let lines = Lines::new(input, shape.max_line_bytes(producer.max_record_bytes()));
     let mut feed = Feed { lines, shape, producer, deliveries: Vec::new() };
+    let mut has_warned = false;
     let runtime = Handle::current();
     thread::spawn(move || {
         runtime.block_on(async {
             loop {
                 let end = feed.send_group().await.transpose().map(|end| end.map(|EndOfInput| ()));
                 let (position, is_last) = (feed.lines.position(), end.is_some());
-                let group = Group { deliveries: mem::take(&mut feed.deliveries), position, end };
+                let warning = feed.shape.warning.take().filter(|_| !has_warned);
+                has_warned |= warning.is_some();
+                let group =
+                    Group { deliveries: mem::take(&mut feed.deliveries), warning, position, end };
                 if groups.send(group).await.is_err() || is_last {
                     break;
                 }
@@ -55,7 +61,7 @@ struct Feed<R> {
     lines: Lines<R>,
     shape: Shape,
     producer: Producer,
-    deliveries: Vec<Delivery>,
+    deliveries: Vec<Option<Delivery>>,
 }
 
 impl<R: Read> Feed<R> {
@@ -66,8 +72,13 @@ impl<R: Read> Feed<R> {
             let Some(line) = self.lines.next_line().map_err(|error| self.explain(error))? else {
                 return Ok(Some(EndOfInput));
             };
-            let delivery = self.producer.send(self.shape.record(line)?).await;
-            self.deliveries.push(delivery.map_err(|error| error.to_string())?);
+            let delivery = match self.shape.record(line, self.producer.partitions())? {
+                Some(record) => {
+                    Some(self.producer.send(record).await.map_err(|error| error.to_string())?)
+                }
+                None => None,
+            };
+            self.deliveries.push(delivery);
             if !self.lines.has_line() || self.deliveries.len() == MAX_GROUP_LINES {
                 return Ok(None);
             }
@@ -81,9 +92,7 @@ impl<R: Read> Feed<R> {
                  max-record-size",
                 format_size(self.producer.max_record_bytes() as u64)
             ),
-            LineError::Utf16 => {
-                "the input is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`".into()
-            }
+            LineError::Encoding(flaw) => flaw.into(),
             LineError::Read(error) => format!("cannot read it: {error}"),
         }
     }

@@ -1,20 +1,19 @@
 //! Splits input into lines of bytes, in memory that is bounded however long a line is.
 //!
-//! LF and CRLF end a line, the last one needs neither, and a leading UTF-8 byte-order mark is
-//! dropped.
+//! LF and CRLF end a line, and the last one needs neither.
 
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
 
+use crate::cli::encoding::Decoder;
+
 const READ_BYTES: usize = 128 * 1024;
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 #[derive(Debug)]
 pub(super) enum LineError {
     TooLong,
-    Utf16,
+    Encoding(&'static str),
     Read(io::Error),
 }
 
@@ -26,8 +25,9 @@ pub(super) struct Lines<R> {
     whole: Bytes,
     /// The start of the line after those.
     partial: Vec<u8>,
-    /// Whether the input may still turn out to begin with a byte-order mark.
-    at_start: bool,
+    decoder: Decoder,
+    /// What is wrong with the line after the whole ones.
+    flaw: Option<&'static str>,
     ended: bool,
     bytes_read: u64,
 }
@@ -40,7 +40,8 @@ impl<R: Read> Lines<R> {
             buffer: vec![0; READ_BYTES].into(),
             whole: Bytes::new(),
             partial: Vec::new(),
-            at_start: true,
+            decoder: Decoder::default(),
+            flaw: None,
             ended: false,
             bytes_read: 0,
         }
@@ -51,13 +52,16 @@ impl<R: Read> Lines<R> {
         !self.whole.is_empty()
     }
 
-    /// How many bytes of the input lie before the next line.
+    /// How many bytes of the input lie before the next line. For UTF-16 it is an estimate.
     pub(super) fn position(&self) -> u64 {
-        self.bytes_read - (self.whole.len() + self.partial.len()) as u64
+        self.bytes_read.saturating_sub((self.whole.len() + self.partial.len()) as u64)
     }
 
     pub(super) fn next_line(&mut self) -> Result<Option<Bytes>, LineError> {
         while !self.has_line() {
+            if let Some(flaw) = self.flaw {
+                return Err(LineError::Encoding(flaw));
+            }
             if self.ended {
                 return Ok(None);
             }
@@ -80,7 +84,7 @@ impl<R: Read> Lines<R> {
 
     fn read(&mut self) -> Result<(), LineError> {
         // The one byte more may be the CR of a CRLF.
-        if !self.at_start && self.partial.len() > self.max_line_bytes + 1 {
+        if self.partial.len() > self.max_line_bytes + 1 {
             return Err(LineError::TooLong);
         }
         let length = match self.input.read(&mut self.buffer) {
@@ -89,33 +93,16 @@ impl<R: Read> Lines<R> {
         };
         self.ended = length == 0;
         self.bytes_read += length as u64;
-        self.partial.extend_from_slice(&self.buffer[..length]);
-        if self.at_start {
-            self.check_mark()?;
-        }
+        let searched = self.partial.len();
+        self.flaw = self.decoder.push(&self.buffer[..length], self.ended, &mut self.partial).err();
 
-        let searched = self.partial.len().saturating_sub(length);
         let end = match memchr::memrchr(b'\n', &self.partial[searched..]) {
             Some(index) => searched + index + 1,
-            None if self.ended => self.partial.len(),
+            None if self.ended && self.flaw.is_none() => self.partial.len(),
             None => return Ok(()),
         };
         let rest = self.partial.split_off(end);
         self.whole = std::mem::replace(&mut self.partial, rest).into();
-        Ok(())
-    }
-
-    fn check_mark(&mut self) -> Result<(), LineError> {
-        if UTF16_MARKS.iter().any(|mark| self.partial.starts_with(mark)) {
-            return Err(LineError::Utf16);
-        }
-        if self.partial.starts_with(UTF8_MARK) {
-            self.partial.drain(..UTF8_MARK.len());
-            self.at_start = false;
-        } else {
-            let mut marks = UTF16_MARKS.iter().chain([&UTF8_MARK]);
-            self.at_start = marks.any(|mark| mark.starts_with(&self.partial));
-        }
         Ok(())
     }
 }
@@ -162,9 +149,11 @@ mod tests {
     }
 
     #[test]
-    fn utf16_is_refused() {
-        for input in [b"\xff\xfea\0\n\0", b"\xfe\xff\0a\0\n"] {
-            assert!(matches!(split(input, 1, 10), Err(LineError::Utf16)));
+    fn a_flaw_in_utf16_is_met_at_its_line() {
+        for step in [1, 100] {
+            let mut lines = Lines::new(Trickle(b"\xff\xfea\0\r\0\n\0b\0c", step), 10);
+            assert_eq!(lines.next_line().unwrap().unwrap(), "a");
+            assert!(matches!(lines.next_line(), Err(LineError::Encoding(_))));
         }
     }
 
@@ -193,7 +182,7 @@ mod tests {
             step in 1..40_usize,
             limit in 4..12_usize,
         ) {
-            let mut input = if marked { UTF8_MARK.to_vec() } else { Vec::new() };
+            let mut input = if marked { b"\xef\xbb\xbf".to_vec() } else { Vec::new() };
             for (line, crlf) in &lines {
                 input.extend(line);
                 input.extend(if *crlf || line.ends_with(b"\r") { &b"\r\n"[..] } else { b"\n" });

@@ -54,13 +54,14 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
 
     let mut acks = Acks::new(progress, args.print_acks);
     let result = acks.follow(feed::start(input.reader, args.shape, producer)).await;
+    let next_line = acks.next_line();
     let lines = acks.finish().map_err(Failure::never_success)?;
     let acknowledged = match lines {
         1 => "1 line was acknowledged".to_owned(),
         _ => format!("{} were acknowledged", count(lines, "line")),
     };
     let stopped = |cause: String, others: &str| {
-        let place = format!("{} line {}", input.name, lines + 1);
+        let place = format!("{} line {next_line}", input.name);
         Failure::failed(format!("{place}: {cause}\n{acknowledged} before it; {others}"))
     };
     match result {

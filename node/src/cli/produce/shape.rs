@@ -29,9 +29,18 @@ pub(super) struct Shape {
     /// Write to this partition, whatever the key
     #[arg(short, long)]
     pub(super) partition: Option<u32>,
+    /// Write an empty value as null, which deletes its key from a compacted topic
+    #[arg(short = 'Z', long, conflicts_with = "json")]
+    tombstones: bool,
     /// Read a JSON object a line, as `consume --json` prints them
     #[arg(long)]
     json: bool,
+    /// With --json, place records by their keys, and not in the partitions that the lines name
+    #[arg(long, requires = "json", conflicts_with = "partition")]
+    repartition: bool,
+    /// Something about the lines so far that the user should know.
+    #[arg(skip)]
+    pub(super) warning: Option<String>,
 }
 
 fn bytes() -> impl TypedValueParser<Value = Bytes> {
@@ -75,11 +84,24 @@ impl Shape {
         }
     }
 
-    pub(super) fn record(&self, line: Bytes) -> Result<Record, String> {
+    /// `None` for a blank line of JSON, such as editors leave at the end of a file.
+    pub(super) fn record(
+        &mut self,
+        line: Bytes,
+        partitions: u32,
+    ) -> Result<Option<Record>, String> {
         let mut record = match &self.key_separator {
-            Some(separator) => split(&line, separator)?,
-            None if self.json => record_json::read(&line)?,
-            None => Record::new(line),
+            Some(separator) => {
+                let (key, value) = split(&line, separator)?;
+                self.with_value(value).key(key)
+            }
+            None if !self.json => self.with_value(line),
+            None if line.trim_ascii().is_empty() => return Ok(None),
+            None => {
+                let (record, named) = record_json::read(&line)?;
+                let partition = named.and_then(|named| self.place(named, partitions));
+                partition.into_iter().fold(record, Record::partition)
+            }
         };
         if let Some(key) = &self.key {
             record = record.key(key.clone());
@@ -87,17 +109,37 @@ impl Shape {
         for (name, value) in &self.header {
             record = record.header(name, value.clone());
         }
-        Ok(self.partition.into_iter().fold(record, Record::partition))
+        Ok(Some(self.partition.into_iter().fold(record, Record::partition)))
+    }
+
+    fn with_value(&self, value: Bytes) -> Record {
+        if self.tombstones && value.is_empty() { Record::null() } else { Record::new(value) }
+    }
+
+    /// Where a record goes whose line names a partition. In a topic with fewer partitions, the
+    /// records of each still stay together and in order.
+    fn place(&mut self, named: u32, partitions: u32) -> Option<u32> {
+        if self.repartition || self.key.is_some() || self.partition.is_some() {
+            return None;
+        }
+        let partition = named % partitions;
+        if partition != named && self.warning.is_none() {
+            self.warning = Some(format!(
+                "warning: the topic has no partition {named}, so its records go to partition \
+                 {partition}, and likewise for others; --repartition places records by their keys"
+            ));
+        }
+        Some(partition)
     }
 }
 
 /// A line without a key would go to any partition, out of order with its kin, so it is refused.
-fn split(line: &Bytes, separator: &[u8]) -> Result<Record, String> {
+fn split(line: &Bytes, separator: &[u8]) -> Result<(Bytes, Bytes), String> {
     let Some(at) = memchr::memmem::find(line, separator) else {
         let separator = String::from_utf8_lossy(separator);
         return Err(format!("there is no {separator:?} to end a key; add one, or leave out -K"));
     };
-    Ok(Record::new(line.slice(at + separator.len()..)).key(line.slice(..at)))
+    Ok((line.slice(..at), line.slice(at + separator.len()..)))
 }
 
 #[cfg(test)]

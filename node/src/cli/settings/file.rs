@@ -8,6 +8,7 @@ use toml::{Spanned, Value};
 
 use super::Given;
 use super::flags::keys;
+use crate::cli::encoding::Decoder;
 use crate::cli::output::join;
 
 pub(super) struct File {
@@ -19,14 +20,16 @@ pub(super) struct File {
 impl File {
     pub(super) fn read(path: PathBuf) -> Result<File, String> {
         let name = path.display();
-        let bytes = fs::read(&path)
+        let saved = fs::read(&path)
             .map_err(|error| format!("cannot read the settings file {name}: {error}"))?;
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let mut bytes = Vec::new();
+        let decoded = Decoder::default().push(&saved, true, &mut bytes);
         let line_at =
             |position| 1 + bytes.iter().take(position).filter(|&&byte| byte == b'\n').count();
         let mistake = |position, cause: &str| format!("{name} line {}: {cause}", line_at(position));
 
-        let text = str::from_utf8(bytes)
+        decoded.map_err(|flaw| mistake(bytes.len(), flaw))?;
+        let text = str::from_utf8(&bytes)
             .map_err(|error| mistake(error.valid_up_to(), "not UTF-8; save the file as UTF-8"))?;
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
             let cause = format!(

@@ -45,6 +45,17 @@ fn the_file_may_have_a_byte_order_mark_crlf_and_underscores() {
 }
 
 #[test]
+fn the_file_may_be_utf16_but_not_utf32() {
+    let file = "\u{feff}# größe\r\nshards = 3";
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16: Vec<_> = file.encode_utf16().flat_map(order).collect();
+        assert_eq!(resolve(DATA_DIR, &[], utf16).unwrap().config.shards, 3);
+    }
+    let utf32: Vec<_> = file.chars().flat_map(|it| u32::from(it).to_le_bytes()).collect();
+    assert_refused(resolve(DATA_DIR, &[], utf32), &["stamplog.toml line 1", "UTF-32"]);
+}
+
+#[test]
 fn a_relative_path_starts_from_the_file_that_gives_it() {
     let from_file = resolve(&[], &[], "data-dir = 'data'").unwrap().config.data_dir;
     assert!(from_file.is_absolute() && from_file.ends_with("data"), "{from_file:?}");
