@@ -42,6 +42,16 @@ fn utf16_is_converted_from_a_file_or_a_pipe() {
 }
 
 #[test]
+fn a_blank_line_has_no_key_and_a_carriage_return_ends_no_line() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("t");
+    let output = cluster.feed(r"produce t -K \t --print-acks", "a\t1\r\n\r\n\t\n  \n").succeeds();
+    assert_eq!((output.text(), &*output.stderr), ("0 0\n0 1\n", ""));
+    cluster.feed("produce t", "b\rc\r").exits(0, &["CR but no LF"]);
+    assert_eq!(cluster.consume("t"), "1\n\nb\rc\r\n");
+}
+
+#[test]
 fn an_empty_value_is_a_tombstone_on_request() {
     let cluster = Fixture::healthy(1);
     cluster.create("t");

@@ -42,7 +42,7 @@ pub(super) fn start(
             loop {
                 let end = feed.send_group().await.transpose().map(|end| end.map(|EndOfInput| ()));
                 let (position, is_last) = (feed.lines.position(), end.is_some());
-                let warning = feed.shape.warning.take().filter(|_| !has_warned);
+                let warning = feed.warning().filter(|_| !has_warned);
                 has_warned |= warning.is_some();
                 let group =
                     Group { deliveries: mem::take(&mut feed.deliveries), warning, position, end };
@@ -83,6 +83,13 @@ impl<R: Read> Feed<R> {
                 return Ok(None);
             }
         }
+    }
+
+    fn warning(&mut self) -> Option<String> {
+        let one_line = "warning: the input has CR but no LF, so it is one line; if CR ends its \
+                        lines, convert it with `tr '\\r' '\\n'`";
+        let one_line = self.lines.has_only_carriage_returns().then(|| one_line.to_owned());
+        self.shape.warning.take().or(one_line)
     }
 
     fn explain(&self, error: LineError) -> String {

@@ -29,6 +29,8 @@ pub(super) struct Lines<R> {
     /// What is wrong with the line after the whole ones.
     flaw: Option<&'static str>,
     ended: bool,
+    has_line_feed: bool,
+    has_only_carriage_returns: bool,
     bytes_read: u64,
 }
 
@@ -43,6 +45,8 @@ impl<R: Read> Lines<R> {
             decoder: Decoder::default(),
             flaw: None,
             ended: false,
+            has_line_feed: false,
+            has_only_carriage_returns: false,
             bytes_read: 0,
         }
     }
@@ -55,6 +59,11 @@ impl<R: Read> Lines<R> {
     /// How many bytes of the input lie before the next line. For UTF-16 it is an estimate.
     pub(super) fn position(&self) -> u64 {
         self.bytes_read.saturating_sub((self.whole.len() + self.partial.len()) as u64)
+    }
+
+    /// Whether the input has ended as one line, although it has what old Macs end lines with.
+    pub(super) fn has_only_carriage_returns(&self) -> bool {
+        self.has_only_carriage_returns
     }
 
     pub(super) fn next_line(&mut self) -> Result<Option<Bytes>, LineError> {
@@ -72,9 +81,13 @@ impl<R: Read> Lines<R> {
                 let length = end - usize::from(self.whole[..end].ends_with(b"\r"));
                 let line = self.whole.slice(..length);
                 self.whole.advance(end + 1);
+                self.has_line_feed = true;
                 line
             }
-            None => std::mem::take(&mut self.whole),
+            None => {
+                self.has_only_carriage_returns = !self.has_line_feed && self.whole.contains(&b'\r');
+                std::mem::take(&mut self.whole)
+            }
         };
         if line.len() > self.max_line_bytes {
             return Err(LineError::TooLong);

@@ -84,17 +84,18 @@ impl Shape {
         }
     }
 
-    /// `None` for a blank line of JSON, such as editors leave at the end of a file.
+    /// `None` for a blank line that cannot be a record, such as editors leave at the end of a file.
     pub(super) fn record(
         &mut self,
         line: Bytes,
         partitions: u32,
     ) -> Result<Option<Record>, String> {
         let mut record = match &self.key_separator {
-            Some(separator) => {
-                let (key, value) = split(&line, separator)?;
-                self.with_value(value).key(key)
-            }
+            Some(separator) => match split(&line, separator) {
+                Ok((key, value)) => self.with_value(value).key(key),
+                Err(_) if line.trim_ascii().is_empty() => return Ok(None),
+                Err(error) => return Err(error),
+            },
             None if !self.json => self.with_value(line),
             None if line.trim_ascii().is_empty() => return Ok(None),
             None => {
