@@ -20,6 +20,9 @@ async fn main() -> Result<(), Error> {
             Event::Gap { partition, offsets } => {
                 eprintln!("records at {offsets:?} of partition {partition} may have been lost");
             }
+            Event::Skipped { partition, offsets } => {
+                eprintln!("records at {offsets:?} of partition {partition} were not read");
+            }
         }
     }
     Ok(())

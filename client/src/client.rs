@@ -24,7 +24,7 @@ use crate::{
 /// on all known nodes until the connection's timeout.
 #[derive(Clone)]
 pub struct Client {
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
 }
 
 impl Client {
@@ -78,9 +78,25 @@ impl Client {
         settings: TopicSettings,
     ) -> Result<TopicInfo, Error> {
         let name = self.topic_name(name)?;
-        let request = &settings.into_request(&name, self.request_id());
+        let request = &settings.into_creation(&name, self.request_id());
         let response = Call::write(format!("could not create {name}"))
             .run(&self.pool, |mut stub| async move { stub.create_topic(request.clone()).await })
+            .await?;
+        TopicInfo::from_answer(response.topic)
+    }
+
+    /// Gives a topic these settings, and adds partitions if they ask for more: all of it, or
+    /// nothing. Running producers, and readers that follow all partitions, take up added ones
+    /// within seconds. Most keys then map to another partition.
+    pub async fn alter_topic(
+        &self,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<TopicInfo, Error> {
+        let name = self.topic_name(name)?;
+        let request = &settings.into_alteration(&name, self.request_id());
+        let response = Call::write(format!("could not alter {name}"))
+            .run(&self.pool, |mut stub| async move { stub.alter_topic(request.clone()).await })
             .await?;
         TopicInfo::from_answer(response.topic)
     }
@@ -97,7 +113,16 @@ impl Client {
 
     /// The topics of the connection's stream.
     pub async fn list_topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        let request = &v1::ListTopicsRequest { stream: self.pool.url.stream().to_owned() };
+        self.list(false).await
+    }
+
+    /// The topics of all streams, in the order of their streams and names.
+    pub async fn list_all_topics(&self) -> Result<Vec<TopicInfo>, Error> {
+        self.list(true).await
+    }
+
+    async fn list(&self, all_streams: bool) -> Result<Vec<TopicInfo>, Error> {
+        let request = &v1::ListTopicsRequest { stream: self.pool.url.stream().into(), all_streams };
         let response = Call::read("could not list the topics".into())
             .run(&self.pool, |mut stub| async move { stub.list_topics(request.clone()).await })
             .await?;
@@ -180,7 +205,7 @@ impl Client {
     }
 
     /// Never 0, which means none.
-    fn request_id(&self) -> u64 {
+    pub(crate) fn request_id(&self) -> u64 {
         self.pool.env.random().max(1)
     }
 }

@@ -34,6 +34,30 @@ pub struct Error {
     message: Arc<str>,
     /// The part of the message that tells of a node's failing disk.
     fault: Option<Arc<str>>,
+    overtaken: Option<Overtaken>,
+}
+
+/// Retention or a truncation has removed records that a reader had yet to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overtaken {
+    /// The partition.
+    pub partition: u32,
+    /// The offset that the reader wanted.
+    pub offset: u64,
+    /// Where the partition starts now.
+    pub start_offset: u64,
+}
+
+impl Overtaken {
+    pub(crate) fn into_error(self, topic: impl Display) -> Error {
+        let Self { partition, offset, start_offset } = self;
+        let message = format!(
+            "offset {offset} is out of range: partition {partition} of {topic} now starts at \
+             {start_offset}, and the records before that were removed"
+        );
+        Error { overtaken: Some(self), ..Error::coded(ErrorCode::OffsetOutOfRange, message) }
+    }
 }
 
 impl Error {
@@ -47,8 +71,13 @@ impl Error {
         self.code
     }
 
+    /// The details, if the code is `OffsetOutOfRange` because the offset has been removed.
+    pub fn overtaken(&self) -> Option<Overtaken> {
+        self.overtaken
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, code: None, message: message.into(), fault: None }
+        Self { kind, code: None, message: message.into(), fault: None, overtaken: None }
     }
 
     /// The error that a node would give.
@@ -74,6 +103,7 @@ impl Error {
             code: error.code.try_into().ok(),
             message: error.message.as_str().into(),
             fault,
+            overtaken: None,
         }
     }
 

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use stamplog_proto::name::TopicName;
-use stamplog_proto::v1::{ErrorCode, GetOffsetsRequest, LocateRequest, locate_request};
+use stamplog_proto::v1::get_offsets_request::Find;
+use stamplog_proto::v1::{
+    ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, locate_request,
+};
 
 use crate::call::Call;
 use crate::pool::Pool;
@@ -21,11 +24,13 @@ pub(crate) struct Located {
     /// By partition. There is at least one.
     pub(crate) routes: Vec<Route>,
     pub(crate) max_record_bytes: usize,
+    pub(crate) compact: bool,
 }
 
 impl Located {
     pub(crate) async fn find(pool: &Pool, name: TopicName) -> Result<Self, Error> {
-        let request = &LocateRequest { topic: Some(locate_request::Topic::Name(name.to_string())) };
+        let topic = Some(locate_request::Topic::Name(name.to_string()));
+        let request = &LocateRequest { topic, first_partition: 0 };
         let mut response = Call::read(format!("could not locate {name}"))
             .run(pool, |mut stub| async move { stub.locate(request.clone()).await })
             .await?;
@@ -41,7 +46,8 @@ impl Located {
             (Some(topic), Some(routes))
                 if !routes.is_empty() && routes.len() == topic.partitions as usize =>
             {
-                Ok(Self { name, id: topic.id, routes, max_record_bytes })
+                let compact = topic.settings.unwrap_or_default().compact();
+                Ok(Self { name, id: topic.id, routes, max_record_bytes, compact })
             }
             _ => {
                 Err(Error::new(ErrorKind::Damaged, format!("the routes of {name} are incomplete")))
@@ -54,20 +60,31 @@ impl Located {
     }
 
     pub(crate) fn route(&self, partition: u32) -> Result<&Route, Error> {
-        self.routes.get(partition as usize).ok_or_else(|| {
-            let (name, last) = (&self.name, self.partitions() - 1);
-            let message = format!("{name} has no partition {partition}; its last is {last}");
-            Error::coded(ErrorCode::UnknownPartition, message)
-        })
+        let unknown = || unknown_partition(&self.name, partition, self.partitions());
+        self.routes.get(partition as usize).ok_or_else(unknown)
     }
 
     pub(crate) async fn offsets(&self, pool: &Pool, partition: u32) -> Result<Range<u64>, Error> {
-        let request = GetOffsetsRequest { topic_id: self.id, partition };
-        let what = format!("could not get the offsets of partition {partition} of {}", self.name);
-        let offsets = Call::read(what)
-            .starting_at(self.route(partition)?.target())
-            .run(pool, |mut stub| async move { stub.get_offsets(request).await })
-            .await?;
+        let offsets = self.find_offset(pool, partition, None).await?;
         Ok(offsets.start_offset..offsets.end_offset)
     }
+
+    pub(crate) async fn find_offset(
+        &self,
+        pool: &Pool,
+        partition: u32,
+        find: Option<Find>,
+    ) -> Result<GetOffsetsResponse, Error> {
+        let request = GetOffsetsRequest { topic_id: self.id, partition, find };
+        let what = format!("could not get the offsets of partition {partition} of {}", self.name);
+        Call::read(what)
+            .starting_at(self.route(partition)?.target())
+            .run(pool, |mut stub| async move { stub.get_offsets(request).await })
+            .await
+    }
+}
+
+pub(crate) fn unknown_partition(topic: &TopicName, partition: u32, partitions: u32) -> Error {
+    let message = format!("{topic} has no partition {partition}; its last is {}", partitions - 1);
+    Error::coded(ErrorCode::UnknownPartition, message)
 }

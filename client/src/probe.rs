@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use stamplog_proto::v1::{LocateRequest, Route, locate_request};
+use stamplog_proto::v1::{LocateRequest, LocateResponse, Route, locate_request};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::pool::Pool;
@@ -57,26 +57,36 @@ impl Prober {
             if self.asking.insert(address.clone()) {
                 let (pool, topic_id) = (self.pool.clone(), self.topic_id);
                 self.probes.push(Box::pin(async move {
-                    let routes = timeout(PROBE_TIMEOUT, probe(&pool, &address, topic_id)).await;
-                    (address, routes.ok().flatten())
+                    let answer = probe(&pool, &address, topic_id, 0).await;
+                    (address, answer.map(|answer| answer.routes))
                 }));
             }
         }
     }
 }
 
-async fn probe(pool: &Pool, address: &str, topic_id: u64) -> Option<Vec<Route>> {
-    let mut connection = pool.connect(address).await.ok()?;
-    let request = LocateRequest { topic: Some(locate_request::Topic::Id(topic_id)) };
-    match connection.stub.locate(request).await {
-        Ok(response) => {
-            pool.learn(&response.get_ref().nodes);
-            Some(response.into_inner().routes)
+/// Asks one node, once, for the routes from `first_partition` on.
+pub(crate) async fn probe(
+    pool: &Pool,
+    address: &str,
+    topic_id: u64,
+    first_partition: u32,
+) -> Option<LocateResponse> {
+    let request =
+        LocateRequest { topic: Some(locate_request::Topic::Id(topic_id)), first_partition };
+    let answer = async {
+        let mut connection = pool.connect(address).await.ok()?;
+        match connection.stub.locate(request).await {
+            Ok(response) => {
+                pool.learn(&response.get_ref().nodes);
+                Some(response.into_inner())
+            }
+            Err(status) => {
+                let error = pool.failure(&connection, &status).error;
+                tracing::trace!(address, %error, "a probe failed");
+                None
+            }
         }
-        Err(status) => {
-            let error = pool.failure(&connection, &status).error;
-            tracing::trace!(address, %error, "a probe failed");
-            None
-        }
-    }
+    };
+    timeout(PROBE_TIMEOUT, answer).await.ok().flatten()
 }

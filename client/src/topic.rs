@@ -1,10 +1,10 @@
-//! What a topic is created with, and what the cluster says about it.
+//! What the cluster says about a topic.
 
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
+use std::time::Duration;
 
-use stamplog_proto::name::TopicName;
 use stamplog_proto::v1;
 
 use crate::{Error, ErrorKind};
@@ -40,54 +40,6 @@ impl FromStr for Durability {
     }
 }
 
-/// The settings of a new topic. The cluster chooses those that are left out.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct TopicSettings {
-    partitions: Option<u32>,
-    replicas: Option<u32>,
-    durability: Durability,
-    alterable: v1::TopicSettings,
-}
-
-impl TopicSettings {
-    /// How many partitions it has: 1 by default.
-    pub fn partitions(self, partitions: u32) -> Self {
-        Self { partitions: Some(partitions), ..self }
-    }
-
-    /// How many nodes hold each partition: 3 by default, or all where there are fewer.
-    pub fn replicas(self, replicas: u32) -> Self {
-        Self { replicas: Some(replicas), ..self }
-    }
-
-    /// When its records are acknowledged: [`Durability::Replicated`] by default.
-    pub fn durability(self, durability: Durability) -> Self {
-        Self { durability, ..self }
-    }
-
-    /// The size at which a partition starts a new file.
-    pub fn segment_bytes(mut self, bytes: u64) -> Self {
-        self.alterable.segment_bytes = Some(bytes);
-        self
-    }
-
-    pub(crate) fn into_request(self, name: &TopicName, request_id: u64) -> v1::CreateTopicRequest {
-        let durability = match self.durability {
-            Durability::Replicated => v1::Durability::Replicated,
-            Durability::Persisted => v1::Durability::Persisted,
-        };
-        v1::CreateTopicRequest {
-            topic: name.to_string(),
-            partitions: self.partitions,
-            replicas: self.replicas,
-            durability: durability.into(),
-            settings: Some(self.alterable),
-            request_id,
-        }
-    }
-}
-
 /// A topic and its settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -106,6 +58,16 @@ pub struct TopicInfo {
     pub durability: Durability,
     /// The size at which a partition starts a new file.
     pub segment_bytes: u64,
+    /// How long records are kept, if there is a limit.
+    pub retention_time: Option<Duration>,
+    /// How much each partition keeps, if there is a limit.
+    pub retention_bytes: Option<u64>,
+    /// Whether only the last record of each key is kept.
+    pub compact: bool,
+    /// How long compaction keeps a tombstone.
+    pub tombstone_time: Duration,
+    /// The longest that a superseded record waits for a compaction to start.
+    pub compaction_delay: Duration,
 }
 
 impl TopicInfo {
@@ -118,8 +80,22 @@ impl TopicInfo {
             v1::Durability::Unspecified => return Err(malformed("has an unknown durability")),
         };
         let v1::Topic { id, stream, name, partitions, replicas, settings, .. } = topic;
-        let segment_bytes = settings.unwrap_or_default().segment_bytes();
-        Ok(Self { id, stream, name, partitions, replicas, durability, segment_bytes })
+        let settings = settings.unwrap_or_default();
+        let limit = |limit: Option<i64>| u64::try_from(limit?).ok();
+        Ok(Self {
+            id,
+            stream,
+            name,
+            partitions,
+            replicas,
+            durability,
+            segment_bytes: settings.segment_bytes(),
+            retention_time: limit(settings.retention_ms).map(Duration::from_millis),
+            retention_bytes: limit(settings.retention_bytes),
+            compact: settings.compact(),
+            tombstone_time: Duration::from_millis(settings.tombstone_ms()),
+            compaction_delay: Duration::from_millis(settings.compaction_delay_ms()),
+        })
     }
 }
 

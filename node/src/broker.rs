@@ -1,10 +1,12 @@
 //! The one interface that all listeners call. It checks a request and routes it to its group.
 
+mod find;
 mod metadata;
 mod read;
 mod recovery;
 mod report;
 mod status;
+mod streams;
 mod topics;
 mod write;
 

@@ -5,18 +5,21 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use stamplog_proto::v1::{ProduceRequest, produce_ack};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::compress::compressed;
 use super::state::State;
+use crate::growth::News;
+use crate::locate::Located;
 use crate::pool::Pool;
 use crate::probe::Prober;
 use crate::time::sleep_until;
@@ -30,6 +33,11 @@ pub(super) struct Shared {
     attention: Notify,
     /// Wakes the senders that wait for buffer space.
     pub(super) room: Notify,
+    /// Raised under the lock, so the state has every partition that a sender has seen here.
+    pub(super) partitions: AtomicU32,
+    /// The topic has been compacted ever since the producer opened. It is never turned on again,
+    /// because a node's word may be old: from then on, the primaries judge.
+    pub(super) needs_keys: AtomicBool,
 }
 
 pub(super) struct Inner {
@@ -61,9 +69,15 @@ impl Link {
 }
 
 impl Shared {
-    pub(super) fn new(state: State) -> Self {
+    pub(super) fn new(state: State, topic: &Located) -> Self {
         let inner = Inner { state, links: BTreeMap::new(), senders_wait: false, closed: false };
-        Self { inner: Mutex::new(inner), attention: Notify::new(), room: Notify::new() }
+        Self {
+            inner: Mutex::new(inner),
+            attention: Notify::new(),
+            room: Notify::new(),
+            partitions: topic.partitions().into(),
+            needs_keys: topic.compact.into(),
+        }
     }
 
     /// Changes the state, and wakes whoever the change concerns.
@@ -97,6 +111,16 @@ impl Shared {
         });
     }
 
+    fn on_news(&self, news: News) {
+        self.needs_keys.fetch_and(news.compact, Relaxed);
+        self.update(|inner| {
+            for (id, route) in news.added {
+                inner.state.add_partition(id, route, Instant::now());
+                self.partitions.store(id + 1, Relaxed);
+            }
+        });
+    }
+
     fn poll_request(
         &self,
         node: u32,
@@ -126,7 +150,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) async fn run(self) {
+    pub(super) async fn run(self, mut news: BoxStream<'static, News>) {
         let mut prober = Prober::new(self.pool.clone(), self.topic_id, PROBE_INTERVAL);
         let mut links = FuturesUnordered::new();
         let mut serial = 0;
@@ -149,6 +173,7 @@ impl Driver {
                 routes = prober.next(plan.probe) => {
                     self.shared.update(|inner| inner.state.on_routes(&routes, Instant::now()));
                 }
+                Some(news) = news.next() => self.shared.on_news(news),
                 Some(()) = links.next() => {}
                 () = self.shared.attention.notified() => {}
             }

@@ -14,6 +14,7 @@ mod state;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_proto::batch::{BatchBuilder, BatchError, HEADER_BYTES};
@@ -24,10 +25,10 @@ pub use murmur2::partition_for_key;
 pub use options::ProducerOptions;
 pub use record::Record;
 
-use crate::locate::Located;
+use crate::locate::{Located, unknown_partition};
 use crate::pool::Pool;
 use crate::transport::Environment;
-use crate::{Error, ErrorCode};
+use crate::{Error, ErrorCode, growth};
 use driver::{Driver, Shared};
 use state::{State, keep_gravest};
 
@@ -74,20 +75,23 @@ impl Producer {
     pub(crate) fn start(pool: Arc<Pool>, topic: Located, options: ProducerOptions) -> Self {
         let env = pool.env.clone();
         let state = State::new(&topic, &options, pool.url.timeout(), env.clone(), Instant::now());
-        let shared = Arc::new(Shared::new(state));
-        let codec = options.compression;
-        tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id, codec }.run());
+        let shared = Arc::new(Shared::new(state, &topic));
+        let (codec, news) = (options.compression, growth::watch(pool.clone(), &topic));
+        tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id, codec }.run(news));
         Self(Arc::new(Handle { shared, env, topic }))
     }
 
-    /// How many partitions the topic has.
+    /// How many partitions the topic has. Added ones count within seconds.
     pub fn partitions(&self) -> u32 {
-        self.0.topic.partitions()
+        self.0.shared.partitions.load(Relaxed)
     }
 
     /// Fails as [`send`](Self::send) would if the topic has no such partition.
     pub fn check_partition(&self, partition: u32) -> Result<(), Error> {
-        self.0.topic.route(partition).map(drop)
+        match self.partitions() {
+            partitions if partition < partitions => Ok(()),
+            partitions => Err(unknown_partition(&self.0.topic.name, partition, partitions)),
+        }
     }
 
     /// The cluster's limit on a record's [size](Record::size).
@@ -104,7 +108,7 @@ impl Producer {
         self.check_record(&record)?;
         self.check_batch(HEADER_BYTES + record.content.max_encoded_len())?;
         let partition = match (record.partition, &record.content.key) {
-            (Some(partition), _) => self.0.topic.route(partition).map(|_| Some(partition))?,
+            (Some(partition), _) => self.check_partition(partition).map(|()| Some(partition))?,
             (None, Some(key)) => Some(partition_for_key(key, self.partitions())),
             (None, None) => None,
         };
@@ -178,6 +182,9 @@ impl Producer {
     }
 
     fn check_record(&self, record: &Record) -> Result<(), Error> {
+        if record.content.key.is_none() && self.0.shared.needs_keys.load(Relaxed) {
+            return Err(Error::invalid(BatchError::NoKey.to_string()));
+        }
         let (size, limit) = (record.size(), self.max_record_bytes());
         if size > limit {
             let message = BatchError::RecordTooLarge { size, limit }.to_string();

@@ -17,12 +17,15 @@ use super::partition::Partition;
 use super::{BATCH_FRAMING_BYTES, Delivery, ProducerOptions, Record, max_batch_bytes};
 use crate::locate::Located;
 use crate::pool::Failure;
-use crate::route::Hint;
+use crate::route::{Hint, Route};
 use crate::transport::Environment;
 use crate::{Error, ErrorKind};
 
 /// Batches share a request up to this size, which every node accepts.
 const REQUEST_BYTES: usize = stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
+
+/// The low bits of an attempt's id are its partition, which leads the answer back there.
+const PARTITION_BITS: u32 = 20;
 
 pub(super) struct Config {
     pub(super) topic: TopicName,
@@ -133,6 +136,12 @@ impl State {
         }
     }
 
+    /// `id` follows the last partition.
+    pub(super) fn add_partition(&mut self, id: u32, route: Route, now: Instant) {
+        self.partitions.push(Partition::new(id, route, self.ledger.new_producer_id(), now));
+        self.listed.push(None);
+    }
+
     /// Whether `add` and `add_batch` may be called. The last record may overfill the buffer, so
     /// that one of any size gets its turn.
     pub(super) fn has_room(&self) -> Result<bool, Error> {
@@ -213,9 +222,8 @@ impl State {
                 if bytes > REQUEST_BYTES && !batches.is_empty() {
                     break;
                 }
-                // The remainder of an attempt's id leads its answer back to the partition.
                 self.attempts += 1;
-                let attempt = self.attempts * self.listed.len() as u64 + u64::from(id);
+                let attempt = (self.attempts << PARTITION_BITS) | u64::from(id);
                 let batch = partition.send(attempt, &self.config);
                 let topic_id = self.config.topic_id;
                 batches.push(v1::ProduceBatch { id: attempt, topic_id, partition: id, batch });
@@ -235,7 +243,10 @@ impl State {
         if let Some(fault) = answer.as_ref().err().and_then(|failure| failure.error.fault()) {
             self.ledger.fault = Some((now, fault.clone()));
         }
-        let id = (ack.id % self.partitions.len() as u64) as u32;
+        let id = (ack.id % (1 << PARTITION_BITS)) as u32;
+        if id as usize >= self.partitions.len() {
+            return;
+        }
         let was_running = self.ledger.stopped.is_none();
         self.partitions[id as usize].on_answer(ack.id, answer, now, &self.config, &mut self.ledger);
         self.review(id, now);

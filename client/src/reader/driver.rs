@@ -12,11 +12,11 @@ use tokio::time::{Instant, timeout};
 
 use super::options::MAX_FETCH_BYTES;
 use super::state::{Parcel, Plan, Slot, State};
-use crate::Error;
 use crate::locate::Located;
 use crate::pool::{Failure, Pool};
 use crate::probe::Prober;
 use crate::time::sleep_until;
+use crate::{Error, growth};
 
 /// No fetch starts while this many parcels wait for the reader.
 const PREFETCH: u64 = 2;
@@ -34,7 +34,8 @@ pub(super) struct Driver {
 
 impl Driver {
     /// Runs until everything is fetched, an error is final, or the reader is gone.
-    pub(super) async fn run(self, mut state: State) {
+    pub(super) async fn run(self, mut state: State, follows_all: bool) {
+        let mut news = growth::watch(self.pool.clone(), &self.topic);
         let mut prober = Prober::new(self.pool.clone(), self.topic.id, PROBE_INTERVAL);
         let mut fetches = FuturesUnordered::new();
         let mut taken = self.taken.clone();
@@ -60,6 +61,9 @@ impl Driver {
                     }
                 }
                 routes = prober.next(plan.probe) => state.on_routes(&routes, Instant::now()),
+                Some(news) = news.next(), if follows_all => {
+                    news.added.into_iter().for_each(|(id, route)| state.add_partition(id, route));
+                }
                 Ok(()) = taken.changed(), if !has_room => {}
                 () = sleep_until(plan.alarm) => {}
             }

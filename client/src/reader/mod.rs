@@ -11,14 +11,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use stamplog_proto::v1::GetOffsetsResponse;
+use stamplog_proto::v1::get_offsets_request::Find;
 use tokio::sync::{mpsc, watch};
 
-pub use options::{ReaderOptions, Start};
+pub use options::{ReaderOptions, Reset, Start};
 pub use piece::{Event, ReadRecord};
 
 use crate::locate::Located;
 use crate::pool::Pool;
-use crate::{Error, ErrorCode, ErrorKind};
+use crate::{Error, ErrorCode, ErrorKind, Overtaken};
 use driver::Driver;
 use piece::Piece;
 use state::{Parcel, State};
@@ -27,6 +29,8 @@ use state::{Parcel, State};
 const OPEN_CONCURRENCY: usize = 128;
 
 /// Reads the committed records of a topic, in order within each partition.
+///
+/// One that follows all partitions takes up added ones within seconds.
 ///
 /// It fetches a little ahead, and is woken by commits. After an error of the kind
 /// [`Retry`](ErrorKind::Retry), which says that a partition has had no reachable primary for the
@@ -41,6 +45,7 @@ const OPEN_CONCURRENCY: usize = 128;
 ///     match event {
 ///         Event::Record(record) => println!("{}: {:?}", record.offset, record.value),
 ///         Event::Gap { offsets, .. } => eprintln!("records at {offsets:?} may have been lost"),
+///         Event::Skipped { offsets, .. } => eprintln!("records at {offsets:?} were not read"),
 ///     }
 /// }
 /// # Ok(())
@@ -73,10 +78,11 @@ impl Reader {
         let lengths = wanted.iter().map(|(_, offsets)| offsets.end.saturating_sub(offsets.start));
         let remaining = options.until_end.then(|| lengths.fold(0, u64::saturating_add));
 
-        let state = State::new(&topic, wanted, options.max_bytes as u32, pool.url.timeout());
+        let state = State::new(&topic, wanted, &options, pool.url.timeout());
         let (sender, parcels) = mpsc::unbounded_channel();
         let taken = watch::Sender::new(0);
-        tokio::spawn(Driver { pool, topic, parcels: sender, taken: taken.subscribe() }.run(state));
+        let driver = Driver { pool, topic, parcels: sender, taken: taken.subscribe() };
+        tokio::spawn(driver.run(state, options.partition.is_none() && !options.until_end));
         Ok(Self { parcels, taken, pieces: VecDeque::new(), error: None, remaining })
     }
 
@@ -150,11 +156,23 @@ async fn span(
     partition: u32,
     options: &ReaderOptions,
 ) -> Result<Range<u64>, Error> {
-    let Range { start, end } = topic.offsets(pool, partition).await?;
+    let find = match options.start {
+        Start::Last(count) => Some(Find::Last(count)),
+        Start::Time(time_ms) => Some(Find::TimeMs(time_ms)),
+        _ => None,
+    };
+    let GetOffsetsResponse { start_offset: start, end_offset: end, found_offset } =
+        topic.find_offset(pool, partition, find).await?;
     let first = match options.start {
         Start::Beginning => start,
         Start::End => end,
-        Start::Offset(offset) if (start..=end).contains(&offset) => offset,
+        Start::Last(_) | Start::Time(_) => found_offset,
+        Start::Offset(offset) if offset < start && options.reset == Reset::Fail => {
+            return Err(
+                Overtaken { partition, offset, start_offset: start }.into_error(&topic.name)
+            );
+        }
+        Start::Offset(offset) if offset <= end => offset,
         Start::Offset(offset) => {
             let message = format!(
                 "offset {offset} is out of range: partition {partition} of {} starts at {start} \

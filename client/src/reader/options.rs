@@ -13,6 +13,24 @@ pub enum Start {
     End,
     /// At this offset, which may be the end but not beyond it.
     Offset(u64),
+    /// This many offsets before the end, not counting those of gaps, or at the first record if
+    /// there are fewer. Offsets whose records compaction has removed do count.
+    Last(u64),
+    /// At the first record whose timestamp, in milliseconds since 1970, is at least this, or at the
+    /// end if there is none.
+    Time(i64),
+}
+
+/// What a reader does when its next record has been removed, by retention or a truncation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reset {
+    /// It ends with an error that is [`overtaken`](crate::Error::overtaken).
+    #[default]
+    Fail,
+    /// It reports [`Event::Skipped`](crate::Event::Skipped), and goes on at the new start.
+    Start,
+    /// The same, but it goes on at the end.
+    End,
 }
 
 /// The settings of a [`Reader`](crate::Reader). By default it reads all partitions from their
@@ -22,13 +40,20 @@ pub enum Start {
 pub struct ReaderOptions {
     pub(super) partition: Option<u32>,
     pub(super) start: Start,
+    pub(super) reset: Reset,
     pub(super) until_end: bool,
     pub(super) max_bytes: usize,
 }
 
 impl Default for ReaderOptions {
     fn default() -> Self {
-        Self { partition: None, start: Start::Beginning, until_end: false, max_bytes: 1 << 20 }
+        Self {
+            partition: None,
+            start: Start::Beginning,
+            reset: Reset::Fail,
+            until_end: false,
+            max_bytes: 1 << 20,
+        }
     }
 }
 
@@ -38,9 +63,15 @@ impl ReaderOptions {
         Self { partition: Some(partition), ..self }
     }
 
-    /// Where to start.
+    /// Where to start. A partition that is added later is read from its beginning.
     pub fn from(self, start: Start) -> Self {
         Self { start, ..self }
+    }
+
+    /// What to do when records are removed before they are read. Where the reader was not given
+    /// an offset or the end, and has yet to get anything of a partition, it just starts later.
+    pub fn reset(self, reset: Reset) -> Self {
+        Self { reset, ..self }
     }
 
     /// Whether to stop at the end offsets as of opening, which include every record that was

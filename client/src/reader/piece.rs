@@ -20,6 +20,14 @@ pub enum Event {
         /// The offsets without records.
         offsets: Range<u64>,
     },
+    /// Offsets that the reader passed over, because the first of them had been removed. It comes
+    /// only with a [`Reset`](crate::Reset) other than `Fail`.
+    Skipped {
+        /// The partition.
+        partition: u32,
+        /// The offsets that were not read.
+        offsets: Range<u64>,
+    },
 }
 
 /// A committed record. Its bytes share the memory of the answer that brought them: copy those
@@ -53,9 +61,10 @@ enum Content {
         base_offset: u64,
         records: Records,
     },
-    /// Compaction has removed all the records.
+    /// No record is left, and the caller has missed none.
     Nothing,
     Gap,
+    Skipped,
 }
 
 impl Piece {
@@ -80,6 +89,15 @@ impl Piece {
             Content::Records { base_offset, records }
         };
         Ok(Self { partition, offsets: wanted.start..wanted.end.min(end_offset), content })
+    }
+
+    /// Offsets that were not fetched. The caller hears of them if it has `missed` something.
+    pub(super) fn skipped(partition: u32, offsets: Range<u64>, missed: bool) -> Self {
+        Self {
+            partition,
+            offsets,
+            content: if missed { Content::Skipped } else { Content::Nothing },
+        }
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -118,8 +136,11 @@ impl Iterator for Piece {
             }
         }
         self.offsets.start = end;
-        let is_gap = matches!(self.content, Content::Gap);
-        is_gap.then_some(Ok(Event::Gap { partition, offsets: start..end }))
+        match self.content {
+            Content::Gap => Some(Ok(Event::Gap { partition, offsets: start..end })),
+            Content::Skipped => Some(Ok(Event::Skipped { partition, offsets: start..end })),
+            Content::Records { .. } | Content::Nothing => None,
+        }
     }
 }
 

@@ -13,12 +13,13 @@ use stamplog_proto::v1::{self, FetchPosition, FetchRequest, FetchResponse};
 use tokio::time::Instant;
 
 use super::piece::Piece;
-use crate::Error;
+use super::{ReaderOptions, Reset, Start};
 use crate::error::Cause;
 use crate::locate::Located;
 use crate::pool::Failure;
 use crate::route::{Hint, Route, STALL};
 use crate::time::after;
+use crate::{Error, Overtaken};
 
 /// A commit ends a long poll at once. This bounds how long a silent primary goes unnoticed.
 const LONG_POLL: Duration = Duration::from_secs(1);
@@ -53,6 +54,8 @@ struct Cursor {
     route: Route,
     /// What is still to be fetched.
     offsets: Range<u64>,
+    /// It began wherever the records did, and has got none yet. So it misses none that are removed.
+    floats: bool,
     /// The fetch that covers it, and since when.
     asked: Option<(Slot, Instant)>,
     /// Whether the target's last answer was that it has no more.
@@ -66,6 +69,32 @@ struct Cursor {
 }
 
 impl Cursor {
+    fn new(route: Route, offsets: Range<u64>, floats: bool) -> Self {
+        Self {
+            route,
+            offsets,
+            floats,
+            asked: None,
+            caught_up: false,
+            lost: Duration::ZERO,
+            cause: Cause::default(),
+            served: 0,
+        }
+    }
+
+    /// Moves past what has been removed from a partition that now has the offsets `left`.
+    fn skip(&mut self, partition: u32, left: Range<u64>, reset: Reset) -> Result<Piece, Overtaken> {
+        let offset = self.offsets.start;
+        let next = match reset {
+            _ if self.floats => left.start,
+            Reset::Start => left.start,
+            Reset::End => left.end.max(left.start),
+            Reset::Fail => return Err(Overtaken { partition, offset, start_offset: left.start }),
+        };
+        self.offsets.start = next.min(self.offsets.end);
+        Ok(Piece::skipped(partition, offset..self.offsets.start, !self.floats))
+    }
+
     /// Leaves its fetch without a result.
     fn give_up(&mut self, now: Instant) {
         if let Some((_, since)) = self.asked.take() {
@@ -79,6 +108,8 @@ pub(super) struct State {
     topic: TopicName,
     topic_id: u64,
     max_bytes: u32,
+    start: Start,
+    reset: Reset,
     timeout: Duration,
     long_poll: Duration,
     /// By partition. One that has been fetched to its end is removed.
@@ -93,26 +124,20 @@ impl State {
     pub(super) fn new(
         topic: &Located,
         wanted: Vec<(u32, Range<u64>)>,
-        max_bytes: u32,
+        options: &ReaderOptions,
         timeout: Duration,
     ) -> Self {
         let unread = wanted.into_iter().filter(|(_, offsets)| !offsets.is_empty());
+        let floats = matches!(options.start, Start::Beginning | Start::Last(_) | Start::Time(_));
         let cursors = unread.map(|(partition, offsets)| {
-            let cursor = Cursor {
-                route: topic.routes[partition as usize].clone(),
-                offsets,
-                asked: None,
-                caught_up: false,
-                lost: Duration::ZERO,
-                cause: Cause::default(),
-                served: 0,
-            };
-            (partition, cursor)
+            (partition, Cursor::new(topic.routes[partition as usize].clone(), offsets, floats))
         });
         Self {
             topic: topic.name.clone(),
             topic_id: topic.id,
-            max_bytes,
+            max_bytes: options.max_bytes as u32,
+            start: options.start,
+            reset: options.reset,
             timeout,
             long_poll: LONG_POLL.min(timeout / 2),
             cursors: cursors.collect(),
@@ -120,6 +145,12 @@ impl State {
             answers: 0,
             alarm: None,
         }
+    }
+
+    /// Follows a partition that was added to the topic.
+    pub(super) fn add_partition(&mut self, partition: u32, route: Route) {
+        let cursor = Cursor::new(route, 0..u64::MAX, self.start == Start::Beginning);
+        self.cursors.insert(partition, cursor);
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -228,7 +259,7 @@ impl State {
             if cursor.asked.is_none_or(|(asked, _)| asked != slot) {
                 continue;
             }
-            let fetched = fetched.remove(&partition).unwrap_or_default();
+            let mut fetched = fetched.remove(&partition).unwrap_or_default();
             for chunk in fetched.chunks.iter().filter(|it| it.base_offset != it.end_offset) {
                 if cursor.offsets.is_empty() {
                     break;
@@ -237,10 +268,20 @@ impl State {
                     Ok(piece) => {
                         cursor.offsets.start = piece.end();
                         cursor.served = self.answers;
+                        cursor.floats = false;
                         parcel.pieces.push(piece);
                     }
                     Err(error) => return Parcel { error: Some(error), ..parcel },
                 }
+            }
+            let start = fetched.error.as_ref().and_then(|error| error.start_offset);
+            let start = start.filter(|&start| start > cursor.offsets.start);
+            if let Some(start) = start.filter(|_| !cursor.offsets.is_empty()) {
+                match cursor.skip(partition, start..fetched.end_offset, self.reset) {
+                    Ok(piece) => parcel.pieces.push(piece),
+                    Err(it) => return Parcel { error: Some(it.into_error(&self.topic)), ..parcel },
+                }
+                fetched.error = None;
             }
             match fetched.error.as_ref().map(Failure::from).or_else(|| failure.clone()) {
                 // Trouble beyond the end is none of this reader's.
@@ -248,7 +289,7 @@ impl State {
                 None => {
                     cursor.route.on_success();
                     cursor.asked = None;
-                    cursor.caught_up = fetched.chunks.is_empty();
+                    cursor.caught_up = fetched.chunks.is_empty() && start.is_none();
                     cursor.lost = Duration::ZERO;
                     cursor.cause = Cause::default();
                 }

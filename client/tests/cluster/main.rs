@@ -2,6 +2,7 @@
 //! one, so the durations that these tests assert do not depend on the machine.
 
 mod admin;
+mod changes;
 mod mock;
 mod producer;
 mod reader;

@@ -38,6 +38,8 @@ pub(crate) struct Log {
     /// `None` while there is no quorum.
     pub(crate) primary: Option<u32>,
     pub(crate) view: u64,
+    /// The offsets below it count as removed.
+    pub(crate) start: u64,
     pub(crate) chunks: Vec<Chunk>,
     /// By producer, the stamp, count and offset of each batch.
     pub(crate) producers: BTreeMap<i64, Vec<(ProducerStamp, u32, u64)>>,

@@ -81,6 +81,12 @@ impl Node {
         for &FetchPosition { partition, offset } in &request.positions {
             let mut fetched = FetchedPartition { partition, ..Default::default() };
             match refuse(data).and_then(|()| self.lead(data, partition)) {
+                Ok(log) if offset < log.start => {
+                    let start_offset = Some(log.start);
+                    fetched.error =
+                        Some(Error { start_offset, ..error(ErrorCode::OffsetOutOfRange) });
+                    fetched.end_offset = log.end();
+                }
                 Ok(log) => {
                     for chunk in log.chunks.iter().filter(|chunk| chunk.end_offset > offset) {
                         if bytes < request.max_bytes as usize {
@@ -136,7 +142,7 @@ impl Stamplog for Node {
         });
         Ok(Response::new(LocateResponse {
             topic: Some(topic(&data)),
-            routes: routes.collect(),
+            routes: routes.skip(call.get_ref().first_partition as usize).collect(),
             nodes: (0..NODES).map(node).collect(),
             max_record_bytes: MAX_RECORD_BYTES as u64,
         }))
@@ -179,8 +185,10 @@ impl Stamplog for Node {
     }
 
     async fn get_offsets(&self, call: Request<GetOffsetsRequest>) -> Answer<GetOffsetsResponse> {
-        let end_offset = self.lead(&mut self.cluster.data(), call.get_ref().partition)?.end();
-        Ok(GetOffsetsResponse { start_offset: 0, end_offset }.into())
+        let data = &mut *self.cluster.data();
+        let log = self.lead(data, call.get_ref().partition)?;
+        let (start_offset, end_offset) = (log.start, log.end());
+        Ok(GetOffsetsResponse { start_offset, end_offset, found_offset: start_offset }.into())
     }
 
     async fn describe_topic(
@@ -190,6 +198,29 @@ impl Stamplog for Node {
         let gaps = vec![Gap { start_offset: 3, end_offset: 9 }];
         let partitions = vec![PartitionState { gaps, ..Default::default() }];
         Ok(DescribeTopicResponse { topic: self.administer(0)?, partitions }.into())
+    }
+
+    async fn create_stream(&self, _: Request<CreateStreamRequest>) -> Answer<CreateStreamResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn delete_stream(&self, _: Request<DeleteStreamRequest>) -> Answer<DeleteStreamResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn list_streams(&self, _: Request<ListStreamsRequest>) -> Answer<ListStreamsResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn describe_stream(
+        &self,
+        _: Request<DescribeStreamRequest>,
+    ) -> Answer<DescribeStreamResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn alter_topic(&self, _: Request<AlterTopicRequest>) -> Answer<AlterTopicResponse> {
+        Err(Status::unimplemented("not in the mock"))
     }
 
     async fn plan_recovery(&self, _: Request<PlanRecoveryRequest>) -> Answer<RecoveryPlan> {

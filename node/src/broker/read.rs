@@ -39,6 +39,8 @@ impl Broker {
             let why = format!("a fetch names 1 to {MAX_POSITIONS} partitions, not {count}");
             return Err(Error::new(ErrorCode::InvalidArgument, why));
         }
+        let highest = request.positions.iter().map(|position| position.partition).max();
+        self.learn_of(Self::partition(request.topic_id, highest.unwrap_or(0))?).await?;
         let wait = Duration::from_millis(request.max_wait_ms.into()).min(MAX_WAIT);
         let deadline = Instant::now() + wait;
         let mut room = match request.max_bytes {
@@ -71,8 +73,11 @@ impl Broker {
                         }
                     }
                     Err(error) => {
+                        // A reader that was overtaken may want to go on from the end.
+                        let watch = error.start_offset.and_then(|_| self.shards.progress(group));
                         fetched.push(FetchedPartition {
                             partition,
+                            end_offset: watch.map_or(0, |it| it.borrow().commit.end_offset.0),
                             error: Some(error),
                             ..Default::default()
                         });
@@ -111,17 +116,18 @@ impl Broker {
             return Ok(Found::Nothing(watch));
         }
 
-        Ok(Found::Entries { entries: self.read_entries(group, offset, max_bytes).await?, end })
+        let entries = self.read_entries(group, Seek::Offset(offset), max_bytes).await?;
+        Ok(Found::Entries { entries, end })
     }
 
     /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
-    async fn read_entries(
+    pub(super) async fn read_entries(
         &self,
         group: GroupId,
-        offset: Offset,
+        from: Seek,
         max_bytes: usize,
     ) -> Result<Vec<Entry>, Error> {
-        let (from, deadline) = (Seek::Offset(offset), Instant::now() + REPAIR_WAIT);
+        let deadline = Instant::now() + REPAIR_WAIT;
         loop {
             let turn = self.reads.acquire().await;
             let job =

@@ -1,12 +1,16 @@
-//! Creating, deleting and finding topics.
+//! Creating, altering, deleting and finding topics.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::command::Change;
-use stamplog_proto::peer::{CreateTopic, DeleteTopic, Placement};
-use stamplog_proto::v1::{self, CreateTopicRequest, Error, ErrorCode, LocateResponse, Node, Route};
+use stamplog_proto::peer::{AlterTopic, CreateTopic, DeleteTopic, Placement};
+use stamplog_proto::v1::{
+    self, AlterTopicRequest, CreateTopicRequest, Error, ErrorCode, ListTopicsRequest,
+    LocateResponse, Node, Route,
+};
+use stamplog_storage::GroupId;
 
 use super::Broker;
 use super::metadata::{PATIENCE, reused_request_id};
@@ -42,6 +46,26 @@ impl Broker {
         self.change_topic(request.request_id, Change::CreateTopic(create)).await
     }
 
+    pub(crate) async fn alter_topic(&self, request: AlterTopicRequest) -> Result<v1::Topic, Error> {
+        let AlterTopicRequest { topic: name, partitions, settings, .. } = request;
+        for (what, is_given) in
+            [("replicas", request.replicas.is_some()), ("durability", request.durability != 0)]
+        {
+            if is_given {
+                let why = format!("a topic's {what} cannot be altered; copy it to a new topic");
+                return Err(Error::new(ErrorCode::InvalidArgument, why));
+            }
+        }
+        let mut alter = AlterTopic { name, settings, partitions, nodes: Vec::new() };
+        let name = Catalog::check_alteration(&alter)?;
+        if partitions.is_some() {
+            // A missing topic is for the log to judge: this may be the retry of a success.
+            let replicas = self.current_catalog(PATIENCE).await?.named(&name).map(|it| it.replicas);
+            alter.nodes = self.placement(replicas.map_or(DEFAULT_REPLICAS, |count| count as usize));
+        }
+        self.change_topic(request.request_id, Change::AlterTopic(alter)).await
+    }
+
     async fn change_topic(&self, request_id: u64, change: Change) -> Result<v1::Topic, Error> {
         self.change(request_id, change).await?.topic.ok_or_else(reused_request_id)
     }
@@ -59,14 +83,29 @@ impl Broker {
 
     pub(crate) async fn delete_topic(&self, name: &str, request_id: u64) -> Result<(), Error> {
         let name = Catalog::parse_name(name)?.to_string();
-        self.change(request_id, Change::DeleteTopic(DeleteTopic { name })).await.map(drop)
+        self.change_topic(request_id, Change::DeleteTopic(DeleteTopic { name })).await.map(drop)
     }
 
-    pub(crate) async fn list_topics(&self, stream: &str) -> Result<Vec<v1::Topic>, Error> {
-        let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
-        Catalog::check_stream_name(stream)?;
-        let catalog = self.current_catalog(PATIENCE).await?;
-        Ok(catalog.topics_in(catalog.stream(stream)?.id).map(|topic| topic.to_wire()).collect())
+    pub(crate) async fn list_topics(
+        &self,
+        request: &ListTopicsRequest,
+    ) -> Result<Vec<v1::Topic>, Error> {
+        if request.all_streams {
+            let catalog = self.current_catalog(PATIENCE).await?;
+            return Ok(catalog.topics().map(|topic| topic.to_wire()).collect());
+        }
+        let stream = if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream };
+        Ok(self.describe_stream(stream).await?.topics)
+    }
+
+    /// Catches up with the controller if this node knows the topic but not the partition. The
+    /// client may have heard of its addition from another node, and must not be refused for good.
+    pub(super) async fn learn_of(&self, group: GroupId) -> Result<(), Error> {
+        let known = self.context.catalog.borrow().with_id(group.topic).map(|it| it.partitions);
+        if known.is_ok_and(|partitions| group.partition >= partitions) {
+            Box::pin(self.current_catalog(PATIENCE)).await?;
+        }
+        Ok(())
     }
 
     /// The topic that has this name now. Only the controller can tell: this node's copy may show
@@ -92,7 +131,7 @@ impl Broker {
         self.catalog().with_id(id).cloned()
     }
 
-    pub(crate) fn locate(&self, topic: &Topic) -> LocateResponse {
+    pub(crate) fn locate(&self, topic: &Topic, first_partition: u32) -> LocateResponse {
         let route = |group| {
             let progress = self.shards.progress(group).map(|watch| *watch.borrow());
             Route {
@@ -105,7 +144,7 @@ impl Broker {
         let node = |node| Node { address: self.client_address(node), id: node.0 };
         LocateResponse {
             topic: Some(topic.to_wire()),
-            routes: topic.groups().map(route).collect(),
+            routes: topic.groups().skip(first_partition as usize).map(route).collect(),
             nodes: self.context.config.nodes().into_iter().map(node).collect(),
             max_record_bytes: self.context.config.max_record_bytes as u64,
         }

@@ -60,18 +60,23 @@ impl Broker {
         batch: Bytes,
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
+        self.learn_of(group).await?;
         let limit = self.context.config.max_record_bytes;
+        let keyed =
+            self.context.catalog.borrow().with_id(topic).is_ok_and(|it| it.settings.compact);
+        let validate = if keyed { batch::validate_keyed } else { batch::validate };
         let verdict = if BatchHeader::parse(&batch).is_ok_and(|it| it.codec != Codec::None) {
             self.led(group)?;
             let batch = batch.clone();
-            self.decompressing(move || batch::validate(&batch, limit)).await
+            self.decompressing(move || validate(&batch, limit)).await
         } else {
-            batch::validate(&batch, limit)
+            validate(&batch, limit)
         };
         let header = verdict.map_err(|error| match error {
             BatchError::RecordTooLarge { .. } | BatchError::DecompressedTooLarge => {
                 Error::new(ErrorCode::RecordTooLarge, error.to_string())
             }
+            BatchError::NoKey => Error::new(ErrorCode::InvalidArgument, error.to_string()),
             _ => Error::new(ErrorCode::CorruptBatch, error.to_string()),
         })?;
         let most = Self::max_batch_bytes(limit);

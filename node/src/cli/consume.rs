@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat};
 use stamplog_client::{
     Client, ConnectionString, Error, ErrorCode, ErrorKind, Event, ReadRecord, Reader,
-    ReaderOptions, Start,
+    ReaderOptions, Reset, Start,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +16,7 @@ use super::failure::{Failure, Result};
 use super::output::{count, gap, note};
 use super::progress::Progress;
 use super::record_json::{self, Line};
+use super::start::{parse_reset, parse_start};
 use super::topic::parse_topic;
 
 const OUTPUT_BYTES: usize = 128 * 1024;
@@ -26,10 +27,15 @@ pub(super) struct Args {
     /// STREAM/TOPIC, or TOPIC in the connection's stream
     #[arg(value_parser = parse_topic)]
     topic: String,
-    /// Where to start in each partition
-    #[arg(long, value_name = "start|end|OFFSET", default_value = "start")]
+    /// Where to start in each partition; -N is the last N, and TIME is RFC 3339, a date or
+    /// milliseconds
+    #[arg(long, value_name = "start|end|OFFSET|-N|@TIME", default_value = "start")]
     #[arg(value_parser = parse_start, allow_negative_numbers = true)]
     from: Start,
+    /// What to do when retention removes records before they are read: fail, or warn and go on at
+    /// the start or the end
+    #[arg(long, value_name = "fail|start|end", default_value = "fail", value_parser = parse_reset)]
+    reset: Reset,
     /// Read only this partition
     #[arg(short, long)]
     partition: Option<u32>,
@@ -42,14 +48,6 @@ pub(super) struct Args {
     /// Print each record as JSON, with its partition, offset, timestamp, key and headers
     #[arg(long)]
     json: bool,
-}
-
-fn parse_start(text: &str) -> Result<Start, &'static str> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "start" => Ok(Start::Beginning),
-        "end" => Ok(Start::End),
-        offset => offset.parse().map(Start::Offset).or(Err("expected start, end or an offset")),
-    }
 }
 
 impl Args {
@@ -87,7 +85,8 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
 }
 
 async fn open(client: &Client, args: &Args) -> Result<Reader> {
-    let options = ReaderOptions::default().from(args.from).until_end(args.until_end);
+    let options =
+        ReaderOptions::default().from(args.from).reset(args.reset).until_end(args.until_end);
     let options = args.partition.into_iter().fold(options, ReaderOptions::partition);
     let error = loop {
         match client.reader(&args.topic, options.clone()).await {
@@ -99,6 +98,7 @@ async fn open(client: &Client, args: &Args) -> Result<Reader> {
         }
     };
     if error.code() == Some(ErrorCode::OffsetOutOfRange)
+        && error.overtaken().is_none()
         && args.partition.is_none()
         && let Ok(partitions @ 2..) = client.partitions(&args.topic).await
     {
@@ -106,7 +106,14 @@ async fn open(client: &Client, args: &Args) -> Result<Reader> {
             "{error}; --from applies to each of the {partitions} partitions, so choose one with -p"
         )));
     }
-    Err(error.into())
+    Err(failure(error))
+}
+
+fn failure(error: Error) -> Failure {
+    match error.overtaken() {
+        Some(_) => Failure::failed(format!("{error}; to go on there, use --reset start")),
+        None => error.into(),
+    }
 }
 
 fn still_trying(error: &Error) -> String {
@@ -151,6 +158,14 @@ impl Consumer {
                     self.pause()?;
                     self.progress.note(format!("warning: partition {partition} {}", gap(&offsets)));
                 }
+                Some(Event::Skipped { partition, offsets }) => {
+                    self.pause()?;
+                    let (first, last) = (offsets.start, offsets.end - 1);
+                    self.progress.note(format!(
+                        "warning: skipped offsets {first} to {last} of partition {partition}, \
+                         because unread records were removed"
+                    ));
+                }
                 None => break,
             }
             if self.printed.is_multiple_of(RECORDS_BETWEEN_UPDATES) {
@@ -171,7 +186,7 @@ impl Consumer {
                     self.pause()?;
                     self.progress.note(still_trying(&error));
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(failure(error)),
             }
             result = tokio::select! {
                 biased;

@@ -19,6 +19,8 @@ mod progress;
 mod record_json;
 mod settings;
 mod signals;
+mod start;
+mod stream;
 mod topic;
 mod units;
 
@@ -47,7 +49,10 @@ enum Command {
     Dev(dev::Args),
     /// Run one node of a cluster
     Node(node::Args),
-    /// Create, list, describe or delete topics
+    /// Create, list, describe or delete streams, the namespaces of topics
+    #[command(subcommand)]
+    Stream(stream::Command),
+    /// Create, alter, list, describe or delete topics
     #[command(subcommand)]
     Topic(topic::Command),
     /// Write a record for each line of standard input or a file
@@ -74,11 +79,12 @@ fn run(url: &str, command: Command) -> Result {
     match command {
         Command::Dev(args) => block_on(runtime(1)?, dev::run(args)),
         Command::Node(args) => node::run(&args),
+        Command::Stream(command) => block_on(runtime(1)?, stream::run(url()?, command)),
         Command::Topic(command) => block_on(runtime(1)?, topic::run(url()?, command)),
         Command::Produce(args) => block_on(piping_runtime()?, produce::run(url()?, args)),
         Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
-        Command::Inspect(args) => inspect::run(&args),
+        Command::Inspect(args) => inspect::run(url, &args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),
     }
 }

@@ -1,5 +1,7 @@
 //! `stamplog topic`.
 
+mod storage;
+
 use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
@@ -10,10 +12,12 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName};
 use stamplog_vsr::MAX_REPLICAS;
 
 use super::connection::connect;
-use super::failure::Result;
+use super::failure::{Failure, Result};
 use super::output::{Format, count, gap, join, table};
-use super::units::{format_size, parse_size};
-use crate::machine::{PARTITIONS, SEGMENT_BYTES};
+use super::stream::parse_stream;
+use super::units::format_size;
+use crate::machine::PARTITIONS;
+use storage::Storage;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -28,15 +32,37 @@ pub(super) enum Command {
         partitions: u32,
         #[command(flatten)]
         safety: Safety,
-        /// The size at which a partition starts a new file, 1KiB to 2GiB [default: 256MiB]
-        #[arg(long, value_name = "SIZE", value_parser = parse_segment_size)]
-        #[arg(allow_negative_numbers = true)]
-        segment_size: Option<u64>,
+        #[command(flatten)]
+        storage: Storage,
         #[command(flatten)]
         format: Format,
     },
-    /// List the topics of the connection's stream
+    /// Change a topic's settings, or add partitions
+    Alter {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
+        topic: String,
+        /// Raise the number of partitions to N; most keys then go to another partition
+        #[arg(long, value_name = "N", value_parser = parse_partitions)]
+        #[arg(allow_negative_numbers = true)]
+        partitions: Option<u32>,
+        #[arg(long, hide = true, value_name = "N", value_parser = refuse_change)]
+        replicas: Option<String>,
+        #[arg(long, hide = true, value_parser = refuse_change)]
+        durability: Option<String>,
+        #[command(flatten)]
+        storage: Storage,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the topics of a stream
     List {
+        /// The connection's stream, if none is named
+        #[arg(value_parser = parse_stream)]
+        stream: Option<String>,
+        /// List the topics of all streams
+        #[arg(long, conflicts_with = "stream")]
+        all: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -95,25 +121,38 @@ fn parse_count(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     count.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
 }
 
-fn parse_segment_size(text: &str) -> Result<u64, String> {
-    let [least, most] = [*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()].map(format_size);
-    let bytes = Some(parse_size(text)?).filter(|bytes| SEGMENT_BYTES.contains(bytes));
-    bytes.ok_or_else(|| format!("give a size from {least} to {most}"))
+fn refuse_change(_: &str) -> Result<String, &'static str> {
+    Err("this cannot be altered; create another topic, and copy the records to it")
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
+    if let Command::Alter { partitions: None, storage, .. } = &command
+        && *storage == Storage::default()
+    {
+        return Err(Failure::usage(
+            "nothing to alter; `stamplog topic alter --help` lists the flags",
+        ));
+    }
     let client = connect(&url).await?;
     match command {
-        Command::Create { topic, partitions, safety, segment_size, format } => {
-            let settings = safety.settings(partitions);
-            let settings = segment_size.into_iter().fold(settings, TopicSettings::segment_bytes);
+        Command::Create { topic, partitions, safety, storage, format } => {
+            let settings = storage.add_to(safety.settings(partitions));
             let topic = client.create_topic(&topic, settings).await?;
             format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
         }
-        Command::List { format } => {
-            let mut topics = client.list_topics().await?;
-            topics.sort_by(|a, b| a.name.cmp(&b.name));
-            format.print(topics.iter().map(topic_json).collect(), list_text(&topics))
+        Command::Alter { topic, partitions, storage, format, .. } => {
+            let settings = storage.add_to(TopicSettings::default());
+            let settings = partitions.into_iter().fold(settings, TopicSettings::partitions);
+            let topic = client.alter_topic(&topic, settings).await?;
+            format.print(topic_json(&topic), format!("Altered {}", summary(&topic)))
+        }
+        Command::List { stream, all, format } => {
+            let topics = match stream {
+                Some(stream) => client.describe_stream(&stream).await?.topics,
+                None if all => client.list_all_topics().await?,
+                None => client.list_topics().await?,
+            };
+            format.print(topics.iter().map(topic_json).collect(), list_text(&topics, all))
         }
         Command::Describe { topic, format } => {
             let description = client.describe_topic(&topic).await?;
@@ -128,7 +167,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
 }
 
-fn topic_json(topic: &TopicInfo) -> Value {
+pub(super) fn topic_json(topic: &TopicInfo) -> Value {
     json!({
         "name": topic.name,
         "stream": topic.stream,
@@ -136,6 +175,11 @@ fn topic_json(topic: &TopicInfo) -> Value {
         "durability": topic.durability.to_string(),
         "replicas": topic.replicas,
         "segment_bytes": topic.segment_bytes,
+        "retention_ms": topic.retention_time.map(|time| time.as_millis() as u64),
+        "retention_bytes": topic.retention_bytes,
+        "compact": topic.compact,
+        "tombstone_ms": topic.tombstone_time.as_millis() as u64,
+        "compaction_delay_ms": topic.compaction_delay.as_millis() as u64,
         "partitions": topic.partitions,
     })
 }
@@ -157,27 +201,38 @@ fn partition_json(partition: &PartitionState) -> Value {
 
 fn summary(topic: &TopicInfo) -> String {
     format!(
-        "{}/{}: {}, {}, {}, segments of {}",
+        "{}/{}: {}, {}, {}, segments of {}\nretention: {}; compaction: {}",
         topic.stream,
         topic.name,
         count(topic.partitions, "partition"),
         count(topic.replicas, "replica"),
         topic.durability,
-        format_size(topic.segment_bytes)
+        format_size(topic.segment_bytes),
+        storage::retention(topic),
+        storage::compaction(topic)
     )
 }
 
-fn list_text(topics: &[TopicInfo]) -> String {
+pub(super) fn list_text(topics: &[TopicInfo], with_streams: bool) -> String {
     let rows = topics.iter().map(|topic| {
         [
-            topic.name.clone(),
+            if with_streams {
+                format!("{}/{}", topic.stream, topic.name)
+            } else {
+                topic.name.clone()
+            },
             topic.partitions.to_string(),
             topic.replicas.to_string(),
             topic.durability.to_string(),
             format_size(topic.segment_bytes),
+            storage::retention(topic),
+            if topic.compact { "yes" } else { "no" }.into(),
         ]
     });
-    table(["TOPIC", "PARTITIONS", "REPLICAS", "DURABILITY", "SEGMENT SIZE"], rows)
+    table(
+        ["TOPIC", "PARTITIONS", "REPLICAS", "DURABILITY", "SEGMENT SIZE", "RETENTION", "COMPACTED"],
+        rows,
+    )
 }
 
 fn description_text(description: &TopicDescription) -> String {

@@ -17,6 +17,45 @@ type Answer<T> = Result<Response<T>, Status>;
 impl Stamplog for Service {
     type ProduceStream = BoxStream<'static, Result<v1::ProduceResponse, Status>>;
 
+    async fn create_stream(
+        &self,
+        request: Request<v1::CreateStreamRequest>,
+    ) -> Answer<v1::CreateStreamResponse> {
+        let stream = self.0.broker()?.create_stream(request.into_inner()).await?;
+        Ok(Response::new(v1::CreateStreamResponse { stream: Some(stream) }))
+    }
+
+    async fn delete_stream(
+        &self,
+        request: Request<v1::DeleteStreamRequest>,
+    ) -> Answer<v1::DeleteStreamResponse> {
+        self.0.broker()?.delete_stream(request.into_inner()).await?;
+        Ok(Response::new(v1::DeleteStreamResponse {}))
+    }
+
+    async fn list_streams(
+        &self,
+        _: Request<v1::ListStreamsRequest>,
+    ) -> Answer<v1::ListStreamsResponse> {
+        let streams = self.0.broker()?.list_streams().await?;
+        Ok(Response::new(v1::ListStreamsResponse { streams }))
+    }
+
+    async fn describe_stream(
+        &self,
+        request: Request<v1::DescribeStreamRequest>,
+    ) -> Answer<v1::DescribeStreamResponse> {
+        Ok(Response::new(self.0.broker()?.describe_stream(&request.get_ref().stream).await?))
+    }
+
+    async fn alter_topic(
+        &self,
+        request: Request<v1::AlterTopicRequest>,
+    ) -> Answer<v1::AlterTopicResponse> {
+        let topic = self.0.broker()?.alter_topic(request.into_inner()).await?;
+        Ok(Response::new(v1::AlterTopicResponse { topic: Some(topic) }))
+    }
+
     async fn create_topic(
         &self,
         request: Request<v1::CreateTopicRequest>,
@@ -38,7 +77,7 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::ListTopicsRequest>,
     ) -> Answer<v1::ListTopicsResponse> {
-        let topics = self.0.broker()?.list_topics(&request.get_ref().stream).await?;
+        let topics = self.0.broker()?.list_topics(request.get_ref()).await?;
         Ok(Response::new(v1::ListTopicsResponse { topics }))
     }
 
@@ -51,12 +90,13 @@ impl Stamplog for Service {
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
         let broker = self.0.broker()?;
-        let topic = match request.into_inner().topic {
+        let v1::LocateRequest { topic, first_partition } = request.into_inner();
+        let topic = match topic {
             Some(locate_request::Topic::Name(name)) => broker.topic_named(&name).await?,
             Some(locate_request::Topic::Id(id)) => broker.topic_with_id(id)?,
             None => Err(Error::new(ErrorCode::InvalidArgument, "give a topic's name or its id"))?,
         };
-        Ok(Response::new(broker.locate(&topic)))
+        Ok(Response::new(broker.locate(&topic, first_partition)))
     }
 
     async fn produce(
@@ -75,12 +115,8 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::GetOffsetsRequest>,
     ) -> Answer<v1::GetOffsetsResponse> {
-        let request = request.into_inner();
-        let offsets = self.0.broker()?.offsets(request.topic_id, request.partition).await?;
-        Ok(Response::new(v1::GetOffsetsResponse {
-            start_offset: offsets.start,
-            end_offset: offsets.end,
-        }))
+        let v1::GetOffsetsRequest { topic_id, partition, find } = request.into_inner();
+        Ok(Response::new(self.0.broker()?.find_offset(topic_id, partition, find).await?))
     }
 
     async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {

@@ -56,6 +56,9 @@ pub enum BatchError {
         /// What is wrong with it.
         cause: &'static str,
     },
+    /// It is for a compacted topic, and one of its records has no key.
+    #[error("a record has no key, but the topic is compacted; give every record a key")]
+    NoKey,
     /// One of its records is over the limit.
     #[error(
         "a record of {size} bytes is larger than the limit of {limit} bytes; split it, or raise \

@@ -36,7 +36,7 @@ pub use build::{BatchBuilder, restamp};
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, UnknownCodec};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES};
-pub use read::{Records, records, validate};
+pub use read::{Records, records, validate, validate_keyed};
 pub use rewrite::{compress, retain};
 
 /// One record of a batch.

@@ -12,6 +12,15 @@ use crate::MESSAGE_ALLOWANCE_BYTES;
 ///
 /// `max_record_bytes` limits each record's [size](Record::size).
 pub fn validate(batch: &[u8], max_record_bytes: usize) -> Result<BatchHeader, BatchError> {
+    check(batch, max_record_bytes, false)
+}
+
+/// As [`validate`], for a compacted topic: every record needs a key.
+pub fn validate_keyed(batch: &[u8], max_record_bytes: usize) -> Result<BatchHeader, BatchError> {
+    check(batch, max_record_bytes, true)
+}
+
+fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHeader, BatchError> {
     let (header, base_timestamp_ms) = BatchHeader::verify(batch)?;
     if header.offsets != header.records {
         return Err(BatchError::Malformed("its last offset delta does not match its count"));
@@ -30,6 +39,9 @@ pub fn validate(batch: &[u8], max_record_bytes: usize) -> Result<BatchHeader, Ba
             size += name.len() + value.map_or(0, <[u8]>::len);
         })
         .map_err(|cause| BatchError::MalformedRecord { index, cause })?;
+        if keyed && record.key.is_none() {
+            return Err(BatchError::NoKey);
+        }
         size += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
         if size > max_record_bytes {
             return Err(BatchError::RecordTooLarge { size, limit: max_record_bytes });

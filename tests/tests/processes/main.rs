@@ -2,6 +2,7 @@
 //!
 //! `TEST_BINARY=/path/to/stamplog` runs these tests against another build.
 
+mod alter;
 mod bad_input;
 mod bench;
 mod chaos;
@@ -17,5 +18,7 @@ mod inspect;
 mod records;
 mod recover;
 mod restart;
+mod starts;
+mod streams;
 mod support;
 mod topics;

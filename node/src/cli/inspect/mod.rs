@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use stamplog_client::ConnectionString;
+use stamplog_proto::name::TopicName;
 use stamplog_storage::{GroupId, Inspector, OpenError, ReadOnlyDisk};
 
 use self::names::Names;
@@ -17,7 +19,6 @@ use self::summary::Row;
 use super::failure::{Failure, Result};
 use super::folders::{NODES_FILE, is_node_folder};
 use super::output::{count, join};
-use crate::machine::Catalog;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if all is whole, and 1 if anything is damaged. With --entries or \
@@ -42,9 +43,13 @@ pub(super) struct Args {
     json: bool,
 }
 
-pub(super) fn run(args: &Args) -> Result {
-    let topic = args.topic.as_deref().map(Catalog::parse_name).transpose();
-    let topic = topic.map_err(|error| Failure::usage(format!("--topic: {}", error.message)))?;
+/// Of the connection string, only the stream matters, and only for `--topic`.
+pub(super) fn run(url: impl Fn() -> Result<ConnectionString>, args: &Args) -> Result {
+    let parse = |topic| {
+        TopicName::parse(topic, url()?.stream())
+            .map_err(|error| Failure::usage(format!("--topic: {error}")))
+    };
+    let topic = args.topic.as_deref().map(parse).transpose()?;
     check_folder(&args.data_dir)?;
     let mut printer = Printer::new(args);
     let inspector = Inspector::open(Arc::new(ReadOnlyDisk), &args.data_dir, &mut printer);

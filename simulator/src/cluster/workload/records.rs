@@ -189,6 +189,7 @@ async fn read(
                 id.inspect(|&id| stage.on_committed(id, log.partition, record.offset));
             }
             Some(Event::Gap { offsets, .. }) => stage.history.borrow_mut().on_gap(log, offsets),
+            Some(Event::Skipped { .. }) => unreachable!("the reader was told not to skip"),
             None => break,
         }
     }

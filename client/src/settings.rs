@@ -1,0 +1,117 @@
+//! What a topic is created or altered with.
+
+use std::time::Duration;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::v1;
+
+use crate::Durability;
+
+/// How the API says that there is no limit.
+const UNLIMITED: i64 = -1;
+
+/// Settings to give a topic. For those that are left out, a new topic gets the defaults, and an
+/// altered one keeps its own.
+///
+/// ```
+/// # use std::time::Duration;
+/// let week = Duration::from_secs(7 * 24 * 3600);
+/// let settings = stamplog_client::TopicSettings::default().partitions(4).retention_time(Some(week));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TopicSettings {
+    partitions: Option<u32>,
+    replicas: Option<u32>,
+    durability: v1::Durability,
+    alterable: v1::TopicSettings,
+}
+
+impl TopicSettings {
+    /// How many partitions it has: 1 by default. It can only be raised.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions: Some(partitions), ..self }
+    }
+
+    /// How many nodes hold each partition: 3 by default, or all where there are fewer. It cannot
+    /// be altered.
+    pub fn replicas(self, replicas: u32) -> Self {
+        Self { replicas: Some(replicas), ..self }
+    }
+
+    /// When its records are acknowledged: [`Durability::Replicated`] by default. It cannot be
+    /// altered.
+    pub fn durability(self, durability: Durability) -> Self {
+        let durability = match durability {
+            Durability::Replicated => v1::Durability::Replicated,
+            Durability::Persisted => v1::Durability::Persisted,
+        };
+        Self { durability, ..self }
+    }
+
+    /// The size at which a partition starts a new file: 256 MiB by default.
+    pub fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.alterable.segment_bytes = Some(bytes);
+        self
+    }
+
+    /// How long records are kept. `None`, the default, is no limit.
+    pub fn retention_time(mut self, time: Option<Duration>) -> Self {
+        self.alterable.retention_ms = Some(limit(time.map(milliseconds)));
+        self
+    }
+
+    /// How much each partition keeps. `None`, the default, is no limit.
+    pub fn retention_bytes(mut self, bytes: Option<u64>) -> Self {
+        self.alterable.retention_bytes = Some(limit(bytes));
+        self
+    }
+
+    /// Whether only the last record of each key is kept: off by default. A compacted topic refuses
+    /// records without a key.
+    pub fn compact(mut self, compact: bool) -> Self {
+        self.alterable.compact = Some(compact);
+        self
+    }
+
+    /// How long compaction keeps a tombstone, a record without a value: one day by default.
+    pub fn tombstone_time(mut self, time: Duration) -> Self {
+        self.alterable.tombstone_ms = Some(milliseconds(time));
+        self
+    }
+
+    /// The longest that a superseded record waits for a compaction to start: one hour by default.
+    pub fn compaction_delay(mut self, delay: Duration) -> Self {
+        self.alterable.compaction_delay_ms = Some(milliseconds(delay));
+        self
+    }
+
+    pub(crate) fn into_creation(self, name: &TopicName, request_id: u64) -> v1::CreateTopicRequest {
+        v1::CreateTopicRequest {
+            topic: name.to_string(),
+            partitions: self.partitions,
+            replicas: self.replicas,
+            durability: self.durability.into(),
+            settings: Some(self.alterable),
+            request_id,
+        }
+    }
+
+    pub(crate) fn into_alteration(
+        self,
+        name: &TopicName,
+        request_id: u64,
+    ) -> v1::AlterTopicRequest {
+        let v1::CreateTopicRequest { topic, partitions, replicas, durability, settings, .. } =
+            self.into_creation(name, request_id);
+        v1::AlterTopicRequest { topic, partitions, replicas, durability, settings, request_id }
+    }
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+fn limit(limit: Option<u64>) -> i64 {
+    limit.map_or(UNLIMITED, |limit| limit.try_into().unwrap_or(i64::MAX))
+}

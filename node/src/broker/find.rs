@@ -1,0 +1,116 @@
+//! Finds the offset at which a reader starts.
+
+use std::ops::Range;
+
+use stamplog_proto::batch::{self, BatchError};
+use stamplog_proto::v1::get_offsets_request::Find;
+use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
+use stamplog_storage::{GroupId, Seek};
+use stamplog_vsr::{Entry, Offset, OpNumber};
+
+use super::Broker;
+use crate::shard::Command;
+
+/// How much is read at a time where the index cannot help.
+const SCAN_BYTES: usize = 1 << 20;
+
+impl Broker {
+    /// A partition's [offsets](Self::offsets), and the one among them that `find` asks for.
+    pub(crate) async fn find_offset(
+        &self,
+        topic: u64,
+        partition: u32,
+        find: Option<Find>,
+    ) -> Result<GetOffsetsResponse, Error> {
+        let group = Self::partition(topic, partition)?;
+        self.learn_of(group).await?;
+        let offsets = self.offsets(topic, partition).await?;
+        let found_offset = match find {
+            None => offsets.start,
+            Some(Find::TimeMs(time_ms)) => self.first_since(group, &offsets, time_ms).await?,
+            Some(Find::Last(count)) => {
+                let inspect = |reply| Command::Inspect { through: OpNumber(0), reply };
+                let inspection = self.shards.ask(group, inspect).await;
+                before_end(&offsets, &inspection.ok_or_else(|| self.absent(group))?.gaps, count)
+            }
+        };
+        Ok(GetOffsetsResponse {
+            start_offset: offsets.start,
+            end_offset: offsets.end,
+            found_offset,
+        })
+    }
+
+    async fn first_since(
+        &self,
+        group: GroupId,
+        offsets: &Range<u64>,
+        time_ms: i64,
+    ) -> Result<u64, Error> {
+        let start = offsets.start;
+        let mut entries = self.read_entries(group, Seek::Time(time_ms), 0).await?;
+        while let Some(last) = entries.last() {
+            let next = last.end_offset.0.max(start);
+            entries.retain(|entry| entry.max_timestamp_ms >= time_ms && entry.end_offset.0 > start);
+            let search = move || first_among(&entries, start, time_ms);
+            let found = self.decompressing(search).await.map_err(|error| {
+                Error::new(ErrorCode::Damaged, format!("{}: {error}", self.context.describe(group)))
+            })?;
+            if found.is_some() || next >= offsets.end {
+                return Ok(found.unwrap_or(next).min(offsets.end));
+            }
+            // The record that the index led to is before the start, or was compacted away.
+            entries = self.read_entries(group, Seek::Offset(Offset(next)), SCAN_BYTES).await?;
+        }
+        Ok(offsets.end)
+    }
+}
+
+fn first_among(entries: &[Entry], start: u64, time_ms: i64) -> Result<Option<u64>, BatchError> {
+    for entry in entries.iter().filter(|entry| !entry.payload.is_empty()) {
+        for next in batch::records(&entry.payload)? {
+            let (delta, record) = next?;
+            let offset = entry.base_offset.0 + u64::from(delta);
+            if offset >= start && record.timestamp_ms >= time_ms {
+                return Ok(Some(offset));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The offset from which on `offsets` has `count` that lie in none of the sorted `gaps`.
+fn before_end(offsets: &Range<u64>, gaps: &[Range<Offset>], count: u64) -> u64 {
+    let mut first = offsets.end.saturating_sub(count);
+    for gap in gaps.iter().rev().filter(|gap| gap.end.0 <= offsets.end) {
+        if first < gap.end.0 {
+            first = first.saturating_sub(gap.end.0 - gap.start.0);
+        }
+    }
+    first.max(offsets.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_offsets_are_counted_around_gaps_and_stop_at_the_start() {
+        let gaps = [2..4, 7..10, 10..12, 13..20].map(|gap| Offset(gap.start)..Offset(gap.end));
+        for end in [7, 13, 20, 22] {
+            for start in 0..=end {
+                let in_gap = |offset: &u64| gaps.iter().any(|gap| gap.contains(&Offset(*offset)));
+                let mut expected = (start..end).rev().filter(|offset| !in_gap(offset));
+                assert_eq!(before_end(&(start..end), &gaps, 0), end);
+                for count in (1..25).chain([u64::MAX]) {
+                    let found = before_end(&(start..end), &gaps, count);
+                    assert_eq!(
+                        found,
+                        expected.next().unwrap_or(start),
+                        "{count} of {start}..{end}"
+                    );
+                }
+            }
+        }
+    }
+}
