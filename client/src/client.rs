@@ -185,6 +185,12 @@ impl Client {
         self.locate(topic).await?.offsets(&self.pool, partition).await
     }
 
+    /// Deletes a partition's records below `offset`, which is at most its end, and gives its start.
+    /// Readers lose them at once, and the disks in whole segments.
+    pub async fn truncate(&self, topic: &str, partition: u32, offset: u64) -> Result<u64, Error> {
+        self.locate(topic).await?.truncate(&self.pool, partition, offset).await
+    }
+
     /// Opens a producer for a topic that exists.
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer, Error> {
         options.check()?;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::get_offsets_request::Find;
 use stamplog_proto::v1::{
-    ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, locate_request,
+    ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, TruncateRequest,
+    locate_request,
 };
 
 use crate::call::Call;
@@ -67,6 +68,21 @@ impl Located {
     pub(crate) async fn offsets(&self, pool: &Pool, partition: u32) -> Result<Range<u64>, Error> {
         let offsets = self.find_offset(pool, partition, None).await?;
         Ok(offsets.start_offset..offsets.end_offset)
+    }
+
+    pub(crate) async fn truncate(
+        &self,
+        pool: &Pool,
+        partition: u32,
+        offset: u64,
+    ) -> Result<u64, Error> {
+        let request = TruncateRequest { topic_id: self.id, partition, offset };
+        let response =
+            Call::write(format!("could not truncate partition {partition} of {}", self.name))
+                .starting_at(self.route(partition)?.target())
+                .run(pool, |mut stub| async move { stub.truncate(request).await })
+                .await?;
+        Ok(response.start_offset)
     }
 
     pub(crate) async fn find_offset(

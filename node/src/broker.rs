@@ -1,5 +1,6 @@
 //! The one interface that all listeners call. It checks a request and routes it to its group.
 
+mod control;
 mod find;
 mod metadata;
 mod read;

@@ -48,6 +48,10 @@ pub struct Config {
     pub limits: Limits,
     /// How much a partition's log grows between checkpoints, which bounds what a restart reads.
     pub checkpoint_bytes: u64,
+    /// How much the log of the metadata or of a coordinator grows between snapshots.
+    pub snapshot_bytes: u64,
+    /// The memory for the keys of a compaction. More keys than fit take further passes.
+    pub compaction_bytes: u64,
 }
 
 impl Config {
@@ -68,6 +72,8 @@ impl Config {
             scrub_interval: Duration::from_secs(60),
             limits: Limits::default(),
             checkpoint_bytes: 64 << 20,
+            snapshot_bytes: 4 << 20,
+            compaction_bytes: 32 << 20,
         }
     }
 
@@ -98,6 +104,9 @@ impl Config {
         }
         if self.checkpoint_bytes == 0 {
             return Err("checkpoint-size is 0; give 1 byte or more".to_owned());
+        }
+        if self.snapshot_bytes == 0 {
+            return Err("snapshot-size is 0; give 1 byte or more".to_owned());
         }
         if self.client_host().is_none() {
             return Err(format!(

@@ -28,7 +28,7 @@ use crate::peer::MAX_MESSAGE_BYTES;
 /// Leads to the broker once the node has started. Until then it tells callers what is missing.
 pub(crate) struct Gate {
     context: Arc<Context>,
-    broker: OnceLock<Broker>,
+    broker: OnceLock<Arc<Broker>>,
     awaited: Mutex<String>,
     /// The cluster's status for as long as there is no cluster.
     pub(crate) unfounded: Mutex<Option<ClusterStatusResponse>>,
@@ -49,8 +49,8 @@ impl Gate {
         std::mem::replace(&mut *self.awaited.lock().unwrap(), why.to_owned()) != why
     }
 
-    pub(crate) async fn open(&self, broker: Broker) -> &Broker {
-        let broker = self.broker.get_or_init(|| broker);
+    pub(crate) async fn open(&self, broker: Broker) -> &Arc<Broker> {
+        let broker = self.broker.get_or_init(|| Arc::new(broker));
         self.set_health(ServingStatus::Serving).await;
         broker
     }
@@ -61,7 +61,7 @@ impl Gate {
     }
 
     fn broker(&self) -> Result<&Broker, Error> {
-        self.broker.get().ok_or_else(|| {
+        self.broker.get().map(Arc::as_ref).ok_or_else(|| {
             let (id, awaited) = (self.context.id(), self.awaited.lock().unwrap());
             Error::new(ErrorCode::Unavailable, format!("node {id} is starting: {awaited}"))
         })

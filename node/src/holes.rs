@@ -43,6 +43,16 @@ impl Holes {
         });
     }
 
+    /// For a new base, which replaces whatever lay below it.
+    pub(crate) fn forget_through(&self, group: GroupId, base: OpNumber) {
+        self.0.send_if_modified(|known| {
+            let Some(holes) = known.get_mut(&group) else { return false };
+            let gone = holes.extract_if(..=base, |_, _| true).count();
+            known.retain(|_, holes| !holes.is_empty());
+            gone > 0
+        });
+    }
+
     pub(crate) fn forget_all(&self, group: GroupId) {
         self.0.send_if_modified(|known| known.remove(&group).is_some());
     }
@@ -50,6 +60,10 @@ impl Holes {
     /// The first damage in a group's log.
     pub(crate) fn first(&self, group: GroupId) -> Option<String> {
         self.0.borrow().get(&group)?.values().next().cloned()
+    }
+
+    pub(crate) fn first_op(&self, group: GroupId) -> Option<OpNumber> {
+        self.0.borrow().get(&group)?.keys().next().copied()
     }
 
     pub(crate) fn list(&self) -> Vec<(GroupId, OpNumber)> {

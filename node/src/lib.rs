@@ -29,6 +29,7 @@ mod peer;
 mod repair;
 mod server;
 mod shard;
+mod upkeep;
 
 pub use config::Config;
 pub use error::NodeError;

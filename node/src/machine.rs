@@ -10,13 +10,13 @@ mod producers;
 
 use std::ops::Range;
 
-pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic};
+pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
-pub(crate) use partition::Partition;
+pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};
 pub(crate) use producers::Admission;
 use stamplog_proto::batch::BatchHeader;
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
 
 pub(crate) enum Machine {
     Metadata(Metadata),
@@ -29,6 +29,40 @@ impl Machine {
             GroupId::METADATA => Self::Metadata(Metadata::default()),
             _ => Self::Partition(Partition::default()),
         }
+    }
+
+    /// The committed state as of `at`. Only a partition's can be had for an earlier position than
+    /// the commit.
+    pub(crate) fn snapshot(&self, at: Position) -> Vec<u8> {
+        match self {
+            Self::Metadata(metadata) => metadata.snapshot(),
+            Self::Partition(partition) => partition.snapshot(at),
+        }
+    }
+
+    pub(crate) fn restore(group: GroupId, snapshot: &[u8]) -> Result<Self, String> {
+        match Self::new(group) {
+            Self::Metadata(_) => Metadata::restore(snapshot).map(Self::Metadata),
+            Self::Partition(_) => Partition::restore(snapshot).map(Self::Partition),
+        }
+    }
+
+    /// The kind of entry for a payload that is no batch.
+    pub(crate) fn kind_of(&self, payload: &[u8]) -> EntryKind {
+        match self {
+            Self::Partition(_) => Partition::kind_of(payload),
+            _ => EntryKind::Data,
+        }
+    }
+
+    /// Where the committed orders have put the start.
+    pub(crate) fn start(&self) -> Offset {
+        if let Self::Partition(partition) = self { partition.start() } else { Offset(0) }
+    }
+
+    /// The last committed order to compact.
+    pub(crate) fn order(&self) -> Option<Order> {
+        if let Self::Partition(partition) = self { partition.order() } else { None }
     }
 
     /// What the primary should do with a write, given the whole log so far.
@@ -58,10 +92,9 @@ impl Machine {
     /// Fails if an entry was written by a later release. Going on would make this copy differ.
     pub(crate) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
         match self {
-            Self::Metadata(metadata) => return metadata.on_commit(commit),
+            Self::Metadata(metadata) => metadata.on_commit(commit),
             Self::Partition(partition) => partition.on_commit(commit),
         }
-        Ok(())
     }
 
     /// The committed gaps.

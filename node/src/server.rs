@@ -17,7 +17,7 @@ use crate::grpc::{self, Gate};
 use crate::host::offload;
 use crate::peer::{heartbeat, join};
 use crate::shard::Shards;
-use crate::{Config, Host, Listener, NodeError, repair};
+use crate::{Config, Host, Listener, NodeError, repair, upkeep};
 
 /// How long a stopping node lets its last answers reach their clients.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -109,6 +109,7 @@ async fn serve(
     }
     context.spawn(repair::mend(context.clone(), broker.shards().clone()));
     context.spawn(repair::scrub(context.clone(), broker.shards().clone()));
+    context.spawn(upkeep::run(context.clone(), broker.clone()));
     tracing::info!(
         node = %context.id(),
         cluster = %format_args!("{:032x}", context.roster.cluster_id().unwrap_or_default()),

@@ -20,6 +20,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock};
 
 use futures_util::future::join_all;
+pub(crate) use group::{Adoption, Capture, Chore, Rebase, Survey};
 pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
@@ -78,6 +79,7 @@ pub(crate) enum Command {
     CutAtHole(OpNumber),
     /// An operator's decision. A stalled replica first gives up its hole.
     Overrule(Waiver),
+    Upkeep(Chore),
 }
 
 pub(crate) struct Mending {

@@ -15,7 +15,7 @@ pub const HEADER_BYTES: usize = 64;
 pub const MAX_PAYLOAD_BYTES: usize = 66 << 20;
 
 /// Ops, views and offsets stay below this, so that sums of them cannot overflow.
-const NUMBER_LIMIT: u64 = 1 << 62;
+pub(crate) const NUMBER_LIMIT: u64 = 1 << 62;
 
 /// The part of the header that its checksum covers.
 const FIELD_BYTES: usize = HEADER_BYTES - 4;
@@ -72,6 +72,8 @@ pub fn encode_header(entry: &Entry) -> [u8; HEADER_BYTES] {
     out.put_u32_le(match entry.kind {
         EntryKind::Data => 1,
         EntryKind::Gap => 2,
+        EntryKind::Control => 3,
+        EntryKind::Seal => 4,
     });
     crc.copy_from_slice(&checksum(fields).to_le_bytes());
     header
@@ -107,11 +109,11 @@ pub(crate) struct Header {
     pub(crate) view: View,
     pub(crate) base_offset: Offset,
     pub(crate) end_offset: Offset,
-    append_time_ms: i64,
+    pub(crate) append_time_ms: i64,
     pub(crate) max_timestamp_ms: i64,
     payload_bytes: usize,
     checksum: u32,
-    kind: EntryKind,
+    pub(crate) kind: EntryKind,
 }
 
 impl Header {
@@ -149,6 +151,8 @@ impl Header {
             kind: match fields.get_u32_le() {
                 1 => EntryKind::Data,
                 2 => EntryKind::Gap,
+                3 => EntryKind::Control,
+                4 => EntryKind::Seal,
                 _ => return Err(FormatError::Field("kind")),
             },
         };
@@ -158,7 +162,7 @@ impl Header {
     pub(crate) fn check_fields(&self) -> Result<(), FormatError> {
         let require = |holds, field| if holds { Ok(()) } else { Err(FormatError::Field(field)) };
         let longest = match self.kind {
-            EntryKind::Data => MAX_PAYLOAD_BYTES,
+            EntryKind::Data | EntryKind::Control | EntryKind::Seal => MAX_PAYLOAD_BYTES,
             EntryKind::Gap => 0,
         };
         require((1..NUMBER_LIMIT).contains(&self.op.0), "op number")?;

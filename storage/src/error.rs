@@ -94,9 +94,25 @@ pub enum ReadError {
         /// Where a repair begins.
         hole: Hole,
     },
+    /// The log's base has moved since the read was prepared, or lies beyond the wanted op. Nothing
+    /// is known to be wrong.
+    #[error("the start of the log has moved")]
+    Trimmed,
     /// The file is from a later release.
     #[error(transparent)]
     NewerFormat(#[from] NewerFormat),
+}
+
+impl ReadError {
+    /// The failure of a change that needed this read.
+    pub(crate) fn blocks(self, action: &'static str, path: &Path) -> WriteError {
+        match self {
+            Self::Io { path, cause } => WriteError::Write { action: "read", path, cause },
+            other => {
+                WriteError::Write { action, path: path.to_owned(), cause: io::Error::other(other) }
+            }
+        }
+    }
 }
 
 /// The node cannot start.

@@ -31,6 +31,7 @@ impl Format {
     pub(crate) const INDEX: Self = Self { magic: b"STMPINDX", version: 1 };
     pub(crate) const WITNESS: Self = Self { magic: b"STMPHEAD", version: 1 };
     pub(crate) const CHECKPOINT: Self = Self { magic: b"STMPCKPT", version: 1 };
+    pub(crate) const BASE: Self = Self { magic: b"STMPBASE", version: 1 };
 
     pub(crate) fn preamble(self) -> Vec<u8> {
         let mut bytes = self.magic.to_vec();
@@ -78,7 +79,7 @@ impl Format {
 /// Takes little-endian fields off the front of untrusted bytes. `None` when they run out.
 pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
 
-impl Fields<'_> {
+impl<'a> Fields<'a> {
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
@@ -107,6 +108,12 @@ impl Fields<'_> {
 
     pub(crate) fn u128(&mut self) -> Option<u128> {
         self.take().map(u128::from_le_bytes)
+    }
+
+    /// A length and that many bytes.
+    pub(crate) fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.u32()? as usize;
+        self.0.split_off(..len)
     }
 
     /// A count and that many items. Memory follows the bytes that are there, not the count.

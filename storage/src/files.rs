@@ -108,6 +108,6 @@ impl Staged {
     }
 }
 
-fn temporary(path: &Path) -> PathBuf {
+pub(crate) fn temporary(path: &Path) -> PathBuf {
     path.with_added_extension("new")
 }

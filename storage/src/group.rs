@@ -16,6 +16,11 @@ pub struct GroupId {
 impl GroupId {
     /// The metadata group.
     pub const METADATA: Self = Self { topic: 0, partition: 0 };
+
+    /// Whether the group holds the cluster's own state rather than a topic's records.
+    pub fn is_internal(self) -> bool {
+        self.topic == Self::METADATA.topic
+    }
 }
 
 impl fmt::Display for GroupId {

@@ -30,7 +30,8 @@ pub use identity::{Cluster, IDENTITY_FILES, Identity, Member};
 pub use inspect::{Effect, Finding, Inspector, Observer};
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{
-    BrokenLog, CheckpointJob, Hole, Log, LogSummary, MendJob, Patch, Patched, ReadJob, Replay,
-    Scan, Seek, SyncJob,
+    BrokenLog, CheckpointJob, Compacted, CompactedReader, CompactedWriter, Hole, Log, LogSummary,
+    LogView, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek, Snapshot, Span, StagedBase,
+    SyncJob,
 };
 pub use os_disk::{OsDisk, ReadOnlyDisk};

@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::{
-    Entry, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Ticket, Waiver, WriteId,
+    Entry, EntryKind, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Position, Ticket,
+    Waiver, WriteId,
 };
 
 /// Something that happened.
@@ -45,6 +46,14 @@ pub enum Input {
     },
     /// A [hole](crate::Offer) in the log has been filled, so a read that failed may work now.
     Mended,
+    /// Sync the log without waiting for its turn, because a base waits for that.
+    Hasten,
+    /// The log's [base](crate#the-base) is now at this op, which is committed and synced. Give it
+    /// before any entry is deleted, and after a restart.
+    Trimmed(OpNumber),
+    /// The log has been replaced, in the page cache, by a peer's base at this position. Do that
+    /// only if the replica [`accepts_base`](crate::Replica::accepts_base).
+    Installed(Position),
     /// Whether a round trip to a node works. At first none does.
     Reachable(NodeId, bool),
     /// A node has this incarnation, or a later one.
@@ -65,6 +74,8 @@ pub enum Input {
 /// What a client wants in the log. The fields are those of [`Entry`].
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// Anything but a gap.
+    pub kind: EntryKind,
     /// How many offsets it takes.
     pub records: u32,
     /// The primary's clock.

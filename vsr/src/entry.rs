@@ -11,6 +11,10 @@ pub enum EntryKind {
     Data,
     /// No payload. Skips the offsets at which acknowledged records may have been lost.
     Gap,
+    /// An order to a partition's state machine, such as to move its start. It takes no offsets.
+    Control,
+    /// As `Control`, and the first entry of a new segment.
+    Seal,
 }
 
 /// One entry of a log. Two entries with the same `op` and `view` are the same entry.

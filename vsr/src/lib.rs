@@ -23,6 +23,12 @@
 //! The driver cannot break a promise by sending early: the replica holds each message back until
 //! the completion that it depends on has arrived.
 //!
+//! # The base
+//!
+//! The driver may replace the committed, synced start of a log by a *base*: a snapshot of the state
+//! that those entries leave. A backup that is behind its primary's base
+//! [says so](Replica::needs_base), and its driver fetches one from any peer, outside the protocol.
+//!
 //! # Departures from "Viewstamped Replication Revisited"
 //!
 //! - `StartViewChange` is a pre-vote and changes no state, so a replica that is cut off cannot

@@ -31,6 +31,8 @@ pub(crate) enum Cut {
 pub(crate) struct Log {
     pub(crate) views: ViewTable,
     pub(crate) cut: Option<Cut>,
+    /// The entries up to this op can no longer be read.
+    pub(crate) base: OpNumber,
     head: Position,
     written: Position,
     synced: Position,
@@ -53,6 +55,7 @@ impl Log {
         Self {
             views,
             cut: None,
+            base: OpNumber(0),
             head,
             written: head,
             synced: head,
@@ -132,6 +135,16 @@ impl Log {
         if let Some((_, covered)) = &mut self.sync {
             *covered = self.head.min(*covered);
         }
+    }
+
+    /// Replaces all entries by a base beyond them, which is as safe as a cut until it is synced.
+    pub(crate) fn install(&mut self, id: WriteId, base: Position, views: ViewTable) {
+        assert!(base.op > self.head.op, "a base at {base:?} is not beyond {:?}", self.head);
+        (self.head, self.written, self.commit, self.base) = (base, base, base, base.op);
+        (self.views, self.cut) = (views, Some(Cut::Unsynced(id)));
+        self.uncommitted.clear();
+        self.uncommitted_bytes = 0;
+        self.appends.clear();
     }
 
     pub(crate) fn is_syncing(&self) -> bool {

@@ -54,6 +54,8 @@ pub struct Prepare {
     pub entries: Vec<Entry>,
     /// The primary's commit number.
     pub commit: OpNumber,
+    /// The primary has no entries up to this op. A backup whose log ends below it needs a base.
+    pub base: OpNumber,
     /// Repeated in the answer, which shows that the answer is newer than this message.
     pub round: u64,
 }

@@ -1,6 +1,7 @@
 //! One replica of one group: its state, and the dispatch of inputs to the parts of the protocol.
 
 mod backup;
+mod base;
 mod durability;
 mod follower;
 mod handover;
@@ -172,6 +173,9 @@ impl Replica {
             Input::Saved(id) => self.on_saved(id),
             Input::Loaded { id, entries } => self.on_loaded(id, entries),
             Input::Mended => self.on_mended(),
+            Input::Hasten => self.timers.dirty_since = None,
+            Input::Trimmed(base) => self.on_trimmed(base),
+            Input::Installed(base) => self.on_installed(base),
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
             Input::Willing(willing) => self.willing = willing,

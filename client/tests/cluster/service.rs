@@ -191,6 +191,10 @@ impl Stamplog for Node {
         Ok(GetOffsetsResponse { start_offset, end_offset, found_offset: start_offset }.into())
     }
 
+    async fn truncate(&self, _: Request<TruncateRequest>) -> Answer<TruncateResponse> {
+        Err(Status::unimplemented("the tests on real processes truncate"))
+    }
+
     async fn describe_topic(
         &self,
         _: Request<DescribeTopicRequest>,

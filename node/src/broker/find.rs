@@ -11,9 +11,6 @@ use stamplog_vsr::{Entry, Offset, OpNumber};
 use super::Broker;
 use crate::shard::Command;
 
-/// How much is read at a time where the index cannot help.
-const SCAN_BYTES: usize = 1 << 20;
-
 impl Broker {
     /// A partition's [offsets](Self::offsets), and the one among them that `find` asks for.
     pub(crate) async fn find_offset(
@@ -47,11 +44,11 @@ impl Broker {
         offsets: &Range<u64>,
         time_ms: i64,
     ) -> Result<u64, Error> {
-        let start = offsets.start;
-        let mut entries = self.read_entries(group, Seek::Time(time_ms), 0).await?;
-        while let Some(last) = entries.last() {
-            let next = last.end_offset.0.max(start);
-            entries.retain(|entry| entry.max_timestamp_ms >= time_ms && entry.end_offset.0 > start);
+        let (start, mut next) = (offsets.start, offsets.start);
+        loop {
+            let entries = self.read_entries(group, Seek::Time(time_ms, Offset(next)), 0).await?;
+            let Some(last) = entries.last() else { return Ok(offsets.end) };
+            next = last.end_offset.0;
             let search = move || first_among(&entries, start, time_ms);
             let found = self.decompressing(search).await.map_err(|error| {
                 Error::new(ErrorCode::Damaged, format!("{}: {error}", self.context.describe(group)))
@@ -59,10 +56,8 @@ impl Broker {
             if found.is_some() || next >= offsets.end {
                 return Ok(found.unwrap_or(next).min(offsets.end));
             }
-            // The record that the index led to is before the start, or was compacted away.
-            entries = self.read_entries(group, Seek::Offset(Offset(next)), SCAN_BYTES).await?;
+            // The batch's only record that is late enough lies before the start.
         }
-        Ok(offsets.end)
     }
 }
 

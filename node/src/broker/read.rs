@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
-use stamplog_storage::{GroupId, Seek};
+use stamplog_storage::{GroupId, ReadError, Seek};
 use stamplog_vsr::{Entry, EntryKind, Offset};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -27,7 +27,8 @@ enum Found {
 
 impl Broker {
     pub(crate) async fn offsets(&self, topic: u64, partition: u32) -> Result<Range<u64>, Error> {
-        Ok(0..self.confirmed(Self::partition(topic, partition)?).await?.commit.end_offset.0)
+        let progress = self.confirmed(Self::partition(topic, partition)?).await?;
+        Ok(progress.start.0..progress.commit.end_offset.0)
     }
 
     pub(crate) async fn fetch(
@@ -103,6 +104,7 @@ impl Broker {
 
     async fn read(&self, group: GroupId, offset: Offset, max_bytes: usize) -> Result<Found, Error> {
         let (progress, watch) = self.led(group)?;
+        self.check_start(group, offset, progress.start)?;
         let mut end = progress.commit.end_offset;
         if offset > end {
             end = self.confirmed(group).await?.commit.end_offset;
@@ -120,6 +122,16 @@ impl Broker {
         Ok(Found::Entries { entries, end })
     }
 
+    /// The start only rises, so this needs no quorum.
+    fn check_start(&self, group: GroupId, offset: Offset, start: Offset) -> Result<(), Error> {
+        if offset >= start {
+            return Ok(());
+        }
+        let what = self.context.describe(group);
+        let why = format!("offset {offset} has been deleted: {what} now starts at {start}");
+        Err(Error { start_offset: Some(start.0), ..Error::new(ErrorCode::OffsetOutOfRange, why) })
+    }
+
     /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
     pub(super) async fn read_entries(
         &self,
@@ -134,7 +146,17 @@ impl Broker {
                 self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
             let job = job.ok_or_else(|| self.absent(group))?;
             let error = match offload(&*self.context.host, move || job.run()).await {
-                Ok(entries) => return Ok(entries),
+                Ok(mut entries) => {
+                    entries.retain(|entry| entry.end_offset > entry.base_offset);
+                    return Ok(entries);
+                }
+                Err(ReadError::Trimmed) => {
+                    let start = self.led(group)?.0.start;
+                    if let Seek::Offset(offset) = from {
+                        self.check_start(group, offset, start)?;
+                    }
+                    continue;
+                }
                 // A deletion may have taken the files away under the read.
                 Err(_) if self.shards.progress(group).is_none() => return Err(self.absent(group)),
                 Err(error) => error,

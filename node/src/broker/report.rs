@@ -10,9 +10,10 @@ use stamplog_vsr::{NodeId, Obstacle, Role};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Broker, gap_to_wire};
+use crate::host::offload;
 use crate::peer::SILENCE;
 use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
-use crate::shard::Command;
+use crate::shard::{Chore, Command};
 
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
 const CATCH_UP: Duration = Duration::from_millis(300);
@@ -74,8 +75,15 @@ impl Broker {
         let deadline = Instant::now() + SILENCE;
         let mut groups = self.shards.groups();
         groups.retain(|group| topic.is_none_or(|topic| group.topic == topic));
-        let patience = if topic.is_none() { CATCH_UP } else { Duration::ZERO };
-        let asked = groups.into_iter().map(|group| self.report_on(group, deadline, patience));
+        let asked = groups.into_iter().map(async |group| match topic {
+            None => self.report_on(group, deadline, CATCH_UP).await,
+            Some(_) => {
+                let report = self.report_on(group, deadline, Duration::ZERO).await?;
+                let size = timeout_at(deadline + CATCH_UP, self.size_of(group));
+                let bytes = if report.leads { size.await.ok().flatten().unwrap_or(0) } else { 0 };
+                Some(ReplicaReport { bytes, ..report })
+            }
+        });
         let answers = join_all(asked.collect::<Vec<_>>()).await;
         let incomplete = answers.iter().any(Option::is_none);
         let replicas = answers.into_iter().flatten().collect();
@@ -92,6 +100,12 @@ impl Broker {
             problems.push(format!("its disk is full: less than {reserve} bytes are free"));
         }
         ReportResponse { replicas, problems, unreachable: down, incomplete }
+    }
+
+    async fn size_of(&self, group: GroupId) -> Option<u64> {
+        let log = self.shards.ask(group, |reply| Command::Upkeep(Chore::Survey(reply))).await?.log;
+        let _turn = self.reads.acquire().await;
+        Some(offload(&*self.context.host, move || log.bytes()).await)
     }
 
     async fn report_on(
@@ -118,6 +132,8 @@ impl Broker {
             group: Some(group_to_wire(group)),
             view: progress.view.0,
             leads: confirmed.is_some(),
+            start_offset: progress.start.0,
+            bytes: 0,
             end_offset: progress.commit.end_offset.0,
             gaps: inspection.gaps.iter().map(gap_to_wire).collect(),
             behind: inspection.behind.iter().map(|node| node.0).collect(),

@@ -1,6 +1,7 @@
 //! `stamplog topic`.
 
 mod storage;
+mod truncate;
 
 use std::ops::RangeInclusive;
 
@@ -66,7 +67,7 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Show a topic's settings, and each partition's primary and offsets
+    /// Show a topic's settings, and each partition's primary, offsets and size
     Describe {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
         #[arg(value_parser = parse_topic)]
@@ -74,6 +75,8 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Delete the records before an offset
+    Truncate(truncate::Args),
     /// Delete a topic and all its records
     Delete {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
@@ -160,6 +163,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             json["partitions"] = description.partitions.iter().map(partition_json).collect();
             format.print(json, description_text(&description))
         }
+        Command::Truncate(args) => truncate::run(&client, args).await,
         Command::Delete { topic, format } => {
             client.delete_topic(&topic).await?;
             format.print(json!({"name": topic, "deleted": true}), format!("Deleted {topic}"))
@@ -194,6 +198,7 @@ fn partition_json(partition: &PartitionState) -> Value {
         "replicas": partition.replicas,
         "start_offset": partition.start_offset,
         "end_offset": partition.end_offset,
+        "bytes": partition.bytes,
         "gaps": gaps.collect::<Value>(),
         "unavailable_reason": partition.unavailable_reason,
     })
@@ -245,6 +250,7 @@ fn description_text(description: &TopicDescription) -> String {
             join(&partition.replicas, ","),
             known(partition.start_offset),
             known(partition.end_offset),
+            partition.bytes.map_or("-".into(), |bytes| indicatif::HumanBytes(bytes).to_string()),
             partition
                 .unavailable_reason
                 .as_ref()
@@ -253,7 +259,7 @@ fn description_text(description: &TopicDescription) -> String {
     });
     let mut lines = vec![
         summary(&description.topic),
-        table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END", "STATE"], rows),
+        table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END", "SIZE", "STATE"], rows),
     ];
     for PartitionState { id, gaps, .. } in &description.partitions {
         lines.extend(gaps.iter().map(|offsets| format!("partition {id} {}", gap(offsets))));

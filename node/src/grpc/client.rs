@@ -119,6 +119,14 @@ impl Stamplog for Service {
         Ok(Response::new(self.0.broker()?.find_offset(topic_id, partition, find).await?))
     }
 
+    async fn truncate(
+        &self,
+        request: Request<v1::TruncateRequest>,
+    ) -> Answer<v1::TruncateResponse> {
+        let start_offset = self.0.broker()?.truncate(request.into_inner()).await?;
+        Ok(Response::new(v1::TruncateResponse { start_offset }))
+    }
+
     async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
         let now_ms = self.0.context.environment.now_ms();
         Ok(Response::new(plain::append(self.0.broker()?, request.into_inner(), now_ms).await?))

@@ -6,8 +6,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
-    Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping,
-    Pong, ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
+    BasePart, BaseRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer,
+    OverruleRequest, Ping, Pong, ProposeRequest, ProposeResponse, ReportRequest, ReportResponse,
+    Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
@@ -17,7 +18,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Gate;
 use crate::cluster::{Admission, member_to_wire};
 use crate::peer::wire;
-use crate::repair;
+use crate::{repair, upkeep};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -44,6 +45,7 @@ impl Service {
 #[tonic::async_trait]
 impl Peer for Service {
     type HeartbeatStream = BoxStream<'static, Result<Pong, Status>>;
+    type LendBaseStream = BoxStream<'static, Result<BasePart, Status>>;
     type ReplicateStream = BoxStream<'static, Result<Nothing, Status>>;
 
     async fn introduce(&self, request: Request<IntroduceRequest>) -> Answer<IntroduceResponse> {
@@ -119,6 +121,12 @@ impl Peer for Service {
             View(waiver_view),
         );
         Ok(Response::new(wire::encode_offer(offer.await)))
+    }
+
+    async fn lend_base(&self, request: Request<BaseRequest>) -> Answer<Self::LendBaseStream> {
+        self.admit(request.get_ref().sender.as_ref(), true).await?;
+        let (context, shards) = (self.0.context.clone(), self.0.broker()?.shards().clone());
+        Ok(Response::new(upkeep::lend_base(context, shards, request.into_inner()).map(Ok).boxed()))
     }
 
     async fn overrule(&self, request: Request<OverruleRequest>) -> Answer<Nothing> {

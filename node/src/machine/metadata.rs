@@ -30,12 +30,10 @@ impl Metadata {
     }
 
     /// The committed state.
-    #[allow(dead_code)]
     pub(crate) fn snapshot(&self) -> Vec<u8> {
         self.catalog.snapshot()
     }
 
-    #[allow(dead_code)]
     pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, String> {
         Ok(Self { catalog: Arc::new(Catalog::restore(snapshot)?), uncommitted: VecDeque::new() })
     }

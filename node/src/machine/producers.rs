@@ -154,8 +154,10 @@ impl Producers {
         producer.push(batch);
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        for batch in self.by_id.values().flat_map(|producer| &producer.0) {
+    /// Leaves out the batches after op `through`. Replaying those brings the whole table back.
+    pub(super) fn encode(&self, through: OpNumber, out: &mut Vec<u8>) {
+        let batches = self.by_id.values().flat_map(|producer| &producer.0);
+        for batch in batches.filter(|batch| batch.op <= through) {
             out.put_i64_le(batch.stamp.id);
             out.put_i16_le(batch.stamp.epoch);
             out.put_i32_le(batch.stamp.sequence);

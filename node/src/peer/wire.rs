@@ -34,6 +34,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
             after: prepare.after.0,
             entries: prepare.entries.into_iter().map(encode_entry).collect(),
             commit: prepare.commit.0,
+            base: prepare.base.0,
             round: prepare.round,
         }),
         Body::PrepareOk(ok) => envelope::Body::PrepareOk(wire::PrepareOk {
@@ -59,9 +60,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
         }),
         Body::StartView(start) => envelope::Body::StartView(wire::StartView {
             start: start.start.0,
-            views: (start.views.rows().iter())
-                .map(|row| wire::ViewStart { view: row.view.0, op: row.op.0 })
-                .collect(),
+            views: encode_views(&start.views),
             pardon: start.pardon,
         }),
         Body::Recovery { nonce, incarnations } => {
@@ -84,7 +83,17 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
     }
 }
 
-fn encode_entry(entry: Entry) -> wire::Entry {
+pub(crate) fn encode_views(views: &ViewTable) -> Vec<wire::ViewStart> {
+    views.rows().iter().map(|row| wire::ViewStart { view: row.view.0, op: row.op.0 }).collect()
+}
+
+pub(crate) fn decode_views(rows: Vec<wire::ViewStart>) -> Result<ViewTable, String> {
+    let row = |row: wire::ViewStart| ViewStart { view: View(row.view), op: OpNumber(row.op) };
+    let views = ViewTable::from_rows(rows.into_iter().map(row).collect());
+    views.ok_or_else(|| "a table of views is out of order".to_owned())
+}
+
+pub(crate) fn encode_entry(entry: Entry) -> wire::Entry {
     let header = Bytes::copy_from_slice(&entry_format::encode_header(&entry));
     wire::Entry { header, payload: entry.payload }
 }
@@ -131,6 +140,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             after: op(prepare.after)?,
             entries: decode_entries(prepare.entries)?,
             commit: op(prepare.commit)?,
+            base: op(prepare.base)?,
             round: bounded(prepare.round)?,
         }),
         envelope::Body::PrepareOk(ok) => Body::PrepareOk(PrepareOk {
@@ -155,10 +165,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             incarnations: decode_incarnations(vote.incarnations)?,
         }),
         envelope::Body::StartView(start) => {
-            let row =
-                |row: &wire::ViewStart| ViewStart { view: View(row.view), op: OpNumber(row.op) };
-            let views = ViewTable::from_rows(start.views.iter().map(row).collect());
-            let views = views.ok_or("a table of views is out of order")?;
+            let views = decode_views(start.views)?;
             Body::StartView(StartView { start: op(start.start)?, views, pardon: start.pardon })
         }
         envelope::Body::Recovery(recovery) => Body::Recovery {
@@ -182,7 +189,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
     })
 }
 
-fn decode_entries(entries: Vec<wire::Entry>) -> Result<Vec<Entry>, String> {
+pub(crate) fn decode_entries(entries: Vec<wire::Entry>) -> Result<Vec<Entry>, String> {
     let entries =
         entries.into_iter().map(|entry| entry_format::decode(&entry.header, entry.payload));
     entries.collect::<Result<_, _>>().map_err(|error| format!("an entry is damaged: {error}"))
@@ -280,7 +287,13 @@ mod tests {
             ViewTable::from_rows(vec![ViewStart { view: View(1), op: OpNumber(1) }]).unwrap();
         let (after, commit, received) = (OpNumber(3), OpNumber(2), OpNumber(4));
         let bodies = [
-            Body::Prepare(Prepare { after, entries: vec![entry], commit, round: 8 }),
+            Body::Prepare(Prepare {
+                after,
+                entries: vec![entry],
+                commit,
+                base: OpNumber(2),
+                round: 8,
+            }),
             Body::PrepareOk(PrepareOk {
                 received,
                 acknowledged: Some(OpNumber(0)),

@@ -1,6 +1,6 @@
 //! Answers a peer that has a hole in its log.
 
-use stamplog_storage::GroupId;
+use stamplog_storage::{GroupId, ReadError};
 use stamplog_vsr::{Lack, Offer, OpNumber, View};
 
 use crate::context::Context;
@@ -24,6 +24,9 @@ pub(crate) async fn lend(
             shards.ask(group, |reply| Command::Lend { op, waiver_view, max_bytes, reply }).await?;
         Some(match offload(&*context.host, move || job.run()).await {
             Ok(entries) => Offer { entries, ..offer },
+            // That it has deleted the entry does not mean that it never had it.
+            Err(ReadError::Trimmed) if offer.otherwise == Lack::Leads => none(Lack::Leads),
+            Err(ReadError::Trimmed) => none(Lack::Lost),
             Err(error) if context.holes.report_read(group, &error) == Some(op) => none(Lack::Lost),
             Err(_) => none(Lack::Unknown),
         })

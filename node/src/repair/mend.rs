@@ -56,6 +56,10 @@ struct Mender {
 
 impl Mender {
     async fn attempt(&mut self, group: GroupId, op: OpNumber) {
+        // Only another base mends a base, and that is the upkeep's job.
+        if self.shards.progress(group).is_some_and(|watch| op <= watch.borrow().base.op) {
+            return;
+        }
         let asked = self.shards.ask(group, |reply| Command::Mend { op, reply }).await;
         let Some(Mending { job, configuration, waiver, is_running }) = asked else {
             if self.shards.progress(group).is_none() {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stamplog_storage::{GroupId, Seek};
-use stamplog_vsr::OpNumber;
+use stamplog_storage::{GroupId, ReadError, Seek};
+use stamplog_vsr::{Entry, Offset};
 use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
@@ -40,9 +40,18 @@ pub(crate) async fn scrub(context: Arc<Context>, shards: Shards) {
 /// Reads what is committed now. Chasing a log that grows could take for ever.
 async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
     let Some(last) = shards.progress(group).map(|watch| watch.borrow().commit.op) else { return };
-    let mut next = OpNumber(1);
-    while next <= last {
-        let from = Seek::Op(next);
+    let mut from = Seek::Offset(Offset(0));
+    loop {
+        let Some(base) = shards.progress(group).map(|watch| watch.borrow().base) else { return };
+        // Compacted records are found by their offsets, and the entries after them by their ops.
+        from = match from {
+            Seek::Offset(offset) if offset < base.end_offset => from,
+            Seek::Op(op) if op > base.op => from,
+            _ => Seek::Op(base.op.next()),
+        };
+        if matches!(from, Seek::Op(op) if op > last) {
+            return;
+        }
         let asked = shards.ask(group, |reply| Command::Read { from, max_bytes: READ_BYTES, reply });
         let Some(job) = asked.await else { return };
         let read = match offload(&*context.host, move || job.scrub_and_sync()).await {
@@ -51,14 +60,22 @@ async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
         };
         let read = read.map(|entries| {
             let bytes: u64 = entries.iter().map(|entry| entry.extent().bytes).sum();
-            (entries.last().map(|entry| entry.op), bytes)
+            (entries.last().map(Entry::position), bytes)
         });
         let bytes = match read {
             Ok((None, _)) => return,
             Ok((Some(through), bytes)) => {
-                next = through.next();
+                from = match from {
+                    Seek::Op(_) => Seek::Op(through.op.next()),
+                    _ => Seek::Offset(through.end_offset),
+                };
                 bytes
             }
+            Err(ReadError::Trimmed) if matches!(from, Seek::Offset(_)) => {
+                from = Seek::Op(base.op);
+                0
+            }
+            Err(ReadError::Trimmed) => 0,
             // A deletion may have taken the files away under the read.
             Err(_) if shards.progress(group).is_none() => return,
             Err(error) => {

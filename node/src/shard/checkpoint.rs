@@ -3,7 +3,7 @@
 use stamplog_storage::{CheckpointJob, Log};
 use stamplog_vsr::{Entry, Position, Replica, ViewTable};
 
-use crate::machine::Partition;
+use crate::machine::Machine;
 
 /// A slow partition gets a checkpoint after this long, at a 64th of the usual size. Otherwise a
 /// node with thousands of them would read nearly a full interval of each.
@@ -63,7 +63,7 @@ impl Checkpoints {
     pub(super) fn next_job(
         &mut self,
         replica: &Replica,
-        partition: &Partition,
+        machine: &Machine,
         log: &mut Log,
     ) -> Option<CheckpointJob> {
         let due = self.tail_weight >= self.interval || self.ticks_waited >= PATIENCE_TICKS;
@@ -72,7 +72,7 @@ impl Checkpoints {
             (self.tail_weight, self.ticks_waited) = (0, 0);
             let mut views = replica.views().clone();
             views.cut(self.last.op);
-            self.stage = Stage::Taken { views, state: partition.snapshot() };
+            self.stage = Stage::Taken { views, state: machine.snapshot(self.last) };
         }
         match std::mem::replace(&mut self.stage, Stage::Writing) {
             Stage::Taken { views, state } if replica.synced() >= self.last => {

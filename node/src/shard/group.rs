@@ -2,11 +2,13 @@
 //! links and the state machine.
 
 mod admission;
+mod base;
 mod disk;
 mod report;
 
 use std::sync::Arc;
 
+pub(crate) use base::{Adoption, Capture, Chore, Rebase, Survey};
 use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Input, Offer, OpNumber, Output, Replica, Setup, Ticket, WriteId};
@@ -80,10 +82,14 @@ impl Group {
             nonce: context.environment.random(),
             last_id,
         };
-        let replica = replica(setup, replayed.stored);
-        let group = Self {
+        let mut replica = replica(setup, replayed.stored);
+        let mut outputs = Vec::new();
+        if log.base().op > OpNumber(0) {
+            replica.step(Input::Trimmed(log.base().op), &mut outputs);
+        }
+        let mut group = Self {
             id,
-            progress: watch::Sender::new(Progress::of(&replica)),
+            progress: watch::Sender::new(Progress::idle(replica.role(), replica.view())),
             replica,
             record,
             checkpoints: Checkpoints::new(context.config.checkpoint_bytes, replayed.tail_weight),
@@ -93,7 +99,7 @@ impl Group {
             log,
             machine: replayed.machine,
             requests: Requests::default(),
-            outputs: Vec::new(),
+            outputs,
             cut: None,
             sync: None,
             last_cut_after: Some(last_id),
@@ -102,6 +108,10 @@ impl Group {
             write_failure: None,
             failure_ticks: 0,
         };
+        if id.is_internal() {
+            group.set_segment_bytes(context.config.snapshot_bytes);
+        }
+        group.progress.send_replace(group.progress());
         group.publish_catalog(context);
         group
     }
@@ -149,6 +159,7 @@ impl Group {
                 self.step(Input::Mended, io)?;
             }
             Command::Overrule(waiver) => self.step(Input::Overrule(waiver), io)?,
+            Command::Upkeep(chore) => self.on_chore(chore, io)?,
             Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),
         }
         Ok(())
@@ -194,13 +205,7 @@ impl Group {
         self.start_disk_work(io)?;
 
         // Published before anyone is answered, so that a client can read what it was just told of.
-        let progress = Progress::of(&self.replica);
-        let before = *self.progress.borrow();
-        if progress != before {
-            self.stuck_ticks = 0;
-            self.progress.send_replace(progress);
-            self.log_role(&io.context, before, progress);
-        }
+        let progress = self.publish(io);
         self.requests.answer_committed(&self.replica);
         if let Some(ticket) = self.confirmed.take() {
             self.requests.answer_confirmed(ticket);
@@ -212,6 +217,28 @@ impl Group {
         }
         self.refuse_stuck(io);
         Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            role: self.replica.role(),
+            view: self.replica.view(),
+            commit: self.replica.commit(),
+            start: self.start(),
+            base: self.log.base(),
+            order: self.machine.order().map_or(OpNumber(0), |order| order.op),
+            needs_base: self.replica.needs_base().is_some(),
+        }
+    }
+
+    fn publish(&mut self, io: &Services) -> Progress {
+        let (progress, before) = (self.progress(), *self.progress.borrow());
+        if progress != before {
+            self.stuck_ticks = 0;
+            self.progress.send_replace(progress);
+            self.log_role(&io.context, before, progress);
+        }
+        progress
     }
 
     /// Gives the core one input, and does what it asks.

@@ -2,7 +2,7 @@
 
 use stamplog_proto::v1::{Error, ErrorCode, Node};
 use stamplog_storage::GroupId;
-use stamplog_vsr::{NodeId, Obstacle, Position, Replica, Role, View};
+use stamplog_vsr::{NodeId, Obstacle, Offset, OpNumber, Position, Role, View};
 
 use crate::context::Context;
 
@@ -12,11 +12,24 @@ pub(crate) struct Progress {
     pub(crate) role: Role,
     pub(crate) view: View,
     pub(crate) commit: Position,
+    /// The first offset that has not been deleted.
+    pub(crate) start: Offset,
+    pub(crate) base: Position,
+    /// The last committed order to compact.
+    pub(crate) order: OpNumber,
+    /// The primary no longer has the entries that this replica needs next.
+    pub(crate) needs_base: bool,
 }
 
 impl Progress {
-    pub(super) fn of(replica: &Replica) -> Self {
-        Self { role: replica.role(), view: replica.view(), commit: replica.commit() }
+    /// That of a replica with nothing to show.
+    pub(super) fn idle(role: Role, view: View) -> Self {
+        let (commit, base) = Default::default();
+        Self { role, view, commit, start: Offset(0), base, order: OpNumber(0), needs_base: false }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        !matches!(self.role, Role::Unavailable(Obstacle::Damaged { .. } | Obstacle::Closed))
     }
 
     /// The primary, if this replica, which is on node `own`, knows of one.

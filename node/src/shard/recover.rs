@@ -13,7 +13,7 @@ use super::checkpoint::weight;
 use super::shard_of;
 use super::stalled::Stalled;
 use crate::NodeError;
-use crate::machine::{Machine, Partition};
+use crate::machine::Machine;
 
 /// What one shard starts with.
 pub(super) struct Recovered {
@@ -177,7 +177,7 @@ fn replay(dir: &DataDir, group: GroupId, commit: OpNumber) -> Result<(Scan, Repl
     let mut outcome = Ok(());
     let scan = Log::scan(dir, group, |item| {
         if outcome.is_ok() {
-            outcome = replayed.take(item, commit);
+            outcome = replayed.take(group, item, commit);
         }
     })?;
     outcome.map_err(|cause| NodeError::Unreadable { group: group.to_string(), cause })?;
@@ -186,10 +186,10 @@ fn replay(dir: &DataDir, group: GroupId, commit: OpNumber) -> Result<(Scan, Repl
 }
 
 impl Replayed {
-    fn take(&mut self, item: Replay<'_>, commit: OpNumber) -> Result<(), String> {
+    fn take(&mut self, group: GroupId, item: Replay<'_>, commit: OpNumber) -> Result<(), String> {
         match item {
             Replay::Checkpoint { position, state } => {
-                self.machine = Machine::Partition(Partition::restore(state)?);
+                self.machine = Machine::restore(group, state)?;
                 self.stored.commit = position;
             }
             Replay::Entry(entry) => {

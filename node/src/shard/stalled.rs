@@ -4,9 +4,7 @@
 //! lend the entries before its hole, so replicas that are all stalled can repair each other.
 
 use stamplog_storage::{GroupRecord, Seek};
-use stamplog_vsr::{
-    HardState, Lack, Obstacle, Offer, Offset, OpNumber, Position, Role, Waiver, WriteId,
-};
+use stamplog_vsr::{HardState, Lack, Obstacle, Offer, Offset, OpNumber, Role, Waiver, WriteId};
 use tokio::sync::watch;
 
 use super::recover::{Broken, Scanned};
@@ -39,11 +37,8 @@ pub(super) enum Stage {
 impl Stalled {
     pub(super) fn new(record: GroupRecord, page_cache_survived: bool) -> Self {
         let alone = record.configuration.nodes().len() == 1;
-        let progress = watch::Sender::new(Progress {
-            role: Role::Unavailable(Obstacle::Damaged { alone }),
-            view: record.state.view,
-            commit: Position::default(),
-        });
+        let role = Role::Unavailable(Obstacle::Damaged { alone });
+        let progress = watch::Sender::new(Progress::idle(role, record.state.view));
         Self {
             record,
             stage: Stage::Due(0),

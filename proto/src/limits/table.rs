@@ -24,12 +24,14 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.Prepare.entries", 100_000),
     // An offer of 2 MiB, likewise.
     ("stamplog.peer.v1.Offer.entries", 100_000),
+    ("stamplog.peer.v1.BasePart.entries", 100_000),
     // Those 512 KiB, at a byte or more each.
     ("stamplog.peer.v1.DoViewChange.incarnations", 600_000),
     ("stamplog.peer.v1.Recovery.incarnations", 600_000),
     ("stamplog.peer.v1.RecoveryResponse.incarnations", 600_000),
     // Only the 72 MiB of a message bound a log's views. Their numbers rise, so under 7 million fit.
     ("stamplog.peer.v1.StartView.views", 8_000_000),
+    ("stamplog.peer.v1.BaseHead.views", 8_000_000),
     // A cluster has at most 100,000 partitions. Deleted ones may linger beside them.
     ("stamplog.peer.v1.ReportResponse.replicas", 250_000),
     ("stamplog.peer.v1.OverruleRequest.orders", 250_000),

@@ -138,6 +138,7 @@ impl World {
         payload.put_u32_le(value.sequence);
         payload.put_bytes(b'a' + (value.sequence % 26) as u8, filler as usize);
         let request = Request {
+            kind: stamplog_vsr::EntryKind::Data,
             records,
             append_time_ms: self.now() as i64,
             max_timestamp_ms: (self.now() + self.up_to(20 * TICK)) as i64,
@@ -197,7 +198,7 @@ impl World {
         let Entry { base_offset, end_offset, max_timestamp_ms, .. } =
             self.checker.log_of(node)[index];
         let from = match self.up_to(3) {
-            0 => Seek::Time(max_timestamp_ms),
+            0 => Seek::Time(max_timestamp_ms, Offset(0)),
             _ => Seek::Offset(Offset(base_offset.0 + self.up_to(end_offset.0 - base_offset.0))),
         };
         self.read_committed(node, from, ReadJob::run, |_, _| {});

@@ -32,7 +32,7 @@ pub enum Effect {
         /// Whether the replica may have acknowledged what is cut.
         suspect: bool,
     },
-    /// The other copy of the identity or the journal makes up for it.
+    /// The other copy of the identity, the journal or a base makes up for it.
     UsesOtherCopy,
     /// An index is derived from its segment.
     RebuildsIndex,
@@ -112,6 +112,7 @@ impl Finding {
                 let cause = format_args!("a later release wrote it, in format version {found}");
                 Self::new(path, cause, Effect::NodeStops)
             }
+            ReadError::Trimmed => unreachable!("nothing moves a log's base during an inspection"),
             ReadError::Damaged { path, position, cause, .. } => {
                 Self::new(path, cause, Effect::NodeStops).at(position)
             }

@@ -3,10 +3,10 @@
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 
-use stamplog_vsr::Entry;
+use stamplog_vsr::{Entry, EntryKind};
 
 use super::index::{IndexTail, Point};
-use super::segment::{LogDir, Segment};
+use super::segment::Segment;
 use super::{Active, Log};
 use crate::entry_format::{HEADER_BYTES, Header, encode_header};
 use crate::error::Context;
@@ -34,7 +34,8 @@ impl Log {
         let mut rolls = Vec::new();
         while let Some(entry) = rest.first() {
             let segment = Segment { first_op: entry.op, base_offset: entry.base_offset };
-            let count = self.fitting(segment.start().position, rest).max(1);
+            let count =
+                1 + self.fitting(segment.start().position + stored_bytes(entry), &rest[1..]);
             rolls.push(Roll { segment, entries: &rest[..count] });
             rest = &rest[count..];
         }
@@ -53,6 +54,11 @@ impl Log {
         Ok(())
     }
 
+    /// The size at which segments roll from now on.
+    pub fn set_segment_bytes(&mut self, bytes: u64) {
+        self.segment_bytes = bytes;
+    }
+
     fn assert_continued_by(&self, entries: &[Entry]) {
         let mut head = self.head();
         for entry in entries {
@@ -67,8 +73,8 @@ impl Log {
     /// How many of `entries` fit in a segment that has `len` bytes.
     fn fitting(&self, mut len: u64, entries: &[Entry]) -> usize {
         let fits = |entry: &&Entry| {
-            len += (HEADER_BYTES + entry.payload.len()) as u64;
-            len <= self.segment_bytes
+            len += stored_bytes(entry);
+            len <= self.segment_bytes && entry.kind != EntryKind::Seal
         };
         entries.iter().take_while(fits).count()
     }
@@ -85,7 +91,7 @@ impl Log {
                 write_entries(&*active.file, active.end.position, &[], first)
                     .or_else(|cause| Err(cause).or_retry("write", &dir.data(active.segment)))?;
             }
-            None if !rolls.is_empty() => create_directories(dir)?,
+            None if !rolls.is_empty() => dir.create()?,
             _ => {}
         }
         for roll in rolls {
@@ -141,12 +147,11 @@ impl Log {
     }
 }
 
-fn create_directories(dir: &LogDir) -> Result<(), WriteError> {
-    files::ensure_dir(dir.disk(), &dir.data_dir().groups_path())?;
-    files::ensure_dir(dir.disk(), dir.path())
+fn stored_bytes(entry: &Entry) -> u64 {
+    (HEADER_BYTES + entry.payload.len()) as u64
 }
 
-fn write_entries(
+pub(super) fn write_entries(
     file: &dyn File,
     position: u64,
     file_header: &[u8],

@@ -9,7 +9,7 @@ use super::era::Era;
 use super::index::IndexTail;
 use super::mend::Proof;
 use super::scan::Layout;
-use super::segment::{self, Segment};
+use super::segment::Segment;
 use super::witness::Witness;
 use super::{Active, Contents, Hole, MendJob, Patch, ReadJob, Scan, Seek};
 use crate::error::Context;
@@ -42,7 +42,7 @@ impl Scan {
         if !page_cache_survived {
             Witness::default().remove(&self.layout.dir)?;
         }
-        let Layout { dir, segments, checkpoint, end, end_segment, .. } = self.layout;
+        let Layout { dir, base, segments, checkpoint, end, end_segment, .. } = self.layout;
         let active = end_segment.map(|segment| {
             let path = dir.data(segment);
             let file = dir.disk().open(&path).or_unreadable(&path)?;
@@ -54,20 +54,16 @@ impl Scan {
             })
         });
         let active = active.transpose()?;
-        let segments = segment::from_the_first(segments);
+        let segments = base.with_the_first(segments);
         let whole = segments.iter().copied().filter(|&segment| Some(segment) <= end_segment);
 
         // Reads get an era that has ended, so that they rebuild no index.
         let mut era = Arc::<Era>::default();
         let ended = Arc::clone(&era);
         Era::fence(&mut era);
-        let prefix = Contents {
-            dir: Arc::new(dir),
-            segments: Arc::new(whole.collect()),
-            active,
-            anchor: checkpoint.map(|(point, _)| point),
-            era: ended,
-        };
+        let anchor = checkpoint.map(|(point, _)| point);
+        let prefix =
+            Contents { active, anchor, era: ended, ..Contents::new(dir, base, whole.collect()) };
         Ok(BrokenLog { prefix, segments: Arc::new(segments), hole: self.hole, era })
     }
 }

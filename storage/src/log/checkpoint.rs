@@ -10,10 +10,10 @@ use stamplog_vsr::{OpNumber, Position, View, ViewStart, ViewTable};
 
 use super::index::Point;
 use super::{Contents, Log, segment};
+use crate::WriteError;
 use crate::error::Context;
 use crate::file_format::{ENVELOPE_BYTES, Fields, Format, MAX_WHOLE_FILE_BYTES};
 use crate::files::{self, Staged};
-use crate::{ReadError, WriteError};
 
 /// The body of a checkpoint file.
 pub(super) struct Checkpoint<'a> {
@@ -27,11 +27,7 @@ impl<'a> Checkpoint<'a> {
     fn encode(&self) -> Vec<u8> {
         let mut body = Vec::new();
         self.point.encode(&mut body);
-        body.put_u32_le(self.views.rows().len() as u32);
-        for row in self.views.rows() {
-            body.put_u64_le(row.view.0);
-            body.put_u64_le(row.op.0);
-        }
+        encode_views(&self.views, &mut body);
         body.put_slice(self.state);
         body
     }
@@ -39,9 +35,7 @@ impl<'a> Checkpoint<'a> {
     pub(super) fn decode(body: &'a [u8]) -> Option<Self> {
         let mut fields = Fields(body);
         let point = Point::decode(&mut fields)?;
-        let rows =
-            fields.list(|f| Some(ViewStart { view: View(f.u64()?), op: OpNumber(f.u64()?) }));
-        let checkpoint = Self { point, views: ViewTable::from_rows(rows?)?, state: fields.0 };
+        let checkpoint = Self { point, views: decode_views(&mut fields)?, state: fields.0 };
         checkpoint.views_end_at_entry().then_some(checkpoint)
     }
 
@@ -49,6 +43,19 @@ impl<'a> Checkpoint<'a> {
         let last = self.views.rows().last();
         last.is_some_and(|row| row.view == self.point.view && row.op <= self.point.cursor.op)
     }
+}
+
+pub(super) fn encode_views(views: &ViewTable, out: &mut Vec<u8>) {
+    out.put_u32_le(views.rows().len() as u32);
+    for row in views.rows() {
+        out.put_u64_le(row.view.0);
+        out.put_u64_le(row.op.0);
+    }
+}
+
+pub(super) fn decode_views(fields: &mut Fields<'_>) -> Option<ViewTable> {
+    let row = |f: &mut Fields<'_>| Some(ViewStart { view: View(f.u64()?), op: OpNumber(f.u64()?) });
+    ViewTable::from_rows(fields.list(row)?)
 }
 
 impl Log {
@@ -73,9 +80,7 @@ impl Log {
         let allowed = self.checkpoint..=self.head().op;
         assert!(allowed.contains(&position.op), "checkpoint {position:?} is not in {allowed:?}");
         self.checkpoint = position.op;
-        if let Some(active) = &mut self.contents.active {
-            active.index.flush(&self.contents.dir);
-        }
+        self.flush_index();
         let indexed = Arc::clone(&self.indexed);
         CheckpointJob { contents: self.contents.clone(), indexed, position, views, state }
     }
@@ -93,18 +98,18 @@ pub struct CheckpointJob {
 
 impl CheckpointJob {
     /// Syncs the indexes up to the position, then replaces the checkpoint file. A crash or an
-    /// error leaves the old checkpoint or the new one. At op 0 there is nothing to save.
+    /// error leaves the old checkpoint or the new one. At the base there is nothing to save.
     pub fn run(self) -> Result<(), WriteError> {
         let Self { contents, indexed, position, views, state } = self;
-        if position.op.0 == 0 {
+        if position.op <= contents.base.position().op {
             return Ok(());
         }
         let (dir, disk) = (&*contents.dir, contents.dir.disk());
         let path = dir.checkpoint();
-        let (search, header) = contents.find_op(position.op).or_else(|error| match error {
-            ReadError::Io { path, cause } => Err(cause).or_retry("read", &path),
-            damage => Err(io::Error::other(damage)).or_retry("write", &path),
-        })?;
+        let (search, header) = match contents.find_op(position.op) {
+            Err(_) if contents.is_outdated() => return Ok(()),
+            found => found.map_err(|error| error.blocks("write", &path))?,
+        };
         let point = Point::new(search.reader.cursor, &header);
         drop(search);
         let checkpoint = Checkpoint { point, views, state: &state };

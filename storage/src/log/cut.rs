@@ -1,6 +1,6 @@
 //! Drops the end of a log.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use stamplog_vsr::OpNumber;
@@ -10,7 +10,7 @@ use super::index::{self, IndexTail};
 use super::segment::{LogDir, Segment};
 use super::{Active, Log};
 use crate::error::Context;
-use crate::{ReadError, WriteError, files};
+use crate::{WriteError, files};
 
 impl Log {
     /// Drops the entries above `head`, in the page cache. Sync before appending again, or a power
@@ -20,17 +20,17 @@ impl Log {
     ///
     /// # Panics
     ///
-    /// If `head` is below the checkpoint.
+    /// If `head` is below the checkpoint or the base.
     pub fn cut(&mut self, head: OpNumber) -> Result<(), WriteError> {
-        assert!(head >= self.checkpoint, "a cut to {head} passes checkpoint {}", self.checkpoint);
+        let base = self.base().op;
+        let least = self.checkpoint.max(base);
+        assert!(head >= least, "a cut to {head} passes the checkpoint or the base at {least}");
         if head >= self.head().op {
             return Ok(());
         }
         let dir = Arc::clone(&self.contents.dir);
-        if let Some(active) = &mut self.contents.active {
-            active.index.flush(&dir);
-        }
-        let active = (head.0 > 0).then(|| self.active_ending_at(head)).transpose()?;
+        self.flush_index();
+        let active = (head > base).then(|| self.active_ending_at(head)).transpose()?;
         self.begin_cut()?;
         self.witness.lower(&dir, head)?;
         if let Some(active) = &active {
@@ -40,22 +40,21 @@ impl Log {
         // There is no way back from here. Last file first, so that a kill halfway leaves no gap.
         Era::cut(&mut self.contents.era, head);
         let segments = Arc::make_mut(&mut self.contents.segments);
-        while let Some(segment) = segments.pop_if(|segment| segment.first_op > head) {
+        while let Some(segment) = segments.pop_if(|last| last.first_op > head || active.is_none()) {
             remove_segment(&dir, segment).map_err(WriteError::into_fatal)?;
         }
         if let Some(active) = &active {
             active.file.set_len(active.end.position).or_fatal("cut", &dir.data(active.segment))?;
         }
         self.unsynced.keep_sealed_before(active.as_ref().map_or(Segment::FIRST, |a| a.segment));
+        self.contents.spans.forget(|segment| Some(segment) >= active.as_ref().map(|a| a.segment));
         self.contents.active = active;
         Ok(())
     }
 
     fn active_ending_at(&self, head: OpNumber) -> Result<Active, WriteError> {
-        let (search, header) = self.contents.find_op(head).or_else(|error| match error {
-            ReadError::Io { path, cause } => Err(cause).or_retry("read", &path),
-            damage => Err(io::Error::other(damage)).or_retry("cut", self.contents.dir.path()),
-        })?;
+        let found = self.contents.find_op(head);
+        let (search, header) = found.map_err(|e| e.blocks("cut", self.contents.dir.path()))?;
         let reader = search.reader;
         let end = reader.cursor.after(&header);
         let index = IndexTail::new(reader.segment, end.position);

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
 use bytes::BufMut;
-use stamplog_vsr::{Offset, OpNumber, View};
+use stamplog_vsr::View;
 
 use super::segment::{Cursor, LogDir, Segment};
 use crate::entry_format::{Header, checksum};
@@ -61,21 +61,13 @@ impl Point {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u64_le(self.cursor.op.0);
-        out.put_u64_le(self.cursor.offset.0);
-        out.put_u64_le(self.cursor.position);
-        out.put_i64_le(self.cursor.max_timestamp_ms);
+        self.cursor.encode(out);
         out.put_u64_le(self.view.0);
         out.put_u32_le(self.entry_bytes);
     }
 
     pub(super) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
-        let cursor = Cursor {
-            op: OpNumber(fields.u64()?),
-            offset: Offset(fields.u64()?),
-            position: fields.u64()?,
-            max_timestamp_ms: fields.i64()?,
-        };
+        let cursor = Cursor::decode(fields)?;
         Some(Self { cursor, view: View(fields.u64()?), entry_bytes: fields.u32()? })
     }
 
@@ -164,12 +156,25 @@ pub(super) struct IndexTail {
     points: Arc<Vec<Point>>,
     /// How many of `points` have been written.
     written: usize,
+    /// The slot whose write also writes the preamble.
+    opening_slot: u64,
 }
 
 impl IndexTail {
     /// For a segment whose first `len` bytes are indexed already.
     pub(super) fn new(segment: Segment, len: u64) -> Self {
-        Self { segment, first_slot: slots(len), points: Arc::default(), written: 0 }
+        Self {
+            segment,
+            first_slot: slots(len),
+            points: Arc::default(),
+            written: 0,
+            opening_slot: 0,
+        }
+    }
+
+    /// For a segment whose first `len` bytes need no points, and whose index may have no preamble.
+    pub(super) fn anew(segment: Segment, len: u64) -> Self {
+        Self { opening_slot: slots(len), ..Self::new(segment, len) }
     }
 
     /// The first slot that is in memory, if any is.
@@ -212,11 +217,13 @@ impl IndexTail {
             None => dir.disk().create(&path)?,
         };
         // A file that was lost and made again has no preamble until a read rebuilds it whole.
-        let (position, mut bytes) = if slot == 0 {
-            (0, Format::INDEX.preamble())
-        } else {
-            (slot_position(slot), Vec::new())
+        let (position, mut bytes) = match slot {
+            0 => (0, Format::INDEX.preamble()),
+            _ => (slot_position(slot), Vec::new()),
         };
+        if slot > 0 && slot == self.opening_slot {
+            files::write(&*file, 0, &Format::INDEX.preamble())?;
+        }
         for point in &self.points[self.written..] {
             let start = bytes.len();
             point.encode(&mut bytes);

@@ -94,7 +94,7 @@ impl MendJob {
         // The damage is looked for afresh: a cut since it was first seen may have moved it.
         match self.probe.map(ReadJob::run) {
             None => Ok(self.patch),
-            Some(Ok(_)) => Ok(None),
+            Some(Ok(_) | Err(ReadError::Trimmed)) => Ok(None),
             Some(Err(ReadError::Damaged { hole, .. })) => {
                 Ok(self.patch.map(|patch| Patch { hole, ..patch }))
             }

@@ -1,45 +1,58 @@
-//! A group's log: a directory of segments, each with an index, and a checkpoint.
+//! A group's log: a directory of segments, each with an index, a checkpoint, and a base that
+//! stands for the entries which have been deleted.
 //!
 //! The [`Log`] lives on a shard and touches only the page cache. Syncs, reads and checkpoints are
 //! jobs that carry what they need and run on other threads while appends go on. Memory grows with
 //! the number of segments, never with the number of entries.
 
 mod append;
+mod base;
 mod broken;
 mod checkpoint;
+mod compacted;
 mod cut;
 mod era;
 mod index;
 mod inspect;
 mod mend;
 mod open;
+mod outline;
 mod read;
 mod reader;
+mod rebase;
 mod rescue;
 mod scan;
 mod search;
 mod segment;
 mod sync;
+mod view;
 mod witness;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use stamplog_vsr::{OpNumber, Position};
+use stamplog_vsr::{Offset, OpNumber, Position};
 
+use self::base::Base;
+pub use self::base::Snapshot;
 pub use self::broken::BrokenLog;
 pub use self::checkpoint::CheckpointJob;
+pub use self::compacted::{Compacted, CompactedReader, CompactedWriter};
 use self::era::Era;
 use self::index::{IndexTail, Point};
 pub use self::inspect::LogSummary;
 pub(crate) use self::inspect::{inspect, segment_bytes};
 pub use self::mend::{Hole, MendJob, Patch, Patched};
+pub use self::outline::Span;
+use self::outline::Spans;
 pub use self::read::ReadJob;
+pub use self::rebase::StagedBase;
 pub use self::scan::{Replay, Scan};
 pub use self::search::Seek;
 use self::segment::{Cursor, LogDir, Segment};
 pub use self::sync::SyncJob;
 use self::sync::Unsynced;
+pub use self::view::LogView;
 use self::witness::Witness;
 use crate::{DataDir, File, GroupId, WriteError, files};
 
@@ -53,19 +66,29 @@ pub struct Log {
     checkpoint: OpNumber,
     /// The op of the latest finished checkpoint, up to which the indexes are durable.
     indexed: Arc<AtomicU64>,
+    /// Ends when the log is dropped.
+    life: Arc<Era>,
 }
 
 /// Where a log's entries are. A clone is cheap, and gives a job the log as it was then.
 #[derive(Clone)]
 struct Contents {
     dir: Arc<LogDir>,
-    /// Oldest first. None is empty.
+    base: Arc<Base>,
+    /// The counter of the log's base by now.
+    latest_base: Arc<AtomicU64>,
+    /// The base's records, as a log of their own.
+    compacted: Option<Arc<Contents>>,
+    /// Oldest first. Each holds an entry above the base.
     segments: Arc<Vec<Segment>>,
     /// The last segment, if there is one.
     active: Option<Active>,
     /// The entry at which the opening scan began. Everything from there was seen whole, so a
     /// search that starts there cannot be stopped by older damage.
     anchor: Option<Point>,
+    /// Where it ends if there is no active segment.
+    end: Cursor,
+    spans: Arc<Spans>,
     era: Arc<Era>,
 }
 
@@ -79,8 +102,37 @@ struct Active {
 }
 
 impl Contents {
+    /// A log with no active segment.
+    fn new(dir: LogDir, base: Base, segments: Vec<Segment>) -> Self {
+        Self {
+            compacted: base.compacted.as_ref().map(|compacted| Arc::new(compacted.contents(&dir))),
+            dir: Arc::new(dir),
+            latest_base: Arc::new(AtomicU64::new(base.counter)),
+            end: base.next,
+            base: Arc::new(base),
+            segments: Arc::new(segments),
+            active: None,
+            anchor: None,
+            spans: Arc::default(),
+            era: Arc::default(),
+        }
+    }
+
     fn head(&self) -> Position {
-        self.active.as_ref().map_or_else(Position::default, |active| active.end.head())
+        self.active.as_ref().map_or(self.end, |active| active.end).head()
+    }
+
+    /// Whether the base has moved since this clone was made, so that its files may be gone.
+    fn is_outdated(&self) -> bool {
+        self.latest_base.load(Ordering::Acquire) != self.base.counter
+    }
+
+    /// Keeps existing jobs from changing any more files.
+    fn fence(&mut self) {
+        Era::fence(&mut self.era);
+        if let Some(compacted) = &self.compacted {
+            Era::fence(&mut Arc::clone(&compacted.era));
+        }
     }
 }
 
@@ -88,6 +140,16 @@ impl Log {
     /// The log's last entry.
     pub fn head(&self) -> Position {
         self.contents.head()
+    }
+
+    /// The last entry that has been deleted.
+    pub fn base(&self) -> Position {
+        self.contents.base.position()
+    }
+
+    /// The lowest offset that can be read.
+    pub fn first_offset(&self) -> Offset {
+        if self.contents.compacted.is_some() { Offset(0) } else { self.base().end_offset }
     }
 
     /// Deletes a group's files, durably. Blocks, and may be repeated. Drop the group's `Log` and
@@ -108,6 +170,7 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         // The files may now be deleted or opened again, so late jobs must leave them alone.
-        Era::fence(&mut self.contents.era);
+        self.contents.fence();
+        Era::fence(&mut self.life);
     }
 }

@@ -8,15 +8,17 @@ use std::sync::atomic::AtomicU64;
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, OpNumber};
 
+use super::base::Base;
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
 use super::reader::Reader;
 use super::scan::{Layout, READ_AHEAD_BYTES};
-use super::segment::{self, Cursor, Segment};
+use super::segment::{Cursor, Segment};
 use super::sync::Unsynced;
 use super::witness::Witness;
-use super::{Active, Contents, Log, Scan, cut};
+use super::{Active, Contents, Log, Scan, cut, rebase};
 use crate::entry_format::Header;
 use crate::error::Context;
+use crate::files::Staged;
 use crate::{OpenError, ReadError, WriteError, files};
 
 impl Scan {
@@ -39,6 +41,7 @@ impl Scan {
         if broken {
             cut::create_marker(&layout.dir)?;
         }
+        layout.settle_base()?;
         layout.remove_beyond_head()?;
         let mut active = None;
         for &segment in &layout.segments[layout.holding(checkpoint)..] {
@@ -50,16 +53,19 @@ impl Scan {
             active = Some(opened);
         }
 
-        let Layout { dir, segments, .. } = layout;
-        if must_sync {
-            for path in [dir.path(), &dir.data_dir().groups_path(), dir.data_dir().path()] {
-                files::sync_dir(dir.disk(), path)?;
-            }
+        let Layout { dir, base, segments, .. } = layout;
+        let segments = base.with_the_first(segments);
+        let replaced = rebase::replaced_files(&dir, &base, segments.first().copied())?;
+        if must_sync || !replaced.is_empty() {
+            dir.sync_with_parents()?;
             files::remove(dir.disk(), &dir.cut_marker())?;
         }
-        let (dir, segments) = (Arc::new(dir), Arc::new(segment::from_the_first(segments)));
+        for name in replaced {
+            files::remove(dir.disk(), &dir.path().join(name))?;
+        }
         Ok(Log {
-            contents: Contents { dir, segments, active, anchor, era: Arc::default() },
+            contents: Contents { active, anchor, ..Contents::new(dir, base, segments) },
+            life: Arc::default(),
             segment_bytes,
             unsynced: Unsynced::default(),
             witness,
@@ -70,6 +76,21 @@ impl Scan {
 }
 
 impl Layout {
+    /// Makes both copies of the base durable, if anything that it replaces may be about to go.
+    fn settle_base(&self) -> Result<(), OpenError> {
+        let disk = self.dir.disk();
+        if let Some(path) = &self.stale_base
+            && let Some(stored) = Base::read(&self.dir)?
+        {
+            Staged::write(disk, path, &stored.base.encode(&stored.snapshot))?.install(disk)?;
+        }
+        let is_empty = self.base.counter > 0 && self.end_segment.is_none();
+        if self.stale_base.is_some() || is_empty {
+            files::sync_dir(disk, self.dir.path())?;
+        }
+        Ok(())
+    }
+
     /// Removes the files that hold nothing up to the head, last first, as a cut does.
     fn remove_beyond_head(&mut self) -> Result<(), WriteError> {
         let disk = self.dir.disk();
@@ -91,7 +112,7 @@ impl Layout {
     /// lies above `mark`. Also returns whether anything did.
     fn open_segment(&self, segment: Segment, mark: OpNumber) -> Result<(Active, bool), OpenError> {
         let path = self.dir.data(segment);
-        let mut reader = Reader::open(&self.dir, segment).map_err(ReadError::from)?;
+        let mut reader = self.reader(segment).map_err(ReadError::from)?;
         if let Some((_, end)) = self.checkpoint.filter(|(p, _)| p.cursor.op >= segment.first_op) {
             reader.cursor = end;
         }

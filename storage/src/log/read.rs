@@ -1,11 +1,11 @@
 //! Reads that run beside the appends.
 
-use std::sync::Arc;
-
 use stamplog_vsr::{Entry, OpNumber};
 
-use super::{Contents, Log, Seek};
+use super::{Contents, Hole, Log, Seek};
 use crate::{ReadError, WriteError};
+
+const ALL: OpNumber = OpNumber(u64::MAX);
 
 impl Log {
     /// Prepares a read of the log as it is now, without any I/O. `max_bytes` counts each entry's
@@ -18,6 +18,11 @@ impl Log {
 impl Contents {
     pub(super) fn read_job(&self, from: Seek, through: OpNumber, max_bytes: usize) -> ReadJob {
         ReadJob { contents: self.clone(), from, through: through.min(self.head().op), max_bytes }
+    }
+
+    /// A file that a later base has replaced is not damaged.
+    pub(super) fn unless_outdated(&self, error: ReadError) -> ReadError {
+        if self.is_outdated() { ReadError::Trimmed } else { error }
     }
 }
 
@@ -36,13 +41,35 @@ impl ReadJob {
     ///
     /// Empty only if nothing matches; entries cut since the job was made no longer do. Damage ends
     /// the result early, or is the error if it hides the first entry.
+    ///
+    /// A seek by offset or time also finds compacted records, whose ops mean nothing.
     pub fn run(self) -> Result<Vec<Entry>, ReadError> {
-        self.read_uncut()
+        self.in_either_part(Self::read_uncut)
+    }
+
+    fn in_either_part(
+        &self,
+        read: fn(&Self) -> Result<Vec<Entry>, ReadError>,
+    ) -> Result<Vec<Entry>, ReadError> {
+        let Contents { base, compacted, .. } = &self.contents;
+        let is_below = matches!(self.from, Seek::Offset(from) | Seek::Time(_, from) if from < base.next.offset);
+        let entries = match compacted.as_ref().filter(|_| is_below) {
+            Some(compacted) => read(&compacted.read_job(self.from, ALL, self.max_bytes))
+                .map_err(|error| Hole::of(base).claim(error)),
+            None => Ok(Vec::new()),
+        };
+        entries
+            .and_then(|entries| if entries.is_empty() { read(self) } else { Ok(entries) })
+            .map_err(|error| self.contents.unless_outdated(error))
     }
 
     /// As [`run`](Self::run), and rebuilds the index if any point of these entries is wrong. A
     /// search alone meets only a few points, and always the same.
     pub fn scrub(self) -> Result<Vec<Entry>, ReadError> {
+        self.in_either_part(Self::read_and_check)
+    }
+
+    fn read_and_check(&self) -> Result<Vec<Entry>, ReadError> {
         let entries = self.read_uncut()?;
         // Whatever keeps the entries from being found again is for the next read to report.
         if let Some(first) = entries.first()
@@ -56,9 +83,12 @@ impl ReadJob {
     /// As [`scrub`](Self::scrub), and then syncs the log's rebuilt indexes, whoever rebuilt them.
     /// The outer error is fatal.
     pub fn scrub_and_sync(self) -> Result<Result<Vec<Entry>, ReadError>, WriteError> {
-        let dir = Arc::clone(&self.contents.dir);
-        let entries = self.scrub();
-        dir.rebuilt.sync(&dir)?;
+        let entries = self.in_either_part(Self::read_and_check);
+        for Contents { dir, .. } in
+            self.contents.compacted.as_deref().into_iter().chain([&self.contents])
+        {
+            dir.rebuilt.sync(dir)?;
+        }
         Ok(entries)
     }
 

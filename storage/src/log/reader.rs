@@ -39,6 +39,8 @@ pub(super) struct Reader<'a> {
     pub(super) file: Arc<dyn File>,
     /// Nothing at or after this byte is read.
     pub(super) end: u64,
+    /// The segment's first entry above the log's base.
+    pub(super) start: Cursor,
     pub(super) cursor: Cursor,
     /// The least to ask of the disk at a time.
     pub(super) read_ahead: usize,
@@ -47,21 +49,26 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Starts at the first entry of a file that is known to be this segment.
-    pub(super) fn new(dir: &'a LogDir, segment: Segment, file: Arc<dyn File>, end: u64) -> Self {
-        let cursor = segment.start();
-        let buffer = Bytes::new();
-        Self { dir, segment, file, end, cursor, read_ahead: 0, buffer, buffer_position: 0 }
+    /// Begins at `start`, in a file that is known to be this segment.
+    pub(super) fn new(
+        dir: &'a LogDir,
+        segment: Segment,
+        start: Cursor,
+        file: Arc<dyn File>,
+        end: u64,
+    ) -> Self {
+        let (cursor, buffer) = (start, Bytes::new());
+        Self { dir, segment, file, end, start, cursor, read_ahead: 0, buffer, buffer_position: 0 }
     }
 
     /// Opens a segment and checks its file header.
-    pub(super) fn open(dir: &'a LogDir, segment: Segment) -> Result<Self, Stop> {
+    pub(super) fn open(dir: &'a LogDir, segment: Segment, start: Cursor) -> Result<Self, Stop> {
         let path = dir.data(segment);
         let damaged = |cause: &str| ReadError::Damaged {
             path: path.clone(),
             position: 0,
             cause: cause.into(),
-            hole: Hole { segment, cursor: segment.start() },
+            hole: Hole { segment, cursor: start },
         };
         let Some(file) = files::if_present(dir.disk().open(&path)).or_unreadable(&path)? else {
             return Err(damaged("the file is missing").into());
@@ -72,15 +79,15 @@ impl<'a> Reader<'a> {
         if !dir.segment_header(segment).starts_with(&found) {
             return Err(damaged("the file's header is corrupt, or is another segment's").into());
         }
-        if end <= SEGMENT_HEADER_BYTES as u64 {
+        if end <= SEGMENT_HEADER_BYTES as u64 || end < start.position {
             return Err(Stop::Short(damaged("the file ends before its first entry")));
         }
-        Ok(Self::new(dir, segment, file, end))
+        Ok(Self::new(dir, segment, start, file, end))
     }
 
     /// Another walk of the same file, from its first entry.
     pub(super) fn restart(&self) -> Self {
-        Self::new(self.dir, self.segment, Arc::clone(&self.file), self.end)
+        Self::new(self.dir, self.segment, self.start, Arc::clone(&self.file), self.end)
     }
 
     /// The header at the cursor, which stays where it is. `None` at the end.

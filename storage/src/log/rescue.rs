@@ -51,17 +51,14 @@ fn mend_header(dir: &LogDir, active: &Active) -> Result<bool, WriteError> {
 }
 
 fn copy(dir: &LogDir, active: &Active) -> Result<Arc<dyn File>, WriteError> {
-    let (disk, path, groups) = (dir.disk(), dir.data(active.segment), dir.data_dir().groups_path());
-    files::ensure_dir(disk, &groups)?;
-    files::ensure_dir(disk, dir.path())?;
+    let (disk, path) = (dir.disk(), dir.data(active.segment));
+    dir.create()?;
     let file = disk.create(&path).or_retry("create", &path)?;
     for position in (0..active.end.position).step_by(COPY_BYTES) {
         let bytes = files::read(&*active.file, position, COPY_BYTES).or_retry("read", &path)?;
         files::write(&*file, position, &bytes).or_retry("write", &path)?;
     }
     file.sync().or_fatal("sync", &path)?;
-    for parent in [dir.path(), &groups, dir.data_dir().path()] {
-        files::sync_dir(disk, parent)?;
-    }
+    dir.sync_with_parents()?;
     Ok(file)
 }

@@ -1,9 +1,12 @@
 //! The first half of a restart: finds where a log ends and how, changing nothing. The caller must
 //! make its conclusions durable before [`Scan::open`] destroys the evidence.
 
+use std::path::PathBuf;
+
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
 
+use super::base::{Base, Snapshot};
 use super::checkpoint::Checkpoint;
 use super::index::Point;
 use super::reader::{Reader, Stop};
@@ -19,11 +22,11 @@ pub(super) const READ_AHEAD_BYTES: usize = 1 << 20;
 /// What a scan shows its caller, in the log's order.
 #[derive(Clone, Copy, Debug)]
 pub enum Replay<'a> {
-    /// The state as of `position`. Comes first, if at all.
+    /// The state as of `position`, from the checkpoint or else from the base. Comes first, if at all.
     Checkpoint {
         /// The last entry that the state reflects.
         position: Position,
-        /// What was given to [`Log::checkpoint_job`].
+        /// What was given to [`Log::checkpoint_job`], or staged.
         state: &'a [u8],
     },
     /// The next entry. Its payload is a slice of a large buffer, so copy what is to be kept.
@@ -49,6 +52,10 @@ pub struct Scan {
 /// What opening needs from the scan.
 pub(super) struct Layout {
     pub(super) dir: LogDir,
+    pub(super) base: Base,
+    /// The copy of the base that must be written again.
+    pub(super) stale_base: Option<PathBuf>,
+    /// Without those that the base replaces.
     pub(super) segments: Vec<Segment>,
     pub(super) indexes: Vec<Segment>,
     /// The checkpoint's entry, and the place after it, from which the scan went on.
@@ -72,18 +79,31 @@ impl Log {
         let dir = LogDir::new(dir, group);
         let names = files::list(dir.disk(), dir.path())?;
         let named = |suffix| names.iter().filter_map(move |name| Segment::parse(name, suffix));
+        let (base, snapshot, stale_base) = match Base::read(&dir)? {
+            Some(stored) => (stored.base, Some(stored.snapshot), stored.stale),
+            None => (Base::none(), None, None),
+        };
         let mut layout = Layout {
             dir,
-            segments: named(DATA).collect(),
+            segments: base.live(named(DATA).collect()),
             indexes: named(INDEX).collect(),
             checkpoint: None,
-            end: Segment::FIRST.start(),
+            end: base.next,
+            base,
+            stale_base,
             end_segment: None,
             unusable_checkpoint: false,
             unsynced_cut: names.iter().any(|name| name == CUT_MARKER),
         };
 
-        let mut views = layout.replay_checkpoint(&mut visit)?;
+        let mut views = match (layout.replay_checkpoint(&mut visit)?, snapshot) {
+            (Some(views), _) => views,
+            (None, Some(Snapshot { position, views, state })) => {
+                visit(Replay::Checkpoint { position, state: &state });
+                views
+            }
+            (None, None) => ViewTable::default(),
+        };
         let first = layout.checkpoint.map_or(0, |(point, _)| layout.holding(point.cursor.op));
         let (mut ending, mut found) = (Ending::Clean, None);
         for at in first..layout.segments.len() {
@@ -96,7 +116,7 @@ impl Log {
             found = Some(describe_damage(stop)?);
             // Opening deletes the rest, which it must not do to the work of a newer release.
             for &segment in &layout.segments[at..] {
-                Reader::open(&layout.dir, segment).err().map(describe_damage).transpose()?;
+                layout.reader(segment).err().map(describe_damage).transpose()?;
             }
             break;
         }
@@ -136,15 +156,22 @@ impl Layout {
         segment::holding(&self.segments, op)
     }
 
+    pub(super) fn reader(&self, segment: Segment) -> Result<Reader<'_>, Stop> {
+        Reader::open(&self.dir, segment, self.base.start_of(segment))
+    }
+
     fn replay_checkpoint(
         &mut self,
         visit: &mut impl FnMut(Replay<'_>),
-    ) -> Result<ViewTable, ReadError> {
+    ) -> Result<Option<ViewTable>, ReadError> {
         let path = self.dir.checkpoint();
         let Some(bytes) = files::read_whole(self.dir.disk(), &path).or_unreadable(&path)? else {
-            return Ok(ViewTable::default());
+            return Ok(None);
         };
         let decoded = Format::CHECKPOINT.body(&path, &bytes)?.and_then(Checkpoint::decode);
+        if decoded.as_ref().is_some_and(|older| older.point.cursor.op < self.base.next.op) {
+            return Ok(None);
+        }
         if let Some(Checkpoint { point, views, state }) = decoded
             && let Some(end) = self.after(point).or_else(|s| describe_damage(s).map(|_| None))?
         {
@@ -152,14 +179,14 @@ impl Layout {
             self.checkpoint = Some((point, end));
             self.end = end;
             self.end_segment = Some(self.segments[self.holding(point.cursor.op)]);
-            return Ok(views);
+            return Ok(Some(views));
         }
         tracing::warn!(
             path = %path.display(),
             "the checkpoint or its entry is damaged; reading the whole log instead"
         );
         self.unusable_checkpoint = true;
-        Ok(ViewTable::default())
+        Ok(None)
     }
 
     /// The place after the entry that `point` names, if that entry is there.
@@ -168,7 +195,7 @@ impl Layout {
         let Some(&segment) = segment.filter(|segment| segment.first_op <= point.cursor.op) else {
             return Ok(None);
         };
-        let mut reader = Reader::open(&self.dir, segment)?;
+        let mut reader = self.reader(segment)?;
         reader.cursor = point.cursor;
         match reader.peek()? {
             Some(header) if Point::new(point.cursor, &header) == point => {
@@ -187,15 +214,22 @@ impl Layout {
         visit: &mut impl FnMut(Replay<'_>),
     ) -> Result<(), Stop> {
         let segment = self.segments[at];
-        if !resume && segment != self.end.next_segment() {
+        let start = self.base.start_of(segment);
+        if !resume && start.head() != self.end.head() {
             let Cursor { op, offset, .. } = self.end;
             let cause = format!("the log should go on with op {op} at offset {offset}");
             let path = self.dir.data(segment);
-            let hole =
-                Hole { segment: self.end_segment.unwrap_or(Segment::FIRST), cursor: self.end };
+            // The segment before may be the base's, with no entry of its own above the base.
+            let hole = match at.checked_sub(1) {
+                Some(before) => Hole { segment: self.segments[before], cursor: self.end },
+                None => Hole {
+                    segment: self.end.next_segment(),
+                    cursor: self.end.next_segment().start(),
+                },
+            };
             return Err(ReadError::Damaged { path, position: 0, cause, hole }.into());
         }
-        let mut reader = Reader::open(&self.dir, segment)?;
+        let mut reader = Reader::open(&self.dir, segment, start)?;
         reader.read_ahead = READ_AHEAD_BYTES;
         if resume {
             reader.cursor = self.end;

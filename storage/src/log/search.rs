@@ -21,8 +21,9 @@ pub enum Seek {
     Op(OpNumber),
     /// At the entry whose span holds this offset, which may be a gap.
     Offset(Offset),
-    /// At the first entry whose `max_timestamp_ms` is at least this.
-    Time(i64),
+    /// At the first entry whose `max_timestamp_ms` is at least this, among those that hold this
+    /// offset or later ones.
+    Time(i64, Offset),
 }
 
 impl Seek {
@@ -31,7 +32,7 @@ impl Seek {
         match self {
             Self::Op(op) => cursor.op <= op,
             Self::Offset(offset) => cursor.offset <= offset,
-            Self::Time(time) => cursor.max_timestamp_ms < time,
+            Self::Time(time, from) => cursor.max_timestamp_ms < time || cursor.offset <= from,
         }
     }
 
@@ -39,7 +40,9 @@ impl Seek {
         match self {
             Self::Op(op) => header.op >= op,
             Self::Offset(offset) => header.end_offset > offset,
-            Self::Time(time) => header.max_timestamp_ms >= time,
+            Self::Time(time, from) => {
+                header.max_timestamp_ms >= time && header.end_offset > from.max(header.base_offset)
+            }
         }
     }
 }
@@ -64,17 +67,29 @@ impl Contents {
     ) -> Result<Option<(Search<'_>, Header)>, ReadError> {
         let head = self.head();
         let through = through.min(head.op);
-        let started = match seek {
+        let base = self.base.position();
+        let start = match seek {
             Seek::Op(op) if op > through => return Ok(None),
             Seek::Offset(offset) if offset >= head.end_offset => return Ok(None),
-            // Timestamps are in no order, so every segment may hold the first match.
-            Seek::Time(_) => 0,
-            _ => self.segments.partition_point(|segment| seek.is_past(segment.start())),
+            Seek::Op(op) if op <= base.op && base.op > OpNumber(0) => {
+                return Err(ReadError::Trimmed);
+            }
+            Seek::Offset(offset) if offset < base.end_offset => return Err(ReadError::Trimmed),
+            // Timestamps are in no order, so every later segment may hold the first match.
+            Seek::Time(_, from) => Seek::Offset(from),
+            _ => seek,
         };
+        let started = self.segments.partition_point(|segment| start.is_past(segment.start()));
 
         for (at, &segment) in self.segments.iter().enumerate().skip(started.saturating_sub(1)) {
             if segment.first_op > through {
                 break;
+            }
+            if let Seek::Time(time, _) = seek
+                && at + 1 < self.segments.len()
+                && self.span(at).max_timestamp_ms < time
+            {
+                continue;
             }
             let mut search = Search::new(self, segment)?;
             if let Some(header) = search.run(seek, through)? {
@@ -101,11 +116,12 @@ impl<'a> Search<'a> {
     fn new(contents: &'a Contents, segment: Segment) -> Result<Self, ReadError> {
         let dir = &*contents.dir;
         let active = contents.active.as_ref().filter(|active| active.segment == segment);
+        let start = contents.base.start_of(segment);
         let mut reader = match active {
             Some(active) => {
-                Reader::new(dir, segment, Arc::clone(&active.file), active.end.position)
+                Reader::new(dir, segment, start, Arc::clone(&active.file), active.end.position)
             }
-            None => Reader::open(dir, segment)?,
+            None => Reader::open(dir, segment, start)?,
         };
         reader.read_ahead = INTERVAL as usize + HEADER_BYTES;
         let tail = active.map(|active| &active.index);
@@ -123,7 +139,7 @@ impl<'a> Search<'a> {
             // Either the point or its entry is wrong. A walk from an earlier point shows which.
             misled = true;
             highest = OpNumber(point.cursor.op.0 - 1);
-            self.reader.cursor = self.reader.segment.start();
+            self.reader.cursor = self.reader.start;
         }
 
         let found = self.walk(seek, through)?;
@@ -145,7 +161,7 @@ impl<'a> Search<'a> {
 
     /// The last point up to op `highest` from which a walk would find the entry.
     fn nearest(&mut self, seek: Seek, highest: OpNumber) -> Result<Option<Point>, ReadError> {
-        let first_op = self.reader.segment.first_op;
+        let first_op = self.reader.start.op;
         let usable =
             |p: &Point| (first_op..=highest).contains(&p.cursor.op) && seek.is_past(p.cursor);
         let (indexed, _) = self.partition(usable)?;
@@ -174,8 +190,9 @@ impl<'a> Search<'a> {
         holds: impl Fn(&Point) -> bool,
     ) -> Result<(Option<Point>, Option<Point>), ReadError> {
         let (mut last_true, mut first_false) = (None, None);
-        let (mut low, mut high) = (0, index::slots(self.reader.end));
-        let mut first_probe = self.tail.and_then(IndexTail::first_slot);
+        let (mut low, mut high) =
+            (index::slots(self.reader.start.position), index::slots(self.reader.end));
+        let mut first_probe = self.tail.and_then(IndexTail::first_slot).filter(|&slot| slot >= low);
         while low < high {
             let slot = first_probe.take().unwrap_or(low + (high - low) / 2);
             match self.point(slot)? {
@@ -218,7 +235,7 @@ impl<'a> Search<'a> {
         let Contents { dir, era, .. } = self.contents;
         let mut reader = self.reader.restart();
         reader.read_ahead = self.reader.read_ahead;
-        let mut tail = IndexTail::new(reader.segment, 0);
+        let mut tail = IndexTail::anew(reader.segment, reader.start.position);
         // After a cut these points may be for entries that are gone.
         let flush = |tail: &mut IndexTail| era.unless_ended(|| tail.flush(dir)).is_some();
         while let Ok(Some(header)) = reader.peek() {

@@ -7,8 +7,8 @@ use stamplog_vsr::{Offset, OpNumber, Position};
 
 use super::index::Rebuilt;
 use crate::entry_format::Header;
-use crate::file_format::{ENVELOPE_BYTES, Format};
-use crate::{DataDir, Disk, GroupId};
+use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
+use crate::{DataDir, Disk, GroupId, WriteError, files};
 
 /// The size of a segment's file header, and so the position of its first entry.
 pub(super) const SEGMENT_HEADER_BYTES: usize = ENVELOPE_BYTES + 28;
@@ -16,6 +16,8 @@ pub(super) const DATA: &str = ".log";
 pub(super) const INDEX: &str = ".index";
 pub(super) const WITNESS: &str = "head";
 pub(super) const CUT_MARKER: &str = "cut";
+pub(super) const BASE_COPIES: [&str; 2] = ["base.a", "base.b"];
+const COMPACTED: &str = "compacted-";
 
 /// A segment's name: where its first entry lies in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +39,10 @@ impl Segment {
         (segment.name(suffix) == name).then_some(segment)
     }
 
+    pub(super) fn data_name(self) -> String {
+        self.name(DATA)
+    }
+
     fn name(self, suffix: &str) -> String {
         format!("{:020}-{:020}{suffix}", self.first_op.0, self.base_offset.0)
     }
@@ -51,18 +57,16 @@ impl Segment {
     }
 }
 
+/// The generation of the compacted records whose data file or index is called `name`.
+pub(super) fn generation_of(name: &str) -> Option<u64> {
+    let stem = name.strip_suffix(DATA).or_else(|| name.strip_suffix(INDEX))?;
+    let generation = stem.strip_prefix(COMPACTED)?.parse().ok()?;
+    (stem == format!("{COMPACTED}{generation}")).then_some(generation)
+}
+
 /// Which of `segments` holds `op`.
 pub(super) fn holding(segments: &[Segment], op: OpNumber) -> usize {
     segments.partition_point(|segment| segment.first_op <= op).saturating_sub(1)
-}
-
-/// The segments of a log. If the oldest file was lost, reads of its entries must fail rather than
-/// start later.
-pub(super) fn from_the_first(mut found: Vec<Segment>) -> Vec<Segment> {
-    if found.first().is_some_and(|first| first.first_op != Segment::FIRST.first_op) {
-        found.insert(0, Segment::FIRST);
-    }
-    found
 }
 
 /// The place just before an entry of a segment, or its end.
@@ -81,6 +85,22 @@ pub(super) struct Cursor {
 impl Cursor {
     pub(super) fn precedes(self, header: &Header) -> bool {
         (self.op, self.offset) == (header.op, header.base_offset)
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.op.0);
+        out.put_u64_le(self.offset.0);
+        out.put_u64_le(self.position);
+        out.put_i64_le(self.max_timestamp_ms);
+    }
+
+    pub(super) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
+        Some(Self {
+            op: OpNumber(fields.u64()?),
+            offset: Offset(fields.u64()?),
+            position: fields.u64()?,
+            max_timestamp_ms: fields.i64()?,
+        })
     }
 
     pub(super) fn after(self, header: &Header) -> Self {
@@ -108,13 +128,33 @@ pub(super) struct LogDir {
     data_dir: DataDir,
     group: GroupId,
     path: PathBuf,
+    /// Set for the one segment of compacted records, which is named after this.
+    generation: Option<u64>,
     pub(super) rebuilt: Rebuilt,
 }
 
 impl LogDir {
     pub(super) fn new(data_dir: &DataDir, group: GroupId) -> Self {
         let path = data_dir.groups_path().join(group.to_string());
-        Self { data_dir: data_dir.clone(), group, path, rebuilt: Rebuilt::default() }
+        Self {
+            data_dir: data_dir.clone(),
+            group,
+            path,
+            generation: None,
+            rebuilt: Rebuilt::default(),
+        }
+    }
+
+    /// The same directory, as the home of one generation of compacted records.
+    pub(super) fn compacted(&self, generation: u64) -> Self {
+        Self { generation: Some(generation), ..Self::new(&self.data_dir, self.group) }
+    }
+
+    fn file(&self, segment: Segment, suffix: &str) -> PathBuf {
+        self.path.join(match self.generation {
+            Some(generation) => format!("{COMPACTED}{generation}{suffix}"),
+            None => segment.name(suffix),
+        })
     }
 
     pub(super) fn disk(&self) -> &dyn Disk {
@@ -130,15 +170,19 @@ impl LogDir {
     }
 
     pub(super) fn data(&self, segment: Segment) -> PathBuf {
-        self.path.join(segment.name(DATA))
+        self.file(segment, DATA)
     }
 
     pub(super) fn index(&self, segment: Segment) -> PathBuf {
-        self.path.join(segment.name(INDEX))
+        self.file(segment, INDEX)
     }
 
     pub(super) fn checkpoint(&self) -> PathBuf {
         self.path.join("checkpoint")
+    }
+
+    pub(super) fn base_copies(&self) -> [PathBuf; 2] {
+        BASE_COPIES.map(|name| self.path.join(name))
     }
 
     pub(super) fn witness(&self) -> PathBuf {
@@ -149,13 +193,29 @@ impl LogDir {
         self.path.join(CUT_MARKER)
     }
 
+    pub(super) fn create(&self) -> Result<(), WriteError> {
+        files::ensure_dir(self.disk(), &self.data_dir.groups_path())?;
+        files::ensure_dir(self.disk(), &self.path)
+    }
+
+    /// Makes the directory's names durable, and the names that lead to it.
+    pub(super) fn sync_with_parents(&self) -> Result<(), WriteError> {
+        let paths = [&self.path, &self.data_dir.groups_path(), self.data_dir.path()];
+        paths.into_iter().try_for_each(|path| files::sync_dir(self.disk(), path))
+    }
+
     /// A segment's file header. It names the group, so another group's file is never served.
     pub(super) fn segment_header(&self, segment: Segment) -> Vec<u8> {
         let mut body = Vec::new();
         body.put_u64_le(self.group.topic);
         body.put_u32_le(self.group.partition);
-        body.put_u64_le(segment.first_op.0);
-        body.put_u64_le(segment.base_offset.0);
+        // No segment of the log has op 0, so neither kind of file passes for the other.
+        let (op, offset) = match self.generation {
+            Some(generation) => (0, generation),
+            None => (segment.first_op.0, segment.base_offset.0),
+        };
+        body.put_u64_le(op);
+        body.put_u64_le(offset);
         Format::SEGMENT.wrap(&body)
     }
 }

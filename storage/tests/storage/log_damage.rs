@@ -11,7 +11,7 @@ const SEGMENT: u64 = FILE_HEADER + 3 * ENTRY;
 
 fn seeks(entry: &Entry) -> [Seek; 3] {
     let offset = Offset(entry.base_offset.0 + 1);
-    [Seek::Op(entry.op), Seek::Offset(offset), Seek::Time(entry.max_timestamp_ms)]
+    [Seek::Op(entry.op), Seek::Offset(offset), Seek::Time(entry.max_timestamp_ms, Offset(0))]
 }
 
 fn assert_finds(log: &Log, entries: &[Entry]) {
@@ -142,7 +142,10 @@ fn an_intact_index_of_other_entries_misleads_nobody() {
     let fresh = disk.contents(&path).unwrap();
     overwrite(&disk, &path, 0, &stale);
 
-    assert_eq!(read_one(&log, Seek::Time(5_000)).unwrap().map(|e| e.op), Some(OpNumber(2)));
+    assert_eq!(
+        read_one(&log, Seek::Time(5_000, Offset(0))).unwrap().map(|e| e.op),
+        Some(OpNumber(2))
+    );
     assert_eq!(disk.contents(&path).unwrap(), fresh);
 }
 

@@ -180,7 +180,10 @@ impl Model {
             1 => Seek::Offset(Offset(
                 near.end_offset.0.saturating_sub(self.random.random_range(0..3)),
             )),
-            _ => Seek::Time(op as i64 * 10 + self.random.random_range(-20..20)),
+            _ => Seek::Time(
+                op as i64 * 10 + self.random.random_range(-20..20),
+                Offset(self.random.random_range(0..=op * 3)),
+            ),
         };
         let through = self.random.random_range(op.saturating_sub(2)..count + 9);
         let max_bytes = [0, 5_000, 70_000, usize::MAX][self.random.random_range(0..4)];
@@ -190,7 +193,9 @@ impl Model {
         let first = visible.iter().position(|entry| match from {
             Seek::Op(op) => entry.op >= op,
             Seek::Offset(offset) => (entry.base_offset..entry.end_offset).contains(&offset),
-            Seek::Time(time) => entry.max_timestamp_ms >= time,
+            Seek::Time(time, from) => {
+                entry.max_timestamp_ms >= time && entry.end_offset > from.max(entry.base_offset)
+            }
         });
         let wanted = &visible[first.unwrap_or(visible.len())..];
         let mut total = 0;

@@ -4,6 +4,7 @@ mod data_dir;
 mod entry_format;
 mod inspect;
 mod journal;
+mod log_base;
 mod log_damage;
 mod log_mend;
 mod log_model;

@@ -18,6 +18,7 @@ mod inspect;
 mod records;
 mod recover;
 mod restart;
+mod retention;
 mod starts;
 mod streams;
 mod support;

@@ -9,12 +9,14 @@ pub(super) struct Backup {
     /// The last op of the view's starting log.
     start: OpNumber,
     /// The view of every entry that the primary has or will make.
-    views: ViewTable,
+    pub(super) views: ViewTable,
     pub(super) heard_at: u64,
     /// When an append last failed. Entries are ignored for a while, or the primary would resend
     /// them as fast as they fail.
     pub(super) failed_at: Option<u64>,
-    commit: OpNumber,
+    pub(super) commit: OpNumber,
+    /// The primary's.
+    pub(super) base: OpNumber,
     round: u64,
     missed: bool,
     /// The last answer and its time. `None` when another is owed.
@@ -53,6 +55,7 @@ impl Replica {
                 heard_at: self.timers.now,
                 failed_at: None,
                 commit: OpNumber(0),
+                base: OpNumber(0),
                 round: 0,
                 missed: false,
                 answered: None,
@@ -73,6 +76,7 @@ impl Replica {
         let Status::Backup(backup) = &mut self.status else { return };
         backup.heard_at = self.timers.now;
         backup.commit = backup.commit.max(prepare.commit);
+        backup.base = backup.base.max(prepare.base);
         backup.round = backup.round.max(prepare.round);
         if prepare.entries.is_empty() {
             backup.answered = None;

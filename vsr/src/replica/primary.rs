@@ -11,8 +11,8 @@ use super::{Replica, Status};
 use crate::planted::Bug;
 use crate::waiver::Quorums;
 use crate::{
-    Body, Entry, EntryKind, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare,
-    PrepareOk, Request, StartView, Ticket, WriteId,
+    Body, Entry, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare, PrepareOk,
+    Request, StartView, Ticket, WriteId,
 };
 
 #[derive(Debug)]
@@ -142,7 +142,7 @@ impl Replica {
         let entry = Entry {
             op: head.op.next(),
             view: self.hard.view,
-            kind: EntryKind::Data,
+            kind: request.kind,
             base_offset: head.end_offset,
             end_offset: Offset(head.end_offset.0 + u64::from(request.records)),
             append_time_ms: request.append_time_ms,
@@ -298,7 +298,7 @@ impl Replica {
         };
         let (to, first, last) = (follower.node, stream.sent.next(), self.log.written().op);
         let failed_at = stream.failed_load.map(|failure| failure.at);
-        let may_load = self.timers.is_due(failed_at, limits.silence_ticks);
+        let may_load = first > self.log.base && self.timers.is_due(failed_at, limits.silence_ticks);
         if first <= last && stream.has_room(limits.window_bytes) && may_load {
             let id = self.next_id();
             if let Some(stream) = &mut self.primary_mut().followers[index].stream {
@@ -325,7 +325,7 @@ impl Replica {
     }
 
     fn send_prepare(&mut self, index: usize, entries: Vec<Entry>) {
-        let (now, commit) = (self.timers.now, self.log.commit().op);
+        let (now, commit, base) = (self.timers.now, self.log.commit().op, self.log.base);
         let primary = self.primary_mut();
         let follower = &mut primary.followers[index];
         let stream = follower.stream.as_mut().expect("entries go only to a backup that has joined");
@@ -333,7 +333,7 @@ impl Replica {
         stream.on_sent(&entries);
         follower.sent_at = Some(now);
         let (to, round) = (follower.node, primary.round);
-        self.send(to, Body::Prepare(Prepare { after, entries, commit, round }));
+        self.send(to, Body::Prepare(Prepare { after, entries, commit, base, round }));
     }
 
     fn follower_at(&self, index: usize) -> &Follower {

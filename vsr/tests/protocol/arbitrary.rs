@@ -159,7 +159,7 @@ impl Forger<'_> {
         });
         let entries = entries.collect();
         let commit = OpNumber(self.near(self.replica.commit().op.0));
-        Prepare { after: self.op(), entries, commit, round: self.near(0) }
+        Prepare { after: self.op(), entries, commit, base: OpNumber(0), round: self.near(0) }
     }
 
     fn start_view(&mut self) -> StartView {
@@ -212,6 +212,7 @@ impl Forger<'_> {
             2 => Input::Confirm(Ticket(step)),
             6 if self.random.random_bool(0.05) => Input::Overrule(self.waiver()),
             3..6 if self.replica.accepts_requests() => Input::Request(Request {
+                kind: EntryKind::Data,
                 records: self.random.random_range(0..3),
                 append_time_ms: 0,
                 max_timestamp_ms: -1,
@@ -269,7 +270,13 @@ fn a_backup_refuses_entries_that_do_not_continue_the_log_and_says_so() {
     lone.receive(A, Body::StartView(start));
     let mut offer = |from, op, view, base, end| {
         let entries = vec![entry(OpNumber(op), View(view), Offset(base), Offset(end))];
-        let prepare = Prepare { after: OpNumber(0), entries, commit: OpNumber(0), round: 0 };
+        let prepare = Prepare {
+            after: OpNumber(0),
+            entries,
+            commit: OpNumber(0),
+            base: OpNumber(0),
+            round: 0,
+        };
         lone.receive(from, Body::Prepare(prepare));
         (lone.log.len(), lone.violations.len())
     };

@@ -37,6 +37,7 @@ impl Source {
         let kind = match entry.kind {
             EntryKind::Data => "data",
             EntryKind::Gap => "gap",
+            EntryKind::Control | EntryKind::Seal => "control",
         };
         let command = (self.group == GroupId::METADATA).then(|| change(entry)).flatten();
         let command = command.map(|change| match change {

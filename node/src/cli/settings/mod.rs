@@ -68,6 +68,8 @@ impl Settings {
         sources.set(c, |c| &mut c.scrub_bytes_per_second, "scrub-rate", parse_size)?;
         sources.set(c, |c| &mut c.scrub_interval, "scrub-interval", parse_duration)?;
         sources.set(c, |c| &mut c.checkpoint_bytes, "checkpoint-size", parse_size)?;
+        sources.set(c, |c| &mut c.snapshot_bytes, "snapshot-size", parse_size)?;
+        sources.set(c, |c| &mut c.compaction_bytes, "compaction-memory", parse_size)?;
 
         let log_level = sources.get("log-level", values::log_level)?;
         Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })

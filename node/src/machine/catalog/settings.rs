@@ -44,6 +44,12 @@ impl Default for TopicSettings {
 }
 
 impl TopicSettings {
+    /// The size at which a segment rolls. One that is larger than the retention size could never
+    /// be deleted in time.
+    pub(crate) fn roll_bytes(&self) -> u64 {
+        self.segment_bytes.min(self.retention_bytes.unwrap_or(u64::MAX).max(*SEGMENT_BYTES.start()))
+    }
+
     /// These settings, with those that `change` gives in their place.
     pub(super) fn altered(self, change: Option<v1::TopicSettings>) -> Result<Self, Error> {
         let change = change.unwrap_or_default();

@@ -3,7 +3,7 @@
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Input, Request, Role};
+use stamplog_vsr::{EntryKind, Input, Request, Role};
 
 use super::{Group, Services};
 use crate::NodeError;
@@ -18,7 +18,8 @@ impl Group {
         while !self.requests.queued.is_empty() {
             // Full backups may keep the window shut for good, so that refusal does not wait for it.
             let in_the_way = self.full_backups();
-            if in_the_way.is_none() && !self.replica.accepts_requests() {
+            let is_refused = in_the_way.is_some() && self.requests.queued[0].batch.is_some();
+            if !is_refused && !self.replica.accepts_requests() {
                 break;
             }
             let no_room = in_the_way.or_else(|| self.full_here(io));
@@ -86,13 +87,19 @@ impl Group {
                 Ok(())
             }
             Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error.into()), io),
-            Admission::Append if let Some(refusal) = no_room => {
+            // An order may be what frees the disk.
+            Admission::Append if let Some(refusal) = no_room.filter(|_| write.batch.is_some()) => {
                 let _ = write.reply.send(Err(refusal.clone()));
                 Ok(())
             }
             Admission::Append => {
+                let (kind, records) = match write.batch {
+                    Some(batch) => (EntryKind::Data, batch.records),
+                    None => (self.machine.kind_of(&write.payload), self.id.is_internal().into()),
+                };
                 let request = Request {
-                    records: write.batch.map_or(1, |batch| batch.records),
+                    kind,
+                    records,
                     append_time_ms: now_ms,
                     max_timestamp_ms: write.batch.map_or(-1, |batch| batch.max_timestamp_ms),
                     checksum: write.checksum,

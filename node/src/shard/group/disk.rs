@@ -6,7 +6,6 @@ use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
 use super::{Group, Services, survivable};
 use crate::NodeError;
 use crate::context::Context;
-use crate::machine::Machine;
 use crate::shard::jobs::{self, Done};
 
 /// Before a write this large, the prepares are let go, to travel while it runs. Smaller ones wait
@@ -27,7 +26,8 @@ impl Group {
         if bytes >= OVERLAP_BYTES {
             io.peers.flush();
         }
-        let needs_space = self.id != GroupId::METADATA && entries[0].kind == EntryKind::Data;
+        let needs_space = self.id != GroupId::METADATA
+            && entries.iter().any(|entry| entry.kind == EntryKind::Data);
         let written = match needs_space && io.space.is_exhausted() {
             true => Err(io.space.explain()),
             false => survivable(self.log.append(entries))?,
@@ -43,6 +43,12 @@ impl Group {
             self.checkpoints.on_append(entry);
         }
         self.step(Input::Written(id), io)
+    }
+
+    /// The journal keeps it with the replica's next save, for a start that precedes the catalog.
+    pub(in crate::shard) fn set_segment_bytes(&mut self, bytes: u64) {
+        self.record.segment_bytes = bytes;
+        self.log.set_segment_bytes(bytes);
     }
 
     pub(super) fn rescue(&mut self) -> Result<(), NodeError> {
@@ -95,8 +101,9 @@ impl Group {
         if let Some(id) = self.sync.take() {
             io.jobs.queue(jobs::sync(group, id, self.log.sync_job()));
         }
-        if let Machine::Partition(partition) = &self.machine
-            && let Some(job) = self.checkpoints.next_job(&self.replica, partition, &mut self.log)
+        if !group.is_internal()
+            && let Some(job) =
+                self.checkpoints.next_job(&self.replica, &self.machine, &mut self.log)
         {
             io.jobs.queue(move || Done::Checkpoint { group, result: job.run() });
         }

@@ -14,7 +14,6 @@ use crate::shard::recover::open_new;
 use crate::shard::shard_of;
 use crate::shard::stalled::{Stage, Stalled};
 
-const METADATA_SEGMENT_BYTES: u64 = 64 << 20;
 const RETRY_TICKS: u32 = 20;
 
 pub(super) struct Lifecycle {
@@ -65,7 +64,7 @@ impl Worker {
         let context = &self.io.context;
         let members =
             Configuration::new(0, context.config.nodes()).expect("the settings were checked");
-        let record = new_record(members, Durability::Persisted, METADATA_SEGMENT_BYTES);
+        let record = new_record(members, Durability::Persisted, context.config.snapshot_bytes);
         let founder = context.roster.incarnation(context.id()) == Incarnation(1);
         self.add(GroupId::METADATA, self.open(GroupId::METADATA, record, founder)?)
     }
@@ -78,6 +77,12 @@ impl Worker {
         let catalog = context.catalog.borrow().clone();
         if catalog.end_offset() >= self.lifecycle.deleted_through {
             self.create_replicas(&catalog)?;
+        }
+
+        for (id, group) in &mut self.groups {
+            if let Some(topic) = catalog.with_id(id.topic).ok().filter(|_| !id.is_internal()) {
+                group.set_segment_bytes(topic.settings.roll_bytes());
+            }
         }
 
         // A checkpoint that is being written would leave its file behind, so that group waits.

@@ -263,7 +263,9 @@ impl Checker {
         let first = copy.log().iter().take(commit.0 as usize).find(|entry| match from {
             Seek::Op(op) => entry.op >= op,
             Seek::Offset(offset) => entry.end_offset > offset,
-            Seek::Time(time) => entry.max_timestamp_ms >= time,
+            Seek::Time(time, from) => {
+                entry.max_timestamp_ms >= time && entry.end_offset > from.max(entry.base_offset)
+            }
         });
         let whole_run = copy.damaged_at.is_none().then_some(copy.run);
         ExpectedRead { first: first.map(|entry| entry.op), commit, whole_run }

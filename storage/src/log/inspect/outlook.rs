@@ -4,6 +4,7 @@ use stamplog_vsr::{HardState, OpNumber, Suspicion};
 
 use crate::{DataDir, Effect, GroupId, GroupRecord, Log};
 
+#[derive(Clone, Copy)]
 pub(super) struct Outlook {
     group: GroupId,
     /// The journal's, if it has a record of the group.
@@ -73,6 +74,11 @@ impl Outlook {
             () => Effect::CutsTornTail { suspect: next.suspicion.is_some() },
         };
         outlook
+    }
+
+    /// For compacted records: a start reads none of them, and all are synced.
+    pub(super) fn of_compacted(self, last: OpNumber) -> Self {
+        Self { state: None, checkpoint: Some(last), owed: last, after: self.before, ..self }
     }
 
     /// What comes of damage that keeps entry `op` from being read.

@@ -10,6 +10,7 @@ use super::points::Points;
 use crate::entry_format::{HEADER_BYTES, Header, claimed_entry_bytes};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::log::base::Base;
 use crate::log::index::Point;
 use crate::log::reader::Reader;
 use crate::log::scan::READ_AHEAD_BYTES;
@@ -18,6 +19,7 @@ use crate::{Finding, Observer, ReadError, files};
 
 pub(super) struct Walk<'a> {
     dir: &'a LogDir,
+    base: &'a Base,
     outlook: &'a Outlook,
     observer: &'a mut dyn Observer,
     summary: LogSummary,
@@ -28,20 +30,28 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub(super) fn new(
         dir: &'a LogDir,
+        base: &'a Base,
         outlook: &'a Outlook,
         observer: &'a mut dyn Observer,
     ) -> Self {
         let Outlook { checkpoint, suspicion, .. } = *outlook;
-        let summary = LogSummary { checkpoint, suspicion, ..LogSummary::default() };
-        Self { dir, outlook, observer, summary, view: View(0), has_shown_later_view: false }
+        let summary = LogSummary {
+            checkpoint,
+            suspicion,
+            base: base.position(),
+            head: base.position(),
+            ..LogSummary::default()
+        };
+        Self { dir, base, outlook, observer, summary, view: View(0), has_shown_later_view: false }
     }
 
     pub(super) fn run(mut self, segments: &[Segment]) -> LogSummary {
         self.summary.segments = segments.len();
         // Unknown after a segment whose end cannot be read, which has been reported.
-        let mut end = Some((None, Segment::FIRST.start()));
+        let mut end = Some((None, self.base.next));
         for (at, &segment) in segments.iter().enumerate() {
-            if let Some((before, end)) = end.filter(|(_, end)| end.next_segment() != segment) {
+            let start = self.base.start_of(segment).head();
+            if let Some((before, end)) = end.filter(|(_, end)| end.head() != start) {
                 self.report_lack(before, end, missing(end, Some(segment.start())));
             }
             let walked = self.walk_segment(segment, segments.get(at + 1).copied());
@@ -148,24 +158,25 @@ impl<'a> Walk<'a> {
         let file = self.dir.disk().open(&path).or_unreadable(&path)?;
         let len = file.len().or_unreadable(&path)?;
         let found = files::read(&*file, 0, SEGMENT_HEADER_BYTES).or_unreadable(&path)?;
+        let start = self.base.start_of(segment);
         let is_ours = found == self.dir.segment_header(segment);
         let useless = match Format::SEGMENT.body(&path, &found)? {
             Some(_) if !is_ours => Some((0, "the file is another segment's")),
-            _ if len <= SEGMENT_HEADER_BYTES as u64 => {
+            _ if len <= SEGMENT_HEADER_BYTES as u64 || len < start.position => {
                 Some((len, "the file ends before its first entry"))
             }
             _ => None,
         };
         if let Some((position, cause)) = useless {
-            let cause = format!("{cause}; {}", missing(segment.start(), next));
-            self.report(path, position, segment.first_op, cause);
+            let cause = format!("{cause}; {}", missing(start, next));
+            self.report(path, position, start.op, cause);
             return Ok(None);
         }
         if !is_ours {
             let cause = "the file's header does not match its checksum".to_owned();
-            self.report(path, 0, segment.first_op, cause);
+            self.report(path, 0, start.op, cause);
         }
-        let mut reader = Reader::new(self.dir, segment, file, len);
+        let mut reader = Reader::new(self.dir, segment, start, file, len);
         reader.read_ahead = READ_AHEAD_BYTES;
         Ok(Some(reader))
     }

@@ -229,6 +229,7 @@ impl Checker {
         let offsets = entry.base_offset..entry.end_offset;
         match entry.kind {
             EntryKind::Gap => assert!(self.reported.contains(&offsets), "an unreported gap"),
+            EntryKind::Control | EntryKind::Seal => assert!(offsets.is_empty()),
             EntryKind::Data if offsets.is_empty() => {}
             // So the offsets of lost records can only be passed by a gap.
             EntryKind::Data => {

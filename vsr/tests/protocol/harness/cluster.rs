@@ -155,6 +155,7 @@ impl Cluster {
     pub(crate) fn request(&mut self, id: NodeId, records: u32, text: &str) -> (OpNumber, Offset) {
         let head = self[id].replica().head();
         let request = Request {
+            kind: stamplog_vsr::EntryKind::Data,
             records,
             append_time_ms: self.now() as i64,
             max_timestamp_ms: -1,

@@ -1,0 +1,99 @@
+//! Keeps logs bounded: retention, compaction, snapshots, and the transfer of a base to a replica
+//! that has been left behind.
+//!
+//! A primary only *orders* a partition to move its start or to be compacted, by an entry in its log.
+//! Each replica then does the work by itself, off its shard, and ends it by moving its log's base.
+//! One task at a time visits a group, so at most one base of a log is ever under way.
+
+mod compact;
+mod keys;
+mod plan;
+mod stretches;
+mod transfer;
+mod visit;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Offset, OpNumber, Role};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+pub(crate) use transfer::lend_base;
+use visit::{Memo, Visit};
+
+use crate::broker::Broker;
+use crate::context::Context;
+use crate::machine::TopicSettings;
+
+/// How often the groups are looked over, and so how late retention can be.
+const ROUND: Duration = Duration::from_millis(250);
+const CONCURRENT_VISITS: usize = 16;
+
+/// What calls for a visit when it changes. Most partitions' commits do not.
+#[derive(Clone, Copy, PartialEq)]
+struct Signs {
+    start: Offset,
+    order: OpNumber,
+    is_behind: bool,
+    is_damaged: bool,
+    is_running: bool,
+    /// Only where this node is the primary.
+    settings: Option<TopicSettings>,
+    commit: Option<OpNumber>,
+}
+
+fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
+    let progress = *broker.shards().progress(group)?.borrow();
+    let settings = broker.topic_with_id(group.topic).ok().map(|topic| topic.settings);
+    let settings = settings.filter(|_| progress.role == Role::Primary);
+    let grows = group.is_internal() || settings.as_ref().is_some_and(plan::has_policy);
+    Some(Signs {
+        start: progress.start,
+        order: progress.order,
+        is_behind: progress.needs_base,
+        is_damaged: context.holes.first_op(group).is_some(),
+        is_running: progress.is_running(),
+        settings,
+        commit: grows.then_some(progress.commit.op),
+    })
+}
+
+pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
+    let (context, broker, compactor) = (&*context, &*broker, &Semaphore::new(1));
+    let mut visited = BTreeMap::<GroupId, (Signs, Memo)>::new();
+    let (mut busy, mut waiting) = (BTreeSet::new(), VecDeque::new());
+    let mut visits = FuturesUnordered::new();
+    let mut rounds = interval(ROUND);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            Some((group, signs, memo)) = visits.next() => {
+                busy.remove(&group);
+                visited.insert(group, (signs, memo));
+            }
+            _ = rounds.tick() => {
+                let (groups, now) = (broker.shards().groups(), Instant::now());
+                visited.retain(|group, _| groups.binary_search(group).is_ok());
+                for group in groups {
+                    let Some(signs) = signs(context, broker, group) else { continue };
+                    let is_due = |(seen, memo): &(Signs, Memo)| memo.is_due(now, *seen != signs);
+                    if signs.is_running && visited.get(&group).is_none_or(is_due) && busy.insert(group) {
+                        waiting.push_back((group, signs));
+                    }
+                }
+            }
+        }
+        while visits.len() < CONCURRENT_VISITS
+            && let Some((group, signs)) = waiting.pop_front()
+        {
+            let memo = visited.remove(&group).map(|(_, memo)| memo).unwrap_or_default();
+            let visit = Visit { context, broker, compactor, group };
+            visits.push(async move { (group, signs, visit.run(memo).await) });
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! What a topic's settings ask of one partition now.
+//!
+//! Age is reckoned from when the primary appended a record, never from the record's own timestamp.
+
+use stamplog_proto::peer::{Compaction, Control};
+use stamplog_storage::Span;
+use stamplog_vsr::{Offset, OpNumber};
+
+use super::stretches::Stretches;
+use crate::machine::TopicSettings;
+
+/// A segment takes appends for at most this share of the retention time, so a record outlives that
+/// time by no more.
+const ROLLS_PER_RETENTION: u64 = 8;
+/// An append time that lies this far ahead came from a wrong clock, and says nothing.
+const CLOCK_SLACK_MS: i64 = 60_000;
+/// Unless as much again is new, compacted records are written again no faster than this.
+const REWRITE_BYTES_PER_MS: u64 = 1 << 10;
+
+/// A partition as its primary has it.
+pub(super) struct Shape {
+    pub(super) stretches: Stretches,
+    pub(super) spans: Vec<Span>,
+    pub(super) base: OpNumber,
+    pub(super) start: Offset,
+    pub(super) commit: OpNumber,
+    /// The last order to compact has not been carried out yet.
+    pub(super) is_compacting: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Plan {
+    pub(super) control: Option<Control>,
+    /// When the passing of time alone could change the plan.
+    pub(super) due_ms: Option<i64>,
+}
+
+/// What can be deleted as a whole.
+struct Piece {
+    end: Offset,
+    bytes: u64,
+    appended_ms: Option<i64>,
+    is_committed: bool,
+}
+
+pub(super) fn has_policy(settings: &TopicSettings) -> bool {
+    settings.compact || settings.retention_ms.is_some() || settings.retention_bytes.is_some()
+}
+
+struct Clock {
+    now_ms: i64,
+    due_ms: Option<i64>,
+}
+
+impl Clock {
+    /// Whether `wait_ms` have passed since `since_ms`. If not, notes when they will have.
+    fn has_passed(&mut self, since_ms: i64, wait_ms: u64) -> bool {
+        let due_ms = since_ms.saturating_add_unsigned(wait_ms);
+        if due_ms > self.now_ms {
+            self.due_ms = Some(self.due_ms.map_or(due_ms, |earlier| earlier.min(due_ms)));
+        }
+        due_ms <= self.now_ms
+    }
+
+    fn is_ahead(&self, time_ms: i64) -> bool {
+        time_ms > self.now_ms.saturating_add(CLOCK_SLACK_MS)
+    }
+
+    /// For work that does no harm if it comes early.
+    fn has_passed_or_is_ahead(&mut self, since_ms: i64, wait_ms: u64) -> bool {
+        self.is_ahead(since_ms) || self.has_passed(since_ms, wait_ms)
+    }
+}
+
+pub(super) fn plan(shape: &Shape, settings: &TopicSettings, now_ms: i64) -> Plan {
+    let mut clock = Clock { now_ms, due_ms: None };
+    let mut control = Control::default();
+    let start = new_start(shape, settings, &mut clock);
+    control.start_offset = (start > shape.start).then_some(start.0);
+    if let Some(active) = shape.spans.last()
+        && let Some((first_ms, _)) = active.appended_ms
+    {
+        let is_old = |ms| clock.has_passed_or_is_ahead(first_ms, ms / ROLLS_PER_RETENTION);
+        control.seals = start >= active.end.end_offset || settings.retention_ms.is_some_and(is_old);
+    }
+    if !shape.is_compacting {
+        compact(shape, settings, &mut clock, &mut control);
+    }
+    Plan { control: (control != Control::default()).then_some(control), due_ms: clock.due_ms }
+}
+
+fn new_start(shape: &Shape, settings: &TopicSettings, clock: &mut Clock) -> Offset {
+    let compacted = shape.stretches.iter().map(|stretch| Piece {
+        end: Offset(stretch.end_offset),
+        bytes: stretch.bytes,
+        appended_ms: Some(stretch.appended_ms),
+        is_committed: true,
+    });
+    let segments = shape.spans.iter().map(|span| Piece {
+        end: span.end.end_offset,
+        bytes: span.bytes,
+        appended_ms: span.appended_ms.map(|(_, last)| last),
+        is_committed: span.end.op <= shape.commit,
+    });
+    let pieces: Vec<_> = compacted.chain(segments).filter(|p| p.end > shape.start).collect();
+    let committed = || pieces.iter().take_while(|piece| piece.is_committed);
+
+    let mut start = shape.start;
+    if let Some(retention_ms) = settings.retention_ms {
+        for piece in committed() {
+            // A piece of unknown age goes with the first later one that has expired.
+            match piece.appended_ms.filter(|&time_ms| !clock.is_ahead(time_ms)) {
+                Some(time_ms) if clock.has_passed(time_ms, retention_ms) => start = piece.end,
+                Some(_) => break,
+                None => {}
+            }
+        }
+    }
+    if let Some(limit) = settings.retention_bytes {
+        let mut left = pieces.iter().fold(0, |sum, piece| piece.bytes.saturating_add(sum));
+        for piece in committed() {
+            left = left.saturating_sub(piece.bytes);
+            if left < limit.max(1) {
+                break;
+            }
+            start = start.max(piece.end);
+        }
+    }
+    start
+}
+
+fn compact(shape: &Shape, settings: &TopicSettings, clock: &mut Clock, control: &mut Control) {
+    let stretches = &shape.stretches;
+    let tombstone_ms = if settings.compact { settings.tombstone_ms } else { u64::MAX };
+    let order = |through: OpNumber| Some(Compaction { through: through.0, tombstone_ms });
+    let is_rested = |clock: &mut Clock| {
+        clock.has_passed_or_is_ahead(
+            stretches.compacted_ms(),
+            stretches.bytes() / REWRITE_BYTES_PER_MS,
+        )
+    };
+
+    if settings.compact {
+        let oldest = shape.spans.iter().find_map(|span| span.appended_ms);
+        let is_overdue = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
+        if oldest.is_some_and(is_overdue) && shape.commit > shape.base {
+            (control.compaction, control.seals) = (order(shape.commit), true);
+            return;
+        }
+        let sealed = &shape.spans[..shape.spans.len().saturating_sub(1)];
+        let sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
+        let bytes: u64 = sealed.iter().filter(|s| s.appended_ms.is_some()).map(|s| s.bytes).sum();
+        if bytes > 0 && (bytes >= stretches.bytes() || is_rested(clock)) {
+            control.compaction = sealed.last().and_then(|last| order(last.end.op));
+            return;
+        }
+    }
+    let has_waste = stretches.iter().any(|stretch| {
+        stretch.end_offset <= shape.start.0
+            || (stretch.has_tombstones && clock.has_passed(stretch.compacted_ms, tombstone_ms))
+    });
+    if has_waste && is_rested(clock) {
+        control.compaction = order(shape.base);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stamplog_vsr::Position;
+
+    use super::*;
+
+    const HOUR: i64 = 3_600_000;
+
+    /// Segments of ten records and 1,000 bytes, each appended at one moment.
+    fn shape(times: &[Option<i64>]) -> Shape {
+        let span = |(at, time): (u64, &Option<i64>)| Span {
+            end: Position { op: OpNumber(at), end_offset: Offset(at * 10) },
+            bytes: 1000,
+            appended_ms: time.map(|time| (time, time)),
+            max_timestamp_ms: i64::MAX,
+        };
+        Shape {
+            stretches: Stretches::default(),
+            spans: (1..).zip(times).map(span).collect(),
+            base: OpNumber(0),
+            start: Offset(0),
+            commit: OpNumber(times.len() as u64),
+            is_compacting: false,
+        }
+    }
+
+    fn for_an_hour() -> TopicSettings {
+        TopicSettings { retention_ms: Some(HOUR as u64), ..TopicSettings::default() }
+    }
+
+    fn start(shape: &Shape, settings: &TopicSettings, now_ms: i64) -> Option<u64> {
+        plan(shape, settings, now_ms).control?.start_offset
+    }
+
+    #[test]
+    fn a_quiet_partition_expires_on_time_and_to_its_last_record() {
+        let shape = shape(&[Some(0), Some(100)]);
+        assert_eq!(start(&shape, &for_an_hour(), HOUR - 1), None);
+        assert_eq!(plan(&shape, &for_an_hour(), HOUR - 1).due_ms, Some(HOUR));
+        assert_eq!(start(&shape, &for_an_hour(), HOUR), Some(10));
+        let last = plan(&shape, &for_an_hour(), HOUR + 100).control.unwrap();
+        assert_eq!((last.start_offset, last.seals), (Some(20), true));
+    }
+
+    #[test]
+    fn a_trickle_of_records_does_not_keep_its_first_one_for_ever() {
+        let shape = shape(&[Some(0)]);
+        assert_eq!(plan(&shape, &for_an_hour(), 0), Plan { control: None, due_ms: Some(HOUR / 8) });
+        assert!(plan(&shape, &for_an_hour(), HOUR / 8).control.unwrap().seals);
+    }
+
+    #[test]
+    fn a_segment_of_unknown_age_goes_with_a_later_one_and_never_before() {
+        for unknown in [None, Some(1000 * HOUR)] {
+            let shape = shape(&[unknown, Some(HOUR), Some(2 * HOUR)]);
+            assert_eq!(start(&shape, &for_an_hour(), 2 * HOUR - 1), None);
+            assert_eq!(start(&shape, &for_an_hour(), 2 * HOUR), Some(20));
+        }
+    }
+
+    #[test]
+    fn size_retention_keeps_at_least_its_limit_and_all_that_is_uncommitted() {
+        let limited = |bytes| TopicSettings { retention_bytes: Some(bytes), ..Default::default() };
+        let mut shape = shape(&[Some(0); 4]);
+        assert_eq!(start(&shape, &limited(3001), 0), None);
+        assert_eq!(start(&shape, &limited(2000), 0), Some(20));
+        assert_eq!(start(&shape, &limited(0), 0), Some(30));
+        shape.commit = OpNumber(1);
+        assert_eq!(start(&shape, &limited(0), 0), Some(10));
+    }
+
+    #[test]
+    fn compaction_takes_sealed_segments_at_once_and_the_last_after_its_delay() {
+        let settings = TopicSettings { compact: true, ..TopicSettings::default() };
+        let through = |shape: &Shape, now_ms| {
+            plan(shape, &settings, now_ms).control.map(|c| (c.compaction.unwrap().through, c.seals))
+        };
+        assert_eq!(through(&shape(&[Some(0); 3]), 0), Some((2, false)));
+        assert_eq!(through(&shape(&[Some(0)]), HOUR - 1), None);
+        assert_eq!(through(&shape(&[Some(0)]), HOUR), Some((1, true)));
+        assert_eq!(through(&shape(&[None]), HOUR), None);
+        assert_eq!(through(&Shape { is_compacting: true, ..shape(&[Some(0); 3]) }, HOUR), None);
+    }
+}
