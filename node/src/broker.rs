@@ -2,6 +2,7 @@
 
 mod control;
 mod find;
+mod groups;
 mod metadata;
 mod read;
 mod recovery;
@@ -18,6 +19,7 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Offset};
 use tokio::sync::{Semaphore, watch};
 
+use groups::Groups;
 use write::Budget;
 pub(crate) use write::Pending;
 
@@ -32,6 +34,9 @@ const WRITE_BUDGET_BYTES: usize = 64 << 20;
 /// The same for changes of the metadata. Stuck records must not hold up the deletion that frees them.
 const METADATA_BUDGET_BYTES: usize = 1 << 20;
 
+/// The same for the coordinators' commands, so that stuck records hold up no commit either.
+const COORDINATOR_BUDGET_BYTES: usize = 2 << 20;
+
 /// How many clients' reads may run at once. Further ones wait.
 const CONCURRENT_READS: usize = 16;
 
@@ -43,6 +48,8 @@ pub(crate) struct Broker {
     shards: Shards,
     write_budget: Budget,
     metadata_budget: Budget,
+    coordinator_budget: Budget,
+    groups: Groups,
     reads: Semaphore,
     decompressions: Arc<Semaphore>,
 }
@@ -54,6 +61,8 @@ impl Broker {
             shards,
             write_budget: Budget::new(WRITE_BUDGET_BYTES),
             metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
+            coordinator_budget: Budget::new(COORDINATOR_BUDGET_BYTES),
+            groups: Groups::default(),
             reads: Semaphore::new(CONCURRENT_READS),
             decompressions: Arc::new(Semaphore::new(CONCURRENT_DECOMPRESSIONS)),
         }
@@ -89,7 +98,7 @@ impl Broker {
         }
     }
 
-    /// The partition that a client names. No client may name the metadata group.
+    /// The partition that a client names. No client may name the metadata or a coordinator.
     fn partition(topic: u64, partition: u32) -> Result<GroupId, Error> {
         if topic == GroupId::METADATA.topic {
             return Err(Error::new(ErrorCode::UnknownTopic, "there is no topic with id 0"));
@@ -118,6 +127,10 @@ impl Broker {
         let own = self.context.id();
         if group == GroupId::METADATA {
             return Error::new(ErrorCode::Unavailable, format!("node {own} is stopping"));
+        }
+        if group.is_internal() {
+            let why = format!("node {own} does not serve {}", self.context.describe(group));
+            return Error::new(ErrorCode::NotPrimary, why);
         }
         let topic = match self.catalog().with_id(group.topic) {
             Ok(topic) => topic.clone(),

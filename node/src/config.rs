@@ -52,6 +52,8 @@ pub struct Config {
     pub snapshot_bytes: u64,
     /// The memory for the keys of a compaction. More keys than fit take further passes.
     pub compaction_bytes: u64,
+    /// How long a group without members keeps its positions.
+    pub group_retention: Duration,
 }
 
 impl Config {
@@ -74,6 +76,7 @@ impl Config {
             checkpoint_bytes: 64 << 20,
             snapshot_bytes: 4 << 20,
             compaction_bytes: 32 << 20,
+            group_retention: Duration::from_secs(7 * 24 * 3600),
         }
     }
 
@@ -107,6 +110,9 @@ impl Config {
         }
         if self.snapshot_bytes == 0 {
             return Err("snapshot-size is 0; give 1 byte or more".to_owned());
+        }
+        if self.group_retention < Duration::from_secs(1) {
+            return Err(format!("group-retention is {:?}; give 1s or more", self.group_retention));
         }
         if self.client_host().is_none() {
             return Err(format!(

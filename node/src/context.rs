@@ -1,6 +1,7 @@
 //! What all parts of a running node share.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use stamplog_client::transport::Environment;
 use stamplog_proto::v1::{Error, ErrorCode};
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::{Liveness, Roster};
 use crate::faults::Faults;
 use crate::holes::Holes;
-use crate::machine::Catalog;
+use crate::machine::{Catalog, State};
 use crate::{Config, Host, NodeError};
 
 pub(crate) struct Context {
@@ -25,6 +26,8 @@ pub(crate) struct Context {
     pub(crate) liveness: Liveness,
     /// This node's copy of the metadata, as far as it is committed here.
     pub(crate) catalog: watch::Sender<Arc<Catalog>>,
+    /// The same for each coordinator of which it has a replica.
+    pub(crate) coordinators: Mutex<BTreeMap<GroupId, watch::Receiver<State>>>,
     pub(crate) holes: Holes,
     pub(crate) faults: Faults,
     /// Cancelled when the node ends, for whatever reason.
@@ -41,6 +44,7 @@ impl Context {
     pub(crate) fn describe(&self, group: GroupId) -> String {
         match self.catalog.borrow().with_id(group.topic) {
             _ if group == GroupId::METADATA => "the cluster's metadata".to_owned(),
+            _ if group.is_internal() => format!("group coordinator {}", group.partition),
             Ok(topic) => format!("partition {} of {}", group.partition, topic.name),
             Err(_) => format!("partition {} of topic {}", group.partition, group.topic),
         }

@@ -2,6 +2,7 @@
 
 mod client;
 mod connection;
+mod groups;
 mod peer;
 mod plain;
 mod produce;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use stamplog_proto::CLIENT_DESCRIPTOR;
 use stamplog_proto::framing::AlignedRequests;
 use stamplog_proto::peer::peer_server::PeerServer;
+use stamplog_proto::v1::groups_server::{self, GroupsServer};
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
 use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
 use tokio_util::sync::CancellationToken;
@@ -58,6 +60,7 @@ impl Gate {
     pub(crate) async fn set_health(&self, status: ServingStatus) {
         self.health.set_service_status("", status).await;
         self.health.set_service_status(SERVICE_NAME, status).await;
+        self.health.set_service_status(groups_server::SERVICE_NAME, status).await;
     }
 
     fn broker(&self) -> Result<&Broker, Error> {
@@ -92,6 +95,9 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
         .add_service(HealthServer::new(HealthService::from_health_reporter(gate.health.clone())))
         .add_service(reflection().build_v1().expect(valid))
         .add_service(reflection().build_v1alpha().expect(valid))
+        .add_service(
+            GroupsServer::new(groups::Service(gate.clone())).max_decoding_message_size(limit),
+        )
         .add_service(AlignedRequests(
             StamplogServer::new(client::Service(gate)).max_decoding_message_size(limit),
         ))
@@ -104,6 +110,8 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
 pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
     let service = PeerServer::new(peer::Service(gate)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let served = server()
+        // One connection carries the open heartbeats of all members that use that node.
+        .max_concurrent_streams(65_536)
         .add_service(AlignedRequests(service))
         .serve_with_incoming(connection::accept(listener));
     if let Err(error) = served.await {

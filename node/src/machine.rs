@@ -4,13 +4,19 @@
 //! again from a checkpoint and the entries after it.
 
 mod catalog;
+mod coordinator;
 mod metadata;
 mod partition;
 mod producers;
 
 use std::ops::Range;
 
+pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
+pub(crate) use coordinator::{
+    Coordinator, GROUP_COMMAND_FORMAT, Group, Key, State, check_group_command, unknown_group,
+    unknown_member,
+};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};
 pub(crate) use producers::Admission;
@@ -20,6 +26,7 @@ use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
 
 pub(crate) enum Machine {
     Metadata(Metadata),
+    Coordinator(Coordinator),
     Partition(Partition),
 }
 
@@ -27,6 +34,7 @@ impl Machine {
     pub(crate) fn new(group: GroupId) -> Self {
         match group {
             GroupId::METADATA => Self::Metadata(Metadata::default()),
+            _ if group.is_internal() => Self::Coordinator(Coordinator::default()),
             _ => Self::Partition(Partition::default()),
         }
     }
@@ -36,6 +44,7 @@ impl Machine {
     pub(crate) fn snapshot(&self, at: Position) -> Vec<u8> {
         match self {
             Self::Metadata(metadata) => metadata.snapshot(),
+            Self::Coordinator(coordinator) => coordinator.snapshot(),
             Self::Partition(partition) => partition.snapshot(at),
         }
     }
@@ -43,6 +52,7 @@ impl Machine {
     pub(crate) fn restore(group: GroupId, snapshot: &[u8]) -> Result<Self, String> {
         match Self::new(group) {
             Self::Metadata(_) => Metadata::restore(snapshot).map(Self::Metadata),
+            Self::Coordinator(_) => Coordinator::restore(snapshot).map(Self::Coordinator),
             Self::Partition(_) => Partition::restore(snapshot).map(Self::Partition),
         }
     }
@@ -77,6 +87,7 @@ impl Machine {
     pub(crate) fn on_append(&mut self, entry: &Entry) {
         match self {
             Self::Metadata(metadata) => metadata.on_append(entry),
+            Self::Coordinator(coordinator) => coordinator.on_append(entry),
             Self::Partition(partition) => partition.on_append(entry),
         }
     }
@@ -85,6 +96,7 @@ impl Machine {
     pub(crate) fn on_cut(&mut self, head: OpNumber) {
         match self {
             Self::Metadata(metadata) => metadata.on_cut(head),
+            Self::Coordinator(coordinator) => coordinator.on_cut(head),
             Self::Partition(partition) => partition.on_cut(head),
         }
     }
@@ -93,6 +105,7 @@ impl Machine {
     pub(crate) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
         match self {
             Self::Metadata(metadata) => metadata.on_commit(commit),
+            Self::Coordinator(coordinator) => coordinator.on_commit(commit),
             Self::Partition(partition) => partition.on_commit(commit),
         }
     }
@@ -101,6 +114,7 @@ impl Machine {
     pub(crate) fn gaps(&self) -> &[Range<Offset>] {
         match self {
             Self::Metadata(metadata) => metadata.gaps(),
+            Self::Coordinator(coordinator) => coordinator.gaps(),
             Self::Partition(partition) => partition.gaps(),
         }
     }

@@ -50,6 +50,7 @@ pub async fn run(
         roster: Roster::new(host.clone(), dir.clone(), identity),
         liveness: Liveness::default(),
         catalog: Default::default(),
+        coordinators: Default::default(),
         holes: Default::default(),
         faults: Default::default(),
         ended: CancellationToken::new(),
@@ -118,7 +119,7 @@ async fn serve(
         context.client_address,
     );
 
-    stop.cancelled().await;
+    stop.run_until_cancelled(broker.tend_groups()).await;
     tracing::info!("stopping");
     gate.set_health(ServingStatus::NotServing).await;
     broker.shards().stop().await;

@@ -1,4 +1,4 @@
-//! The names of streams and topics.
+//! The names of streams, topics and groups.
 //!
 //! Each is 1 to 249 of `A-Z a-z 0-9 . _ -`, and neither `.` nor `..`. That is Kafka's rule, and
 //! makes a name safe in a path, a URL and a log line.
@@ -58,6 +58,11 @@ impl fmt::Display for TopicName {
 /// Checks the name of a stream.
 pub fn check_stream(name: &str) -> Result<(), NameError> {
     check(name).map_err(|flaw| NameError { of: "stream", quoted: quote(name), part: "it", flaw })
+}
+
+/// Checks the name of a group or a lone consumer, without its stream.
+pub fn check_group(name: &str) -> Result<(), NameError> {
+    check(name).map_err(|flaw| NameError { of: "group", quoted: quote(name), part: "it", flaw })
 }
 
 /// Why a name is refused.

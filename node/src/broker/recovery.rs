@@ -12,7 +12,7 @@ use stamplog_proto::peer::{Member, Order, OverruleRequest, ReportResponse};
 use stamplog_proto::v1::{Error, ErrorCode, RecoverRequest, RecoveryPlan, StuckLog, Uncommitted};
 use stamplog_storage::GroupId;
 use stamplog_storage::entry_format::checksum;
-use stamplog_vsr::{Configuration, NodeId};
+use stamplog_vsr::NodeId;
 use tokio::time::timeout;
 
 use super::Broker;
@@ -77,9 +77,8 @@ impl Broker {
 
         let up: Vec<_> =
             reports.nodes.iter().filter(|(_, r)| r.is_ok()).map(|(node, _)| *node).collect();
-        let everyone = Configuration::new(0, self.context.config.nodes());
-        let metadata =
-            (GroupId::METADATA, String::new(), everyone.expect("the settings were checked"));
+        let internal = self.internal_groups(&catalog).into_iter();
+        let internal = internal.map(|(group, configuration)| (group, String::new(), configuration));
         let partitions = catalog.topics().flat_map(|topic| {
             let partition = |group: GroupId| {
                 (group, topic.name.to_string(), topic.configuration(group.partition))
@@ -87,7 +86,7 @@ impl Broker {
             topic.groups().map(partition)
         });
         let (mut groups, mut electing) = (Vec::new(), 0);
-        for (group, topic, configuration) in [metadata].into_iter().chain(partitions) {
+        for (group, topic, configuration) in internal.chain(partitions) {
             let replicas: Vec<_> = reports.replicas(group).collect();
             match Stuck::judge(configuration, &up, &replicas) {
                 Some(stuck) => groups.push((group, topic, stuck)),

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Broker;
 use super::topics::replica_ids;
+use crate::machine::Catalog;
 use crate::peer::SILENCE;
 use problems::{Tally, group_problems, node_problems, why_unavailable};
 
@@ -55,6 +56,14 @@ impl Broker {
         Ok(DescribeTopicResponse { topic: Some(topic.to_wire()), partitions })
     }
 
+    /// The metadata group, and the coordinators if there are any.
+    pub(super) fn internal_groups(&self, catalog: &Catalog) -> Vec<(GroupId, Configuration)> {
+        let everyone = Configuration::new(0, self.context.config.nodes());
+        let metadata = (GroupId::METADATA, everyone.expect("the settings were checked"));
+        let coordinators = catalog.coordinators().into_iter().flat_map(|all| all.groups());
+        [metadata].into_iter().chain(coordinators).collect()
+    }
+
     pub(crate) async fn cluster_status(&self) -> ClusterStatusResponse {
         let current = self.current_catalog(SILENCE).await;
         let catalog = current.clone().unwrap_or_else(|_| self.catalog());
@@ -72,11 +81,11 @@ impl Broker {
                 |&gap| Loss { topic: topic.clone(), partition: group.partition, gap: Some(gap) };
             losses.extend(gaps.into_iter().flatten().map(loss));
         };
-        note_losses(GroupId::METADATA, String::new());
-        let everyone = Configuration::new(0, self.context.config.nodes());
-        let everyone = everyone.expect("the settings were checked");
-        for problem in group_problems(&reports, GroupId::METADATA, &everyone) {
-            problems.push(format!("{}: {problem}", self.context.describe(GroupId::METADATA)));
+        for (group, configuration) in self.internal_groups(&catalog) {
+            note_losses(group, String::new());
+            for problem in group_problems(&reports, group, &configuration) {
+                problems.push(format!("{}: {problem}", self.context.describe(group)));
+            }
         }
         // A topic that was deleted while the nodes answered is nobody's problem.
         let later = self.catalog();

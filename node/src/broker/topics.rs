@@ -71,7 +71,7 @@ impl Broker {
     }
 
     /// All nodes, unless those that are down would leave some partition without a quorum.
-    fn placement(&self, replicas: usize) -> Vec<Placement> {
+    pub(super) fn placement(&self, replicas: usize) -> Vec<Placement> {
         let mut members = self.context.roster.members();
         let is_up = |node| node == self.context.id() || self.context.liveness.get(node).is_up();
         let up = members.iter().filter(|member| is_up(member.node)).count();

@@ -99,7 +99,11 @@ impl Broker {
     ) -> Result<Pending, Error> {
         self.led(group)?;
         let checksum = entry_format::checksum(&payload);
-        let budget = if batch.is_some() { &self.write_budget } else { &self.metadata_budget };
+        let budget = match group {
+            GroupId::METADATA => &self.metadata_budget,
+            _ if group.is_internal() => &self.coordinator_budget,
+            _ => &self.write_budget,
+        };
         let budget = budget.take(&payload).await;
         let (reply, answer) = oneshot::channel();
         let write = Write { payload, checksum, batch, reply, budget };

@@ -144,6 +144,9 @@ fn status_text(status: &ClusterStatus) -> String {
     ];
     lines.extend(status.problems.iter().map(|problem| format!("problem: {problem}")));
     lines.extend(status.losses.iter().map(|loss| match loss.topic.as_str() {
+        "" if loss.partition > 0 => {
+            format!("loss: group coordinator {} {}", loss.partition, gap(&loss.gap))
+        }
         "" => format!("loss: the cluster's metadata {}", gap(&loss.gap)),
         topic => format!("loss: partition {} of {topic} {}", loss.partition, gap(&loss.gap)),
     }));

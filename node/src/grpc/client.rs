@@ -107,7 +107,7 @@ impl Stamplog for Service {
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
-        let partitions = self.0.broker()?.fetch(request.get_ref()).await?;
+        let partitions = self.0.broker()?.fetch_and_commit(request.get_ref()).await?;
         Ok(Response::new(v1::FetchResponse { partitions }))
     }
 

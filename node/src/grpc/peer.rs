@@ -6,11 +6,11 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
-    BasePart, BaseRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer,
-    OverruleRequest, Ping, Pong, ProposeRequest, ProposeResponse, ReportRequest, ReportResponse,
-    Sender,
+    BasePart, BaseRequest, CoordinateRequest, CoordinatorAnswer, FindOffsetRequest, Frame,
+    IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping, Pong,
+    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::WriteError;
 use stamplog_vsr::{Incarnation, NodeId, OpNumber, View};
 use tonic::{Request, Response, Status, Streaming};
@@ -107,6 +107,18 @@ impl Peer for Service {
         let ProposeRequest { sender, command } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(ProposeResponse { applied: self.0.broker()?.propose(command).await?.0 }))
+    }
+
+    async fn coordinate(&self, request: Request<CoordinateRequest>) -> Answer<CoordinatorAnswer> {
+        self.admit(request.get_ref().sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.coordinate(request.into_inner()).await?))
+    }
+
+    async fn find_offset(&self, request: Request<FindOffsetRequest>) -> Answer<GetOffsetsResponse> {
+        let FindOffsetRequest { sender, request } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        let GetOffsetsRequest { topic_id, partition, find } = request.unwrap_or_default();
+        Ok(Response::new(self.0.broker()?.find_offset(topic_id, partition, find).await?))
     }
 
     async fn lend(&self, request: Request<LendRequest>) -> Answer<Offer> {

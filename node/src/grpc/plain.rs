@@ -5,7 +5,7 @@ use stamplog_proto::batch::{
 };
 use stamplog_proto::v1::{
     self, AppendRequest, AppendResponse, Chunk, Error, ErrorCode, FetchPosition, FetchRequest, Gap,
-    ReadRequest, ReadResponse,
+    PartitionCommit, ReadRequest, ReadResponse,
 };
 
 use crate::broker::Broker;
@@ -52,9 +52,9 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
     let ReadRequest { topic, partition, offset, max_bytes, max_wait_ms, auto_commit } = request;
     let topic_id = broker.topic_named(&topic).await?.id;
     let positions = vec![FetchPosition { partition, offset }];
-    let fetched = broker
-        .fetch(&FetchRequest { topic_id, positions, max_bytes, max_wait_ms, auto_commit })
-        .await?;
+    auto_commit.iter().try_for_each(|auto| Broker::check_auto_commit(auto, 1))?;
+    let request = FetchRequest { topic_id, positions, max_bytes, max_wait_ms, auto_commit: None };
+    let fetched = broker.fetch(&request).await?;
 
     let fetched = fetched.into_iter().next().unwrap_or_default();
     if let Some(error) = fetched.error {
@@ -66,7 +66,25 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
         true => broker.decompressing(move || unpack(&fetched.chunks, offset)).await,
         false => unpack(&fetched.chunks, offset),
     };
-    response.map_err(|error| Error::new(ErrorCode::Damaged, error.to_string()))
+    let mut response =
+        response.map_err(|error| Error::new(ErrorCode::Damaged, error.to_string()))?;
+
+    // Not left to the fetch, which would commit past the records that the answer has no room for.
+    if let Some(auto) = auto_commit.filter(|_| response.next_offset > offset) {
+        let limit = Some(auto.max_records as usize).filter(|&limit| limit > 0);
+        if let Some((limit, next)) = limit.and_then(|n| Some((n, response.records.get(n)?.offset)))
+        {
+            response.records.truncate(limit);
+            response.gaps.retain(|gap| gap.start_offset < next);
+            response.next_offset = next;
+        }
+        let (epoch, position) = (auto.epochs[0], Some(response.next_offset));
+        let commit = PartitionCommit { topic_id, partition, epoch, position, release: false };
+        if let Some(error) = broker.auto_commit(&auto, vec![commit]).await.pop().flatten() {
+            return Err(error);
+        }
+    }
+    Ok(response)
 }
 
 /// The records and gaps of `chunks` from the offset `from` on, as far as they fit an answer.

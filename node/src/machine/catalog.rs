@@ -4,6 +4,7 @@
 //! whatever the proposer knew. The id of a stream or a topic is the end offset of the entry that
 //! made it. Offsets are never reused, so neither are ids.
 
+mod coordinators;
 mod settings;
 mod snapshot;
 mod streams;
@@ -21,6 +22,8 @@ use stamplog_proto::peer::{AlterTopic, Changed, Command, CreateTopic, Placement}
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
+use coordinators::Coordinators;
+pub(crate) use coordinators::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use settings::{SEGMENT_BYTES, TopicSettings};
 use streams::Streams;
 use topic::Cohort;
@@ -41,6 +44,7 @@ pub(crate) struct Catalog {
     /// Where an operator's recovery may have lost commands.
     gaps: Vec<Range<Offset>>,
     streams: Streams,
+    coordinators: Option<Coordinators>,
     by_id: BTreeMap<u64, Arc<Topic>>,
     by_name: BTreeMap<TopicName, Arc<Topic>>,
     /// Counts all partitions ever made, so that each cohort starts where the last one ended.
@@ -125,6 +129,7 @@ impl Catalog {
             Change::DeleteTopic(delete) => self.delete(&delete.name),
             Change::CreateStream(create) => self.create_stream(&create.name),
             Change::DeleteStream(delete) => self.delete_stream(&delete),
+            Change::CreateCoordinators(create) => self.create_coordinators(create),
         };
         if self.outcomes.len() == REMEMBERED_COMMANDS {
             self.outcomes.pop_front();

@@ -293,6 +293,8 @@ impl Group {
     fn publish_catalog(&self, context: &Context) {
         if let Machine::Metadata(metadata) = &self.machine {
             context.catalog.send_replace(metadata.catalog().clone());
+        } else if let Machine::Coordinator(coordinator) = &self.machine {
+            context.coordinators.lock().unwrap().insert(self.id, coordinator.watch());
         }
     }
 }

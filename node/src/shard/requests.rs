@@ -16,7 +16,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) struct Write {
     pub(crate) payload: Bytes,
     pub(crate) checksum: u32,
-    /// `None` for a metadata command.
+    /// `None` for a command to the metadata or a coordinator.
     pub(crate) batch: Option<BatchHeader>,
     pub(crate) reply: Reply<Committed>,
     /// Its share of the node's budget, which bounds all queues that it can be in.

@@ -3,6 +3,9 @@
 /// Nodes, or a node's shards, of which there are at most 5 and 256.
 const FEW: usize = 1_000;
 
+/// The topics or partitions of a cluster, at most 100,000, and deleted ones that linger beside them.
+const CLUSTER: usize = 250_000;
+
 /// The most elements that a field may have in one gRPC message, summed over all the places where
 /// it occurs in that message.
 pub const LIMITS: &[(&str, usize)] = &[
@@ -47,5 +50,27 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.IntroduceResponse.peers", FEW),
     ("stamplog.peer.v1.Pong.shards", FEW),
     ("stamplog.peer.v1.CreateTopic.nodes", FEW),
+    ("stamplog.peer.v1.CreateCoordinators.nodes", FEW),
+    // As in the clients' requests that they come from.
+    ("stamplog.peer.v1.JoinAction.topics", 100),
+    ("stamplog.peer.v1.AttachAction.partitions", 10_000),
+    ("stamplog.peer.v1.CommitAction.partitions", 10_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.fenced", 10_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.superseded", 10_000),
+    // A coordinator has at most 10,000 groups, and a group 1,000 members of 100 topics each.
+    ("stamplog.peer.v1.CoordinatorAnswer.groups", 10_000),
+    ("stamplog.peer.v1.StoredGroup.members", 1_000),
+    ("stamplog.peer.v1.StoredMember.topics", 100_000),
+    ("stamplog.v1.GroupSummary.topics", 1_000_000),
+    ("stamplog.peer.v1.StoredGroup.topics", CLUSTER),
+    ("stamplog.peer.v1.StoredGroup.offsets", CLUSTER),
+    ("stamplog.peer.v1.StoredGroup.owners", CLUSTER),
+    ("stamplog.v1.Assignment.topics", CLUSTER),
+    ("stamplog.v1.AssignedTopic.partitions", CLUSTER),
+    ("stamplog.peer.v1.SeekAction.topics", CLUSTER),
+    ("stamplog.peer.v1.TopicSeek.positions", CLUSTER),
+    ("stamplog.peer.v1.FollowAction.topics", CLUSTER),
+    ("stamplog.peer.v1.FollowAction.deleted_topics", CLUSTER),
+    ("stamplog.peer.v1.FollowAction.deleted_streams", CLUSTER),
     ("stamplog.peer.v1.AlterTopic.nodes", FEW),
 ];

@@ -188,5 +188,7 @@ async fn health_and_reflection_answer() {
     let Some(MessageResponse::ListServicesResponse(list)) = response.message_response else {
         panic!("{response:?}");
     };
-    assert!(list.service.iter().any(|service| service.name == "stamplog.v1.Stamplog"), "{list:?}");
+    for name in ["stamplog.v1.Stamplog", "stamplog.v1.Groups"] {
+        assert!(list.service.iter().any(|service| service.name == name), "{list:?}");
+    }
 }

@@ -7,6 +7,7 @@ mod bad_input;
 mod bench;
 mod chaos;
 mod compression;
+mod coordinator;
 mod damage;
 mod descriptors;
 mod dev;

@@ -125,6 +125,7 @@ fn nodes(ids: &[u32]) -> String {
 
 fn name(log: &StuckLog) -> String {
     match log.topic.as_str() {
+        "" if log.partition > 0 => format!("group coordinator {}", log.partition),
         "" => "the cluster's metadata".to_owned(),
         topic => format!("partition {} of {topic}", log.partition),
     }
@@ -188,10 +189,21 @@ fn plan_text(plan: &RecoveryPlan) -> String {
                 .to_owned(),
         );
     }
-    if plan.logs.iter().any(|log| log.topic.is_empty() && !log.uncommitted.is_empty()) {
+    if plan
+        .logs
+        .iter()
+        .any(|log| log.topic.is_empty() && log.partition == 0 && !log.uncommitted.is_empty())
+    {
         parts.push(
             "The metadata's uncommitted entries create or delete topics. Dropping a creation loses that\n\
              topic with all its records."
+                .to_owned(),
+        );
+    }
+    if plan.logs.iter().any(|log| log.topic.is_empty() && log.partition > 0) {
+        parts.push(
+            "A group coordinator keeps the positions of groups and consumers. Where it loses commits,\n\
+             they read records again."
                 .to_owned(),
         );
     }

@@ -3,10 +3,13 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use prost::Message;
 use serde::Serialize;
 use serde_json::json;
 use stamplog_proto::batch::Record;
+use stamplog_proto::peer::GroupCommand;
 use stamplog_proto::peer::command::Change;
+use stamplog_proto::peer::group_command::Action;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, OpNumber};
 
@@ -46,7 +49,10 @@ impl Source {
             Change::AlterTopic(alter) => format!("alter topic {}", alter.name),
             Change::CreateStream(create) => format!("create stream {}", create.name),
             Change::DeleteStream(delete) => format!("delete stream {}", delete.name),
+            Change::CreateCoordinators(_) => "create the coordinators".to_owned(),
         });
+        let is_coordinator = self.group.is_internal() && self.group != GroupId::METADATA;
+        let command = if is_coordinator { group_command(entry) } else { command };
         let (file, bytes) = (file.display().to_string(), entry.payload.len());
         if json {
             let line = json!({
@@ -105,6 +111,22 @@ impl Source {
             [&record.key, &record.value].map(|field| escape(field.as_deref().unwrap_or_default()));
         format!("{}\t{}\t{offset}\t{key}\t{value}", self.label(), self.group.partition)
     }
+}
+
+/// What an entry of a coordinator's log asks for.
+fn group_command(entry: &Entry) -> Option<String> {
+    let GroupCommand { key, id, action, .. } = GroupCommand::decode(entry.payload.clone()).ok()?;
+    let name = key.unwrap_or_default().name;
+    Some(match action? {
+        Action::Join(_) => format!("member {id} joins {name}"),
+        Action::Leave(_) => format!("member {id} leaves {name}"),
+        Action::Attach(_) => format!("reader {id} attaches to {name}"),
+        Action::Commit(_) => format!("{id} commits for {name}"),
+        Action::Seek(_) => format!("seek {name}"),
+        Action::Delete(_) => format!("delete {name}"),
+        Action::Expire(_) => format!("expire {name}"),
+        Action::Follow(_) => "follow the topics".to_owned(),
+    })
 }
 
 /// Leaves text as it is, in any script, but lets nothing end the line or steer the terminal.

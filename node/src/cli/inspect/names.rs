@@ -77,6 +77,7 @@ pub(super) fn label(group: GroupId, name: Option<&str>) -> String {
     match name {
         Some(name) => name.to_owned(),
         None if group == GroupId::METADATA => "(metadata)".to_owned(),
+        None if group.is_internal() => "(coordinator)".to_owned(),
         None => format!("(topic {})", group.topic),
     }
 }

@@ -189,7 +189,7 @@ impl Observer for Printer<'_> {
             let line = self.source.entry_line(entry, self.relative(path), position, self.args.json);
             self.write(|output, _| writeln!(output, "{line}"));
         }
-        let has_records = entry.kind == EntryKind::Data && self.source.group != GroupId::METADATA;
+        let has_records = entry.kind == EntryKind::Data && !self.source.group.is_internal();
         if self.args.records
             && has_records
             && let Err(error) = self.print_records(entry)

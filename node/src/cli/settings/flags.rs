@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 pub(super) const CONFIG: &str = "config";
 
 /// Name, kind of value, help.
-const SETTINGS: [(&str, &str, &str); 17] = [
+const SETTINGS: [(&str, &str, &str); 18] = [
     ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
@@ -34,6 +34,7 @@ const SETTINGS: [(&str, &str, &str); 17] = [
     ("checkpoint-size", "SIZE", "How much a log grows between checkpoints [default: 64MiB]"),
     ("snapshot-size", "SIZE", "How much an internal log grows between snapshots [default: 4MiB]"),
     ("compaction-memory", "SIZE", "The memory for a compaction's keys [default: 32MiB]"),
+    ("group-retention", "DURATION", "How long an empty group keeps its positions [default: 7d]"),
     ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
     (CONFIG, "FILE", "A TOML file of these settings"),
 ];

@@ -70,6 +70,7 @@ impl Settings {
         sources.set(c, |c| &mut c.checkpoint_bytes, "checkpoint-size", parse_size)?;
         sources.set(c, |c| &mut c.snapshot_bytes, "snapshot-size", parse_size)?;
         sources.set(c, |c| &mut c.compaction_bytes, "compaction-memory", parse_size)?;
+        sources.set(c, |c| &mut c.group_retention, "group-retention", parse_duration)?;
 
         let log_level = sources.get("log-level", values::log_level)?;
         Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })

@@ -8,8 +8,8 @@ use stamplog_proto::v1::{self, Error, Gap};
 use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use super::{
-    Catalog, Cohort, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic, TopicSettings,
-    invalid,
+    Catalog, Cohort, Coordinators, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic,
+    TopicSettings, invalid,
 };
 
 const FORMAT: u32 = 1;
@@ -40,6 +40,8 @@ impl Catalog {
             topics: self.topics().map(|each| topic(each)).collect(),
             rotation: self.rotation,
             outcomes: self.outcomes.iter().map(outcome).collect(),
+            coordinators: self.coordinators().map(Coordinators::to_wire),
+            coordinators_created_at: self.coordinators().map_or(0, |all| all.cohort.created_at),
         };
         snapshot.encode_to_vec()
     }
@@ -68,6 +70,11 @@ impl Catalog {
             rotation: snapshot.rotation,
             ..Self::default()
         };
+        if let Some(create) = snapshot.coordinators {
+            let created_at = snapshot.coordinators_created_at;
+            require(catalog.has_applied(created_at), "the coordinators have an impossible origin")?;
+            catalog.coordinators = Some(Coordinators::new(created_at, create)?);
+        }
         for stream in snapshot.streams {
             require(catalog.has_applied(stream.id), "a stream has an impossible id")?;
             catalog.streams.add(stream)?;

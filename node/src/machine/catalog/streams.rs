@@ -58,7 +58,6 @@ impl Catalog {
     }
 
     /// As [`is_deleted`](Self::is_deleted) is for topics.
-    #[allow(dead_code)]
     pub(crate) fn is_stream_deleted(&self, id: u64) -> bool {
         self.has_applied(id) && self.streams().all(|stream| stream.id != id)
     }

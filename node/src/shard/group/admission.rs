@@ -1,7 +1,6 @@
 //! Turns a primary's queued writes into entries, or refuses them.
 
 use stamplog_proto::v1::{Error, ErrorCode};
-use stamplog_storage::GroupId;
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{EntryKind, Input, Request, Role};
 
@@ -31,9 +30,9 @@ impl Group {
 
     /// Tells the writes that wait behind a failing disk why, or their producers would reach their
     /// deadlines without any answer. A retry finds its batch in the log and waits again; a retry
-    /// of a metadata command would be appended again, so the broker times those itself.
+    /// of a command would be appended again, so the broker times those itself.
     pub(super) fn refuse_stuck(&mut self, io: &Services) {
-        if self.stuck_ticks < STUCK_TICKS || self.id == GroupId::METADATA {
+        if self.stuck_ticks < STUCK_TICKS || self.id.is_internal() {
             return;
         }
         let is_failing = self.is_sync_waiting || self.cut.is_some() || io.journal.is_failing;
@@ -49,7 +48,7 @@ impl Group {
 
     fn full_backups(&self) -> Option<Error> {
         let full = self.replica.full_backups_in_the_way();
-        if full.is_empty() || self.id == GroupId::METADATA || self.replica.role() != Role::Primary {
+        if full.is_empty() || self.id.is_internal() || self.replica.role() != Role::Primary {
             return None;
         }
         let nodes: Vec<_> = full.iter().map(|node| format!("node {node}")).collect();
@@ -61,7 +60,7 @@ impl Group {
     }
 
     fn full_here(&self, io: &Services) -> Option<Error> {
-        (io.space.is_short() && self.id != GroupId::METADATA).then(|| {
+        (io.space.is_short() && !self.id.is_internal()).then(|| {
             let why = format!("node {} takes no records: {}", io.context.id(), io.space.explain());
             disk_full(why)
         })

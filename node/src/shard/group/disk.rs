@@ -1,6 +1,6 @@
 //! Carries a replica's appends, cuts, syncs and checkpoints out on its log.
 
-use stamplog_storage::{GroupId, WriteError};
+use stamplog_storage::WriteError;
 use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
 
 use super::{Group, Services, survivable};
@@ -26,8 +26,8 @@ impl Group {
         if bytes >= OVERLAP_BYTES {
             io.peers.flush();
         }
-        let needs_space = self.id != GroupId::METADATA
-            && entries.iter().any(|entry| entry.kind == EntryKind::Data);
+        let needs_space =
+            !self.id.is_internal() && entries.iter().any(|entry| entry.kind == EntryKind::Data);
         let written = match needs_space && io.space.is_exhausted() {
             true => Err(io.space.explain()),
             false => survivable(self.log.append(entries))?,

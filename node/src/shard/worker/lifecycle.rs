@@ -123,24 +123,40 @@ impl Worker {
                 for partition in cohort.partitions.clone() {
                     let id = GroupId { topic: topic.id, partition };
                     let configuration = topic.configuration(partition);
-                    if !self.lacks(id) || !configuration.nodes().contains(&own) {
-                        continue;
-                    }
                     let segment_bytes = topic.settings.segment_bytes;
                     let record = new_record(configuration, topic.durability, segment_bytes);
-                    match self.open(id, record, trusted) {
-                        Ok(group) => self.add(id, group)?,
-                        Err(error) => {
-                            tracing::error!(group = %id, "cannot create a replica: {error}");
-                            context.faults.note(Some(id), &error.to_string());
-                            self.lifecycle.retry_in = Some(RETRY_TICKS);
-                        }
-                    }
+                    self.create_replica(id, record, trusted)?;
                 }
+            }
+        }
+        if let Some(all) = catalog.coordinators().filter(|c| c.cohort.created_at > created_through)
+        {
+            // They are never deleted, so only a wipe can have taken one from this node.
+            let trusted = all.cohort.was_created_on(own, incarnation);
+            for (id, configuration) in all.groups() {
+                let record =
+                    new_record(configuration, Durability::Persisted, context.config.snapshot_bytes);
+                self.create_replica(id, record, trusted)?;
             }
         }
         if self.lifecycle.retry_in.is_none() {
             self.lifecycle.created_through = created_through.max(catalog.end_offset());
+        }
+        Ok(())
+    }
+
+    /// Does nothing unless this shard is to have the replica, and lacks it.
+    fn create_replica(&mut self, id: GroupId, record: GroupRecord, trusted: bool) -> Result {
+        if !self.lacks(id) || !record.configuration.nodes().contains(&self.io.context.id()) {
+            return Ok(());
+        }
+        match self.open(id, record, trusted) {
+            Ok(group) => self.add(id, group)?,
+            Err(error) => {
+                tracing::error!(group = %id, "cannot create a replica: {error}");
+                self.io.context.faults.note(Some(id), &error.to_string());
+                self.lifecycle.retry_in = Some(RETRY_TICKS);
+            }
         }
         Ok(())
     }

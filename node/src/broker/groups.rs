@@ -1,0 +1,110 @@
+//! Consumer groups and lone consumers. Any node takes a call, and has a coordinator's primary
+//! answer it.
+//!
+//! `members`, `auto_commit`, `admin` and `seek` turn a request into calls, which `route` takes to
+//! the primary. There `serve` answers them, and `upkeep` does what nobody asks for.
+
+mod admin;
+mod auto_commit;
+mod lag;
+mod members;
+mod route;
+mod seek;
+mod serve;
+mod timers;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use stamplog_proto::name::{self, DEFAULT_STREAM, NameError, TopicName};
+use stamplog_proto::peer::peer_client::PeerClient;
+use stamplog_proto::peer::{GroupKey, TopicShape};
+use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
+use stamplog_storage::GroupId;
+use stamplog_vsr::NodeId;
+use tokio::sync::Notify;
+use tonic::transport::Channel;
+
+use super::Broker;
+use super::metadata::PATIENCE;
+use crate::machine::{COORDINATORS, Catalog, Topic};
+use timers::Timers;
+
+/// What a node keeps for the coordinators, beside their replicas.
+#[derive(Default)]
+pub(super) struct Groups {
+    desks: [Desk; COORDINATORS as usize],
+    /// Not the heartbeats' connections: calls that clients open and cancel must not disturb those.
+    connections: Mutex<BTreeMap<NodeId, PeerClient<Channel>>>,
+}
+
+/// The same for one coordinator.
+#[derive(Default)]
+struct Desk {
+    /// The node that answered last.
+    primary: Mutex<Option<NodeId>>,
+    timers: Mutex<Timers>,
+    /// This node is no longer the primary.
+    deposed: Notify,
+}
+
+impl Groups {
+    fn desk(&self, coordinator: GroupId) -> &Desk {
+        &self.desks[coordinator.partition as usize - 1]
+    }
+}
+
+/// A group's name, resolved by a catalog that the controller has confirmed.
+struct Named {
+    key: GroupKey,
+    stream: String,
+    catalog: Arc<Catalog>,
+}
+
+impl Named {
+    /// A topic that a request names beside the group.
+    fn topic(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+        let name = TopicName::parse(name, &self.stream).map_err(misnamed)?;
+        if name.stream() != self.stream {
+            let (stream, group) = (&self.stream, &self.key.name);
+            return Err(invalid(format!(
+                "{stream}/{group} cannot read {name}: a group or a consumer reads only its own \
+                 stream's topics"
+            )));
+        }
+        self.catalog.named(&name)
+    }
+
+    fn unknown(&self) -> Error {
+        crate::machine::unknown_group(&format!("{}/{}", self.stream, self.key.name))
+    }
+}
+
+impl Broker {
+    async fn group_named(&self, name: &str, kind: i32) -> Result<Named, Error> {
+        let (stream, name) = name.split_once('/').unwrap_or((DEFAULT_STREAM, name));
+        name::check_stream(stream).and(name::check_group(name)).map_err(misnamed)?;
+        GroupKind::try_from(kind).map_err(|_| invalid(format!("there is no group kind {kind}")))?;
+        let catalog = self.current_catalog(PATIENCE).await?;
+        let key = GroupKey { stream_id: catalog.stream(stream)?.id, name: name.to_owned(), kind };
+        Ok(Named { key, stream: stream.to_owned(), catalog })
+    }
+
+    fn request_id(&self, given: u64) -> u64 {
+        if given == 0 { self.context.environment.random().max(1) } else { given }
+    }
+}
+
+fn shape(topic: &Topic) -> TopicShape {
+    let &Topic { id, stream_id, partitions, .. } = topic;
+    TopicShape { name: topic.name.to_string(), id, stream_id, partitions }
+}
+
+fn misnamed(error: NameError) -> Error {
+    invalid(error.to_string())
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::InvalidArgument, message)
+}

@@ -1,0 +1,43 @@
+//! Counts what a reader has yet to read by offsets, leaving out those that gaps have skipped.
+
+use std::ops::Range;
+
+use stamplog_proto::v1::{Gap, PartitionState};
+
+/// `None` while the partition has no primary.
+pub(super) fn extent(state: &PartitionState) -> Option<Range<u64>> {
+    let end = state.end_offset?;
+    Some(state.start_offset?.min(end)..end)
+}
+
+/// How much a reader at `position`, or else at the start, has yet to read.
+pub(super) fn lag(state: &PartitionState, position: Option<u64>) -> Option<u64> {
+    let Range { start, end } = extent(state)?;
+    let from = position.unwrap_or(start).clamp(start, end);
+    let inside = |gap: &Gap| gap.end_offset.min(end).saturating_sub(gap.start_offset.max(from));
+    Some((end - from).saturating_sub(state.gaps.iter().map(inside).sum()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_gaps_nor_removed_records_count() {
+        let gaps = [(2, 8), (20, 1000), (1005, 2000)];
+        let gaps = gaps.map(|(start_offset, end_offset)| Gap { start_offset, end_offset }).to_vec();
+        let (start_offset, end_offset) = (Some(10), Some(2003));
+        let state = PartitionState { start_offset, end_offset, gaps, ..Default::default() };
+        for (position, expected) in [
+            (None, 18),
+            (Some(0), 18),
+            (Some(19), 9),
+            (Some(500), 8),
+            (Some(2003), 0),
+            (Some(9999), 0),
+        ] {
+            assert_eq!(lag(&state, position), Some(expected), "from {position:?}");
+        }
+        assert_eq!(lag(&PartitionState::default(), Some(3)), None);
+    }
+}

@@ -1,0 +1,190 @@
+//! Takes a call to a coordinator's primary, wherever that is, and repeats it through a failover.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stamplog_proto::peer::command::Change;
+use stamplog_proto::peer::coordinator_call::Call;
+use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::peer_client::PeerClient;
+use stamplog_proto::peer::{
+    CoordinateRequest, CoordinatorAnswer, CoordinatorCall, CreateCoordinators, GroupCommand,
+    GroupKey,
+};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::GroupId;
+use stamplog_vsr::NodeId;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::transport::Channel;
+
+use super::serve::MAX_HEARTBEAT_WAIT;
+use crate::broker::Broker;
+use crate::broker::metadata::PATIENCE;
+use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, check_group_command, coordinator_of};
+use crate::peer::dial;
+use crate::shard::shard_of;
+
+const REPLICAS: usize = 3;
+const RETRY: Duration = Duration::from_millis(20);
+
+impl Broker {
+    /// Commits a command. The first one in a cluster's life makes the coordinators.
+    pub(super) async fn command(
+        &self,
+        key: GroupKey,
+        id: u64,
+        action: Action,
+    ) -> Result<CoordinatorAnswer, Error> {
+        let coordinator = coordinator_of(&key);
+        let command =
+            GroupCommand { format: GROUP_COMMAND_FORMAT, key: Some(key), id, action: Some(action) };
+        check_group_command(&command)?;
+        if self.catalog_for_groups().await?.coordinators().is_none() {
+            self.create_coordinators().await?;
+        }
+        self.call(coordinator, Call::Command(command)).await
+    }
+
+    async fn create_coordinators(&self) -> Result<(), Error> {
+        let mut nodes = self.context.config.nodes();
+        nodes.retain(|&node| !self.context.roster.is_written_off(node));
+        let replicas = nodes.len().min(REPLICAS);
+        let create =
+            CreateCoordinators { replicas: replicas as u32, nodes: self.placement(replicas) };
+        let created = self.change(0, Change::CreateCoordinators(create)).await;
+        created.map(drop).map_err(|mut error| {
+            // Whatever came of it, the caller's own request has had no effect.
+            error.set_code(ErrorCode::Unavailable);
+            error
+        })
+    }
+
+    /// The coordinators never change, so only their absence needs the controller's word.
+    async fn catalog_for_groups(&self) -> Result<Arc<Catalog>, Error> {
+        match self.catalog() {
+            catalog if catalog.coordinators().is_some() => Ok(catalog),
+            _ => self.current_catalog(PATIENCE).await,
+        }
+    }
+
+    /// The answer is `None` if there are no coordinators yet, and so no groups.
+    pub(super) async fn ask(
+        &self,
+        coordinator: GroupId,
+        call: Call,
+    ) -> Result<Option<CoordinatorAnswer>, Error> {
+        match self.catalog_for_groups().await?.coordinators() {
+            Some(_) => self.call(coordinator, call).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn call(&self, coordinator: GroupId, mut call: Call) -> Result<CoordinatorAnswer, Error> {
+        let configuration = self.catalog().coordinators().map(|all| all.configuration(coordinator));
+        let configuration = configuration.ok_or_else(|| self.absent(coordinator))?;
+        let mut replicas = configuration.nodes().iter().copied().cycle();
+        let (own, desk) = (self.context.id(), self.groups.desk(coordinator));
+        let deadline = Instant::now() + PATIENCE;
+        let (mut hint, mut in_doubt) = (None, false);
+        let mut error = loop {
+            let known = || self.shards.progress(coordinator)?.borrow().primary(own);
+            let node = hint.or_else(known).or_else(|| *desk.primary.lock().unwrap());
+            let node = node.or_else(|| replicas.next()).expect("a group has replicas");
+            let waits = matches!(&call, Call::Heartbeat(heartbeat) if !heartbeat.at_once);
+            let limit = if waits { deadline + MAX_HEARTBEAT_WAIT } else { deadline };
+            let error = match self.attempt(node, coordinator, call.clone(), limit).await {
+                Ok(answer) => {
+                    *desk.primary.lock().unwrap() = Some(node);
+                    return Ok(answer);
+                }
+                Err(error) => error,
+            };
+            match error.code() {
+                ErrorCode::NotPrimary | ErrorCode::Unavailable => {}
+                ErrorCode::OutcomeUnknown => in_doubt = true,
+                _ => return Err(error),
+            }
+            desk.primary.lock().unwrap().take();
+            if Instant::now() + RETRY >= deadline {
+                break error;
+            }
+            // Only one hint in a row is followed, and that at once.
+            let primary = error.primary.filter(|_| hint.is_none());
+            hint = primary.map(|primary| NodeId(primary.id));
+            if hint.is_none() {
+                sleep(RETRY).await;
+                if let Call::Heartbeat(heartbeat) = &mut call {
+                    heartbeat.at_once = true;
+                }
+            }
+        };
+        let unknown = in_doubt && matches!(call, Call::Command(_));
+        error.set_code(if unknown { ErrorCode::OutcomeUnknown } else { ErrorCode::Unavailable });
+        Err(Error { primary: None, view: 0, ..error })
+    }
+
+    async fn attempt(
+        &self,
+        node: NodeId,
+        coordinator: GroupId,
+        call: Call,
+        deadline: Instant,
+    ) -> Result<CoordinatorAnswer, Error> {
+        let failed = |code, what: &str| {
+            let name = self.context.describe(coordinator);
+            Error::new(code, format!("node {node}, which was asked for {name}, {what}"))
+        };
+        let silent = || failed(ErrorCode::OutcomeUnknown, "does not answer");
+        if node == self.context.id() {
+            let answer = timeout_at(deadline, self.serve(coordinator, call)).await;
+            return answer.map_err(|_| silent())?;
+        }
+
+        let runs =
+            |shards: &[bool]| !shards.is_empty() && shards[shard_of(coordinator, shards.len())];
+        if !runs(&self.context.liveness.get(node).shards) {
+            return Err(failed(ErrorCode::Unavailable, "is down"));
+        }
+        let mut client = self.connection(node).await?;
+        let request = CoordinateRequest {
+            sender: Some(self.context.roster.sender()),
+            coordinator: coordinator.partition,
+            call: Some(CoordinatorCall { call: Some(call) }),
+        };
+        let mut liveness = self.context.liveness.subscribe();
+        let stopped = async {
+            _ = liveness
+                .wait_for(|all| all.get(&node).is_none_or(|peer| !runs(&peer.shards)))
+                .await;
+        };
+        let error = tokio::select! {
+            biased;
+            answer = timeout_at(deadline, client.coordinate(request)) => match answer {
+                Ok(Ok(answer)) => return Ok(answer.into_inner()),
+                Ok(Err(status)) => match Error::from_status(&status) {
+                    Some(error) => return Err(error),
+                    None => failed(ErrorCode::OutcomeUnknown, "broke the connection"),
+                },
+                Err(_) => silent(),
+            },
+            () = stopped => silent(),
+        };
+        self.disconnect(node);
+        Err(error)
+    }
+
+    pub(super) async fn connection(&self, node: NodeId) -> Result<PeerClient<Channel>, Error> {
+        if let Some(client) = self.groups.connections.lock().unwrap().get(&node) {
+            return Ok(client.clone());
+        }
+        let address = self.context.config.peers.get(&node.0).map_or("", String::as_str);
+        let dialed = dial(&self.context, address).await;
+        let client = dialed.map_err(|why| Error::new(ErrorCode::Unavailable, why))?;
+        Ok(self.groups.connections.lock().unwrap().entry(node).or_insert(client).clone())
+    }
+
+    /// The next call dials anew. Those under way keep their connection.
+    pub(super) fn disconnect(&self, node: NodeId) {
+        self.groups.connections.lock().unwrap().remove(&node);
+    }
+}

@@ -1,0 +1,154 @@
+//! Answers calls, as a coordinator's primary.
+
+use std::time::Duration;
+
+use prost::Message;
+use stamplog_proto::peer::coordinator_call::Call;
+use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::{
+    CoordinateRequest, CoordinatorAnswer, CoordinatorHeartbeat, GroupCommand, GroupKey, StoredGroup,
+};
+use stamplog_proto::v1::{Assignment, Error, ErrorCode};
+use stamplog_storage::GroupId;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::invalid;
+use crate::broker::Broker;
+use crate::machine::{Key, State, check_group_command, coordinators, unknown_member};
+
+pub(super) const MAX_HEARTBEAT_WAIT: Duration = Duration::from_secs(2);
+
+/// Short enough that a member can give up on a node, and reach another within its session.
+pub(super) fn heartbeat_wait(session_timeout_ms: u32) -> Duration {
+    Duration::from_millis((session_timeout_ms / 5).into()).min(MAX_HEARTBEAT_WAIT)
+}
+
+impl Broker {
+    /// A call that another node has passed on.
+    pub(crate) async fn coordinate(
+        &self,
+        request: CoordinateRequest,
+    ) -> Result<CoordinatorAnswer, Error> {
+        let coordinator = coordinators().find(|group| group.partition == request.coordinator);
+        let (coordinator, call) =
+            coordinator.zip(request.call.and_then(|c| c.call)).ok_or_else(|| {
+                invalid(
+                    "the coordinator does not know this call; run the same release on all nodes",
+                )
+            })?;
+        self.serve(coordinator, call).await
+    }
+
+    pub(super) async fn serve(
+        &self,
+        coordinator: GroupId,
+        call: Call,
+    ) -> Result<CoordinatorAnswer, Error> {
+        let mut answer = CoordinatorAnswer::default();
+        match call {
+            Call::Command(command) => return self.execute(coordinator, command).await,
+            Call::Heartbeat(heartbeat) => {
+                answer.assignment = self.hold_heartbeat(coordinator, heartbeat).await?;
+            }
+            Call::Read(key) => {
+                self.confirmed(coordinator).await?;
+                answer.group = stored(&self.state(coordinator)?.borrow(), &key);
+            }
+            Call::List(stream_id) => {
+                self.confirmed(coordinator).await?;
+                let state = self.state(coordinator)?;
+                let state = state.borrow();
+                let groups = state.groups().filter(|(key, _)| key.stream_id == stream_id);
+                answer.groups = groups.map(|(key, group)| group.summary(key)).collect();
+            }
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn state(&self, coordinator: GroupId) -> Result<watch::Receiver<State>, Error> {
+        let state = self.context.coordinators.lock().unwrap().get(&coordinator).cloned();
+        state.ok_or_else(|| self.absent(coordinator))
+    }
+
+    pub(super) async fn execute(
+        &self,
+        coordinator: GroupId,
+        command: GroupCommand,
+    ) -> Result<CoordinatorAnswer, Error> {
+        // Every replica stops at an entry that it cannot apply, so none may get into the log.
+        check_group_command(&command)?;
+        let pending = self.submit(coordinator, command.encode_to_vec().into(), None).await?;
+        let op = pending.outcome().await?.op;
+
+        let state = self.state(coordinator)?;
+        let state = state.borrow();
+        let forgotten = || Error::new(ErrorCode::OutcomeUnknown, "too many commands came at once");
+        let refused = state.verdict(op).ok_or_else(forgotten)?.clone()?;
+        let mut answer = CoordinatorAnswer {
+            fenced: refused.fenced,
+            superseded: refused.superseded,
+            ..CoordinatorAnswer::default()
+        };
+        let (wire, id) = (command.key.unwrap_or_default(), command.id);
+        let key = Key::from_wire(&wire);
+        let group = state.group(&key);
+        match command.action {
+            Some(Action::Join(_)) => {
+                let group = group.filter(|group| group.member(id).is_some());
+                answer.assignment =
+                    Some(group.ok_or_else(|| unknown_member(&key, id))?.assignment(id));
+            }
+            Some(Action::Attach(_)) => answer.assignment = group.map(|group| group.assignment(id)),
+            Some(Action::Seek(_)) => answer.group = stored(&state, &wire),
+            _ => {}
+        }
+        Ok(answer)
+    }
+
+    /// Writes nothing, and as a rule asks no quorum. What a deposed primary tells is at worst old,
+    /// which the version shows, and it is the commits that are fenced.
+    async fn hold_heartbeat(
+        &self,
+        coordinator: GroupId,
+        heartbeat: CoordinatorHeartbeat,
+    ) -> Result<Option<Assignment>, Error> {
+        let CoordinatorHeartbeat { key, member: id, version: known, at_once } = heartbeat;
+        let (key, desk) = (Key::from_wire(&key.unwrap_or_default()), self.groups.desk(coordinator));
+        let version = |state: &State| Some(state.group(&key)?.member(id)?.version);
+        let deposed = desk.deposed.notified();
+        self.led(coordinator)?;
+        let mut state = self.state(coordinator)?;
+        // A deposed primary would otherwise send away a member that its successor took in.
+        if version(&state.borrow()).is_none_or(|version| version < known) {
+            self.confirmed(coordinator).await?;
+        }
+
+        let wait = {
+            let state = state.borrow();
+            let member = state.group(&key).and_then(|group| group.member(id));
+            let member = member.ok_or_else(|| unknown_member(&key, id))?;
+            desk.timers.lock().unwrap().on_heartbeat(member, Instant::now());
+            heartbeat_wait(member.session_timeout_ms)
+        };
+        if !at_once {
+            let is_news = |state: &State| version(state).is_none_or(|version| version > known);
+            let news = async { _ = state.wait_for(is_news).await };
+            tokio::select! {
+                biased;
+                () = news => {}
+                () = deposed => {}
+                () = sleep(wait) => {}
+            }
+        }
+        self.led(coordinator)?;
+        let state = state.borrow();
+        let is_news = version(&state).ok_or_else(|| unknown_member(&key, id))? > known;
+        Ok(state.group(&key).filter(|_| is_news).map(|group| group.assignment(id)))
+    }
+}
+
+fn stored(state: &State, key: &GroupKey) -> Option<StoredGroup> {
+    let key = state.resolve(key);
+    Some(state.group(&key)?.to_stored(&key))
+}

@@ -1,0 +1,129 @@
+//! What a coordinator's primary does unasked: it removes overdue members, has the groups follow
+//! the catalog, and lets unused groups expire. Each is a command, judged in log order like any other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::{ExpireAction, FollowAction, GroupCommand, LeaveAction};
+use stamplog_storage::GroupId;
+use stamplog_vsr::View;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::shape;
+use crate::broker::Broker;
+use crate::broker::metadata::PATIENCE;
+use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators};
+
+const SWEEP: Duration = Duration::from_millis(100);
+const REVIEW: Duration = Duration::from_millis(300);
+
+/// Leaves room for the clients' commands. The others wait for the next round.
+const COMMANDS_AT_ONCE: usize = 256;
+
+impl Broker {
+    /// Runs for as long as the node serves.
+    pub(crate) async fn tend_groups(&self) {
+        let mut catalog = self.context.catalog.subscribe();
+        _ = catalog.wait_for(|catalog| catalog.coordinators().is_some()).await;
+        let tend = |coordinator| async move {
+            tokio::join!(self.sweep_members(coordinator), self.review_groups(coordinator))
+        };
+        join_all(coordinators().map(tend)).await;
+    }
+
+    async fn sweep_members(&self, coordinator: GroupId) {
+        let desk = self.groups.desk(coordinator);
+        loop {
+            sleep(SWEEP).await;
+            let (Ok((progress, _)), Ok(state)) = (self.led(coordinator), self.state(coordinator))
+            else {
+                *desk.timers.lock().unwrap() = Default::default();
+                desk.deposed.notify_waiters();
+                continue;
+            };
+            let removals = self.overdue(coordinator, progress.view, &state.borrow());
+            self.execute_all(coordinator, removals).await;
+        }
+    }
+
+    fn overdue(&self, coordinator: GroupId, view: View, state: &State) -> Vec<GroupCommand> {
+        let mut timers = self.groups.desk(coordinator).timers.lock().unwrap();
+        let (mut sweep, mut overdue) = (timers.sweep(view, Instant::now()), BTreeMap::new());
+        for (key, group) in state.groups() {
+            for (member, revoked_at) in group.revocations() {
+                if sweep.is_withholding(member, revoked_at) {
+                    overdue.insert((key, member.id), "it does not release a revoked partition");
+                }
+            }
+            for member in group.members().filter(|member| sweep.is_silent(member)) {
+                overdue.insert((key, member.id), "its heartbeats have stopped");
+            }
+        }
+        let removal = |((key, member), why): ((&Key, u64), &str)| {
+            tracing::info!(group = key.name, member, "removing a member: {why}");
+            command(Some(key), member, Action::Leave(LeaveAction {}))
+        };
+        overdue.into_iter().take(COMMANDS_AT_ONCE).map(removal).collect()
+    }
+
+    async fn review_groups(&self, coordinator: GroupId) {
+        let retention_ms = self.context.config.group_retention.as_millis();
+        loop {
+            sleep(REVIEW).await;
+            let Ok(state) = self.led(coordinator).and(self.state(coordinator)) else { continue };
+            let (catalog, now_ms) = (self.catalog(), self.context.environment.now_ms());
+            let commands = {
+                let state = state.borrow();
+                let expired = state.groups().filter_map(|(key, group)| {
+                    let (used_at, used_ms) = group.unused_since()?;
+                    let unused_ms = u128::try_from(now_ms.saturating_sub(used_ms)).ok()?;
+                    (unused_ms >= retention_ms).then(|| {
+                        tracing::info!(group = key.name, "an unused group expires");
+                        command(Some(key), 0, Action::Expire(ExpireAction { used_at }))
+                    })
+                });
+                let follow =
+                    news(&state, &catalog).map(|news| command(None, 0, Action::Follow(news)));
+                follow.into_iter().chain(expired).take(COMMANDS_AT_ONCE).collect()
+            };
+            self.execute_all(coordinator, commands).await;
+        }
+    }
+
+    /// What fails is found again in the next round.
+    async fn execute_all(&self, coordinator: GroupId, commands: Vec<GroupCommand>) {
+        let all = join_all(commands.into_iter().map(|command| self.execute(coordinator, command)));
+        let _ = timeout(PATIENCE, all).await;
+    }
+}
+
+/// What the catalog shows and the groups do not. A catalog that is behind them has nothing to add.
+fn news(state: &State, catalog: &Catalog) -> Option<FollowAction> {
+    let streams: BTreeSet<_> = state.groups().map(|(key, _)| key.stream_id).collect();
+    let (mut topics, mut deleted) = (BTreeMap::new(), BTreeSet::new());
+    for (key, group) in state.groups() {
+        deleted.extend(group.topics().map(|topic| topic.id).filter(|&id| catalog.is_deleted(id)));
+        let subscribed: BTreeSet<_> = group.members().flat_map(|member| &member.topics).collect();
+        for name in subscribed {
+            let parsed = Catalog::parse_name(name).ok();
+            let Some(topic) = parsed.and_then(|name| catalog.named(&name).ok()) else { continue };
+            let known = group.topic(name).map(|known| (known.id, known.partitions));
+            if topic.stream_id == key.stream_id && known < Some((topic.id, topic.partitions)) {
+                topics.entry(topic.id).or_insert_with(|| shape(topic));
+            }
+        }
+    }
+    let news = FollowAction {
+        topics: topics.into_values().collect(),
+        deleted_topics: deleted.into_iter().collect(),
+        deleted_streams: streams.into_iter().filter(|&id| catalog.is_stream_deleted(id)).collect(),
+    };
+    (news != FollowAction::default()).then_some(news)
+}
+
+fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
+    let key = key.map(Key::to_wire);
+    GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
+}

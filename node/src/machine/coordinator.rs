@@ -1,0 +1,96 @@
+//! A coordinator group's state machine: consumer groups, lone consumers, and their positions.
+//!
+//! A command is judged when it is applied, in log order, so every replica reaches the same verdict
+//! whatever the proposer knew. Members and ownership are part of the state, so a new primary goes
+//! on where the last one stopped. Only the timers are the primary's own.
+
+mod assignor;
+mod check;
+mod group;
+mod native;
+mod snapshot;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+use prost::Message;
+use stamplog_proto::peer::GroupCommand;
+use stamplog_vsr::{Entry, Offset, OpNumber};
+use tokio::sync::watch;
+
+pub(crate) use check::{GROUP_COMMAND_FORMAT, check_group_command};
+pub(crate) use group::{Group, Key};
+pub(crate) use state::{State, unknown_group, unknown_member};
+
+use super::gap_of;
+
+/// A topic's id, and a partition's number.
+pub(crate) type Partition = (u64, u32);
+
+/// When a command takes effect.
+#[derive(Clone, Copy)]
+struct Moment {
+    /// The end offset of its entry. Epochs and versions are made of it, so none is ever reused.
+    at: u64,
+    ms: i64,
+}
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    /// Its watchers are woken only when an assignment changes, and not by every commit.
+    state: watch::Sender<State>,
+    gaps: Vec<Range<Offset>>,
+    uncommitted: VecDeque<Entry>,
+}
+
+impl Coordinator {
+    /// The committed state, now and from now on.
+    pub(crate) fn watch(&self) -> watch::Receiver<State> {
+        self.state.subscribe()
+    }
+
+    pub(super) fn gaps(&self) -> &[Range<Offset>] {
+        &self.gaps
+    }
+
+    pub(super) fn on_append(&mut self, entry: &Entry) {
+        // The payload is a slice of a whole frame or read, which must not be kept alive.
+        let payload = Bytes::copy_from_slice(&entry.payload);
+        self.uncommitted.push_back(Entry { payload, ..*entry });
+    }
+
+    pub(super) fn on_cut(&mut self, head: OpNumber) {
+        self.uncommitted.retain(|entry| entry.op <= head);
+    }
+
+    pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
+        while let Some(entry) = self.uncommitted.pop_front_if(|entry| entry.op <= commit) {
+            let now = Moment { at: entry.end_offset.0, ms: entry.append_time_ms };
+            if let Some(gap) = gap_of(&entry) {
+                self.gaps.push(gap);
+                self.state.send_modify(|state| state.skip(now.at));
+            } else {
+                let command = decode(&entry)?;
+                self.state.send_if_modified(|state| state.apply(entry.op, now, command));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn decode(entry: &Entry) -> Result<GroupCommand, String> {
+    match GroupCommand::decode(entry.payload.clone()) {
+        Ok(command) if command.format <= GROUP_COMMAND_FORMAT && command.action.is_some() => {
+            Ok(command)
+        }
+        _ => Err(format!(
+            "entry {} is not a command of format {GROUP_COMMAND_FORMAT}, so a later release wrote \
+             it; upgrade this node",
+            entry.op
+        )),
+    }
+}

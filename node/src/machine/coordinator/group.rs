@@ -1,0 +1,270 @@
+//! One consumer group or lone consumer: its topics, its positions, and who may commit them.
+
+mod view;
+
+use std::collections::BTreeMap;
+
+use stamplog_proto::peer::{
+    AttachAction, CommitAction, GroupKey, JoinAction, SeekAction, StoredMember, StoredOffset,
+    TopicShape,
+};
+use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
+
+use super::native::Native;
+use super::{Moment, Partition};
+
+/// The owner of a lone consumer's partition that no reader has.
+const NOBODY: u64 = 0;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) stream_id: u64,
+    pub(crate) name: String,
+    pub(crate) lone: bool,
+}
+
+impl Key {
+    /// An unspecified kind counts as a group.
+    pub(crate) fn from_wire(key: &GroupKey) -> Self {
+        let lone = key.kind() == GroupKind::LoneConsumer;
+        Self { stream_id: key.stream_id, name: key.name.clone(), lone }
+    }
+
+    pub(crate) fn to_wire(&self) -> GroupKey {
+        let kind = if self.lone { GroupKind::LoneConsumer } else { GroupKind::Group };
+        GroupKey { stream_id: self.stream_id, name: self.name.clone(), kind: kind.into() }
+    }
+}
+
+/// By their full names.
+pub(super) type Topics = BTreeMap<String, TopicShape>;
+pub(super) type Owners = BTreeMap<Partition, Owner>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Owner {
+    pub(super) member: u64,
+    pub(super) epoch: u64,
+}
+
+/// Who may commit. The positions are kept apart from it, so an empty group can take on any protocol.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Membership {
+    Empty,
+    /// It has at least one member.
+    Native(Native),
+    /// The latest reader of each partition that was ever attached or sought.
+    Lone(Owners),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Group {
+    /// Those that it reads, read last, or has positions in.
+    pub(super) topics: Topics,
+    pub(super) positions: BTreeMap<Partition, StoredOffset>,
+    pub(super) membership: Membership,
+    /// The last join, leave or seek, from which an empty group's time runs.
+    pub(super) used_at: u64,
+    pub(super) used_ms: i64,
+}
+
+/// The indexes of a commit's positions that were not stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Refused {
+    pub(crate) fenced: Vec<u32>,
+    pub(crate) superseded: Vec<u32>,
+}
+
+impl Group {
+    pub(super) fn new(lone: bool) -> Self {
+        Self {
+            topics: Topics::new(),
+            positions: BTreeMap::new(),
+            membership: if lone { Membership::Lone(Owners::new()) } else { Membership::Empty },
+            used_at: 0,
+            used_ms: 0,
+        }
+    }
+
+    pub(super) fn join(&mut self, id: u64, join: JoinAction, now: Moment) {
+        let mut topics: Vec<_> = join.topics.iter().map(|topic| topic.name.clone()).collect();
+        topics.sort();
+        topics.dedup();
+        join.topics.into_iter().for_each(|topic| _ = self.learn(topic, now.at));
+        let member = StoredMember {
+            id,
+            topics,
+            session_timeout_ms: join.session_timeout_ms,
+            release_timeout_ms: join.release_timeout_ms,
+            client_name: join.client_name,
+            joined_at: now.at,
+            join_time_ms: now.ms,
+            version: now.at,
+        };
+        if self.membership == Membership::Empty {
+            self.membership = Membership::Native(Native::default());
+        }
+        if let Membership::Native(native) = &mut self.membership {
+            native.members.insert(id, member);
+        }
+        (self.used_at, self.used_ms) = (now.at, now.ms);
+        self.rebalance(now.at);
+    }
+
+    pub(super) fn leave(&mut self, id: u64, now: Moment) {
+        let Membership::Native(native) = &mut self.membership else { return };
+        if native.members.remove(&id).is_none() {
+            return;
+        }
+        native.take_away(now.at, |_, owner| owner.member == id);
+        if native.members.is_empty() {
+            self.membership = Membership::Empty;
+        }
+        (self.used_at, self.used_ms) = (now.at, now.ms);
+        self.rebalance(now.at);
+    }
+
+    pub(super) fn attach(&mut self, id: u64, attach: AttachAction, at: u64) -> Result<(), Error> {
+        let topic = attach.topic.unwrap_or_default();
+        self.check_current(&topic)?;
+        let topic_id = topic.id;
+        self.learn(topic, at);
+        if let Membership::Lone(owners) = &mut self.membership {
+            let owner = Owner { member: id, epoch: at };
+            owners.extend(attach.partitions.iter().map(|&p| ((topic_id, p), owner)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self, member: u64, commit: CommitAction, now: Moment) -> Refused {
+        let (sequence, mut refused) = (commit.sequence, Refused::default());
+        for (index, each) in (0..).zip(commit.partitions) {
+            let (partition, epoch) = ((each.topic_id, each.partition), each.epoch);
+            let owns = self.owner(partition) == Some(Owner { member, epoch });
+            // A sequence orders only the commits of one ownership.
+            let last = self.positions.get(&partition).filter(|last| last.epoch == epoch);
+            match (each.position, last) {
+                (None, _) => {}
+                // A retry is answered like its original, even if that released the partition.
+                (Some(offset), Some(last))
+                    if (last.sequence, last.offset) == (sequence, offset) => {}
+                _ if !owns => refused.fenced.push(index),
+                (_, Some(last)) if last.sequence >= sequence => refused.superseded.push(index),
+                (Some(offset), _) => {
+                    let stored = StoredOffset { epoch, sequence, ..stored(partition, offset, now) };
+                    self.positions.insert(partition, stored);
+                }
+            }
+            match &mut self.membership {
+                Membership::Native(native) if owns && each.release => {
+                    native.release(partition, now.at);
+                }
+                Membership::Lone(owners) if owns && each.release => {
+                    owners.insert(partition, Owner { member: NOBODY, epoch: now.at });
+                }
+                _ => {}
+            }
+        }
+        refused
+    }
+
+    /// The group has no members.
+    pub(super) fn seek(&mut self, seek: SeekAction, now: Moment) -> Result<(), Error> {
+        seek.topics.iter().flat_map(|each| &each.topic).try_for_each(|t| self.check_current(t))?;
+        for each in seek.topics {
+            let topic = each.topic.unwrap_or_default();
+            let topic_id = topic.id;
+            if !self.learn(topic, now.at) {
+                continue;
+            }
+            for position in each.positions {
+                let partition = (topic_id, position.partition);
+                self.positions.insert(partition, stored(partition, position.offset, now));
+                if let Membership::Lone(owners) = &mut self.membership {
+                    owners.insert(partition, Owner { member: NOBODY, epoch: now.at });
+                }
+            }
+        }
+        (self.used_at, self.used_ms) = (now.at, now.ms);
+        Ok(())
+    }
+
+    /// Takes in added partitions and new topics of the names that members subscribe to, and
+    /// forgets deleted topics.
+    pub(super) fn follow<'a>(
+        &mut self,
+        topics: impl Iterator<Item = &'a TopicShape>,
+        is_deleted: impl Fn(u64) -> bool,
+        at: u64,
+    ) {
+        let before = self.topics.clone();
+        before.values().filter(|topic| is_deleted(topic.id)).for_each(|t| self.forget(t, at));
+        for topic in topics {
+            if self.native().is_some_and(|native| native.subscribes_to(&topic.name)) {
+                self.learn(topic.clone(), at);
+            }
+        }
+        if self.topics != before {
+            self.rebalance(at);
+        }
+    }
+
+    /// Commands were lost, and readers may act on what those gave them. All start again.
+    pub(super) fn skip(&mut self, at: u64) {
+        match &mut self.membership {
+            Membership::Empty => {}
+            Membership::Native(native) => {
+                native.take_away(at, |_, _| true);
+                native.members.values_mut().for_each(|member| member.version = at);
+            }
+            Membership::Lone(owners) => {
+                owners.values_mut().for_each(|owner| *owner = Owner { member: NOBODY, epoch: at });
+            }
+        }
+        self.rebalance(at);
+    }
+
+    fn check_current(&self, topic: &TopicShape) -> Result<(), Error> {
+        if self.topics.get(&topic.name).is_some_and(|known| known.id > topic.id) {
+            let why = format!("{} was deleted and made again meanwhile", topic.name);
+            return Err(Error::new(ErrorCode::UnknownTopic, why));
+        }
+        Ok(())
+    }
+
+    /// Proposers' catalogs differ in age, so only what is newer counts: a topic's partitions only
+    /// grow, and a later topic of a name has a higher id. Says whether `topic` is the latest one.
+    fn learn(&mut self, topic: TopicShape, at: u64) -> bool {
+        match self.topics.get(&topic.name).cloned() {
+            Some(known) if (known.id, known.partitions) >= (topic.id, topic.partitions) => {
+                return known.id == topic.id;
+            }
+            Some(known) if known.id < topic.id => self.forget(&known, at),
+            _ => {}
+        }
+        self.topics.insert(topic.name.clone(), topic);
+        true
+    }
+
+    fn forget(&mut self, topic: &TopicShape, at: u64) {
+        self.topics.remove(&topic.name);
+        self.positions.retain(|(id, _), _| *id != topic.id);
+        match &mut self.membership {
+            Membership::Empty => {}
+            Membership::Native(native) => native.take_away(at, |(id, _), _| id == topic.id),
+            Membership::Lone(owners) => owners.retain(|(id, _), _| *id != topic.id),
+        }
+    }
+
+    fn rebalance(&mut self, at: u64) {
+        let Membership::Native(native) = &mut self.membership else { return };
+        self.topics.retain(|name, topic| {
+            let mut positions = self.positions.range((topic.id, 0)..=(topic.id, u32::MAX));
+            positions.next().is_some() || native.subscribes_to(name)
+        });
+        native.rebalance(&self.topics, at);
+    }
+}
+
+fn stored((topic_id, partition): Partition, offset: u64, now: Moment) -> StoredOffset {
+    StoredOffset { topic_id, partition, offset, commit_time_ms: now.ms, ..StoredOffset::default() }
+}

@@ -1,0 +1,146 @@
+//! What a group shows of itself.
+
+use std::collections::BTreeMap;
+
+use stamplog_proto::peer::{StoredMember, StoredOffset, TopicShape};
+use stamplog_proto::v1::{AssignedPartition, AssignedTopic, Assignment, GroupState, GroupSummary};
+
+use super::{Group, Key, Membership, Native, Owner, Owners, Partition};
+
+impl Group {
+    pub(in crate::machine::coordinator) fn native(&self) -> Option<&Native> {
+        match &self.membership {
+            Membership::Native(native) => Some(native),
+            _ => None,
+        }
+    }
+
+    pub(in crate::machine::coordinator) fn owners(&self) -> &Owners {
+        static NONE: Owners = BTreeMap::new();
+        match &self.membership {
+            Membership::Empty => &NONE,
+            Membership::Native(native) => &native.owners,
+            Membership::Lone(owners) => owners,
+        }
+    }
+
+    pub(super) fn owner(&self, partition: Partition) -> Option<Owner> {
+        self.owners().get(&partition).copied()
+    }
+
+    /// How many positions it can come to have without a further join, attach or seek. The limits
+    /// count this, so that they never refuse a commit.
+    pub(in crate::machine::coordinator) fn partition_count(&self) -> usize {
+        match &self.membership {
+            Membership::Lone(owners) => owners.len(),
+            _ => self.topics.values().map(|topic| topic.partitions as usize).sum(),
+        }
+    }
+
+    /// What `partition_count` would gain from these partitions of `topic`.
+    pub(in crate::machine::coordinator) fn growth(
+        &self,
+        topic: &TopicShape,
+        partitions: impl Iterator<Item = u32>,
+    ) -> usize {
+        match &self.membership {
+            Membership::Lone(owners) => {
+                partitions.filter(|&p| !owners.contains_key(&(topic.id, p))).count()
+            }
+            _ => {
+                let known = self.topics.get(&topic.name).map_or(0, |known| known.partitions);
+                topic.partitions.saturating_sub(known) as usize
+            }
+        }
+    }
+
+    /// In the order of their names.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &TopicShape> {
+        self.topics.values()
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Option<&TopicShape> {
+        self.topics.get(name)
+    }
+
+    pub(crate) fn position(&self, partition: Partition) -> Option<&StoredOffset> {
+        self.positions.get(&partition)
+    }
+
+    pub(crate) fn positions_in(&self, topic_id: u64) -> impl Iterator<Item = &StoredOffset> {
+        self.positions.range((topic_id, 0)..=(topic_id, u32::MAX)).map(|(_, stored)| stored)
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = &StoredMember> {
+        self.native().into_iter().flat_map(|native| native.members.values())
+    }
+
+    pub(crate) fn member_count(&self) -> usize {
+        self.native().map_or(0, |native| native.members.len())
+    }
+
+    pub(crate) fn member(&self, id: u64) -> Option<&StoredMember> {
+        self.native()?.members.get(&id)
+    }
+
+    /// The member that owns a group's partition.
+    pub(crate) fn member_at(&self, partition: Partition) -> Option<u64> {
+        Some(self.native()?.owners.get(&partition)?.member)
+    }
+
+    /// Whether a partition of one of its topics is its concern.
+    pub(crate) fn covers(&self, partition: Partition) -> bool {
+        !matches!(&self.membership, Membership::Lone(owners) if !owners.contains_key(&partition))
+    }
+
+    /// For each revoked partition, its owner and when it was revoked.
+    pub(crate) fn revocations(&self) -> impl Iterator<Item = (&StoredMember, u64)> {
+        self.native().into_iter().flat_map(|native| {
+            let owner = |partition| &native.members[&native.owners[partition].member];
+            native.revocations.iter().map(move |(p, revocation)| (owner(p), revocation.at))
+        })
+    }
+
+    /// When a group lost its last member or was last sought: the entry, and its time. A lone
+    /// consumer never counts as unused, because nothing tells an idle reader from none.
+    pub(crate) fn unused_since(&self) -> Option<(u64, i64)> {
+        matches!(self.membership, Membership::Empty).then_some((self.used_at, self.used_ms))
+    }
+
+    /// What a member or a reader owns.
+    pub(crate) fn assignment(&self, member: u64) -> Assignment {
+        let is_revoked = |p| self.native().is_some_and(|native| native.revocations.contains_key(p));
+        let topic = |topic: &TopicShape| {
+            let owners = self.owners().range((topic.id, 0)..=(topic.id, u32::MAX));
+            let owned = owners.filter(|(_, owner)| owner.member == member);
+            let partitions = owned.map(|(partition, owner)| AssignedPartition {
+                partition: partition.1,
+                epoch: owner.epoch,
+                position: self.position(*partition).map(|stored| stored.offset),
+                revoked: is_revoked(partition),
+            });
+            let partitions = partitions.collect();
+            AssignedTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }
+        };
+        let topics = self.topics().map(topic).filter(|topic| !topic.partitions.is_empty());
+        let version = self.member(member).map_or(1, |member| member.version);
+        Assignment { version, topics: topics.collect() }
+    }
+
+    /// Without the stream's name, which a coordinator does not keep.
+    pub(crate) fn summary(&self, key: &Key) -> GroupSummary {
+        let state = match self.native() {
+            None => GroupState::Empty,
+            Some(native) if native.revocations.is_empty() => GroupState::Stable,
+            Some(_) => GroupState::Rebalancing,
+        };
+        GroupSummary {
+            stream: String::new(),
+            name: key.name.clone(),
+            kind: key.to_wire().kind,
+            state: state.into(),
+            members: self.member_count() as u32,
+            topics: self.topics.keys().cloned().collect(),
+        }
+    }
+}

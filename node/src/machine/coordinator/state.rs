@@ -1,0 +1,269 @@
+//! All groups of one coordinator, the limits on them, and the answers to repeated requests.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter;
+
+use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::{FollowAction, GroupCommand, GroupKey, SeenRequest};
+use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
+use stamplog_storage::entry_format::checksum;
+use stamplog_vsr::OpNumber;
+
+use super::group::{Group, Key, Refused};
+use super::{Moment, check_group_command};
+
+pub(super) const MAX_GROUPS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
+const MAX_PARTITIONS: usize = 250_000;
+pub(super) const MAX_GROUP_MEMBERS: usize = 1000;
+const MAX_GROUP_PARTITIONS: usize = 20_000;
+
+/// How many joins, leaves, attaches, seeks and deletions are remembered. A late copy of one would
+/// bring a member back, fence a live reader, or undo the commits made since.
+pub(super) const REMEMBERED_REQUESTS: usize = 4096;
+
+/// How many verdicts wait for their proposers, and how many refusals they may list together.
+const KEPT_VERDICTS: usize = 4096;
+const KEPT_REFUSALS: usize = 100_000;
+
+pub(crate) type Verdict = Result<Refused, Error>;
+
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub(super) groups: BTreeMap<Key, Group>,
+    pub(super) seen: VecDeque<SeenRequest>,
+    /// Sums over all groups.
+    pub(super) members: usize,
+    pub(super) partitions: usize,
+    /// No command depends on these, so a snapshot leaves them out.
+    verdicts: VecDeque<(OpNumber, Verdict)>,
+    refusals: usize,
+}
+
+impl State {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&Key, &Group)> {
+        self.groups.iter()
+    }
+
+    pub(crate) fn group(&self, key: &Key) -> Option<&Group> {
+        self.groups.get(key)
+    }
+
+    /// Settles a kind that is unspecified.
+    pub(crate) fn resolve(&self, wire: &GroupKey) -> Key {
+        let mut key = Key::from_wire(wire);
+        if wire.kind() == GroupKind::Unspecified && !self.groups.contains_key(&key) {
+            key.lone = true;
+            key.lone = self.groups.contains_key(&key);
+        }
+        key
+    }
+
+    /// What came of a recent entry.
+    pub(crate) fn verdict(&self, op: OpNumber) -> Option<&Verdict> {
+        let index = self.verdicts.binary_search_by_key(&op, |(op, _)| *op).ok()?;
+        Some(&self.verdicts[index].1)
+    }
+
+    /// Applies a gap.
+    pub(super) fn skip(&mut self, at: u64) {
+        self.groups.values_mut().for_each(|group| group.skip(at));
+        self.recount();
+    }
+
+    /// Applies a command, and says whether an assignment may have changed.
+    pub(super) fn apply(&mut self, op: OpNumber, now: Moment, command: GroupCommand) -> bool {
+        let reassigns = match &command.action {
+            Some(Action::Commit(commit)) => commit.partitions.iter().any(|each| each.release),
+            action => {
+                matches!(action, Some(Action::Join(_) | Action::Leave(_) | Action::Follow(_)))
+            }
+        };
+        let verdict = check_group_command(&command).and_then(|()| self.judge(command, now));
+
+        let refusals = |v: &Verdict| v.as_ref().map_or(0, |r| r.fenced.len() + r.superseded.len());
+        self.refusals += refusals(&verdict);
+        self.verdicts.push_back((op, verdict));
+        while self.verdicts.len() > KEPT_VERDICTS || self.refusals > KEPT_REFUSALS {
+            self.refusals -= self.verdicts.pop_front().map_or(0, |(_, old)| refusals(&old));
+        }
+        reassigns
+    }
+
+    fn judge(&mut self, command: GroupCommand, now: Moment) -> Verdict {
+        let GroupCommand { key, id, action, .. } = command;
+        let key = self.resolve(&key.unwrap_or_default());
+        match action.expect("the command was checked") {
+            Action::Follow(follow) => self.follow(&follow, now.at),
+            Action::Commit(commit) => {
+                return Ok(match self.groups.get_mut(&key) {
+                    Some(group) => group.commit(id, commit, now),
+                    None => Group::new(key.lone).commit(id, commit, now),
+                });
+            }
+            Action::Expire(expire) => {
+                let unused = self.group(&key).and_then(Group::unused_since);
+                if unused.is_some_and(|(at, _)| at == expire.used_at) {
+                    self.remove(&key);
+                }
+            }
+            Action::Leave(_) => {
+                // Also if its join has yet to arrive.
+                self.remember(scope(&key, "member"), id, Ok(()));
+                if self.groups.contains_key(&key) {
+                    self.change(key, |group| {
+                        group.leave(id, now);
+                        Ok(())
+                    })?;
+                }
+            }
+            Action::Join(_) if self.group(&key).is_some_and(|group| group.member(id).is_some()) => {
+            }
+            action => {
+                let scope = scope(
+                    &key,
+                    match action {
+                        Action::Join(_) => "member",
+                        Action::Attach(_) => "reader",
+                        Action::Seek(_) => "seek",
+                        _ => "delete",
+                    },
+                );
+                match self.seen.iter().rfind(|seen| (seen.scope, seen.id) == (scope, id)) {
+                    Some(SeenRequest { error: Some(error), .. }) => return Err(error.clone()),
+                    Some(_) if matches!(action, Action::Join(_)) => {
+                        return Err(unknown_member(&key, id));
+                    }
+                    Some(_) => {}
+                    None => {
+                        let result = self.judge_new(key, id, action, now);
+                        self.remember(scope, id, result.clone());
+                        result?;
+                    }
+                }
+            }
+        }
+        Ok(Refused::default())
+    }
+
+    /// A join, an attach, a seek or a deletion that has not been seen before.
+    fn judge_new(&mut self, key: Key, id: u64, action: Action, now: Moment) -> Result<(), Error> {
+        let new = Group::new(key.lone);
+        let group = self.group(&key).unwrap_or(&new);
+        let members = group.member_count();
+        match action {
+            Action::Join(join) => {
+                within(members + 1, MAX_GROUP_MEMBERS, "a group", "members")?;
+                within(self.members + 1, MAX_MEMBERS, "a coordinator", "members")?;
+                let growth = join.topics.iter().map(|topic| group.growth(topic, iter::empty()));
+                self.check_room(&key, growth.sum())?;
+                self.change(key, |group| {
+                    group.join(id, join, now);
+                    Ok(())
+                })
+            }
+            Action::Attach(attach) => {
+                let partitions = attach.partitions.iter().copied();
+                self.check_room(
+                    &key,
+                    attach.topic.as_ref().map_or(0, |t| group.growth(t, partitions)),
+                )?;
+                self.change(key, |group| group.attach(id, attach, now.at))
+            }
+            _ if members > 0 => {
+                let members =
+                    if members == 1 { "a member".into() } else { format!("{members} members") };
+                let why = format!("group {} has {members}; stop its consumers first", key.name);
+                Err(Error::new(ErrorCode::GroupInUse, why))
+            }
+            Action::Seek(seek) => {
+                let growth = seek.topics.iter().filter_map(|each| {
+                    let partitions = each.positions.iter().map(|position| position.partition);
+                    Some(group.growth(each.topic.as_ref()?, partitions))
+                });
+                self.check_room(&key, growth.sum())?;
+                self.change(key, |group| group.seek(seek, now))
+            }
+            _ => self.remove(&key).then_some(()).ok_or_else(|| unknown_group(&key.name)),
+        }
+    }
+
+    fn check_room(&self, key: &Key, growth: usize) -> Result<(), Error> {
+        let group = self.group(key);
+        if group.is_none() {
+            within(self.groups.len() + 1, MAX_GROUPS, "a coordinator", "groups and consumers")?;
+        }
+        // Added partitions are never refused, so a group may be over the limit already.
+        if growth > 0 {
+            let own = group.map_or(0, Group::partition_count);
+            within(own + growth, MAX_GROUP_PARTITIONS, "a group or a consumer", "partitions")?;
+            within(self.partitions + growth, MAX_PARTITIONS, "a coordinator", "positions")?;
+        }
+        Ok(())
+    }
+
+    /// Makes the group if there is none. A change that fails has changed nothing.
+    fn change(
+        &mut self,
+        key: Key,
+        change: impl FnOnce(&mut Group) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let group = self.groups.entry(key).or_insert_with_key(|key| Group::new(key.lone));
+        let (members, partitions) = (group.member_count(), group.partition_count());
+        change(group)?;
+        self.members = self.members - members + group.member_count();
+        self.partitions = self.partitions - partitions + group.partition_count();
+        Ok(())
+    }
+
+    /// The group has no members.
+    fn remove(&mut self, key: &Key) -> bool {
+        let removed = self.groups.remove(key);
+        removed.inspect(|group| self.partitions -= group.partition_count()).is_some()
+    }
+
+    fn follow(&mut self, follow: &FollowAction, at: u64) {
+        let topics: BTreeSet<_> = follow.deleted_topics.iter().collect();
+        let streams: BTreeSet<_> = follow.deleted_streams.iter().collect();
+        self.groups.retain(|key, _| !streams.contains(&key.stream_id));
+        for (key, group) in &mut self.groups {
+            let own = follow.topics.iter().filter(|topic| topic.stream_id == key.stream_id);
+            group.follow(own, |id| topics.contains(&id), at);
+        }
+        self.recount();
+    }
+
+    pub(super) fn recount(&mut self) {
+        self.members = self.groups.values().map(Group::member_count).sum();
+        self.partitions = self.groups.values().map(Group::partition_count).sum();
+    }
+
+    fn remember(&mut self, scope: u32, id: u64, result: Result<(), Error>) {
+        if self.seen.len() == REMEMBERED_REQUESTS {
+            self.seen.pop_front();
+        }
+        self.seen.push_back(SeenRequest { scope, id, error: result.err() });
+    }
+}
+
+/// Keeps apart the ids of callers who count from 1.
+fn scope(key: &Key, request: &str) -> u32 {
+    checksum(format!("{} {} {request}", key.stream_id, key.name).as_bytes())
+}
+
+fn within(count: usize, most: usize, whose: &str, what: &str) -> Result<(), Error> {
+    if count > most {
+        let why = format!("{whose} has at most {most} {what}, and this would make {count}");
+        return Err(Error::new(ErrorCode::LimitExceeded, why));
+    }
+    Ok(())
+}
+
+pub(crate) fn unknown_member(key: &Key, id: u64) -> Error {
+    let why = format!("member {id} has left group {}, or was removed; join it again", key.name);
+    Error::new(ErrorCode::UnknownMember, why)
+}
+
+pub(crate) fn unknown_group(name: &str) -> Error {
+    Error::new(ErrorCode::UnknownGroup, format!("there is no group or consumer {name}"))
+}
