@@ -65,7 +65,7 @@ fn impossible_fields_are_refused_despite_good_checksums() {
         assert_eq!(decode(&encode_header(&entry), entry.payload), Err(FormatError::Field(field)));
     }
     for (at, value, field) in
-        [(48, MAX_PAYLOAD_BYTES as u32 + 1, "payload length"), (56, 3, "kind")]
+        [(48, MAX_PAYLOAD_BYTES as u32 + 1, "payload length"), (56, 5, "kind")]
     {
         let mut header = encode_header(&sample());
         header[at..at + 4].copy_from_slice(&value.to_le_bytes());
