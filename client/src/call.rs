@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Response, Status};
 
 use crate::error::Cause;
-use crate::pool::{Pool, Stub};
+use crate::pool::{Connection, GroupsStub, Pool, Stub};
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
@@ -31,16 +31,18 @@ pub(crate) struct Call {
     /// The node to ask first.
     first: Option<u32>,
     hedge_after: Duration,
+    /// How long a node may hold the request before it answers.
+    held: Duration,
 }
 
 impl Call {
     pub(crate) fn read(what: String) -> Self {
-        Self { what, writes: false, first: None, hedge_after: HEDGE_AFTER }
+        Self { what, writes: false, first: None, hedge_after: HEDGE_AFTER, held: Duration::ZERO }
     }
 
     /// The request must be idempotent: several attempts may arrive, even at once.
     pub(crate) fn write(what: String) -> Self {
-        Self { what, writes: true, first: None, hedge_after: HEDGE_AFTER }
+        Self { writes: true, ..Self::read(what) }
     }
 
     pub(crate) fn starting_at(self, node: u32) -> Self {
@@ -52,7 +54,30 @@ impl Call {
         Self { hedge_after: ATTEMPT_TIMEOUT, ..self }
     }
 
+    /// For a long poll. The wait does not count towards the timeout.
+    pub(crate) fn held_for(self, held: Duration) -> Self {
+        Self { held, hedge_after: held + held.min(HEDGE_AFTER), ..self }
+    }
+
     pub(crate) async fn run<T, F>(self, pool: &Pool, send: impl Fn(Stub) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.repeat(pool, |connection| send(connection.stub.clone())).await
+    }
+
+    pub(crate) async fn run_groups<T, F>(
+        self,
+        pool: &Pool,
+        send: impl Fn(GroupsStub) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.repeat(pool, |connection| send(connection.groups())).await
+    }
+
+    async fn repeat<T, F>(self, pool: &Pool, send: impl Fn(&Connection) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -64,7 +89,7 @@ impl Call {
         let mut backoff = Duration::ZERO;
         let mut turn = 0;
         let mut next_attempt = Instant::now();
-        let deadline = after(next_attempt, pool.url.timeout());
+        let deadline = after(next_attempt + self.held, pool.url.timeout());
 
         loop {
             // Not left to the timer, which would round the first attempt up to a millisecond.
@@ -113,7 +138,7 @@ impl Call {
 async fn attempt<T, F>(
     pool: &Pool,
     address: String,
-    send: &impl Fn(Stub) -> F,
+    send: &impl Fn(&Connection) -> F,
     in_doubt: &AtomicUsize,
 ) -> (String, Result<T, Error>)
 where
@@ -122,7 +147,7 @@ where
     let result = async {
         let connection = pool.connect(&address).await?;
         in_doubt.fetch_add(1, Relaxed);
-        let error = match timeout(ATTEMPT_TIMEOUT, send(connection.stub.clone())).await {
+        let error = match timeout(ATTEMPT_TIMEOUT, send(&connection)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
             Ok(Err(status)) => pool.failure(&connection, &status).error,
             Err(_) => Error::silent(&address),

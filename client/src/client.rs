@@ -202,11 +202,11 @@ impl Client {
         Reader::open(self.pool.clone(), self.locate(topic).await?, options).await
     }
 
-    async fn locate(&self, topic: &str) -> Result<Located, Error> {
+    pub(crate) async fn locate(&self, topic: &str) -> Result<Located, Error> {
         Located::find(&self.pool, self.topic_name(topic)?).await
     }
 
-    fn topic_name(&self, name: &str) -> Result<TopicName, Error> {
+    pub(crate) fn topic_name(&self, name: &str) -> Result<TopicName, Error> {
         Ok(TopicName::parse(name, self.pool.url.stream())?)
     }
 

@@ -1,7 +1,7 @@
 //! The Rust client of Stamplog, a replicated message log. It runs on tokio.
 //!
-//! A [`Client`] administers topics, and opens a [`Producer`] or a [`Reader`] on one. All three
-//! follow failovers by themselves. An [`Error`] means that retrying has not helped, and its
+//! A [`Client`] administers topics, and opens a [`Producer`], a [`Reader`] or a [`Consumer`].
+//! All follow failovers by themselves. An [`Error`] means that retrying has not helped, and its
 //! [kind](ErrorKind) says what is left to do.
 //!
 //! ```no_run
@@ -29,10 +29,13 @@
 mod call;
 mod client;
 mod connection_string;
+mod consumer;
 mod error;
+mod group;
 mod growth;
 mod locate;
 mod pool;
+mod position;
 mod probe;
 mod producer;
 mod reader;
@@ -51,7 +54,13 @@ pub use stamplog_proto::v1::ErrorCode;
 
 pub use client::Client;
 pub use connection_string::ConnectionString;
+pub use consumer::{Consumer, ConsumerEvent, ConsumerOptions, TopicPartition};
 pub use error::{Error, ErrorKind, Overtaken};
+pub use group::{
+    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, PartitionLag, Seek,
+    StoredPosition,
+};
+pub use position::Position;
 pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record, partition_for_key};
 pub use reader::{Event, ReadRecord, Reader, ReaderOptions, Reset, Start};
 pub use recovery::{RecoveryPlan, StuckLog, Uncommitted};

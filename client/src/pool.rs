@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use stamplog_proto::framing::AlignedResponses;
-use stamplog_proto::v1::{self, stamplog_client::StamplogClient};
+use stamplog_proto::v1::{self, groups_client::GroupsClient, stamplog_client::StamplogClient};
 use tokio::time::Instant;
 use tonic::Status;
 use tonic::transport::Channel;
@@ -25,8 +25,9 @@ const MAX_NODES: usize = 1024;
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 pub(crate) type Stub = StamplogClient<AlignedResponses<Channel>>;
+pub(crate) type GroupsStub = GroupsClient<AlignedResponses<Channel>>;
 
-type Dial = Shared<BoxFuture<'static, Result<Stub, (Error, Instant)>>>;
+type Dial = Shared<BoxFuture<'static, Result<Channel, (Error, Instant)>>>;
 
 pub(crate) struct Pool {
     pub(crate) env: Arc<dyn Environment>,
@@ -67,7 +68,15 @@ impl From<&v1::Error> for Failure {
 pub(crate) struct Connection {
     pub(crate) stub: Stub,
     pub(crate) address: String,
+    channel: Channel,
     dial: Dial,
+}
+
+impl Connection {
+    pub(crate) fn groups(&self) -> GroupsStub {
+        GroupsClient::new(AlignedResponses(self.channel.clone()))
+            .max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
 }
 
 impl Pool {
@@ -147,8 +156,11 @@ impl Pool {
 
     pub(crate) async fn connect(&self, address: &str) -> Result<Connection, Error> {
         let dial = self.dial(address);
-        let stub = dial.clone().await.map_err(|(error, _)| self.trace_address(address, error))?;
-        Ok(Connection { stub, address: address.to_owned(), dial })
+        let channel =
+            dial.clone().await.map_err(|(error, _)| self.trace_address(address, error))?;
+        let stub = StamplogClient::new(AlignedResponses(channel.clone()))
+            .max_decoding_message_size(MAX_RESPONSE_BYTES);
+        Ok(Connection { stub, address: address.to_owned(), channel, dial })
     }
 
     fn dial(&self, address: &str) -> Dial {
@@ -164,11 +176,8 @@ impl Pool {
         let share = if self.is_advertised(address) { 2 } else { 1 };
         let timeout = DIAL_TIMEOUT.min(self.url.timeout() / share);
         let dial = async move {
-            match open_channel(env, &target, timeout).await {
-                Ok(channel) => Ok(StamplogClient::new(AlignedResponses(channel))
-                    .max_decoding_message_size(MAX_RESPONSE_BYTES)),
-                Err(error) => Err((error.into(), Instant::now())),
-            }
+            let channel = open_channel(env, &target, timeout).await;
+            channel.map_err(|error| (error.into(), Instant::now()))
         };
         let dial = dial.boxed().shared();
         // It goes on when its first caller gives up, or the next would find it long timed out.

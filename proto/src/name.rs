@@ -55,6 +55,15 @@ impl fmt::Display for TopicName {
     }
 }
 
+/// Splits a group's `STREAM/NAME`, or `NAME` in `default_stream`, into its stream and its name.
+pub fn parse_group<'a>(
+    text: &'a str,
+    default_stream: &'a str,
+) -> Result<(&'a str, &'a str), NameError> {
+    let (stream, name) = text.split_once('/').unwrap_or((default_stream, text));
+    check_stream(stream).and(check_group(name)).map(|()| (stream, name))
+}
+
 /// Checks the name of a stream.
 pub fn check_stream(name: &str) -> Result<(), NameError> {
     check(name).map_err(|flaw| NameError { of: "stream", quoted: quote(name), part: "it", flaw })

@@ -1,32 +1,31 @@
 //! Reading records. `state` decides, `driver` acts, and this hands out what they bring.
 
 mod driver;
+mod fetcher;
 mod options;
 mod piece;
+mod span;
 mod state;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
-use stamplog_proto::v1::GetOffsetsResponse;
-use stamplog_proto::v1::get_offsets_request::Find;
+use stamplog_proto::name::TopicName;
 use tokio::sync::{mpsc, watch};
 
 pub use options::{ReaderOptions, Reset, Start};
 pub use piece::{Event, ReadRecord};
 
+pub(crate) use fetcher::{AutoCommit, Fetcher};
+pub(crate) use piece::Piece;
+pub(crate) use span::spans;
+pub(crate) use state::{Parcel, Span};
+
 use crate::locate::Located;
 use crate::pool::Pool;
-use crate::{Error, ErrorCode, ErrorKind, Overtaken};
+use crate::{Error, ErrorKind, Position, growth};
 use driver::Driver;
-use piece::Piece;
-use state::{Parcel, State};
-
-/// How many partitions are asked for their offsets at once.
-const OPEN_CONCURRENCY: usize = 128;
 
 /// Reads the committed records of a topic, in order within each partition.
 ///
@@ -58,6 +57,9 @@ pub struct Reader {
     /// Follows the pieces.
     error: Option<Error>,
     remaining: Option<u64>,
+    topic: (TopicName, u64),
+    /// By partition, the offset after what has been handed out.
+    passed: BTreeMap<u32, u64>,
 }
 
 impl Reader {
@@ -70,20 +72,31 @@ impl Reader {
             Some(partition) => vec![partition],
             None => (0..topic.partitions()).collect(),
         };
-        let mut wanted = Vec::new();
-        for some in partitions.chunks(OPEN_CONCURRENCY) {
-            let spans = some.iter().map(|&partition| span(&pool, &topic, partition, &options));
-            wanted.extend(some.iter().copied().zip(try_join_all(spans).await?));
-        }
-        let lengths = wanted.iter().map(|(_, offsets)| offsets.end.saturating_sub(offsets.start));
+        let position = options.resume.as_ref();
+        position.map(|position| position.check(&topic)).transpose()?;
+        let starts = partitions.iter().map(|&partition| {
+            let offset = position.and_then(|position| position.offset(topic.id, partition));
+            (partition, offset.map_or(options.start, Start::Offset))
+        });
+        let spans = spans(&pool, &topic, &starts.collect::<Vec<_>>(), &options).await?;
+        let lengths = spans.iter().map(|span| span.offsets.end.saturating_sub(span.offsets.start));
         let remaining = options.until_end.then(|| lengths.fold(0, u64::saturating_add));
 
-        let state = State::new(&topic, wanted, &options, pool.url.timeout());
+        let mut fetcher = Fetcher::new(pool.clone(), &topic, &options);
+        let mut passed = BTreeMap::new();
+        for (partition, span) in partitions.into_iter().zip(spans) {
+            passed.insert(partition, span.offsets.start);
+            fetcher.add(partition, topic.route(partition)?.clone(), span);
+        }
+        let added = (options.partition.is_none() && !options.until_end).then(|| {
+            let span = Span { offsets: 0..u64::MAX, floats: options.start == Start::Beginning };
+            (growth::watch(pool, &topic), span)
+        });
         let (sender, parcels) = mpsc::unbounded_channel();
         let taken = watch::Sender::new(0);
-        let driver = Driver { pool, topic, parcels: sender, taken: taken.subscribe() };
-        tokio::spawn(driver.run(state, options.partition.is_none() && !options.until_end));
-        Ok(Self { parcels, taken, pieces: VecDeque::new(), error: None, remaining })
+        tokio::spawn(Driver { fetcher, added, parcels: sender, taken: taken.subscribe() }.run());
+        let topic = (topic.name, topic.id);
+        Ok(Self { parcels, taken, pieces: VecDeque::new(), error: None, remaining, topic, passed })
     }
 
     /// Waits for the next event. `None` comes only at the end of a reader that is
@@ -109,6 +122,7 @@ impl Reader {
                 let from = piece.offsets().start;
                 let next = piece.next();
                 let passed = piece.offsets().start - from;
+                self.passed.insert(piece.partition_id(), from + passed);
                 self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(passed));
                 match next {
                     Some(Ok(event)) => return Ok(Some(event)),
@@ -136,6 +150,12 @@ impl Reader {
         self.remaining
     }
 
+    /// How far it has got: just after the events that it has returned.
+    pub fn position(&self) -> Position {
+        let (name, id) = &self.topic;
+        Position::default().with_topic(name, *id, self.passed.clone())
+    }
+
     fn unpack(&mut self, parcel: Parcel) {
         self.pieces = parcel.pieces.into();
         self.error = parcel.error;
@@ -147,40 +167,4 @@ impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reader").field("remaining", &self.remaining).finish_non_exhaustive()
     }
-}
-
-/// The offsets to read of one partition.
-async fn span(
-    pool: &Pool,
-    topic: &Located,
-    partition: u32,
-    options: &ReaderOptions,
-) -> Result<Range<u64>, Error> {
-    let find = match options.start {
-        Start::Last(count) => Some(Find::Last(count)),
-        Start::Time(time_ms) => Some(Find::TimeMs(time_ms)),
-        _ => None,
-    };
-    let GetOffsetsResponse { start_offset: start, end_offset: end, found_offset } =
-        topic.find_offset(pool, partition, find).await?;
-    let first = match options.start {
-        Start::Beginning => start,
-        Start::End => end,
-        Start::Last(_) | Start::Time(_) => found_offset,
-        Start::Offset(offset) if offset < start && options.reset == Reset::Fail => {
-            return Err(
-                Overtaken { partition, offset, start_offset: start }.into_error(&topic.name)
-            );
-        }
-        Start::Offset(offset) if offset <= end => offset,
-        Start::Offset(offset) => {
-            let message = format!(
-                "offset {offset} is out of range: partition {partition} of {} starts at {start} \
-                 and ends at {end}",
-                topic.name
-            );
-            return Err(Error::coded(ErrorCode::OffsetOutOfRange, message));
-        }
-    };
-    Ok(first..if options.until_end { end } else { u64::MAX })
 }

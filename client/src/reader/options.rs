@@ -1,5 +1,7 @@
 //! The settings of a reader.
 
+use crate::Position;
+
 /// The most that a node puts into one answer, its first batch aside.
 pub(super) const MAX_FETCH_BYTES: usize = 16 << 20;
 
@@ -38,11 +40,12 @@ pub enum Reset {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReaderOptions {
-    pub(super) partition: Option<u32>,
-    pub(super) start: Start,
+    pub(crate) partition: Option<u32>,
+    pub(crate) start: Start,
     pub(super) reset: Reset,
-    pub(super) until_end: bool,
+    pub(crate) until_end: bool,
     pub(super) max_bytes: usize,
+    pub(super) resume: Option<Position>,
 }
 
 impl Default for ReaderOptions {
@@ -53,6 +56,7 @@ impl Default for ReaderOptions {
             reset: Reset::Fail,
             until_end: false,
             max_bytes: 1 << 20,
+            resume: None,
         }
     }
 }
@@ -66,6 +70,15 @@ impl ReaderOptions {
     /// Where to start. A partition that is added later is read from its beginning.
     pub fn from(self, start: Start) -> Self {
         Self { start, ..self }
+    }
+
+    /// Goes on where another reader or a consumer stopped. [`from`](Self::from) then applies only
+    /// to the partitions that `position` lacks.
+    ///
+    /// Opening fails with the code `UnknownTopic` if the position is from a deleted topic of the
+    /// same name.
+    pub fn resume(self, position: Position) -> Self {
+        Self { resume: Some(position), ..self }
     }
 
     /// What to do when records are removed before they are read. Where the reader was not given

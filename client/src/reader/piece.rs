@@ -49,7 +49,7 @@ pub struct ReadRecord {
 }
 
 /// The part of a chunk that a reader wants, as an iterator.
-pub(super) struct Piece {
+pub(crate) struct Piece {
     partition: u32,
     /// The offsets still to be passed.
     offsets: Range<u64>,
@@ -100,12 +100,16 @@ impl Piece {
         }
     }
 
+    pub(crate) fn partition_id(&self) -> u32 {
+        self.partition
+    }
+
     pub(super) fn end(&self) -> u64 {
         self.offsets.end
     }
 
     /// The offsets still to be passed. Once the iterator has ended, there are none.
-    pub(super) fn offsets(&self) -> Range<u64> {
+    pub(crate) fn offsets(&self) -> Range<u64> {
         self.offsets.clone()
     }
 }

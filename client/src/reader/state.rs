@@ -13,13 +13,13 @@ use stamplog_proto::v1::{self, FetchPosition, FetchRequest, FetchResponse};
 use tokio::time::Instant;
 
 use super::piece::Piece;
-use super::{ReaderOptions, Reset, Start};
+use super::{ReaderOptions, Reset};
 use crate::error::Cause;
 use crate::locate::Located;
 use crate::pool::Failure;
 use crate::route::{Hint, Route, STALL};
 use crate::time::after;
-use crate::{Error, Overtaken};
+use crate::{Error, ErrorCode, Overtaken};
 
 /// A commit ends a long poll at once. This bounds how long a silent primary goes unnoticed.
 const LONG_POLL: Duration = Duration::from_secs(1);
@@ -33,9 +33,17 @@ pub(super) struct Slot {
 
 /// What is handed to the reader: the pieces, then the error.
 #[derive(Default)]
-pub(super) struct Parcel {
-    pub(super) pieces: Vec<Piece>,
-    pub(super) error: Option<Error>,
+pub(crate) struct Parcel {
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) error: Option<Error>,
+}
+
+/// What to read of a partition.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub(crate) offsets: Range<u64>,
+    /// It begins wherever the records do, so it misses none that are removed before its first.
+    pub(crate) floats: bool,
 }
 
 /// What `tick` asks of the driver.
@@ -69,7 +77,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(route: Route, offsets: Range<u64>, floats: bool) -> Self {
+    fn new(route: Route, Span { offsets, floats }: Span) -> Self {
         Self {
             route,
             offsets,
@@ -108,7 +116,6 @@ pub(super) struct State {
     topic: TopicName,
     topic_id: u64,
     max_bytes: u32,
-    start: Start,
     reset: Reset,
     timeout: Duration,
     long_poll: Duration,
@@ -121,36 +128,33 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(
-        topic: &Located,
-        wanted: Vec<(u32, Range<u64>)>,
-        options: &ReaderOptions,
-        timeout: Duration,
-    ) -> Self {
-        let unread = wanted.into_iter().filter(|(_, offsets)| !offsets.is_empty());
-        let floats = matches!(options.start, Start::Beginning | Start::Last(_) | Start::Time(_));
-        let cursors = unread.map(|(partition, offsets)| {
-            (partition, Cursor::new(topic.routes[partition as usize].clone(), offsets, floats))
-        });
+    pub(super) fn new(topic: &Located, options: &ReaderOptions, timeout: Duration) -> Self {
         Self {
             topic: topic.name.clone(),
             topic_id: topic.id,
             max_bytes: options.max_bytes as u32,
-            start: options.start,
             reset: options.reset,
             timeout,
             long_poll: LONG_POLL.min(timeout / 2),
-            cursors: cursors.collect(),
+            cursors: BTreeMap::new(),
             outstanding: BTreeSet::new(),
             answers: 0,
             alarm: None,
         }
     }
 
-    /// Follows a partition that was added to the topic.
-    pub(super) fn add_partition(&mut self, partition: u32, route: Route) {
-        let cursor = Cursor::new(route, 0..u64::MAX, self.start == Start::Beginning);
-        self.cursors.insert(partition, cursor);
+    pub(super) fn topic(&self) -> &TopicName {
+        &self.topic
+    }
+
+    pub(super) fn add(&mut self, partition: u32, route: Route, span: Span) {
+        if !span.offsets.is_empty() {
+            self.cursors.insert(partition, Cursor::new(route, span));
+        }
+    }
+
+    pub(super) fn remove(&mut self, partition: u32) {
+        self.cursors.remove(&partition);
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -260,11 +264,13 @@ impl State {
                 continue;
             }
             let mut fetched = fetched.remove(&partition).unwrap_or_default();
+            // Records beyond what auto-commit has stored would be delivered again after a crash.
+            let end = cursor.offsets.end.min(fetched.committed.unwrap_or(u64::MAX));
             for chunk in fetched.chunks.iter().filter(|it| it.base_offset != it.end_offset) {
-                if cursor.offsets.is_empty() {
+                if cursor.offsets.start >= end {
                     break;
                 }
-                match Piece::new(partition, chunk, cursor.offsets.clone()) {
+                match Piece::new(partition, chunk, cursor.offsets.start..end) {
                     Ok(piece) => {
                         cursor.offsets.start = piece.end();
                         cursor.served = self.answers;
@@ -293,7 +299,10 @@ impl State {
                     cursor.lost = Duration::ZERO;
                     cursor.cause = Cause::default();
                 }
-                Some(Failure { error, hint }) if error.is_transient() => {
+                // The sequence is stale if another commit of the consumer came first.
+                Some(Failure { error, hint })
+                    if error.is_transient() || error.code() == Some(ErrorCode::StaleSequence) =>
+                {
                     cursor.cause.note(&error);
                     cursor.route.on_failure(hint, now);
                     cursor.give_up(now);

@@ -1,0 +1,177 @@
+//! The calls that a consumer makes beside its fetches. They run as tasks, so that none holds up
+//! another partition, and dropping a call of `next` interrupts none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use stamplog_proto::v1::{Assignment, CommitRequest, GroupState, PartitionLag, Session};
+use tokio::time::sleep;
+
+use super::ConsumerOptions;
+use super::coordinator::{Coordinator, Membership, harmless};
+use super::state::{Claim, deleted};
+use crate::locate::Located;
+use crate::reader::{Span, spans};
+use crate::{Error, ErrorKind, Start, growth};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A topic that was subscribed to.
+#[derive(Clone)]
+pub(super) struct Subscription {
+    pub(super) topic: Arc<Located>,
+    /// How many partitions it had when the consumer opened. Later ones start at their beginning.
+    pub(super) first_partitions: u32,
+}
+
+pub(super) enum Job {
+    /// Joins the group, in place of a membership that is over.
+    Join {
+        topics: Vec<String>,
+        old: Option<Session>,
+    },
+    /// Takes a lone consumer's partitions as soon as the topic has more.
+    Attach {
+        topic: Arc<Located>,
+    },
+    /// Finds where these partitions of one topic start, and stores that where nothing was.
+    Start {
+        subscription: Subscription,
+        session: Session,
+        claims: Vec<Claim>,
+    },
+    Release {
+        requests: Vec<CommitRequest>,
+    },
+    /// Waits until a member that has read all it owns may end.
+    Settle {
+        member: u64,
+    },
+}
+
+pub(super) enum Done {
+    Joined(Membership),
+    Attached(Arc<Located>, Membership),
+    Started(Arc<Located>, Vec<(Claim, Span)>),
+    Released,
+    /// The member's assignment at that moment.
+    Settled(u64, Assignment),
+}
+
+impl Job {
+    /// It may run again after an error.
+    pub(super) async fn run(
+        &self,
+        coordinator: &Coordinator,
+        options: &ConsumerOptions,
+    ) -> Result<Done, Error> {
+        match self {
+            Self::Join { topics, old } => {
+                if let Some(old) = old {
+                    coordinator.leave(old).await?;
+                }
+                coordinator.join(topics.clone(), options).await.map(Done::Joined)
+            }
+            Self::Attach { topic } => attach(coordinator, topic).await,
+            Self::Start { subscription, session, claims } => {
+                start(coordinator, options, subscription, session, claims).await
+            }
+            Self::Release { requests } => {
+                coordinator.offer(requests).await.map(|()| Done::Released)
+            }
+            Self::Settle { member } => settle(coordinator, *member).await,
+        }
+        .map_err(harmless)
+    }
+}
+
+async fn attach(coordinator: &Coordinator, topic: &Located) -> Result<Done, Error> {
+    let mut news = growth::watch(coordinator.client.pool.clone(), topic);
+    while news.next().await.is_some_and(|news| news.added.is_empty()) {}
+    let grown = relocate(coordinator, topic).await?;
+    let added: Vec<_> = (topic.partitions()..grown.partitions()).collect();
+    if added.is_empty() {
+        // No partitions would mean all of them.
+        let cause = format!("a node has yet to learn of the partitions added to {}", topic.name);
+        return Err(Error::new(ErrorKind::Retry, cause));
+    }
+    Ok(Done::Attached(grown, coordinator.attach(&topic.name, added).await?))
+}
+
+async fn relocate(coordinator: &Coordinator, topic: &Located) -> Result<Arc<Located>, Error> {
+    let found = Located::find(&coordinator.client.pool, topic.name.clone()).await?;
+    if found.id == topic.id { Ok(Arc::new(found)) } else { Err(deleted(&topic.name)) }
+}
+
+async fn start(
+    coordinator: &Coordinator,
+    options: &ConsumerOptions,
+    subscription: &Subscription,
+    session: &Session,
+    claims: &[Claim],
+) -> Result<Done, Error> {
+    let mut topic = subscription.topic.clone();
+    let is_known = |topic: &Located| claims.iter().all(|claim| claim.key.1 < topic.partitions());
+    while !is_known(&topic) {
+        topic = relocate(coordinator, &topic).await?;
+        if !is_known(&topic) {
+            // That node is cut off from the controller.
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    let (mut started, mut unsure, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+    for &claim in claims {
+        let from = match claim.stored {
+            // Its first fetch shows whether the position is in range.
+            Some(stored) if !options.reading.until_end => {
+                started.push((claim, Span { offsets: stored..u64::MAX, floats: false }));
+                continue;
+            }
+            Some(stored) => Start::Offset(stored),
+            None if claim.key.1 >= subscription.first_partitions => Start::Beginning,
+            None => options.reading.start,
+        };
+        unsure.push(claim);
+        starts.push((claim.key.1, from));
+    }
+    let found = spans(&coordinator.client.pool, &topic, &starts, &options.reading).await?;
+    started.extend(unsure.into_iter().zip(found));
+
+    // Otherwise the next owner would find a later "end", and skip the records in between.
+    let unstored = started.iter().filter(|(claim, _)| claim.stored.is_none());
+    let commits: Vec<_> =
+        unstored.map(|(claim, span)| claim.commit(Some(span.offsets.start), false)).collect();
+    let sessions = BTreeMap::from([(session.member_id, session.clone())]);
+    // A refusal may be for a partition that was released meanwhile. Any other cause shows again.
+    coordinator.offer(&coordinator.prepare(&sessions, &commits)).await?;
+    Ok(Done::Started(topic, started))
+}
+
+/// A member that starts after another has died owns less than its share, or nothing, until that
+/// one's session is over. To end then would leave records unread.
+async fn settle(coordinator: &Coordinator, member_id: u64) -> Result<Done, Error> {
+    let mut ends = BTreeMap::new();
+    loop {
+        let mut group = coordinator.describe().await?;
+        let is_stable = group.group.is_some_and(|group| group.state() == GroupState::Stable);
+        // If it is gone, its heartbeat will say so.
+        let member = group.members.into_iter().find(|member| member.member_id == member_id);
+        if let Some(member) = member.filter(|_| is_stable) {
+            group.partitions.retain(|partition| member.topics.contains(&partition.topic));
+            let mut is_read = |it: &PartitionLag| {
+                let end = ends.entry((it.topic.clone(), it.partition)).or_insert(None);
+                *end = end.or(it.end_offset);
+                it.lag == Some(0) || end.is_some_and(|end| it.committed >= Some(end))
+            };
+            let unread = group.partitions.iter().filter(|partition| !is_read(partition)).count();
+            let assignment = member.assignment.unwrap_or_default();
+            if unread == 0 || !assignment.topics.is_empty() {
+                return Ok(Done::Settled(member_id, assignment));
+            }
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
