@@ -11,6 +11,7 @@ mod dev;
 mod encoding;
 mod failure;
 mod folders;
+mod group;
 mod inspect;
 mod node;
 mod output;
@@ -59,6 +60,9 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records, one a line
     Consume(consume::Args),
+    /// List, describe, move or delete consumer groups and lone consumers
+    #[command(subcommand)]
+    Group(group::Command),
     /// Look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -83,6 +87,7 @@ fn run(url: &str, command: Command) -> Result {
         Command::Topic(command) => block_on(runtime(1)?, topic::run(url()?, command)),
         Command::Produce(args) => block_on(piping_runtime()?, produce::run(url()?, args)),
         Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
+        Command::Group(command) => block_on(runtime(1)?, group::run(url()?, command)),
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
         Command::Inspect(args) => inspect::run(url, &args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),

@@ -1,0 +1,203 @@
+//! `stamplog group`.
+
+use serde_json::{Value, json};
+use stamplog_client::{
+    ConnectionString, GroupDescription, GroupInfo, GroupKind, GroupMember, PartitionLag, Seek,
+    Start, StoredPosition,
+};
+use stamplog_proto::name::{DEFAULT_STREAM, NameError, parse_group};
+
+use super::connection::connect;
+use super::failure::Result;
+use super::output::{Format, count, join, table};
+use super::start::parse_start;
+use super::topic::parse_topic;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List the groups and lone consumers of the connection's stream
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show the members, and the stored position and lag in each partition
+    Describe {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Move the stored positions of a group that has no members, or of a lone consumer
+    Seek {
+        #[command(flatten)]
+        group: Named,
+        /// Where to, in each partition: an offset, the last N records, or a time
+        #[arg(long, value_name = "start|end|OFFSET|-N|@TIME")]
+        #[arg(value_parser = parse_start, allow_negative_numbers = true)]
+        to: Start,
+        /// Only in this topic, which need not have been read yet [default: all that have]
+        #[arg(long, value_parser = parse_topic)]
+        topic: Option<String>,
+        /// Only in this partition; may be repeated
+        #[arg(short, long, requires = "topic")]
+        partition: Vec<u32>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Forget a group that has no members, or a lone consumer, with its positions
+    Delete {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Named {
+    /// A group or a lone consumer: STREAM/NAME, or NAME in the connection's stream
+    #[arg(value_name = "GROUP", value_parser = parse_name)]
+    name: String,
+    /// Mean the lone consumer of that name, even if there is such a group or neither
+    #[arg(long)]
+    lone: bool,
+}
+
+impl Named {
+    fn kind(&self) -> Option<GroupKind> {
+        self.lone.then_some(GroupKind::LoneConsumer)
+    }
+}
+
+/// Leaves the name as it was written: the client knows the stream of one that has none.
+pub(super) fn parse_name(text: &str) -> Result<String, NameError> {
+    parse_group(text, DEFAULT_STREAM).map(|_| text.to_owned())
+}
+
+pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
+    let client = connect(&url).await?;
+    match command {
+        Command::List { format } => {
+            let groups = client.list_groups().await?;
+            format.print(groups.iter().map(group_json).collect(), list_text(&groups))
+        }
+        Command::Describe { group, format } => {
+            let description = client.describe_group(&group.name, group.kind()).await?;
+            format.print(description_json(&description), description_text(&description))
+        }
+        Command::Seek { group, to, topic, partition, format } => {
+            let seek = topic.into_iter().fold(Seek::to(to), Seek::topic).partitions(partition);
+            let moved = client.seek_group(&group.name, group.kind(), seek).await?;
+            let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
+            let row = |it: &StoredPosition| {
+                [it.topic.clone(), it.partition.to_string(), it.offset.to_string()]
+            };
+            format.print(
+                json!({"partitions": Value::from_iter(moved.iter().map(json))}),
+                table(["TOPIC", "PARTITION", "COMMITTED"], moved.iter().map(row)),
+            )
+        }
+        Command::Delete { group, format } => {
+            client.delete_group(&group.name, group.kind()).await?;
+            format.print(
+                json!({"name": group.name, "deleted": true}),
+                format!("Deleted {}", group.name),
+            )
+        }
+    }
+}
+
+fn group_json(group: &GroupInfo) -> Value {
+    json!({
+        "name": group.name,
+        "stream": group.stream,
+        "kind": group.kind.to_string(),
+        "state": group.state.to_string(),
+        "member_count": group.members,
+        "topics": group.topics,
+    })
+}
+
+fn list_text(groups: &[GroupInfo]) -> String {
+    let row = |GroupInfo { name, kind, state, members, topics, .. }: &GroupInfo| {
+        [name.clone(), kind.to_string(), state.to_string(), members.to_string(), topics.join(",")]
+    };
+    table(["NAME", "KIND", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
+}
+
+/// As text, since many readers of JSON round numbers of 64 bits.
+fn member_id(id: u64) -> String {
+    format!("{id:016x}")
+}
+
+fn owned<'a>(
+    description: &'a GroupDescription,
+    member: &GroupMember,
+) -> impl Iterator<Item = &'a PartitionLag> {
+    description.partitions.iter().filter(|partition| partition.member == Some(member.id))
+}
+
+/// Unknown while that of any partition is.
+fn total_lag(description: &GroupDescription) -> Option<u64> {
+    description.partitions.iter().try_fold(0, |sum, it| Some(it.lag?.saturating_add(sum)))
+}
+
+fn description_json(description: &GroupDescription) -> Value {
+    let member = |member: &GroupMember| {
+        let partitions = owned(description, member)
+            .map(|owned| json!({"topic": owned.topic, "partition": owned.partition}));
+        json!({
+            "id": member_id(member.id),
+            "name": member.name,
+            "topics": member.topics,
+            "session_timeout_ms": member.session_timeout.as_millis() as u64,
+            "join_time": member.join_time_ms,
+            "partitions": Value::from_iter(partitions),
+        })
+    };
+    let partition = |partition: &PartitionLag| {
+        json!({
+            "topic": partition.topic,
+            "partition": partition.partition,
+            "committed": partition.committed,
+            "commit_time": partition.commit_time_ms,
+            "start_offset": partition.start_offset,
+            "end_offset": partition.end_offset,
+            "lag": partition.lag,
+            "member": partition.member.map(member_id),
+        })
+    };
+    let mut json = group_json(&description.group);
+    json["lag"] = total_lag(description).into();
+    json["members"] = description.members.iter().map(member).collect();
+    json["partitions"] = description.partitions.iter().map(partition).collect();
+    json
+}
+
+fn description_text(description: &GroupDescription) -> String {
+    let GroupDescription { group, members, partitions, .. } = description;
+    let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
+    let lag = total_lag(description).map_or("unknown".into(), |lag| lag.to_string());
+    let name = format!("{}/{}", group.stream, group.name);
+    let mut parts = vec![match group.kind {
+        GroupKind::LoneConsumer => format!("Lone consumer {name}: lag {lag}"),
+        _ => {
+            format!("Group {name}: {}, {}, lag {lag}", group.state, count(group.members, "member"))
+        }
+    }];
+    if !members.is_empty() {
+        let row = |member: &GroupMember| {
+            let partitions = owned(description, member).count().to_string();
+            [member_id(member.id), member.name.clone(), partitions]
+        };
+        parts.push(table(["MEMBER", "NAME", "PARTITIONS"], members.iter().map(row)));
+    }
+    let row = |it: &PartitionLag| {
+        let [committed, end, lag] = [it.committed, it.end_offset, it.lag].map(known);
+        let member = it.member.map_or("-".into(), member_id);
+        [it.topic.clone(), it.partition.to_string(), committed, end, lag, member]
+    };
+    let headings = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"];
+    parts.push(table(headings, partitions.iter().map(row)));
+    join(parts, "\n\n")
+}
