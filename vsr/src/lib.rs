@@ -63,7 +63,7 @@ pub use hard_state::{Ending, HardState, Suspicion};
 pub use ids::{Incarnation, NodeId, Offset, OpNumber, Ticket, View, WriteId};
 pub use log::StoredLog;
 pub use message::{Body, Message, Prepare, PrepareOk, Standing, StartView, Trust, Vote};
-pub use repair::{Lack, Offer, is_worth_cutting};
+pub use repair::{Lack, Offer, PATIENT_ROUNDS, is_worth_cutting};
 pub use replica::{Obstacle, Replica, Role, Setup};
 pub use views::{ViewStart, ViewTable};
 pub use waiver::Waiver;

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use crate::planted::Bug;
 use crate::{Entry, EntryKind, Extent, OpNumber, Position, ViewTable, WriteId};
 
 /// A log as a restart found it, after syncing it.
@@ -142,6 +143,9 @@ impl Log {
         assert!(base.op > self.head.op, "a base at {base:?} is not beyond {:?}", self.head);
         (self.head, self.written, self.commit, self.base) = (base, base, base, base.op);
         (self.views, self.cut) = (views, Some(Cut::Unsynced(id)));
+        if Bug::InstallWithoutSync.is_planted() {
+            (self.synced, self.cut) = (base, None);
+        }
         self.uncommitted.clear();
         self.uncommitted_bytes = 0;
         self.appends.clear();

@@ -84,6 +84,12 @@ bugs! {
     MendUnproven = "mend-unproven",
     /// A replica that waits for a repair never gives up its hole.
     NeverCutAtHole = "never-cut-at-hole",
+    /// Segments are deleted before the base that replaces them is durable.
+    SweepBeforeSync = "sweep-before-sync",
+    /// A peer's base counts as synced once it is installed.
+    InstallWithoutSync = "install-without-sync",
+    /// A cut back to the base deletes the segment that the base ends in.
+    CutDeletesBase = "cut-deletes-base",
     /// The node answers a retry before its original has committed.
     EarlyDuplicate = "early-duplicate",
     /// The node gives readers entries that are not committed.

@@ -26,17 +26,23 @@ pub enum Lack {
     Unknown,
     /// It may have had the entry on its disk and lost it, or needs one of those after it.
     Lost,
-    /// It still has all that it ever synced, so it never synced this entry.
+    /// It still has all that it ever synced. So it never synced this entry, or its base stands for it.
     NeverSynced,
     /// It is a primary that serves, so the group goes on without the entry.
     Leads,
 }
 
+/// For how many rounds in a row a cut must seem [worth it](is_worth_cutting) to a running replica.
+/// Meanwhile its primary may cut the hole away, or a peer's base replace it, and neither makes it
+/// suspect. But the hole may hide the very place for that cut or that base.
+pub const PATIENT_ROUNDS: u32 = 20;
+
 /// Whether a replica should cut its log at a hole, and go on as a [damaged](crate::Suspicion) one.
 /// `lacks` has the reason of each other member.
 ///
 /// The cut also destroys the whole entries after the hole. So it is made only if the group does
-/// not need them, or no quorum can have synced them. Anything else is for an operator to decide.
+/// not need them, or the others have all that a quorum can have synced. Anything else is for an
+/// operator to decide.
 pub fn is_worth_cutting(configuration: &Configuration, waiver: Waiver, lacks: &[Lack]) -> bool {
     if Bug::NeverCutAtHole.is_planted() {
         return false;

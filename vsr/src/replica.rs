@@ -78,6 +78,8 @@ pub struct Replica {
     reachable: Vec<NodeId>,
     willing: bool,
     full: bool,
+    /// The next sync does not wait for its turn.
+    is_hastened: bool,
     /// Messages that wait for the journal: the latest of each kind for each receiver.
     held: Vec<(NodeId, Message)>,
     timers: Timers,
@@ -151,6 +153,7 @@ impl Replica {
             reachable: vec![setup.id],
             willing: true,
             full: false,
+            is_hastened: false,
             held: Vec::new(),
             timers: Timers::default(),
             last_id: setup.last_id,
@@ -173,7 +176,7 @@ impl Replica {
             Input::Saved(id) => self.on_saved(id),
             Input::Loaded { id, entries } => self.on_loaded(id, entries),
             Input::Mended => self.on_mended(),
-            Input::Hasten => self.timers.dirty_since = None,
+            Input::Hasten => self.is_hastened = true,
             Input::Trimmed(base) => self.on_trimmed(base),
             Input::Installed(base) => self.on_installed(base),
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),

@@ -24,9 +24,7 @@ pub(crate) async fn lend(
             shards.ask(group, |reply| Command::Lend { op, waiver_view, max_bytes, reply }).await?;
         Some(match offload(&*context.host, move || job.run()).await {
             Ok(entries) => Offer { entries, ..offer },
-            // That it has deleted the entry does not mean that it never had it.
-            Err(ReadError::Trimmed) if offer.otherwise == Lack::Leads => none(Lack::Leads),
-            Err(ReadError::Trimmed) => none(Lack::Lost),
+            Err(ReadError::Trimmed) => offer,
             Err(error) if context.holes.report_read(group, &error) == Some(op) => none(Lack::Lost),
             Err(_) => none(Lack::Unknown),
         })

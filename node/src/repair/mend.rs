@@ -8,7 +8,7 @@ use std::time::Duration;
 use stamplog_proto::peer::LendRequest;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_storage::{GroupId, Patch, Patched};
-use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, Waiver, is_worth_cutting};
+use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, PATIENT_ROUNDS, Waiver, is_worth_cutting};
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
@@ -24,10 +24,12 @@ const OFFER_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn mend(context: Arc<Context>, shards: Shards) {
     let (mut holes, mut peers) = (context.holes.subscribe(), context.liveness.subscribe());
-    let mut mender = Mender { context: context.clone(), shards, clients: BTreeMap::new() };
+    let (clients, rounds) = Default::default();
+    let mut mender = Mender { context: context.clone(), shards, clients, rounds };
     loop {
         holes.mark_unchanged();
         let known = context.holes.list();
+        mender.rounds.retain(|hole, _| known.contains(hole));
         if known.is_empty() {
             mender.clients.clear();
             let _ = holes.changed().await;
@@ -52,6 +54,8 @@ struct Mender {
     shards: Shards,
     /// Connections of its own, so that entries delay no heartbeat.
     clients: BTreeMap<NodeId, PeerClient<Channel>>,
+    /// How often in a row a cut at each hole has seemed worth it.
+    rounds: BTreeMap<(GroupId, OpNumber), u32>,
 }
 
 impl Mender {
@@ -79,8 +83,6 @@ impl Mender {
             let lack;
             (patch, lack) = self.fill_from(node, group, waiver, patch).await;
             match lack {
-                // The primary's own messages will cut a running log that differs from its own.
-                Some(Lack::Leads) if is_running && patch.op() == hole => lacks.push(Lack::Unknown),
                 Some(lack) if patch.op() == hole => lacks.push(lack),
                 _ => {
                     let what = self.context.describe(group);
@@ -94,7 +96,9 @@ impl Mender {
                 }
             }
         }
-        if is_worth_cutting(&configuration, waiver, &lacks) {
+        let rounds = self.rounds.entry((group, op)).or_default();
+        *rounds = if is_worth_cutting(&configuration, waiver, &lacks) { *rounds + 1 } else { 0 };
+        if *rounds > if is_running { PATIENT_ROUNDS } else { 0 } {
             self.shards.command(group, Command::CutAtHole(hole)).await;
         }
     }

@@ -4,13 +4,15 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use stamplog_vsr::OpNumber;
+use stamplog_vsr::planted::Bug;
 
+use super::base::Base;
 use super::era::Era;
 use super::index::{self, IndexTail};
 use super::segment::{LogDir, Segment};
 use super::{Active, Log};
 use crate::error::Context;
-use crate::{WriteError, files};
+use crate::{File, WriteError, files};
 
 impl Log {
     /// Drops the entries above `head`, in the page cache. Sync before appending again, or a power
@@ -31,6 +33,7 @@ impl Log {
         let dir = Arc::clone(&self.contents.dir);
         self.flush_index();
         let active = (head > base).then(|| self.active_ending_at(head)).transpose()?;
+        let shared = if active.is_none() { self.shared_with_base()? } else { None };
         self.begin_cut()?;
         self.witness.lower(&dir, head)?;
         if let Some(active) = &active {
@@ -39,17 +42,37 @@ impl Log {
 
         // There is no way back from here. Last file first, so that a kill halfway leaves no gap.
         Era::cut(&mut self.contents.era, head);
+        let takes_all = active.is_none() && Bug::CutDeletesBase.is_planted();
         let segments = Arc::make_mut(&mut self.contents.segments);
-        while let Some(segment) = segments.pop_if(|last| last.first_op > head || active.is_none()) {
+        while let Some(segment) = segments.pop_if(|last| last.first_op > head || takes_all) {
             remove_segment(&dir, segment).map_err(WriteError::into_fatal)?;
         }
-        if let Some(active) = &active {
-            active.file.set_len(active.end.position).or_fatal("cut", &dir.data(active.segment))?;
+        match &active {
+            Some(Active { segment, file, end, .. }) => {
+                file.set_len(end.position).or_fatal("cut", &dir.data(*segment))?;
+            }
+            None => segments.clear(),
         }
         self.unsynced.keep_sealed_before(active.as_ref().map_or(Segment::FIRST, |a| a.segment));
+        if let Some(file) = shared {
+            let Base { segment, next, .. } = *self.contents.base;
+            file.set_len(next.position).or_fatal("cut", &dir.data(segment))?;
+            self.unsynced.note_sealed(segment, file);
+        }
         self.contents.spans.forget(|segment| Some(segment) >= active.as_ref().map(|a| a.segment));
         self.contents.active = active;
         Ok(())
+    }
+
+    /// The file in which entries follow the base's last one. A cut to the base only shortens it, and
+    /// leaves it to a sweep: until then the base may not be durable.
+    fn shared_with_base(&self) -> Result<Option<Arc<dyn File>>, WriteError> {
+        let (dir, segment) = (&self.contents.dir, self.contents.base.segment);
+        if segment.first_op > self.base().op {
+            return Ok(None);
+        }
+        let path = dir.data(segment);
+        files::if_present(dir.disk().open(&path)).or_retry("open", &path)
     }
 
     fn active_ending_at(&self, head: OpNumber) -> Result<Active, WriteError> {

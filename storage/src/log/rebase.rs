@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use stamplog_vsr::Position;
+use stamplog_vsr::planted::Bug;
 
 use super::base::{Base, Snapshot};
 use super::era::Era;
@@ -19,6 +20,8 @@ use crate::{WriteError, files};
 pub struct StagedBase {
     base: Base,
     life: Arc<Era>,
+    /// When its place in a segment was found.
+    era: Arc<Era>,
     /// It lies beyond the head, and replaces all entries.
     is_beyond: bool,
 }
@@ -65,7 +68,8 @@ impl LogView {
         // The base must not outlast a power cut that takes the compacted records' name.
         dir.sync_with_parents()?;
         let is_beyond = position.op > contents.head().op;
-        Ok(StagedBase { base, life: Arc::clone(&self.life), is_beyond })
+        let (life, era) = (Arc::clone(&self.life), Arc::clone(&contents.era));
+        Ok(StagedBase { base, life, era, is_beyond })
     }
 
     fn place_after(&self, position: Position) -> Result<(Segment, Cursor), WriteError> {
@@ -77,6 +81,10 @@ impl LogView {
         if position.op == self.base().op {
             return Ok((contents.base.segment, contents.base.next));
         }
+        // This needs no walk, so no hole can be in the way.
+        if let Some(active) = contents.active.as_ref().filter(|a| a.end.head().op == position.op) {
+            return Ok((active.segment, active.end));
+        }
         let found = contents.find_op(position.op);
         let (search, header) =
             found.map_err(|e| e.blocks("write a base in", contents.dir.path()))?;
@@ -87,7 +95,9 @@ impl LogView {
     /// Blocks, and may be repeated. No other base may be under way.
     pub fn sweep(&self) -> Result<(), WriteError> {
         let (contents, dir) = (&self.contents, &*self.contents.dir);
-        files::sync_dir(dir.disk(), dir.path())?;
+        if !Bug::SweepBeforeSync.is_planted() {
+            files::sync_dir(dir.disk(), dir.path())?;
+        }
         for name in replaced_files(dir, &contents.base, contents.segments.first().copied())? {
             let remove = || files::remove(dir.disk(), &dir.path().join(name));
             self.life.unless_ended(remove).transpose()?;
@@ -120,12 +130,14 @@ impl Log {
     ///
     /// False, and nothing changes, if the log has moved on so that the base no longer fits.
     pub fn rebase(&mut self, staged: StagedBase) -> Result<bool, WriteError> {
-        let StagedBase { base, life, is_beyond } = staged;
+        let StagedBase { base, life, era, is_beyond } = staged;
         let (position, head) = (base.position(), self.head());
         let at = segment::holding(&self.contents.segments, base.next.op);
         // A cut may have moved the next entry out of the segment that it had begun.
         let is_placed = position.op >= head.op
             || [base.segment, base.next.next_segment()].contains(&self.contents.segments[at]);
+        // Or it may have replaced the entries before that place by others of another size.
+        let is_placed = is_placed && (is_beyond || era.intact_through() >= position.op);
         let is_next =
             Arc::ptr_eq(&life, &self.life) && base.counter == self.contents.base.counter + 1;
         if !is_next || !is_placed || is_beyond != (position.op > head.op) {
@@ -140,7 +152,11 @@ impl Log {
         contents.fence();
         contents.latest_base.store(base.counter, Ordering::Release);
         if position.op >= head.op {
-            (contents.segments, contents.active) = (Arc::default(), None);
+            contents.segments = Arc::default();
+            // A start reads on from the base's place, so a cut back to there must still be synced.
+            if let Some(active) = contents.active.take().filter(|a| a.segment == base.segment) {
+                self.unsynced.note_sealed(active.segment, active.file);
+            }
         } else {
             Arc::make_mut(&mut contents.segments).drain(..at);
         }
@@ -149,7 +165,6 @@ impl Log {
         contents.anchor.take_if(|anchor| anchor.cursor.op <= position.op);
         contents.compacted = base.compacted.as_ref().map(|c| Arc::new(c.contents(&dir)));
         (contents.end, contents.base) = (base.next, Arc::new(base));
-        self.unsynced.keep_sealed_from(first);
         self.unsynced.directory = true;
         if is_beyond {
             self.witness.raise(&dir, position.op);

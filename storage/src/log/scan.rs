@@ -127,6 +127,11 @@ impl Log {
 }
 
 impl Scan {
+    /// As [`Log::base`].
+    pub fn base(&self) -> Position {
+        self.layout.base.position()
+    }
+
     /// How far the log must reach if nothing but a crash has happened to it.
     pub fn owed(&self, mark: OpNumber, page_cache_survived: bool) -> OpNumber {
         let knows = page_cache_survived && !Bug::IgnoreHeadNote.is_planted();

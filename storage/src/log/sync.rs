@@ -32,10 +32,6 @@ impl Unsynced {
         self.sealed.push((segment, (self.sealed.len() < MAX_OPEN_SEALED).then_some(file)));
     }
 
-    pub(super) fn keep_sealed_from(&mut self, first: Option<Segment>) {
-        self.sealed.retain(|(segment, _)| first.is_some_and(|first| *segment >= first));
-    }
-
     pub(super) fn keep_sealed_before(&mut self, active: Segment) {
         self.sealed.retain(|(segment, _)| *segment < active);
     }

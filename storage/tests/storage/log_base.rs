@@ -166,3 +166,52 @@ fn a_seal_begins_a_segment_and_only_records_give_a_segment_its_age() {
     let outline = log.view().outline().into_iter().map(|span| (span.end.op.0, span.appended_ms));
     assert_eq!(outline.collect::<Vec<_>>(), [(3, Some((5, 6))), (4, None)]);
 }
+
+#[test]
+fn a_cut_to_a_base_that_is_not_durable_yet_loses_nothing_below_it() {
+    let all = entries(6, 100);
+    let prepare = |disk: &MemoryDisk| {
+        let mut log = open(&data_dir(disk), 0, SEGMENT);
+        log.append(&all).unwrap();
+        log.sync_job().run().unwrap();
+        assert!(log.rebase(log.view().stage(&snapshot(&all[..4]), None).unwrap()).unwrap());
+        log
+    };
+    let cut = |mut log: Log| log.cut(OpNumber(4)).and_then(|()| log.sync_job().run()).is_ok();
+    at_every_crash_point(prepare, cut, |disk, succeeded| {
+        let head = scan(&data_dir(disk)).scan.head.op.0;
+        assert!(head == 4 || (head > 4 && !succeeded), "the log ends at op {head}");
+    });
+}
+
+#[test]
+fn a_sync_covers_a_cut_though_a_base_has_since_reached_the_head() {
+    let all = entries(6, 100);
+    let (disk, _dir, mut log) = synced_log(&all, SEGMENT);
+    log.cut(OpNumber(4)).unwrap();
+    assert!(log.rebase(log.view().stage(&snapshot(&all[..4]), None).unwrap()).unwrap());
+    log.sync_job().run().unwrap();
+    assert_eq!(scan(&data_dir(&disk.synced_view())).scan.head, head_of(&all[..4]));
+}
+
+#[test]
+fn a_base_is_refused_if_the_entries_that_gave_it_its_place_have_been_replaced() {
+    let stale = entries(5, 100);
+    let (_disk, _dir, mut log) = synced_log(&stale, 1 << 20);
+    let all = [&stale[..2], &entries_after(head_of(&stale[..2]), 2, 3, 50)].concat();
+    let staged = log.view().stage(&snapshot(&all[..4]), None).unwrap();
+    log.cut(OpNumber(2)).unwrap();
+    log.sync_job().run().unwrap();
+    log.append(&all[2..]).unwrap();
+    log.sync_job().run().unwrap();
+    assert!(!log.rebase(staged).unwrap());
+}
+
+#[test]
+fn a_base_at_the_head_passes_any_hole() {
+    let all = entries(5, 100);
+    let (disk, _dir, mut log) = synced_log(&all, 1 << 20);
+    overwrite(&disk, &files(&disk, ".log")[0].0, 60, &[0; 300]);
+    rebase(&mut log, &all, &[]).unwrap();
+    assert_eq!((log.base(), files(&disk, ".log")), (head_of(&all), vec![]));
+}

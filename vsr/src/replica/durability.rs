@@ -107,7 +107,7 @@ impl Replica {
             let id = self.next_id();
             self.log.begin_sync(id);
             self.timers.sync_began_at = self.timers.now;
-            self.timers.dirty_since = None;
+            (self.timers.dirty_since, self.is_hastened) = (None, false);
             self.outputs.push(Output::Sync(id));
         }
         self.raise_ceiling(0);
@@ -144,6 +144,7 @@ impl Replica {
             _ => true,
         };
         awaited
+            || self.is_hastened
             || self.durability() == Durability::Persisted
             || self.log.cut.is_some()
             || self.log.unsynced_bytes() >= limits.sync_bytes

@@ -19,6 +19,7 @@ const NONCE: u64 = 1;
 struct Lone {
     replica: Replica,
     log: Vec<Entry>,
+    base: OpNumber,
     completions: Vec<Input>,
     violations: Vec<&'static str>,
 }
@@ -38,7 +39,8 @@ impl Lone {
             last_id: WriteId(0),
         };
         let replica = Replica::create(setup, trusted);
-        Self { replica, log: Vec::new(), completions: Vec::new(), violations: Vec::new() }
+        let (log, base, completions, violations) = Default::default();
+        Self { replica, log, base, completions, violations }
     }
 
     fn input(&mut self, input: Input) {
@@ -53,10 +55,14 @@ impl Lone {
                     self.log.push(entry);
                     written = Some(id);
                 }
-                Output::Cut(head) => self.log.truncate(head.0 as usize),
+                Output::Cut(head) => {
+                    assert!(head >= self.base, "a cut to {head} passes the base");
+                    self.log.truncate(head.0 as usize);
+                }
                 Output::Sync(id) => self.completions.push(Input::Synced(id)),
                 Output::Save { id, .. } => self.completions.push(Input::Saved(id)),
                 Output::Load { id, first, last, .. } => {
+                    assert!(first > self.base, "op {first} is under the base");
                     let entries = self.log[first.0 as usize - 1..last.0 as usize].to_vec();
                     self.completions.push(Input::Loaded { id, entries });
                 }
@@ -73,6 +79,30 @@ impl Lone {
     fn complete(&mut self) {
         std::mem::take(&mut self.completions).into_iter().for_each(|input| self.input(input));
         self.input(Input::Flush);
+    }
+
+    /// Trims the log, or offers it a base beyond its head. Says whether that was installed.
+    fn move_base(&mut self, random: &mut Xoshiro256PlusPlus) -> bool {
+        let (replica, head) = (&self.replica, self.replica.head());
+        if random.random() {
+            let most = replica.commit().op.min(replica.synced().op);
+            if most >= self.base {
+                self.base = OpNumber(random.random_range(self.base.0..=most.0));
+                self.input(Input::Trimmed(self.base));
+            }
+            return false;
+        }
+        let end = Offset((head.end_offset.0 + random.random_range(0..4)).saturating_sub(1));
+        let last = entry(head.op.next(), replica.view(), head.end_offset, end);
+        let mut views = replica.views().clone();
+        views.push(last.op, last.view);
+        let accepts = replica.accepts_base(last.position(), &views);
+        if accepts {
+            self.base = last.op;
+            self.input(Input::Installed(last.position()));
+            self.log.push(last);
+        }
+        accepts
     }
 
     fn receive(&mut self, from: NodeId, body: Body) {
@@ -158,8 +188,10 @@ impl Forger<'_> {
             entry
         });
         let entries = entries.collect();
-        let commit = OpNumber(self.near(self.replica.commit().op.0));
-        Prepare { after: self.op(), entries, commit, base: OpNumber(0), round: self.near(0) }
+        let lead = self.random.random_range(0..4);
+        let commit = OpNumber(self.near(self.replica.commit().op.0 + lead));
+        let (after, base) = (self.op(), self.op());
+        Prepare { after, entries, commit, base, round: self.near(0) }
     }
 
     fn start_view(&mut self) -> StartView {
@@ -211,6 +243,7 @@ impl Forger<'_> {
             1 => Input::Reachable(anyone, self.random.random_bool(0.9)),
             2 => Input::Confirm(Ticket(step)),
             6 if self.random.random_bool(0.05) => Input::Overrule(self.waiver()),
+            7 if self.random.random_bool(0.2) => Input::Hasten,
             3..6 if self.replica.accepts_requests() => Input::Request(Request {
                 kind: EntryKind::Data,
                 records: self.random.random_range(0..3),
@@ -236,7 +269,7 @@ impl Forger<'_> {
 
 #[test]
 fn no_message_panics_a_replica_or_breaks_the_shape_of_its_log() {
-    let (mut led, mut followed) = (0, 0);
+    let (mut led, mut followed, mut installed) = (0, 0, 0);
     for seed in 0..600 {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let size = random.random_range(1..=5);
@@ -254,10 +287,12 @@ fn no_message_panics_a_replica_or_breaks_the_shape_of_its_log() {
             match random.random_range(0..3) {
                 0 => lone.complete(),
                 1 => lone.input(Input::Flush),
+                _ if random.random_bool(0.2) => installed += u32::from(lone.move_base(&mut random)),
                 _ => {}
             }
         }
     }
+    assert!(installed > 20, "only {installed} bases got in");
     assert!(led > 1_000 && followed > 1_000, "only {led} and {followed} entries got in");
 }
 

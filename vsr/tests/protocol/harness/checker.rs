@@ -67,6 +67,11 @@ impl Checker {
         assert!(agrees, "node {} restarts with commits that are not the group's", node.id);
     }
 
+    pub(super) fn on_install(&mut self, id: NodeId, prefix: &[Entry]) {
+        assert!(self.committed.starts_with(prefix), "node {id} installs what is not committed");
+        self.commits[id.0 as usize] = OpNumber(prefix.len() as u64);
+    }
+
     /// Called before `output` is carried out.
     pub(super) fn on_output(&mut self, nodes: &[Node], id: NodeId, output: &Output) {
         let node = &nodes[id.0 as usize];
@@ -78,6 +83,7 @@ impl Checker {
             Output::Save { state, .. } => check_save(node, state),
             Output::Load { first, last, .. } => {
                 assert!(first <= last && *last <= node.disk.head().op, "{output:?} is not written");
+                assert!(first.0 > node.disk.base as u64, "{output:?} is under the base");
             }
             Output::Commit(op) => self.on_commit(nodes, node, *op),
             Output::Confirmed(ticket) => {

@@ -17,6 +17,8 @@ struct Sync {
 pub(crate) struct Disk {
     /// The log as the page cache has it.
     pub(crate) log: Vec<Entry>,
+    /// How many of those entries lie under its base, and cannot be read.
+    pub(super) base: usize,
     /// How many of those entries would survive a power cut.
     pub(crate) synced: usize,
     /// What an unsynced cut has removed. A power cut may bring it back.
@@ -128,6 +130,7 @@ impl Disk {
             }
         }
         self.synced = self.synced.min(kept);
+        self.base = if kept < self.base { 0 } else { self.base };
         self.cut_off = None;
     }
 
@@ -151,7 +154,7 @@ impl Disk {
         let state = self.state?;
         let mut views = ViewTable::default();
         self.log.iter().for_each(|entry| views.push(entry.op, entry.view));
-        let (committed, uncommitted) = self.log.split_at(state.commit.0 as usize);
+        let (committed, uncommitted) = self.log.split_at(self.base.max(state.commit.0 as usize));
         let commit = committed.last().map(Entry::position).unwrap_or_default();
         let uncommitted = uncommitted.iter().map(Entry::extent).collect();
         Some((state, StoredLog { views, commit, uncommitted }))

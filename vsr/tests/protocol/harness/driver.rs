@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use stamplog_vsr::{Incarnation, Input, NodeId, Output, Replica, Setup, WriteId};
+use stamplog_vsr::{Incarnation, Input, NodeId, OpNumber, Output, Replica, Setup, WriteId};
 
 use super::node::{Load, Process};
 use super::trace::Line;
@@ -37,6 +37,9 @@ impl Cluster {
             needs_flush: true,
         });
         self.checker.on_start(&self.nodes[id.0 as usize]);
+        if self[id].disk.base > 0 {
+            self.input(id, Input::Trimmed(OpNumber(self[id].disk.base as u64)));
+        }
         for (member, incarnation) in self.ids().zip(self[id].incarnations.clone()) {
             if incarnation > Incarnation(1) {
                 self.input(id, Input::Incarnation(member, incarnation));
@@ -101,12 +104,13 @@ impl Cluster {
     pub(super) fn finish_load(&mut self, id: NodeId) {
         let node = &mut self[id];
         let load = node.process().loads.pop_front().expect("a load is under way");
+        let fails = node.ailments.loads_fail || load.ops.start().0 <= node.disk.base as u64;
         let mut bytes = 0;
         let entries = (node.disk.log.iter().skip(load.ops.start().0 as usize - 1))
             .take_while(|entry| {
                 bytes += entry.extent().bytes;
                 let fits = bytes <= load.max_bytes || entry.op == *load.ops.start();
-                fits && load.ops.contains(&entry.op) && !node.ailments.loads_fail
+                fits && load.ops.contains(&entry.op) && !fails
             })
             .cloned()
             .collect();

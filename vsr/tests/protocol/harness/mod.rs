@@ -3,6 +3,7 @@
 //! Nothing happens by itself. A [`Cluster`] lists the [`Event`]s that could happen next, and either
 //! a script runs them in order or the random test picks among them.
 
+mod base;
 mod checker;
 mod cluster;
 mod disk;
