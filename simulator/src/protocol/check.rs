@@ -1,8 +1,10 @@
 //! The promises. They are checked against the disks and against what was written to them, not
 //! against what the replicas say of themselves.
 
+mod base;
 mod copy;
 mod history;
+mod reads;
 mod restart;
 
 use std::collections::BTreeMap;
@@ -12,6 +14,7 @@ use stamplog_vsr::{
     Body, Configuration, Durability, HardState, NodeId, Notice, Output, Replica, View,
 };
 
+pub(super) use self::base::state_of;
 use self::copy::Copy;
 use self::history::History;
 pub(super) use self::restart::Found;
@@ -33,6 +36,7 @@ pub(super) enum Promise {
     Reported,
     FreshEnd,
     Restart,
+    Base,
     Trust,
     Liveness,
     Repair,
@@ -53,6 +57,7 @@ impl Promise {
             Self::Reported => "a loss is reported",
             Self::FreshEnd => "a confirmed end is current",
             Self::Restart => "a restart finds what was stored",
+            Self::Base => "a base stands for committed entries",
             Self::Trust => "a trusted replica has forgotten no record",
             Self::Liveness => "writes commit again",
             Self::Repair => "all replicas become whole again",
@@ -64,6 +69,7 @@ impl Promise {
 pub(super) struct Checker {
     configuration: Configuration,
     durability: Durability,
+    compacts: bool,
     copies: Vec<Copy>,
     history: History,
     /// The disk and the run of the replica that has led each view.
@@ -80,6 +86,7 @@ impl Checker {
         Self {
             configuration: plan.configuration.clone(),
             durability: plan.durability,
+            compacts: plan.bases.compacts,
             copies: disks.map(Copy::new).collect(),
             history: History::default(),
             leaders: BTreeMap::new(),

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 use stamplog_storage::entry_format::checksum;
 use stamplog_storage::{ReadError, ReadJob, Seek};
-use stamplog_vsr::{Entry, Input, NodeId, Offset, OpNumber, Request, Role, View};
+use stamplog_vsr::{Entry, EntryKind, Input, NodeId, Offset, OpNumber, Request, Role, View};
 
 use super::agenda::{TICK, Time};
 use super::node::Device;
@@ -21,9 +21,10 @@ pub(super) struct Value {
 }
 
 impl Value {
-    /// `None` for a gap.
+    /// `None` for a gap or an order.
     pub(super) fn of(entry: &Entry) -> Option<Self> {
-        let (&client, rest) = entry.payload.split_first()?;
+        let (&client, rest) =
+            entry.payload.split_first().filter(|_| entry.kind == EntryKind::Data)?;
         Some(Self { client, sequence: u32::from_le_bytes(*rest.first_chunk()?) })
     }
 }
@@ -86,6 +87,9 @@ impl World {
                 world.read_somewhere(node);
             }
             world.write(client, node)?;
+            if world.chance(world.plan.bases.order) {
+                world.order(node)?;
+            }
             world.flush_soon(node);
             Ok(())
         });
@@ -138,7 +142,7 @@ impl World {
         payload.put_u32_le(value.sequence);
         payload.put_bytes(b'a' + (value.sequence % 26) as u8, filler as usize);
         let request = Request {
-            kind: stamplog_vsr::EntryKind::Data,
+            kind: EntryKind::Data,
             records,
             append_time_ms: self.now() as i64,
             max_timestamp_ms: (self.now() + self.up_to(20 * TICK)) as i64,
@@ -147,6 +151,23 @@ impl World {
         };
         self.checker.on_request(value, &request);
         Write { value, request, was_taken: false }
+    }
+
+    /// As retention and compaction do. Nobody waits for it.
+    fn order(&mut self, node: NodeId) -> Outcome {
+        if !self[node].group().replica.accepts_requests() {
+            return Ok(());
+        }
+        let payload = Bytes::copy_from_slice(&self.up_to(u64::MAX).to_le_bytes());
+        let request = Request {
+            kind: pick(&mut self.random, &[EntryKind::Control, EntryKind::Seal]),
+            records: 0,
+            append_time_ms: self.now() as i64,
+            max_timestamp_ms: -1,
+            checksum: checksum(&payload),
+            payload,
+        };
+        self.step(node, Input::Request(request))
     }
 
     /// Now and then a client gives up.
@@ -201,7 +222,7 @@ impl World {
             0 => Seek::Time(max_timestamp_ms, Offset(0)),
             _ => Seek::Offset(Offset(base_offset.0 + self.up_to(end_offset.0 - base_offset.0))),
         };
-        self.read_committed(node, from, ReadJob::run, |_, _| {});
+        self.read_committed(node, from, |job| Ok(job.run()), |_, _| {});
     }
 
     /// Reads as a consumer or the scrub would, and checks the result.
@@ -209,7 +230,7 @@ impl World {
         &mut self,
         node: NodeId,
         from: Seek,
-        run: fn(ReadJob) -> Result<Vec<Entry>, ReadError>,
+        run: fn(ReadJob) -> Outcome<Result<Vec<Entry>, ReadError>>,
         then: impl FnOnce(&mut Self, &[Entry]) + 'static,
     ) {
         let max_bytes = self.up_to(8 * (self.plan.workload.payload_bytes as u64 + 64)) as usize;
@@ -218,12 +239,12 @@ impl World {
         let job = group.log.read_job(from, commit, max_bytes);
         let expected = self.checker.expect_read(node, from, commit);
         let read = move |world: &mut Self| {
-            let result = world.read(node, || run(job));
+            let result = world.read(node, || run(job))?;
             world.checker.on_read(node, &expected, &result);
-            result
+            Ok(result)
         };
-        self.offload(node, Device::Reads, read, move |world, result| {
-            let entries = result.unwrap_or_else(|error| {
+        self.offload(node, Device::Reads, read, move |world, result: Outcome<_>| {
+            let entries = result?.unwrap_or_else(|error| {
                 world.report_read(node, &error);
                 Vec::new()
             });

@@ -10,6 +10,7 @@ use stamplog_vsr::{NodeId, OpNumber};
 use super::agenda::{TICK, Time};
 use super::check::Promise;
 use super::network::Condition;
+use super::node::read_base;
 use super::paths;
 use super::world::{Season, World};
 
@@ -94,6 +95,9 @@ impl World {
             if self[node].is_stalled() && self.checker.ends_before(node, op) {
                 return true;
             }
+            if self.peers_of(node).any(|peer| self.has_base_for(peer, node, op)) {
+                return false;
+            }
             let knows_it = !self[node].is_stalled() || self.checker.has_header_of(node, &wanted);
             !self.peers_of(node).any(|peer| {
                 let offer = self[peer].is_awake().then(|| self.lend(peer, node, op)).flatten();
@@ -105,6 +109,18 @@ impl World {
         })
     }
 
+    /// Whether `peer` has a whole base that would replace the hole of `node` at `op`.
+    fn has_base_for(&self, peer: NodeId, node: NodeId, op: OpNumber) -> bool {
+        self[peer].running().zip(self[node].running()).is_some_and(|(theirs, ours)| {
+            let wanted = op.max(ours.log.base().op)..=ours.replica.commit().op;
+            theirs.replica.waiver().view == ours.replica.waiver().view
+                && wanted.contains(&theirs.log.base().op)
+                && read_base(&theirs.log.view()).is_ok()
+                // Otherwise the hole may hide the base's place for good.
+                && self.primary().is_some_and(|primary| !self.checker.is_damaged(primary))
+        })
+    }
+
     fn describe(&self, node: NodeId) -> String {
         let Some(process) = &self[node].process else { return format!("node {node} is down") };
         let holes: Vec<_> = process.holes.iter().map(|op| op.0).collect();
@@ -113,9 +129,10 @@ impl World {
         };
         let (role, view, suspicion) = (replica.role(), replica.view(), replica.suspicion());
         let (head, commit) = (replica.head().op, replica.commit().op);
+        let base = self[node].running().map_or(OpNumber(0), |group| group.log.base().op);
         format!(
-            "node {node} is {role:?} in view {view}, with head {head}, commit {commit}, suspicion \
-             {suspicion:?} and holes {holes:?}"
+            "node {node} is {role:?} in view {view}, with head {head}, commit {commit}, base \
+             {base}, suspicion {suspicion:?} and holes {holes:?}"
         )
     }
 
@@ -180,7 +197,7 @@ impl World {
         }
     }
 
-    /// Whether every replica is trusted, and gives a reader the whole committed log.
+    /// Whether every replica is trusted, and gives a reader its base and the rest of the committed log.
     fn is_whole(&mut self) -> bool {
         let head = OpNumber(self.checker.committed().len() as u64);
         let is_current = |node: NodeId| {
@@ -199,7 +216,11 @@ impl World {
         let Some(commit) = self[node].running().map(|group| group.replica.commit().op) else {
             return false;
         };
-        let mut next = OpNumber(1);
+        let base = self[node].group().log.base().op;
+        if base > OpNumber(0) && self.read_own_base(node).is_none() {
+            return false;
+        }
+        let mut next = base.next();
         while next <= commit {
             let job = self[node].group().log.read_job(Seek::Op(next), commit, usize::MAX);
             let expected = self.checker.expect_read(node, Seek::Op(next), commit);

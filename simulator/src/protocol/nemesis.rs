@@ -90,11 +90,12 @@ pub(super) enum Moment {
     Trust,
     Damage,
     Repair,
+    Rebase,
 }
 
 pub(super) const MOMENTS: &[Moment] = {
     use Moment::*;
-    &[Start, ViewChange, ViewStart, Transfer, Cut, Sync, Commit, Trust, Damage, Repair]
+    &[Start, ViewChange, ViewStart, Transfer, Cut, Sync, Commit, Trust, Damage, Repair, Rebase]
 };
 
 impl World {

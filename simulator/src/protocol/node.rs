@@ -1,7 +1,8 @@
 //! A machine, and the process on it that drives one replica as a shard of the real node does.
 //!
 //! `start` follows the node's `shard/recover.rs`, `group` its `shard/group.rs`, `stalled` its
-//! `shard/worker/restart.rs`, and `repair` its `repair/`. A change there belongs here too.
+//! `shard/worker/restart.rs`, `repair` its `repair/`, and `upkeep` and `transfer` its `upkeep/`. A
+//! change there belongs here too.
 
 mod group;
 mod jobs;
@@ -11,8 +12,10 @@ mod repair;
 mod sightings;
 mod stalled;
 mod start;
+mod transfer;
+mod upkeep;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use rand::RngExt;
@@ -25,6 +28,8 @@ pub(super) use self::jobs::Device;
 use self::jobs::JournalWriter;
 use self::process::Phase;
 use self::stalled::Stalled;
+pub(super) use self::transfer::read_base;
+use self::upkeep::Upkeep;
 use super::agenda::Time;
 use super::world::{Event, Outcome, Random};
 
@@ -43,7 +48,8 @@ pub(super) struct Machine {
     pub(super) is_founded: bool,
     /// Its journal says so, or would after a start.
     pub(super) may_be_suspect: bool,
-    /// Of the files that are kept twice, damage hits only the copies with this extension.
+    /// Of the files that are kept twice, damage outside the budget hits only the copies with this
+    /// extension.
     pub(super) weak_copy: &'static str,
     pub(super) harm: Harm,
 }
@@ -96,7 +102,10 @@ pub(super) struct Process {
     is_mending: bool,
     /// The hole that was tried last, so that each gets its turn.
     last_hole: OpNumber,
+    /// How often in a row a cut at each hole has seemed worth it.
+    rounds: BTreeMap<OpNumber, u32>,
     scrubbed: OpNumber,
+    pub(super) upkeep: Upkeep,
 }
 
 enum Slot {

@@ -30,8 +30,18 @@ pub(super) struct Plan {
     pub(super) disk_time: Time,
     /// The chance that a peer's arrival or departure is noticed in a tick.
     pub(super) vigilance: f64,
+    pub(super) bases: Bases,
     pub(super) workload: Workload,
     pub(super) mix: Mix,
+}
+
+pub(super) struct Bases {
+    /// The chance that a replica begins to trim its log in a tick.
+    pub(super) trim: f64,
+    /// Most bases keep compacted records.
+    pub(super) compacts: bool,
+    /// The chance that a client has its primary append an order, which takes no offsets.
+    pub(super) order: f64,
 }
 
 pub(super) struct Workload {
@@ -98,6 +108,11 @@ impl Plan {
             network_time: pick(random, &[3, 20, 60]),
             disk_time: pick(random, &[3, 20, 60]),
             vigilance: pick(random, &[0.1, 0.5, 1.0]),
+            bases: Bases {
+                trim: pick(random, &[0.0, 0.02, 0.08, 0.3]),
+                compacts: random.random_bool(0.3),
+                order: pick(random, &[0.0, 0.05, 0.3]),
+            },
             workload: Workload {
                 clients: random.random_range(1..=4),
                 pause: pick(random, &[3, 8, 8, 20]) * TICK,

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use stamplog_storage::entry_format::{HEADER_BYTES, encode_header};
 use stamplog_storage::memory::MemoryDisk;
-use stamplog_storage::{DataDir, Disk, Log, Replay};
+use stamplog_storage::{DataDir, Disk, Log, Replay, Scan};
 use stamplog_vsr::{Ending, Entry, NodeId, OpNumber, View, WriteId};
 
-use super::Checker;
-use crate::protocol::node::{DATA_DIR, GROUP, LOG_DIR};
+use super::{Checker, state_of};
+use crate::protocol::node::{DATA_DIR, GROUP, LOG_DIR, read_base};
 
 /// The highest that a node has sent or saved.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +32,11 @@ pub(super) struct Copy {
     /// bring them back until the log is next opened.
     pub(super) entries: Vec<Entry>,
     pub(super) len: usize,
+    /// How many of them lie under its base, and how many bases it has taken up.
+    pub(super) base: usize,
+    pub(super) rebases: u64,
+    /// What the last base beyond its head stood for.
+    pub(super) installing: Vec<Entry>,
     /// How many of them a sync has covered.
     pub(super) synced: usize,
     /// The sync under way, and how many it will cover.
@@ -43,7 +48,7 @@ pub(super) struct Copy {
     pub(super) committed_at_start: usize,
     /// Entries that damage took in a way that no start can tell from a crash.
     pub(super) unnoticed: Vec<Entry>,
-    /// The length of the log when a segment was last damaged, unless it has been whole since.
+    /// The length of the log when a segment or the base was last damaged, unless it has been whole since.
     pub(super) damaged_at: Option<usize>,
     pub(super) has_lost_power: bool,
     pub(super) shown: Shown,
@@ -59,6 +64,9 @@ impl Copy {
             disk,
             entries: Vec::new(),
             len: 0,
+            base: 0,
+            rebases: 0,
+            installing: Vec::new(),
             synced: 0,
             sync: None,
             appended: BTreeSet::new(),
@@ -95,8 +103,12 @@ impl Copy {
 
     pub(super) fn has_synced(&self, entry: &Entry) -> bool {
         let was_synced = self.holds(entry) && entry.op.0 <= self.synced as u64;
-        (self.holds(entry)
-            && look_for(&self.disk.synced_view(), entry).is_some_and(|place| place.has_payload))
+        let is_on_disk = || {
+            look_for(&self.disk.synced_view(), entry).is_some_and(|place| place.has_payload)
+                || (entry.op.0 <= self.base as u64
+                    && (self.scan_synced(None)).is_some_and(|scan| entry.op <= scan.base().op))
+        };
+        (self.holds(entry) && is_on_disk())
             || (was_synced && self.damaged_at.is_some())
             || self.taken.iter().any(|taken| taken.was_synced && taken.entry == *entry)
     }
@@ -115,17 +127,45 @@ impl Copy {
         lengths.chain(&mut self.damaged_at).for_each(|len| *len = kept.min(*len));
     }
 
-    /// Whether a scan of the synced part, from the first entry on, finds all that it should.
-    fn is_whole(&self) -> bool {
+    /// Scans the synced part from the base on, without the file `ignored`. `None` unless all that it
+    /// finds is of this log.
+    fn scan_synced(&self, ignored: Option<&str>) -> Option<Scan> {
         let view = self.disk.synced_view();
-        let _ = view.remove(&Path::new(LOG_DIR).join("checkpoint"));
-        let Ok(dir) = DataDir::open(Arc::new(view), Path::new(DATA_DIR)) else { return false };
+        for name in ignored.into_iter().chain(["checkpoint"]) {
+            let _ = view.remove(&Path::new(LOG_DIR).join(name));
+        }
+        let dir = DataDir::open(Arc::new(view), Path::new(DATA_DIR)).ok()?;
         let mut agrees = true;
         let scan = Log::scan(&dir, GROUP, |item| {
-            agrees &= matches!(item, Replay::Entry(entry) if self.holds(entry));
+            agrees &= match item {
+                Replay::Entry(entry) => self.holds(entry),
+                Replay::Checkpoint { position, state } => {
+                    let prefix = self.log().get(..position.op.0 as usize);
+                    prefix.is_some_and(|prefix| state_of(prefix) == state)
+                }
+            };
         });
-        let is_complete = |head: OpNumber| head.0 >= self.synced as u64;
-        agrees && scan.is_ok_and(|scan| scan.ending == Ending::Clean && is_complete(scan.head.op))
+        scan.ok().filter(|_| agrees)
+    }
+
+    /// Whether the synced part has all that it should, even without the weak copy of its base.
+    fn is_whole(&self, weak_copy: &str) -> bool {
+        let base_on = |disk: &MemoryDisk| {
+            ["base.a", "base.b"].map(|name| disk.contents(&Path::new(LOG_DIR).join(name)).ok())
+        };
+        // The synced part shows neither a new base, nor that a file of later entries has no name.
+        let last = self.log()[self.base.min(self.len)..].last();
+        if base_on(&self.disk) != base_on(&self.disk.synced_view())
+            || last.is_some_and(|last| look_for(&self.disk, last).is_none())
+        {
+            return false;
+        }
+        let Some(scan) = self.scan_synced(Some(&format!("base.{weak_copy}"))) else { return false };
+        let (head, base) = (scan.head.op, scan.base().op.0 as usize);
+        let has_base = |log: Log| base == 0 || read_base(&log.view()).is_ok();
+        (scan.ending, base) == (Ending::Clean, self.base)
+            && head.0 >= self.synced as u64
+            && scan.open(head, u64::MAX).is_ok_and(has_base)
     }
 }
 
@@ -251,9 +291,9 @@ impl Checker {
     }
 
     /// Forgets the damage to a running replica's log, if the disk shows that it is repaired.
-    pub(in crate::protocol) fn examine(&mut self, node: NodeId) {
+    pub(in crate::protocol) fn examine(&mut self, node: NodeId, weak_copy: &str) {
         let copy = self.copy(node);
-        if copy.damaged_at.is_some_and(|len| copy.synced >= len) && copy.is_whole() {
+        if copy.damaged_at.is_some_and(|len| copy.synced >= len) && copy.is_whole(weak_copy) {
             copy.damaged_at = None;
         }
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use stamplog_storage::{ReadError, Seek};
-use stamplog_vsr::{Durability, Entry, NodeId, Offset, OpNumber, Request, Ticket, Waiver};
+use stamplog_vsr::{
+    Durability, Entry, EntryKind, NodeId, Offset, OpNumber, Request, Ticket, Waiver,
+};
 
 use super::{Checker, Promise};
 use crate::protocol::clients::Value;
@@ -34,17 +35,13 @@ pub(super) struct History {
     tickets: Vec<Offset>,
 }
 
-/// What a read of committed entries must give.
-pub(in crate::protocol) struct ExpectedRead {
-    first: Option<OpNumber>,
-    commit: OpNumber,
-    /// The replica, unless its log was damaged. Only its reads of a whole log have to succeed.
-    whole_run: Option<u64>,
-}
-
 impl History {
     fn holds(&self, entry: &Entry) -> bool {
         self.committed.get(entry.op.0 as usize - 1) == Some(entry)
+    }
+
+    pub(super) fn was_committed(&self, entry: &Entry) -> bool {
+        self.holds(entry) || self.lost.contains(entry)
     }
 
     /// How many records were acknowledged, and how many of those are lost.
@@ -57,8 +54,11 @@ impl History {
 
 pub(super) fn describe(entry: &Entry) -> String {
     let Entry { op, view, base_offset, .. } = entry;
-    let what = Value::of(entry)
-        .map_or("a gap".into(), |Value { client, sequence }| format!("write {client}.{sequence}"));
+    let what = match Value::of(entry) {
+        Some(Value { client, sequence }) => format!("write {client}.{sequence}"),
+        None if entry.kind == EntryKind::Gap => "a gap".into(),
+        None => "an order".into(),
+    };
     format!("{what} (op {op}, view {view}, offset {base_offset})")
 }
 
@@ -189,6 +189,7 @@ impl Checker {
         }
         match Value::of(&entry) {
             Some(value) => self.check_record(value, &entry),
+            None if entry.kind != EntryKind::Gap && entry.base_offset == entry.end_offset => {}
             None if self.history.reported.contains(&(entry.base_offset..entry.end_offset)) => {}
             None => self.fail(Promise::Reported, format!("nobody told of {}", describe(&entry))),
         }
@@ -249,54 +250,6 @@ impl Checker {
         let end = std::mem::replace(&mut self.history.records_end, entry.end_offset);
         if entry.base_offset < end {
             let how = format!("{} reuses an offset below {end}", describe(entry));
-            self.fail(Promise::OneValue, how);
-        }
-    }
-
-    pub(in crate::protocol) fn expect_read(
-        &self,
-        node: NodeId,
-        from: Seek,
-        commit: OpNumber,
-    ) -> ExpectedRead {
-        let copy = &self.copies[node.0 as usize];
-        let first = copy.log().iter().take(commit.0 as usize).find(|entry| match from {
-            Seek::Op(op) => entry.op >= op,
-            Seek::Offset(offset) => entry.end_offset > offset,
-            Seek::Time(time, from) => {
-                entry.max_timestamp_ms >= time && entry.end_offset > from.max(entry.base_offset)
-            }
-        });
-        let whole_run = copy.damaged_at.is_none().then_some(copy.run);
-        ExpectedRead { first: first.map(|entry| entry.op), commit, whole_run }
-    }
-
-    pub(in crate::protocol) fn on_read(
-        &mut self,
-        node: NodeId,
-        expected: &ExpectedRead,
-        result: &Result<Vec<Entry>, ReadError>,
-    ) {
-        let copy = &self.copies[node.0 as usize];
-        let is_whole = copy.damaged_at.is_none() && expected.whole_run == Some(copy.run);
-        let entries = match result {
-            Ok(entries) => entries,
-            Err(error @ ReadError::Damaged { .. }) if is_whole => {
-                return self.fail(Promise::Kept, format!("on node {node}, for no cause: {error}"));
-            }
-            Err(_) => return,
-        };
-        let first = entries.first().map(|entry| entry.op);
-        let is_consecutive = entries.windows(2).all(|pair| pair[1].op == pair[0].op.next());
-        if first != expected.first || !is_consecutive {
-            let ops: Vec<_> = entries.iter().map(|entry| entry.op.0).collect();
-            let how = format!("node {node} reads ops {ops:?} when asked for {:?}", expected.first);
-            return self.fail(Promise::OneValue, how);
-        }
-        let was_committed =
-            |entry: &Entry| self.history.holds(entry) || self.history.lost.contains(entry);
-        if let Some(wrong) = entries.iter().find(|e| e.op > expected.commit || !was_committed(e)) {
-            let how = format!("node {node} serves {}, which is not committed", describe(wrong));
             self.fail(Promise::OneValue, how);
         }
     }

@@ -3,27 +3,19 @@
 use stamplog_vsr::{Durability, Entry, HardState, NodeId, OpNumber, Replica, Suspicion, View};
 
 use super::history::describe;
-use super::{Checker, Promise};
+use super::{Checker, Promise, state_of};
 use crate::protocol::paths;
 use crate::protocol::trace::Trace;
 
 /// What a scan showed.
 #[derive(Default)]
 pub(in crate::protocol) struct Found {
+    /// Or the base, if that is later.
     pub(in crate::protocol) checkpoint: Option<(OpNumber, Vec<u8>)>,
     pub(in crate::protocol) entries: Vec<Entry>,
 }
 
-fn state_of(entry: &Entry) -> Vec<u8> {
-    [entry.view.0, entry.checksum.into()].map(u64::to_le_bytes).concat()
-}
-
 impl Checker {
-    /// What a checkpoint at `op` holds.
-    pub(in crate::protocol) fn state_at(&self, node: NodeId, op: OpNumber) -> Vec<u8> {
-        state_of(&self.log_of(node)[op.0 as usize - 1])
-    }
-
     pub(in crate::protocol) fn on_end(&mut self, node: NodeId, lost_power: bool) {
         let copy = self.copy(node);
         copy.has_lost_power |= lost_power;
@@ -50,10 +42,14 @@ impl Checker {
         let copy = self.copy(node);
         let skipped = checkpoint.as_ref().map_or(0, |(op, _)| op.0 as usize);
         if let Some((op, state)) = checkpoint
-            && copy.entries.get(skipped - 1).map(state_of) != Some(state)
+            && copy.entries.get(..skipped).is_none_or(|prefix| state_of(prefix) != state)
         {
-            let how = format!("node {node} has a checkpoint at op {op} that is not of its log");
-            return self.fail(Promise::Restart, how);
+            if skipped <= copy.len || state_of(&copy.installing) != state {
+                let how = format!("node {node} starts from a state at op {op} that is not its own");
+                return self.fail(Promise::Restart, how);
+            }
+            // The process ended while it installed this base.
+            copy.entries = copy.installing.clone();
         }
         if let Some(stranger) =
             entries.iter().find(|e| !copy.appended.contains(&(e.op, e.view, e.checksum)))
@@ -91,12 +87,18 @@ impl Checker {
         }
     }
 
-    pub(in crate::protocol) fn on_open(&mut self, node: NodeId, replica: &Replica, run: u64) {
+    pub(in crate::protocol) fn on_open(
+        &mut self,
+        node: NodeId,
+        replica: &Replica,
+        base: OpNumber,
+        run: u64,
+    ) {
         let (commit, committed) = (replica.commit().op, self.committed().len());
         let copy = self.copy(node);
         copy.committed_at_start = committed;
         (copy.synced, copy.has_lost_power) = (copy.len, false);
-        (copy.commit, copy.run) = (commit, run);
+        (copy.commit, copy.base, copy.run) = (commit, base.0 as usize, run);
         let committed = self.log_of(node).get(..commit.0 as usize);
         if !committed.is_some_and(|entries| self.history.committed.starts_with(entries)) {
             let how = format!("node {node} restarts with other commits up to op {commit}");

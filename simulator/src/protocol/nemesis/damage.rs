@@ -23,8 +23,12 @@ impl World {
     /// Finds out which damage has been repaired.
     pub(in crate::protocol) fn examine_logs(&mut self) {
         for node in self.nodes() {
-            if self[node].running().is_some_and(|group| !group.has_cut_pending()) {
-                self.checker.examine(node);
+            let machine = &mut self.machines[node.0 as usize];
+            // The next base may be made of files that no scan sees yet.
+            if machine.running().is_some_and(|group| !group.has_cut_pending())
+                && !machine.process().upkeep.is_writing
+            {
+                self.checker.examine(node, machine.weak_copy);
             }
         }
     }
@@ -77,11 +81,24 @@ impl World {
         }
     }
 
-    /// Only a segment counts against the budget. Every other file has a spare, or can be rebuilt.
+    /// Whether damage to this file counts against the budget: entries, compacted records, and the
+    /// second copy of a base. Every other file has a spare, or can be rebuilt.
+    fn is_vital(&self, node: NodeId, path: &Path) -> bool {
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let copy = name.strip_prefix("base.");
+        has_extension(path, "log") || copy.is_some_and(|c| !c.starts_with(self[node].weak_copy))
+    }
+
     pub(super) fn damage(&mut self, node: NodeId, fault: Fault) {
         let Some((path, len)) = self.choose_file(node) else { return };
-        if has_extension(&path, "log") && !self.may_ruin(node) {
+        if self.is_vital(node, &path) && !self.may_ruin(node) {
             return;
+        }
+        // One copy alone would seldom meet the other.
+        let twin = path.with_extension(self[node].weak_copy);
+        let is_second_copy = self.is_vital(node, &path) && !has_extension(&path, "log");
+        if is_second_copy && self[node].disk.contents(&twin).is_ok() && self.chance(0.7) {
+            self.spoil(node, Fault::RemoveFile, twin, 0);
         }
         let position = self.choose_byte(node, &path, len);
         self.spoil(node, fault, path, position);
@@ -120,13 +137,14 @@ impl World {
         let place = format_args!(" {}, byte {position}, with mark {mark}", path.display());
         self.trace.fault(node, name, place);
 
+        let is_vital = self.is_vital(node, &path);
         let harm = &mut self[node].harm;
         harm.journal_copy |= is_journal(&path);
         harm.head_note |= path.ends_with("head");
         harm.identity |= path.file_stem().is_some_and(|stem| stem == "identity");
         if has_extension(&path, "index") {
             harm.index = Some(path);
-        } else if has_extension(&path, "log") {
+        } else if is_vital {
             self.checker.on_damage(node);
         }
         self.aim(node, Moment::Damage);
@@ -137,7 +155,8 @@ impl World {
         let strong_copy = if machine.weak_copy == "a" { "b" } else { "a" };
         let mut files = machine.disk.files();
         files.retain(|(path, len)| {
-            machine.is_founded && *len > 0 && !has_extension(path, strong_copy)
+            let is_base = path.file_stem().is_some_and(|stem| stem == "base");
+            machine.is_founded && *len > 0 && (is_base || !has_extension(path, strong_copy))
         });
         let (segments, others): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|(path, _)| has_extension(path, "log"));

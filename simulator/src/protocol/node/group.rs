@@ -9,6 +9,7 @@ use stamplog_vsr::{
 use super::jobs::Awaiting;
 use super::sightings::Sightings;
 use super::{Device, survivable};
+use crate::protocol::check::state_of;
 use crate::protocol::clients::Waiter;
 use crate::protocol::nemesis::Moment;
 use crate::protocol::paths;
@@ -67,14 +68,19 @@ impl World {
             nonce: self.runs,
             last_id,
         };
-        let replica = replica(setup, stored);
-        self.checker.on_open(node, &replica, self.runs);
+        let (mut replica, base, mut outputs) = (replica(setup, stored), log.base().op, Vec::new());
+        if base > OpNumber(0) {
+            replica.step(Input::Trimmed(base), &mut outputs);
+        }
+        self.checker.on_open(node, &replica, base, self.runs);
         let (view, head, commit) = (replica.view(), replica.head().op, replica.commit().op);
         let trust = match replica.suspicion() {
             None => "trusted".to_owned(),
             Some(suspicion) => format!("suspect ({suspicion:?})"),
         };
-        let text = format_args!("starts {trust} in view {view}, head {head}, commit {commit}");
+        let text = format_args!(
+            "starts {trust} in view {view}, base {base}, head {head}, commit {commit}"
+        );
         self.trace.tell(node, text);
         Box::new(Group {
             role: replica.role(),
@@ -86,7 +92,7 @@ impl World {
             nonce: self.runs,
             record,
             sightings: Sightings::default(),
-            outputs: Vec::new(),
+            outputs,
             cut: None,
             sync: None,
             last_cut_after: last_id,
@@ -142,7 +148,8 @@ impl World {
     }
 
     fn append(&mut self, node: NodeId, id: WriteId, entries: Vec<Entry>) -> Outcome {
-        let refused = entries[0].kind == EntryKind::Data && self[node].process().is_out_of_space;
+        let needs_space = entries.iter().any(|entry| entry.kind == EntryKind::Data);
+        let refused = needs_space && self[node].process().is_out_of_space;
         if refused || survivable(self[node].group().log.append(&entries))?.is_err() {
             self.trace.reach(paths::APPEND_FAILED);
             return self.step(node, Input::AppendFailed);
@@ -197,6 +204,9 @@ impl World {
                 return Ok(());
             }
             self[node].group().cut = None;
+            if head > OpNumber(0) && head == self[node].group().log.base().op {
+                self.trace.reach(paths::CUT_TO_BASE);
+            }
         }
         if let Some(id) = self[node].group().sync.take() {
             self.checker.on_sync_begun(node, id);
@@ -221,7 +231,7 @@ impl World {
         (group.is_checkpoint_due, group.is_checkpoint_running) = (false, true);
         let (position, mut views) = (group.checkpoint, group.replica.views().clone());
         views.cut(position.op);
-        let state = self.checker.state_at(node, position.op);
+        let state = state_of(&self.checker.log_of(node)[..position.op.0 as usize]);
         let job = self[node].group().log.checkpoint_job(position, views, state);
         self.offload(
             node,

@@ -38,7 +38,9 @@ impl World {
             holes: Default::default(),
             is_mending: false,
             last_hole: OpNumber(0),
+            rounds: Default::default(),
             scrubbed: OpNumber(0),
+            upkeep: Default::default(),
         });
         // No two clocks run alike.
         let period = TICK - 10 + self.up_to(20);
@@ -53,6 +55,7 @@ impl World {
         self.tick_stalled(node);
         self.scrub(node)?;
         self.mend(node);
+        self.keep_up(node);
         self.step(node, Input::Tick)?;
         self.flush(node)
     }

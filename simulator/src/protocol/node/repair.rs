@@ -1,7 +1,9 @@
 //! Finds holes, and fills them with what the peers lend, one hole at a time.
 
 use stamplog_storage::{Patch, Patched, ReadError, ReadJob, Seek};
-use stamplog_vsr::{Entry, Input, Lack, NodeId, Offer, OpNumber, is_worth_cutting};
+use stamplog_vsr::{
+    Input, Lack, NodeId, Offer, Offset, OpNumber, PATIENT_ROUNDS, is_worth_cutting,
+};
 
 use super::stalled::Stage;
 use super::{Device, Slot, survivable};
@@ -22,11 +24,7 @@ struct Attempt {
 
 impl World {
     /// Runs a read, and notices if it rebuilds a damaged index on its way.
-    pub(in crate::protocol) fn read(
-        &mut self,
-        node: NodeId,
-        read: impl FnOnce() -> Result<Vec<Entry>, ReadError>,
-    ) -> Result<Vec<Entry>, ReadError> {
+    pub(in crate::protocol) fn read<T>(&mut self, node: NodeId, read: impl FnOnce() -> T) -> T {
         let machine = &mut self[node];
         let index = || machine.disk.contents(machine.harm.index.as_ref()?).ok();
         let (before, result) = (index(), read());
@@ -43,6 +41,9 @@ impl World {
         node: NodeId,
         error: &ReadError,
     ) -> Option<OpNumber> {
+        if matches!(error, ReadError::Trimmed) {
+            self.trace.reach(paths::READ_TRIMMED);
+        }
         let ReadError::Damaged { hole, .. } = error else { return None };
         if self[node].process().holes.insert(hole.op()) {
             self.trace.tell(node, format_args!("finds a hole at op {}: {error}", hole.op()));
@@ -57,12 +58,22 @@ impl World {
         if let Ok(Some(_)) = survivable(self[node].group().log.rescue())? {
             self.trace.reach_at(node, paths::RESCUED);
         }
-        let commit = self[node].group().replica.commit().op;
-        let scrubbed = &mut self[node].process().scrubbed;
-        let next = if *scrubbed < commit { scrubbed.next() } else { OpNumber(1) };
-        self.read_committed(node, Seek::Op(next), ReadJob::scrub, move |world, entries| {
-            world[node].process().scrubbed = entries.last().map_or(next, |entry| entry.op);
-        });
+        let group = self[node].group();
+        let (base, commit) = (group.log.base(), group.replica.commit().op);
+        if self[node].group().log.first_offset() < base.end_offset && self.chance(0.3) {
+            let from = Seek::Offset(Offset(self.up_to(base.end_offset.0 - 1)));
+            self.read_committed(node, from, ReadJob::scrub_and_sync, |_, _| {});
+        }
+        let scrubbed = self[node].process().scrubbed;
+        let next = if (base.op..commit).contains(&scrubbed) { scrubbed } else { base.op }.next();
+        self.read_committed(
+            node,
+            Seek::Op(next),
+            ReadJob::scrub_and_sync,
+            move |world, entries| {
+                world[node].process().scrubbed = entries.last().map_or(next, |entry| entry.op);
+            },
+        );
         Ok(())
     }
 
@@ -72,7 +83,11 @@ impl World {
         let Some(&op) = later.or(process.holes.first()).filter(|_| !process.is_mending) else {
             return;
         };
+        process.rounds.retain(|op, _| process.holes.contains(op));
+        process.last_hole = op;
         let (job, is_running) = match &process.slot {
+            // Only another base mends a base.
+            Slot::Running(group) if op <= group.log.base().op => return,
             Slot::Running(group) => {
                 (group.log.mend_job(op, group.replica.views(), group.replica.head().op), true)
             }
@@ -81,7 +96,7 @@ impl World {
                 (log.mend_job(stalled.record.state.commit), false)
             }
         };
-        (process.is_mending, process.last_hole) = (true, op);
+        process.is_mending = true;
         self.offload(
             node,
             Device::Reads,
@@ -105,7 +120,10 @@ impl World {
         let Some(peer) = self.peers_of(node).nth(attempt.lacks.len()) else {
             self[node].process().is_mending = false;
             let waiver = self[node].record().expect("the node is up").state.waiver;
-            let cuts = is_worth_cutting(&self.plan.configuration, waiver, &attempt.lacks);
+            let is_worth = is_worth_cutting(&self.plan.configuration, waiver, &attempt.lacks);
+            let rounds = self[node].process().rounds.entry(attempt.op).or_default();
+            *rounds = if is_worth { *rounds + 1 } else { 0 };
+            let cuts = *rounds > if attempt.is_running { PATIENT_ROUNDS } else { 0 };
             return if cuts { self.cut_at_hole(node, attempt.hole) } else { Ok(()) };
         };
         let delay = self.up_to(self.plan.network_time);
@@ -140,12 +158,7 @@ impl World {
             }
             return self.on_filled(node, &attempt);
         }
-        // The primary's own messages will cut a running log that differs from its own.
-        attempt.lacks.push(if attempt.is_running && lack == Lack::Leads {
-            Lack::Unknown
-        } else {
-            lack
-        });
+        attempt.lacks.push(lack);
         self.ask_next(node, attempt)
     }
 
@@ -206,13 +219,11 @@ impl World {
                 (log.read_job(Seek::Op(op), max_bytes), stalled.record.state.commit, otherwise)
             }
         };
+        let none = |otherwise| Offer { entries: Vec::new(), commit: OpNumber(0), otherwise };
         match self.read(node, || job.run()) {
             Ok(entries) => Some(Offer { entries, commit, otherwise }),
-            Err(error) => (self.report_read(node, &error) == Some(op)).then(|| Offer {
-                entries: Vec::new(),
-                commit: OpNumber(0),
-                otherwise: Lack::Lost,
-            }),
+            Err(ReadError::Trimmed) => Some(Offer { entries: Vec::new(), commit, otherwise }),
+            Err(error) => (self.report_read(node, &error) == Some(op)).then(|| none(Lack::Lost)),
         }
     }
 }

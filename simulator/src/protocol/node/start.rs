@@ -180,7 +180,10 @@ impl World {
         let (scanned, found) = scan(dir, before.commit)?;
         let (head, owed) = (scanned.scan.head, scanned.scan.owed(before.mark, survived));
         let ending = scanned.scan.judged_ending(survived);
-        if found.checkpoint.is_some() {
+        let base = scanned.scan.base().op;
+        if base > OpNumber(0) && found.checkpoint.as_ref().is_some_and(|(op, _)| *op == base) {
+            self.trace.reach(paths::BASE_AT_START);
+        } else if found.checkpoint.is_some() {
             self.trace.reach(paths::CHECKPOINT_USED);
         } else if self[node].disk.contents(&Path::new(LOG_DIR).join("checkpoint")).is_ok() {
             self.trace.reach_at(node, paths::CHECKPOINT_UNUSABLE);
