@@ -7,6 +7,8 @@ mod bad_input;
 mod bench;
 mod chaos;
 mod compression;
+mod consumer_api;
+mod consumers;
 mod coordinator;
 mod damage;
 mod descriptors;
