@@ -88,8 +88,8 @@ bugs! {
     SweepBeforeSync = "sweep-before-sync",
     /// A peer's base counts as synced once it is installed.
     InstallWithoutSync = "install-without-sync",
-    /// A cut back to the base deletes the segment that the base ends in.
-    CutDeletesBase = "cut-deletes-base",
+    /// A new base replaces only one of the two copies.
+    OneBaseCopy = "one-base-copy",
     /// The node answers a retry before its original has committed.
     EarlyDuplicate = "early-duplicate",
     /// The node gives readers entries that are not committed.

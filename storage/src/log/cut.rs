@@ -4,7 +4,6 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use stamplog_vsr::OpNumber;
-use stamplog_vsr::planted::Bug;
 
 use super::base::Base;
 use super::era::Era;
@@ -42,9 +41,8 @@ impl Log {
 
         // There is no way back from here. Last file first, so that a kill halfway leaves no gap.
         Era::cut(&mut self.contents.era, head);
-        let takes_all = active.is_none() && Bug::CutDeletesBase.is_planted();
         let segments = Arc::make_mut(&mut self.contents.segments);
-        while let Some(segment) = segments.pop_if(|last| last.first_op > head || takes_all) {
+        while let Some(segment) = segments.pop_if(|last| last.first_op > head) {
             remove_segment(&dir, segment).map_err(WriteError::into_fatal)?;
         }
         match &active {

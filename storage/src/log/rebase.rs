@@ -146,7 +146,9 @@ impl Log {
         let dir = Arc::clone(&self.contents.dir);
         let [a, b] = dir.base_copies();
         dir.disk().rename(&files::temporary(&a), &a).or_retry("replace", &a)?;
-        dir.disk().rename(&files::temporary(&b), &b).or_fatal("replace", &b)?;
+        if !Bug::OneBaseCopy.is_planted() {
+            dir.disk().rename(&files::temporary(&b), &b).or_fatal("replace", &b)?;
+        }
 
         let contents = &mut self.contents;
         contents.fence();

@@ -154,9 +154,9 @@ impl Copy {
             ["base.a", "base.b"].map(|name| disk.contents(&Path::new(LOG_DIR).join(name)).ok())
         };
         // The synced part shows neither a new base, nor that a file of later entries has no name.
-        let last = self.log()[self.base.min(self.len)..].last();
+        let mut unsynced = self.log().iter().skip(self.base.max(self.synced));
         if base_on(&self.disk) != base_on(&self.disk.synced_view())
-            || last.is_some_and(|last| look_for(&self.disk, last).is_none())
+            || unsynced.any(|entry| look_for(&self.disk, entry).is_none())
         {
             return false;
         }
