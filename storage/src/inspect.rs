@@ -15,7 +15,7 @@ pub use self::finding::{Effect, Finding};
 use crate::error::Context;
 use crate::file_format::Format;
 use crate::identity::Stored;
-use crate::log::{self, LogSummary};
+use crate::log::{self, Log, LogSummary, Replay};
 use crate::{
     DataDir, Disk, GroupId, GroupRecord, IDENTITY_FILES, Identity, JournalState, OpenError,
     ReadError, files, journal,
@@ -93,6 +93,12 @@ impl Inspector {
     /// The size of a group's segments.
     pub fn log_bytes(&self, group: GroupId) -> u64 {
         log::segment_bytes(&self.dir, group)
+    }
+
+    /// Shows `visit` what a start would, as far as the log can be read.
+    pub fn replay(&self, group: GroupId, visit: impl FnMut(Replay<'_>)) {
+        // `check_log` reports whatever stops the scan.
+        let _ = Log::scan(&self.dir, group, visit);
     }
 
     /// Reads a group's files from their first byte. Those of a group that is being deleted may be

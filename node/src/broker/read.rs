@@ -170,8 +170,8 @@ impl Broker {
                 return Err(failed(ErrorCode::Unavailable, ""));
             };
             if self.topic_with_id(group.topic).is_ok_and(|topic| topic.replicas == 1) {
-                let remedy =
-                    "; it has no other replica, so restore the file or read on after the damage";
+                let remedy = "; it has no other replica, so restore the file, or read on after the \
+                              damage, whose offsets `stamplog inspect` gives";
                 return Err(failed(ErrorCode::Damaged, remedy));
             }
             if Instant::now() >= deadline

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use stamplog_proto::batch::{self, BatchHeader, Record};
 use stamplog_proto::peer::Stretch;
 use stamplog_storage::entry_format::checksum;
-use stamplog_storage::{Compacted, CompactedReader, CompactedWriter, LogView, ReadError, Seek};
+use stamplog_storage::{Compacted, CompactedWriter, LogView, ReadError, Seek};
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
 
 use super::keys::{Keys, LastOffsets};
@@ -164,7 +164,8 @@ struct Rewrite {
     log: LogView,
     last: LastOffsets,
     sieve: Sieve,
-    old: Option<CompactedReader>,
+    /// Where the old compacted records go on. Damage below the start is thus never met.
+    old: Option<Offset>,
     read: OpNumber,
     end: Position,
     writer: CompactedWriter,
@@ -172,7 +173,7 @@ struct Rewrite {
 
 impl Rewrite {
     fn new(Census { log, keys, end, .. }: Census, sieve: Sieve) -> Result<Self, Failure> {
-        let (old, writer) = (log.open_compacted()?, log.begin_compacted()?);
+        let (old, writer) = (log.compacted().map(|_| sieve.start), log.begin_compacted()?);
         Ok(Self { last: keys.finish(), sieve, old, read: log.base().op, end, writer, log })
     }
 
@@ -181,15 +182,23 @@ impl Rewrite {
     }
 
     fn step(&mut self) -> Result<(), Failure> {
-        let entries = match &mut self.old {
-            Some(old) => old.read(STEP_BYTES as u64)?,
+        let base = self.log.base();
+        let entries = match self.old {
+            Some(next) if next < base.end_offset => {
+                let entries = self.log.read_job(Seek::Offset(next), base.op, STEP_BYTES).run()?;
+                self.old = Some(entries.last().ok_or(Failure::Later)?.end_offset);
+                entries
+            }
+            Some(_) => {
+                self.old = None;
+                Vec::new()
+            }
             None => {
                 let entries = read(&self.log, self.read, self.end.op)?;
                 self.read = entries[entries.len() - 1].op;
                 entries
             }
         };
-        self.old.take_if(|_| entries.is_empty());
         let (mut kept, mut end) = (Vec::new(), self.writer.end_offset());
         for entry in entries.into_iter().filter_map(|entry| self.sieve.sift(entry, &self.last)) {
             kept.extend(removed(end, entry.base_offset));

@@ -18,6 +18,9 @@ use crate::file_format::Format;
 use crate::{DataDir, GroupId, OpenError, ReadError, files};
 
 pub(super) const READ_AHEAD_BYTES: usize = 1 << 20;
+/// Nothing that is left can tell whether the log ever had a base.
+const NO_BEGINNING: &str =
+    "the log's beginning is lost: either base.a and base.b, or the segments before this one";
 
 /// What a scan shows its caller, in the log's order.
 #[derive(Clone, Copy, Debug)]
@@ -222,7 +225,10 @@ impl Layout {
         let start = self.base.start_of(segment);
         if !resume && start.head() != self.end.head() {
             let Cursor { op, offset, .. } = self.end;
-            let cause = format!("the log should go on with op {op} at offset {offset}");
+            let cause = match op.0 {
+                1 => NO_BEGINNING.to_owned(),
+                _ => format!("the log should go on with op {op} at offset {offset}"),
+            };
             let path = self.dir.data(segment);
             // The segment before may be the base's, with no entry of its own above the base.
             let hole = match at.checked_sub(1) {

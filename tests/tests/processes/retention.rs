@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -82,8 +83,11 @@ fn truncation_hides_records_at_once_and_frees_whole_segments() {
     cluster.assert_holds("orders --from @0", &text(150..300));
     wait_until("the first segment to go", || holders(&cluster, "line 0:").is_empty());
 
+    cluster.terminate(0).succeeds();
+    let salvaged = cluster.run("inspect node-0 --topic orders --records");
+    assert_eq!(salvaged.succeeds().text().lines().count(), 150);
+
     // One copy of the base is enough.
-    cluster.kill_all();
     let mut bases = holders(&cluster, "STMPBASE");
     assert_eq!(bases.len(), 2);
     fs::write(bases.remove(0), "rot").unwrap();
@@ -94,6 +98,15 @@ fn truncation_hides_records_at_once_and_frees_whole_segments() {
     cluster.run("topic truncate orders --before end").succeeds();
     cluster.assert_holds("orders", "");
     wait_until("the last segment to go", || holders(&cluster, "line 298:").is_empty());
+}
+
+/// Damages the one file of `node` that has `marker`, once no older one is left.
+fn flip(cluster: &Fixture, node: usize, marker: &str) {
+    let files = || files_containing(&cluster.data_dir(node), marker).try_into().ok();
+    let [path]: [PathBuf; 1] = wait_for("one file", files);
+    let at = position(&fs::read(&path).unwrap(), marker).unwrap();
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(b"?", at as u64).unwrap();
 }
 
 /// Each record's key, with its offset and value.
@@ -139,16 +152,26 @@ fn compaction_keeps_the_last_value_of_each_key_through_a_wipe_and_rot() {
     wait_until("the preferred primary", || cluster.primary("prices") == node);
     assert_eq!(records(&cluster), last);
 
-    let marker = "value 1 of round 0";
-    let path = wait_for("one file", || {
-        <[_; 1]>::try_from(files_containing(&cluster.data_dir(node), marker)).ok()
-    });
-    let mut bytes = fs::read(&path[0]).unwrap();
-    let at = position(&bytes, marker).unwrap();
-    bytes[at] ^= 1;
-    fs::write(&path[0], bytes).unwrap();
+    flip(&cluster, node, "value 1 of round 0");
     assert_eq!(records(&cluster), last);
     assert!(cluster.process(node).stderr().contains("found damage"));
+}
+
+#[test]
+fn a_truncation_past_damage_in_the_only_copy_lets_compaction_go_on() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("prices --compact --compaction-delay 100ms");
+    for lines in ["a=first of a\n", "b=first of b\nc=first of c\n", "c=second of c\n"] {
+        cluster.produce("prices -K =", lines);
+    }
+    wait_until("compaction", || holders(&cluster, "first of c").is_empty());
+    flip(&cluster, 0, "first of a");
+    cluster.run("consume prices --until-end").exits(1, &["damaged", "stamplog inspect"]);
+
+    cluster.produce("prices -K =", "c=third of c\n");
+    cluster.run("topic truncate prices --before 1").succeeds();
+    wait_until("compaction", || holders(&cluster, "second of c").is_empty());
+    assert_eq!(cluster.run("consume prices -n 2").succeeds().text(), "first of b\nthird of c\n");
 }
 
 #[test]
@@ -177,6 +200,7 @@ fn a_node_that_missed_the_metadata_gets_a_snapshot_and_deletes_only_what_was_del
 
     // With neither copy of its snapshot, a node knows of no topic until it has another's.
     cluster.kill(2);
+    cluster.run("inspect node-2 --topic kept").succeeds();
     for copy in ["base.a", "base.b"] {
         fs::write(cluster.data_dir(2).join("groups/0-0").join(copy), "rot").unwrap();
     }

@@ -11,7 +11,7 @@ use stamplog_proto::peer::GroupCommand;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Entry, EntryKind, OpNumber};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
 use super::names::{change, label};
 use crate::cli::record_json::Line;
@@ -22,6 +22,8 @@ pub(super) struct Source {
     pub(super) name: Option<String>,
     /// How far the journal knows it to be committed.
     pub(super) commit: OpNumber,
+    /// The records below this have been deleted, though their segment may still be there.
+    pub(super) start: Offset,
 }
 
 impl Source {

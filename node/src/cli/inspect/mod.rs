@@ -3,6 +3,7 @@
 mod contents;
 mod names;
 mod printer;
+mod state;
 mod summary;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use stamplog_client::ConnectionString;
 use stamplog_proto::name::TopicName;
 use stamplog_storage::{GroupId, Inspector, OpenError, ReadOnlyDisk};
 
+use self::contents::Source;
 use self::names::Names;
 use self::printer::Printer;
 use self::summary::Row;
@@ -72,10 +74,19 @@ pub(super) fn run(url: impl Fn() -> Result<ConnectionString>, args: &Args) -> Re
     for group in groups {
         let (name, record) = (names.of(group), inspector.record(group));
         let damage_before = printer.damage();
-        printer.begin_log(group, name, record.map(|record| record.state.commit));
+        let commit = record.map(|record| record.state.commit).unwrap_or_default();
+        let start = state::replay(&inspector, group).start();
+        printer.begin_log(Source { group, name: name.map(String::from), commit, start });
         let log = inspector.check_log(group, &mut printer);
         printer.end_log()?;
-        rows.push(Row { group, name, record, log, is_whole: printer.damage() == damage_before });
+        rows.push(Row {
+            group,
+            name,
+            record,
+            log,
+            start,
+            is_whole: printer.damage() == damage_before,
+        });
     }
     match printer.finish(inspector.identity(), &rows)? {
         0 => Ok(()),

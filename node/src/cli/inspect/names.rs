@@ -10,16 +10,22 @@ use stamplog_proto::peer::command::Change;
 use stamplog_storage::{Finding, GroupId, Inspector, Observer};
 use stamplog_vsr::Entry;
 
+use super::state::replay;
 use crate::cli::failure::{Failure, Result};
-use crate::machine::Catalog;
+use crate::machine::{Catalog, Machine};
 
-/// By id, for the topics that have a group in the directory. Each creation is read by itself: the
-/// catalog would need all the commands before it.
+/// By id, for the topics that have a group in the directory. Each creation is also read by itself,
+/// since the catalog knows none that follows damage.
 pub(super) struct Names(BTreeMap<u64, Option<String>>);
 
 impl Names {
     pub(super) fn read(inspector: &Inspector) -> Self {
         let mut names = Self(inspector.groups().map(|group| (group.topic, None)).collect());
+        if let Machine::Metadata(metadata) = replay(inspector, GroupId::METADATA) {
+            for (&id, name) in &mut names.0 {
+                *name = metadata.catalog().with_id(id).ok().map(|topic| topic.name.to_string());
+            }
+        }
         inspector.check_log(GroupId::METADATA, &mut names);
         names
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stamplog_proto::batch;
 use stamplog_storage::{Finding, GroupId, Identity, Observer};
-use stamplog_vsr::{Entry, EntryKind, OpNumber};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
 use super::Args;
 use super::contents::{Source, escape};
@@ -38,7 +38,12 @@ impl<'a> Printer<'a> {
             failure: None,
             progress: Progress::new(None, "reading the journal"),
             bytes_read: 0,
-            source: Source { group: GroupId::METADATA, name: None, commit: OpNumber(0) },
+            source: Source {
+                group: GroupId::METADATA,
+                name: None,
+                commit: OpNumber(0),
+                start: Offset(0),
+            },
             has_warned_of_commit: false,
             findings: 0,
             damage: 0,
@@ -56,14 +61,8 @@ impl<'a> Printer<'a> {
             Progress::new(Some(bytes), "{binary_bytes} {wide_msg}").hidden_if(shows_contents);
     }
 
-    pub(super) fn begin_log(
-        &mut self,
-        group: GroupId,
-        name: Option<&str>,
-        commit: Option<OpNumber>,
-    ) {
-        self.source =
-            Source { group, name: name.map(String::from), commit: commit.unwrap_or_default() };
+    pub(super) fn begin_log(&mut self, source: Source) {
+        self.source = source;
         self.has_warned_of_commit = false;
         self.progress.update(self.bytes_read, self.source.label());
     }
@@ -143,6 +142,9 @@ impl<'a> Printer<'a> {
         for next in batch::records(&entry.payload)? {
             let (delta, record) = next?;
             let offset = entry.base_offset.0 + u64::from(delta);
+            if offset < self.source.start.0 {
+                continue;
+            }
             self.write(|output, source| match json {
                 true => source.write_record_json(output, offset, &record, with_topic),
                 false => writeln!(output, "{}", source.record_line(offset, &record)),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stamplog_storage::{GroupId, GroupRecord, Identity, LogSummary};
-use stamplog_vsr::{Durability, Suspicion};
+use stamplog_vsr::{Durability, Offset, Suspicion};
 
 use super::names::label;
 use crate::cli::output::{join, table};
@@ -12,6 +12,7 @@ pub(super) struct Row<'a> {
     pub(super) name: Option<&'a str>,
     pub(super) record: Option<&'a GroupRecord>,
     pub(super) log: LogSummary,
+    pub(super) start: Offset,
     pub(super) is_whole: bool,
 }
 
@@ -54,7 +55,9 @@ impl Row<'_> {
             "synced_op": state.map(|state| state.mark.0),
             "commit_op": state.map(|state| state.commit.0),
             "checkpoint_op": log.checkpoint.map(|op| op.0),
+            "base_op": log.base.op.0,
             "last_op": log.head.op.0,
+            "start_offset": self.start.0,
             "end_offset": log.head.end_offset.0,
             "entries": log.entries,
             "segments": log.segments,
@@ -81,7 +84,7 @@ impl Row<'_> {
             log.head.op.to_string(),
             or_dash(state.map(|state| state.mark.to_string())),
             or_dash(state.map(|state| state.commit.to_string())),
-            format!("0..{}", log.head.end_offset),
+            format!("{}..{}", self.start, log.head.end_offset),
             or_dash(self.suspicion().map(String::from)),
             or_dash(Some(join(gaps, ","))),
             condition.to_owned(),

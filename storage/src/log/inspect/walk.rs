@@ -80,6 +80,10 @@ impl<'a> Walk<'a> {
         let next = self.dir.data(end.next_segment());
         let effect = self.outlook.effect_at(end.op);
         self.observer.on_finding(match segment {
+            None if end.op == OpNumber(1) => {
+                let cause = format_args!("the file is missing, or base.a and base.b are: {cause}");
+                Finding::new(next, cause, effect)
+            }
             None => Finding::new(next, format_args!("the file is missing: {cause}"), effect),
             Some(segment) => {
                 let next = next.file_name().unwrap_or_default().display();
