@@ -6,6 +6,7 @@
 //! One task at a time visits a group, so at most one base of a log is ever under way.
 
 mod compact;
+mod heal;
 mod keys;
 mod plan;
 mod stretches;
@@ -41,7 +42,7 @@ struct Signs {
     is_behind: bool,
     is_damaged: bool,
     is_running: bool,
-    /// Only where this node is the primary.
+    leads: bool,
     settings: Option<TopicSettings>,
     commit: Option<OpNumber>,
 }
@@ -49,14 +50,15 @@ struct Signs {
 fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
     let progress = *broker.shards().progress(group)?.borrow();
     let settings = broker.topic_with_id(group.topic).ok().map(|topic| topic.settings);
-    let settings = settings.filter(|_| progress.role == Role::Primary);
-    let grows = group.is_internal() || settings.as_ref().is_some_and(plan::has_policy);
+    let leads = progress.role == Role::Primary;
+    let grows = group.is_internal() || (leads && settings.as_ref().is_some_and(plan::has_policy));
     Some(Signs {
         start: progress.start,
         order: progress.order,
         is_behind: progress.needs_base,
         is_damaged: context.holes.first_op(group).is_some(),
         is_running: progress.is_running(),
+        leads,
         settings,
         commit: grows.then_some(progress.commit.op),
     })

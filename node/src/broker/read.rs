@@ -145,16 +145,18 @@ impl Broker {
             let job =
                 self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
             let job = job.ok_or_else(|| self.absent(group))?;
+            // Compacted records pass silently over what lies below the start, which may have moved.
+            if let (Seek::Offset(offset), Some(watch)) = (from, self.shards.progress(group)) {
+                let start = watch.borrow().start;
+                self.check_start(group, offset, start)?;
+            }
             let error = match offload(&*self.context.host, move || job.run()).await {
                 Ok(mut entries) => {
                     entries.retain(|entry| entry.end_offset > entry.base_offset);
                     return Ok(entries);
                 }
                 Err(ReadError::Trimmed) => {
-                    let start = self.led(group)?.0.start;
-                    if let Seek::Offset(offset) = from {
-                        self.check_start(group, offset, start)?;
-                    }
+                    self.led(group)?;
                     continue;
                 }
                 // A deletion may have taken the files away under the read.

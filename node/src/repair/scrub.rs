@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stamplog_storage::{GroupId, ReadError, Seek};
-use stamplog_vsr::{Entry, Offset};
+use stamplog_vsr::{Entry, Offset, OpNumber};
 use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
 use crate::host::offload;
-use crate::shard::{Command, Shards};
+use crate::shard::{Chore, Command, Shards};
 
 const READ_BYTES: usize = 256 << 10;
 /// What a read costs at least, so that thousands of small logs are paced too.
@@ -31,9 +31,23 @@ pub(crate) async fn scrub(context: Arc<Context>, shards: Shards) {
         groups.rotate_left(first);
         for group in groups {
             shards.command(group, Command::Rescue).await;
+            scrub_base(&context, &shards, group).await;
             scrub_log(&context, &shards, group).await;
         }
         sleep(context.config.scrub_interval).await;
+    }
+}
+
+/// A quiet log may keep its base for years, and nothing else would read it before a start needs it.
+async fn scrub_base(context: &Context, shards: &Shards, group: GroupId) {
+    if shards.progress(group).is_some_and(|watch| watch.borrow().base.op > OpNumber(0))
+        && let Some(survey) = shards.ask(group, |reply| Command::Upkeep(Chore::Survey(reply))).await
+        && survey.log.base().op > OpNumber(0)
+        && let Err(error) = offload(&*context.host, move || survey.log.check_base()).await
+        // A deletion may have taken the files away.
+        && shards.progress(group).is_some()
+    {
+        context.holes.report_read(group, &error);
     }
 }
 

@@ -11,6 +11,7 @@ use stamplog_storage::{Compacted, CompactedWriter, LogView, ReadError, Seek};
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
 
 use super::keys::{Keys, LastOffsets};
+use super::plan;
 use super::stretches::{self, Stretches};
 use super::visit::{Draft, Failure, Memo, Visit};
 use crate::machine::Order;
@@ -30,6 +31,25 @@ impl Survey {
 }
 
 impl Visit<'_> {
+    /// A pass that takes in nothing new, if the compacted records hold waste. No primary could order
+    /// it, since a tombstone's time runs from each replica's own pass.
+    pub(super) async fn own_order(
+        self,
+        survey: &Survey,
+        memo: &mut Memo,
+    ) -> Result<Option<Order>, Failure> {
+        let Ok(mut topic) = self.broker.topic_with_id(self.group.topic) else { return Ok(None) };
+        let (stretches, now_ms) = (Stretches::of(&survey.log), self.context.environment.now_ms());
+        let waste = |settings: &_| plan::waste(&stretches, survey.start, settings, now_ms);
+        if waste(&topic.settings).is_ok() {
+            // This node's copy of the metadata may show settings that have since been relaxed.
+            topic = self.broker.current_topic(topic.id).await.map_err(|_| Failure::Later)?;
+        }
+        let (op, through) = (stretches.order(), survey.log.base().op);
+        let waste = waste(&topic.settings).map_err(|due_ms| memo.come_back_at(due_ms, now_ms));
+        Ok(waste.ok().map(|tombstone_ms| Order { op, through, tombstone_ms }))
+    }
+
     pub(super) async fn compact(
         self,
         survey: &Survey,
@@ -39,6 +59,7 @@ impl Visit<'_> {
         let (environment, reserve) = (&self.context.environment, self.context.config.reserve_bytes);
         let log = survey.log.clone();
         self.check_space(reserve)?;
+        tracing::debug!(group = %self.group, "compacting through op {}", order.through);
         let seed = (environment.random(), environment.random());
         let keys = Keys::new(seed, self.context.config.compaction_bytes);
         let mut census = Census { log: log.clone(), keys, end: log.base(), through: order.through };

@@ -66,6 +66,12 @@ impl Clock {
         time_ms > self.now_ms.saturating_add(CLOCK_SLACK_MS)
     }
 
+    /// Whether the compacted records may be written again.
+    fn is_rested(&mut self, stretches: &Stretches) -> bool {
+        let pause_ms = stretches.bytes() / REWRITE_BYTES_PER_MS;
+        self.has_passed_or_is_ahead(stretches.compacted_ms(), pause_ms)
+    }
+
     /// For work that does no harm if it comes early.
     fn has_passed_or_is_ahead(&mut self, since_ms: i64, wait_ms: u64) -> bool {
         self.is_ahead(since_ms) || self.has_passed(since_ms, wait_ms)
@@ -83,7 +89,7 @@ pub(super) fn plan(shape: &Shape, settings: &TopicSettings, now_ms: i64) -> Plan
         let is_old = |ms| clock.has_passed_or_is_ahead(first_ms, ms / ROLLS_PER_RETENTION);
         control.seals = start >= active.end.end_offset || settings.retention_ms.is_some_and(is_old);
     }
-    if !shape.is_compacting {
+    if settings.compact && !shape.is_compacting {
         compact(shape, settings, &mut clock, &mut control);
     }
     Plan { control: (control != Control::default()).then_some(control), due_ms: clock.due_ms }
@@ -98,7 +104,7 @@ fn new_start(shape: &Shape, settings: &TopicSettings, clock: &mut Clock) -> Offs
     });
     let segments = shape.spans.iter().map(|span| Piece {
         end: span.end.end_offset,
-        bytes: span.bytes,
+        bytes: live_bytes(span),
         appended_ms: span.appended_ms.map(|(_, last)| last),
         is_committed: span.end.op <= shape.commit,
     });
@@ -129,39 +135,43 @@ fn new_start(shape: &Shape, settings: &TopicSettings, clock: &mut Clock) -> Offs
     start
 }
 
-fn compact(shape: &Shape, settings: &TopicSettings, clock: &mut Clock, control: &mut Control) {
-    let stretches = &shape.stretches;
-    let tombstone_ms = if settings.compact { settings.tombstone_ms } else { u64::MAX };
-    let order = |through: OpNumber| Some(Compaction { through: through.0, tombstone_ms });
-    let is_rested = |clock: &mut Clock| {
-        clock.has_passed_or_is_ahead(
-            stretches.compacted_ms(),
-            stretches.bytes() / REWRITE_BYTES_PER_MS,
-        )
-    };
+/// What compaction has taken in must not count twice.
+fn live_bytes(span: &Span) -> u64 {
+    span.bytes.saturating_sub(span.spent_bytes)
+}
 
-    if settings.compact {
-        let oldest = shape.spans.iter().find_map(|span| span.appended_ms);
-        let is_overdue = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
-        if oldest.is_some_and(is_overdue) && shape.commit > shape.base {
-            (control.compaction, control.seals) = (order(shape.commit), true);
-            return;
-        }
-        let sealed = &shape.spans[..shape.spans.len().saturating_sub(1)];
-        let sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
-        let bytes: u64 = sealed.iter().filter(|s| s.appended_ms.is_some()).map(|s| s.bytes).sum();
-        if bytes > 0 && (bytes >= stretches.bytes() || is_rested(clock)) {
-            control.compaction = sealed.last().and_then(|last| order(last.end.op));
-            return;
-        }
+fn compact(shape: &Shape, settings: &TopicSettings, clock: &mut Clock, control: &mut Control) {
+    let tombstone_ms = settings.tombstone_ms;
+    let order = |through: OpNumber| Some(Compaction { through: through.0, tombstone_ms });
+    let oldest = shape.spans.iter().find_map(|span| span.appended_ms);
+    let is_overdue = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
+    if oldest.is_some_and(is_overdue) && shape.commit > shape.base {
+        (control.compaction, control.seals) = (order(shape.commit), true);
+        return;
     }
+    let sealed = &shape.spans[..shape.spans.len().saturating_sub(1)];
+    let sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
+    let bytes: u64 = sealed.iter().filter(|s| s.appended_ms.is_some()).map(live_bytes).sum();
+    if bytes > 0 && (bytes >= shape.stretches.bytes() || clock.is_rested(&shape.stretches)) {
+        control.compaction = sealed.last().and_then(|last| order(last.end.op));
+    }
+}
+
+/// If compacted records are to be written again now, without those below `start` and the old
+/// tombstones, how long a tombstone stays. Otherwise, when the passing of time could change that.
+pub(super) fn waste(
+    stretches: &Stretches,
+    start: Offset,
+    settings: &TopicSettings,
+    now_ms: i64,
+) -> Result<u64, Option<i64>> {
+    let mut clock = Clock { now_ms, due_ms: None };
+    let tombstone_ms = if settings.compact { settings.tombstone_ms } else { u64::MAX };
     let has_waste = stretches.iter().any(|stretch| {
-        stretch.end_offset <= shape.start.0
+        stretch.end_offset <= start.0
             || (stretch.has_tombstones && clock.has_passed(stretch.compacted_ms, tombstone_ms))
     });
-    if has_waste && is_rested(clock) {
-        control.compaction = order(shape.base);
-    }
+    if has_waste && clock.is_rested(stretches) { Ok(tombstone_ms) } else { Err(clock.due_ms) }
 }
 
 #[cfg(test)]
@@ -177,6 +187,7 @@ mod tests {
         let span = |(at, time): (u64, &Option<i64>)| Span {
             end: Position { op: OpNumber(at), end_offset: Offset(at * 10) },
             bytes: 1000,
+            spent_bytes: 0,
             appended_ms: time.map(|time| (time, time)),
             max_timestamp_ms: i64::MAX,
         };
@@ -233,6 +244,15 @@ mod tests {
         assert_eq!(start(&shape, &limited(0), 0), Some(30));
         shape.commit = OpNumber(1);
         assert_eq!(start(&shape, &limited(0), 0), Some(10));
+    }
+
+    #[test]
+    fn size_retention_does_not_count_what_compaction_has_replaced() {
+        let limited = TopicSettings { retention_bytes: Some(1500), ..Default::default() };
+        let mut shape = shape(&[Some(0); 3]);
+        assert_eq!(start(&shape, &limited, 0), Some(10));
+        shape.spans[1].spent_bytes = 900;
+        assert_eq!(start(&shape, &limited, 0), None);
     }
 
     #[test]

@@ -81,7 +81,7 @@ async fn send(
     send(BasePart { is_last: true, ..BasePart::default() }).await
 }
 
-async fn read_on(
+pub(super) async fn read_on(
     context: &Context,
     mut reader: CompactedReader,
 ) -> Result<(CompactedReader, Vec<Entry>), ReadError> {
@@ -89,23 +89,6 @@ async fn read_on(
 }
 
 impl Visit<'_> {
-    /// Whether the base and all its records can be read.
-    pub(super) async fn is_base_whole(self, log: &LogView) -> Result<bool, Failure> {
-        let log = log.clone();
-        let read = async {
-            let (_, mut reader) = self.offload(move || log.open_base()).await?;
-            while let Some(open) = reader.take() {
-                let (open, entries) = read_on(self.context, open).await?;
-                reader = (!entries.is_empty()).then_some(open);
-            }
-            Ok(())
-        };
-        match read.await {
-            Err(ReadError::Damaged { .. }) => Ok(false),
-            other => Ok(other.map(|()| true)?),
-        }
-    }
-
     /// Takes up the base of the first peer whose base is at one of the `wanted` ops.
     pub(super) async fn fetch_base(
         self,
@@ -130,9 +113,10 @@ impl Visit<'_> {
                 received => received?,
             };
             let (group, op) = (self.group, draft.snapshot.position.op);
+            let (replaces_log, has_records) = (op > survey.head, draft.compacted.is_some());
             self.rebase(survey.log.clone(), draft, memo).await?;
             let what = self.context.describe(group);
-            tracing::info!(%group, "took the base of {what} at op {op} from node {node}");
+            tracing::info!(%group, replaces_log, has_records, "took the base of {what} at op {op} from node {node}");
             // The primary's base may have moved on meanwhile, or another hole may follow.
             memo.come_back();
             return Ok(());

@@ -57,6 +57,12 @@ impl Memo {
         self.come_back_in(Duration::ZERO);
     }
 
+    pub(super) fn come_back_at(&mut self, due_ms: Option<i64>, now_ms: i64) {
+        if let Some(due_ms) = due_ms {
+            self.come_back_in(Duration::from_millis(due_ms.saturating_sub(now_ms).max(0) as u64));
+        }
+    }
+
     fn come_back_in(&mut self, pause: Duration) {
         let due = Instant::now() + pause.min(LONGEST_PAUSE);
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
@@ -157,34 +163,11 @@ impl Visit<'_> {
         }
     }
 
-    /// Gets a peer's base, if this replica is behind all entries that are left or has a hole.
-    async fn heal(self, memo: &mut Memo) -> Result<(), Failure> {
-        let hole = self.context.holes.first_op(self.group);
-        let survey = self.ask(Chore::Survey).await?;
-        let base = survey.log.base().op;
-        let wanted = match hole {
-            _ if survey.needs_base_from.is_some() => survey.head.next()..=OpNumber(u64::MAX),
-            None => return Ok(()),
-            Some(hole) if hole > base => hole..=survey.commit.op,
-            // The report may be from before the last base, or the operator has restored the file.
-            Some(_) if self.is_base_whole(&survey.log).await? => {
-                self.context.holes.forget_through(self.group, base);
-                return Err(Failure::Later);
-            }
-            Some(_) if self.group.is_internal() => return self.snapshot(memo).await,
-            Some(_) => base..=survey.commit.op,
-        };
-        self.fetch_base(&survey, wanted, memo).await
-    }
-
     /// As the primary: has the partition act on its topic's settings.
     async fn order(self, memo: &mut Memo) -> Result<(), Failure> {
         let Ok(topic) = self.broker.topic_with_id(self.group.topic) else { return Ok(()) };
         let survey = self.ask(Chore::Survey).await?;
-        if self.group.is_internal()
-            || !survey.leads
-            || !(plan::has_policy(&topic.settings) || survey.log.compacted().is_some())
-        {
+        if self.group.is_internal() || !survey.leads || !plan::has_policy(&topic.settings) {
             return Ok(());
         }
         let log = survey.log.clone();
@@ -203,9 +186,7 @@ impl Visit<'_> {
             let topic = self.broker.current_topic(topic.id).await.map_err(|_| Failure::Later)?;
             plan = plan::plan(&shape, &topic.settings, now_ms);
         }
-        if let Some(due_ms) = plan.due_ms {
-            memo.come_back_in(Duration::from_millis(due_ms.saturating_sub(now_ms).max(0) as u64));
-        }
+        memo.come_back_at(plan.due_ms, now_ms);
         let Some(control) = plan.control else { return Ok(()) };
         self.broker.control(self.group, control).await.map_err(|_| Failure::Later)
     }
@@ -232,7 +213,11 @@ impl Visit<'_> {
             let capture = self.ask(|reply| Chore::Capture { at: Some(at), reply }).await?;
             return self.rebase(log, capture.into(), memo).await;
         }
-        let Some(order) = survey.pending_order() else { return Ok(()) };
+        let order = match survey.pending_order() {
+            None => self.own_order(&survey, memo).await?,
+            ordered => ordered,
+        };
+        let Some(order) = order else { return Ok(()) };
         memo.come_back();
         match self.compactor.try_acquire() {
             Ok(_turn) if order.through <= survey.commit.op => {
@@ -243,7 +228,7 @@ impl Visit<'_> {
     }
 
     /// Replaces all committed entries of the metadata or a coordinator by the state that they left.
-    async fn snapshot(self, memo: &mut Memo) -> Result<(), Failure> {
+    pub(super) async fn snapshot(self, memo: &mut Memo) -> Result<(), Failure> {
         let capture = self.ask(|reply| Chore::Capture { at: None, reply }).await?;
         memo.state_bytes = capture.snapshot.state.len() as u64;
         sleep(SNAPSHOT_DELAY).await;
@@ -264,6 +249,7 @@ impl Visit<'_> {
     ) -> Result<(), Failure> {
         let Draft { snapshot, compacted, synced, waiver_view, machine } = draft;
         memo.owes_sweep = true;
+        tracing::debug!(group = %self.group, "staging a base at op {}", snapshot.position.op);
         let views = snapshot.views.clone();
         let staged = self.offload(move || log.stage(&snapshot, compacted)).await?;
         let mut rebase = Box::new(Rebase { staged, views, synced, waiver_view, machine });

@@ -17,6 +17,8 @@ pub struct Span {
     pub end: Position,
     /// The size of its file.
     pub bytes: u64,
+    /// How much of that the base has replaced.
+    pub spent_bytes: u64,
     /// When its first and last records were appended. `None` if it has none, or damage hides them.
     pub appended_ms: Option<(i64, i64)>,
     /// No record in it has a later timestamp.
@@ -57,16 +59,22 @@ impl Contents {
         if let Some(&span) = self.spans.known().get(&segment).filter(|span| span.end == end) {
             return span;
         }
-        let Ok(span) = self.measure(segment, end) else {
+        let spent_bytes = self.base.start_of(segment).position - segment.start().position;
+        let Ok(span) = self.measure(segment, end, spent_bytes) else {
             let file = self.dir.disk().open(&self.dir.data(segment));
             let bytes = file.and_then(|file| file.len()).unwrap_or(0);
-            return Span { end, bytes, appended_ms: None, max_timestamp_ms: i64::MAX };
+            return Span { end, bytes, spent_bytes, appended_ms: None, max_timestamp_ms: i64::MAX };
         };
         self.era.unless_ended(|| self.spans.known().insert(segment, span));
         span
     }
 
-    fn measure(&self, segment: Segment, end: Position) -> Result<Span, ReadError> {
+    fn measure(
+        &self,
+        segment: Segment,
+        end: Position,
+        spent_bytes: u64,
+    ) -> Result<Span, ReadError> {
         let (search, last) = self.find_op(end.op)?;
         let after = search.reader.cursor.after(&last);
         // A gap has no time, and an order's says nothing of the records' age.
@@ -82,6 +90,6 @@ impl Contents {
         let ops = self.base.start_of(segment).op.0..=end.op.0;
         let (first, last) = (time_of_records(&mut ops.clone())?, time_of_records(&mut ops.rev())?);
         let (bytes, max_timestamp_ms) = (after.position, after.max_timestamp_ms);
-        Ok(Span { end, bytes, appended_ms: first.zip(last), max_timestamp_ms })
+        Ok(Span { end, bytes, spent_bytes, appended_ms: first.zip(last), max_timestamp_ms })
     }
 }

@@ -1,7 +1,7 @@
 //! A log as it was at one moment, for long work beside the appends.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stamplog_vsr::{OpNumber, Position};
@@ -65,15 +65,30 @@ impl LogView {
         let (contents, dir) = (&self.contents, &*self.contents.dir);
         let open = || {
             let stored = Base::read(dir)?.filter(|s| s.base.counter == contents.base.counter);
-            let stored = stored.ok_or_else(|| ReadError::Damaged {
-                path: dir.base_copies()[0].clone(),
-                position: 0,
-                cause: "it and its other copy are missing or corrupt".into(),
-                hole: Hole::of(&contents.base),
-            })?;
+            let cause = "it and its other copy are missing or corrupt";
+            let stored = stored.ok_or_else(|| self.damaged(dir.base_copies()[0].clone(), cause))?;
             Ok((stored.snapshot, self.open_compacted()?))
         };
         open().map_err(|error| contents.unless_outdated(error))
+    }
+
+    /// Checks both copies of the base, which the log must have. Blocks. Damage to either is a hole
+    /// at the base's op.
+    pub fn check_base(&self) -> Result<(), ReadError> {
+        let (contents, dir) = (&self.contents, &*self.contents.dir);
+        let stale = match Base::read(dir)? {
+            // The next base is just taking its place.
+            Some(stored) if stored.base.counter > contents.base.counter => None,
+            Some(stored) if stored.base.counter == contents.base.counter => stored.stale,
+            _ => dir.base_copies().into_iter().next(),
+        };
+        let damaged = |path| self.damaged(path, "this copy of the base is missing or corrupt");
+        stale.map_or(Ok(()), |path| Err(contents.unless_outdated(damaged(path))))
+    }
+
+    fn damaged(&self, path: PathBuf, cause: &str) -> ReadError {
+        let hole = Hole::of(&self.contents.base);
+        ReadError::Damaged { path, position: 0, cause: cause.into(), hole }
     }
 
     /// Creates a file in the log's directory. After a deletion of the group it would stay behind.
