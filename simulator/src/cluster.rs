@@ -16,12 +16,14 @@ mod nodes;
 mod operator;
 mod paths;
 mod plan;
+mod policy;
 mod scenario;
 mod socket;
 mod stage;
 mod survey;
 mod timeline;
 mod trouble;
+mod upkeep;
 mod waivers;
 mod workload;
 
@@ -70,8 +72,8 @@ fn simulate(
     direct: impl FnOnce(&mut Cluster) -> Outcome<Vec<ReadLog>>,
 ) -> Report {
     let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
-    let setup =
-        format!("nodes {nodes}, replicas {replicas}, partitions {partitions}, {durability}");
+    let shape = format!("nodes {nodes}, replicas {replicas}, partitions {partitions}");
+    let setup = format!("{shape}, {}{durability}", plan.policy.describe());
     let mut report = Report { seed, setup, ..Report::default() };
     let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
     let run = AssertUnwindSafe(|| {

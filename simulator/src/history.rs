@@ -5,12 +5,16 @@
 //! [`History::check`] judges the rest at the end.
 
 mod check;
+mod removal;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::time::Duration;
 
 pub use check::{Loss, Verdict};
+use removal::Removals;
+pub use removal::{Key, Retention};
 
 /// A record's place among all records sent. Its value is made from it, and so is unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +68,9 @@ pub struct Write {
     pub partition: u32,
     /// How it ended.
     pub outcome: Outcome,
+    /// Its key, if compaction may remove it.
+    pub key: Option<Key>,
+    sent_at: Duration,
 }
 
 /// What one reader has got from one partition.
@@ -77,6 +84,8 @@ pub struct ReadLog {
     pub gaps: Vec<Range<u64>>,
     /// The reader gave up before the end, so nothing can be concluded about the rest.
     pub is_partial: bool,
+    /// The reader was told that all below this has been removed.
+    pub start: u64,
     next_offset: u64,
 }
 
@@ -104,13 +113,15 @@ pub struct History {
     /// Every record that any reader got, by partition and offset.
     seen: BTreeMap<(u32, u64), RecordId>,
     acknowledged_ends: BTreeMap<u32, u64>,
+    removals: Removals,
     violations: Vec<String>,
 }
 
 impl History {
     /// Names the next record. Call it just before sending [`RecordId::value`].
     pub fn on_sent(&mut self, producer: usize, partition: u32) -> RecordId {
-        self.writes.push(Write { producer, partition, outcome: Outcome::Unknown });
+        let (outcome, sent_at) = (Outcome::Unknown, self.removals.now);
+        self.writes.push(Write { producer, partition, outcome, key: None, sent_at });
         RecordId(self.writes.len() - 1)
     }
 
@@ -153,12 +164,15 @@ impl History {
     /// The reader of `log` was told of a loss.
     pub fn on_gap(&mut self, log: &mut ReadLog, offsets: Range<u64>) {
         self.advance(log, offsets.clone());
+        self.removals.gaps.insert((log.partition, offsets.start, offsets.end));
         log.gaps.push(offsets);
     }
 
     fn advance(&mut self, log: &mut ReadLog, offsets: Range<u64>) {
         let ReadLog { partition, next_offset, .. } = *log;
-        if offsets.start != next_offset {
+        if offsets.start != next_offset
+            && !self.may_pass_over(partition, next_offset..offsets.start)
+        {
             self.violate(format!(
                 "a reader of partition {partition} at {next_offset} got {offsets:?}"
             ));

@@ -3,27 +3,31 @@
 use std::collections::BTreeMap;
 
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Entry, HardState};
+use stamplog_vsr::{Entry, HardState, OpNumber};
 
-use super::disks::StoredLog;
+use super::disks::{StoredBase, StoredLog};
 use super::stage::Stage;
 use super::survey::Survey;
+use super::workload::content;
 
 #[derive(Default)]
 pub(super) struct Audit {
     /// What each node's synced journal last said of each group.
     states: BTreeMap<(usize, GroupId), HardState>,
+    /// The counter of the last base that was shown to the history.
+    bases: BTreeMap<(usize, GroupId), u64>,
 }
 
 impl Audit {
     /// A node's journal was wiped, or lost a frame that only one of its copies had.
     pub(super) fn forget(&mut self, node: usize) {
         self.states.retain(|(other, _), _| *other != node);
+        self.bases.retain(|(other, _), _| *other != node);
     }
 
     /// Checks that no view has fallen, and that the replicas agree on every committed op.
     pub(super) fn check(&mut self, stage: &Stage) -> Result<(), String> {
-        let mut committed = BTreeMap::<GroupId, Vec<(usize, Entry)>>::new();
+        let mut committed = BTreeMap::<(GroupId, OpNumber), (usize, Entry)>::new();
         for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
             let disk = stage.disks[node].synced_view();
             for (group, record) in journal.unwrap_or_default().groups {
@@ -37,11 +41,17 @@ impl Audit {
                         "the views of group {group} on node {node} fell from {before:?} to {now:?}"
                     ));
                 }
-                let agreed = committed.entry(group).or_default();
-                let entries = StoredLog::of(&disk, group).entries.into_iter();
-                for (at, stored) in entries.take(now.commit.0 as usize).enumerate() {
-                    match agreed.get(at) {
-                        None => agreed.push((node, stored.entry)),
+                let StoredLog { base, entries, .. } = StoredLog::of(&disk, group);
+                if base.is_whole
+                    && self.bases.insert((node, group), base.counter) != Some(base.counter)
+                {
+                    show_compacted(stage, node, group, base)?;
+                }
+                for stored in entries.into_iter().take_while(|stored| stored.entry.op <= now.commit)
+                {
+                    let place = (group, stored.entry.op);
+                    match committed.get(&place) {
+                        None => drop(committed.insert(place, (node, stored.entry))),
                         Some((_, entry)) if *entry == stored.entry => {}
                         Some((other, entry)) => {
                             return Err(format!(
@@ -55,6 +65,29 @@ impl Audit {
         }
         Ok(())
     }
+}
+
+/// Has the history judge what a base has kept, which a reader sees only if that replica leads.
+fn show_compacted(
+    stage: &Stage,
+    node: usize,
+    group: GroupId,
+    base: StoredBase,
+) -> Result<(), String> {
+    if group == GroupId::METADATA {
+        return Ok(());
+    }
+    let place = format!("the base of group {group} on node {node}");
+    let mut records = BTreeMap::new();
+    for (offset, record) in base.compacted.iter().flat_map(|stored| stored.records()) {
+        let id = content::check(stage, &record.key, &record.value, &record.headers);
+        records
+            .insert(offset, id.map_err(|why| format!("{place} has, at offset {offset}, {why}"))?);
+    }
+    let (offsets, history) = (base.start..base.end_offset, &mut stage.history.borrow_mut());
+    history.on_start(group.partition, base.start);
+    history.on_compacted_copy(place, group.partition, offsets, records, base.gaps);
+    Ok(())
 }
 
 /// The first log that has a flaw, or is shorter than its journal says.

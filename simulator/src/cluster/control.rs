@@ -99,6 +99,7 @@ impl Cluster {
 
     pub(super) fn step(&mut self) -> Outcome {
         self.troubles.apply(&self.sim, &self.stage);
+        self.stage.history.borrow_mut().set_time(self.now());
         self.sim.step().map(drop).or_else(|error| self.fail(error.to_string()))?;
 
         let mut record = self.timeline.record();

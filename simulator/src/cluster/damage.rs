@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use stamplog_storage::{GroupId, IDENTITY_FILES};
 
 use super::control::Cluster;
-use super::disks::{Stored, StoredLog};
+use super::disks::{Stored, StoredBase, StoredLog};
 use super::plan::{DATA_DIR, Random, pick};
 use super::survey::Survey;
 
@@ -30,6 +30,27 @@ impl Cluster {
     ) {
         self.stage.ledger.borrow_mut().harm[node].on_hole(group, stored.entry.op);
         self.damage_file(node, &stored.path, damage, position);
+    }
+
+    /// Damages some of the files of a log's base. If that leaves it unreadable, it is a hole.
+    pub(super) fn damage_base(
+        &mut self,
+        node: usize,
+        group: GroupId,
+        paths: &[PathBuf],
+        damage: Damage,
+        random: &mut Random,
+    ) {
+        let stage = self.stage.clone();
+        let disk = &stage.disks[node];
+        let before = StoredLog::of(disk, group).base;
+        for path in paths {
+            let len = disk.contents(path).expect("the base has that file").len();
+            self.damage_file(node, path, damage, random.random_range(0..len as u64));
+        }
+        if !StoredLog::of(disk, group).base.is_whole {
+            stage.ledger.borrow_mut().harm[node].on_hole(group, before.op);
+        }
     }
 
     fn damage_file(&mut self, node: usize, path: &Path, damage: Damage, position: u64) {
@@ -79,13 +100,27 @@ impl Cluster {
         let group = *groups.choose(random)?;
         let mark = records.get(&group).filter(|record| !record.deleting)?.state.mark;
         let within_budget = survey.has_quorum(group, |other| other != node);
+        let StoredLog { base, mut entries, .. } = StoredLog::of(&self.stage.disks[node], group);
+        if base.is_whole && base.has_twin && random.random_ratio(1, 3) {
+            let [a, b] = StoredBase::copies(group);
+            // The loss of one copy needs no other node.
+            let mut choices = vec![vec![a.clone()], vec![b.clone()], vec![a, b]];
+            choices.extend(
+                base.compacted_file.iter().flat_map(|(path, _)| vec![vec![path.clone()]; 2]),
+            );
+            let choice = random.random_range(0..choices.len());
+            let is_allowed = choice < 2 || within_budget;
+            (is_allowed || reckless).then_some(())?;
+            self.stage.ledger.borrow_mut().over_budget |= !is_allowed;
+            self.damage_base(node, group, &choices[choice], damage, random);
+            return Some(());
+        }
         (within_budget || reckless).then_some(())?;
 
         // Above the mark, a power cut would hide a lost end, and make a flip look like a torn write.
         // The second makes the replica suspect, which is enough while other replicas have the entry.
-        let mut entries = StoredLog::of(&self.stage.disks[node], group).entries;
         if damage != Damage::Flip || !within_budget || reckless {
-            entries.truncate(mark.0 as usize);
+            entries.retain(|stored| stored.entry.op <= mark);
         }
         // Only the tail is read by a start, and only there can replicas differ.
         let from = entries.len().saturating_sub(pick(random, &[1, 10, usize::MAX]));

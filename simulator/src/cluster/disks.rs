@@ -1,8 +1,10 @@
 //! Looks at what a disk really holds, whatever its node says. Nothing here changes a disk.
 
+mod base;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,8 +14,10 @@ use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{DataDir, GroupId, Journal, JournalState, Log, Replay};
 use stamplog_vsr::{Entry, OpNumber};
 
+pub(super) use self::base::StoredBase;
 use super::plan::DATA_DIR;
 use super::timeline::quietly;
+use super::workload::content;
 use crate::history::RecordId;
 
 const SEGMENT_HEADER_BYTES: usize = 52;
@@ -57,68 +61,122 @@ pub(super) struct Stored {
     pub(super) entry: Entry,
 }
 
-/// A log from its first entry up to its first flaw. It is read by `docs/formats.md`, without the
-/// recovery code, so it shares none of that code's mistakes.
+impl Stored {
+    /// Its records, by offset.
+    pub(super) fn records(&self) -> impl Iterator<Item = (u64, batch::Record)> {
+        let records =
+            batch::records(&self.entry.payload).into_iter().flatten().map_while(Result::ok);
+        records.map(|(delta, record)| (self.entry.base_offset.0 + u64::from(delta), record))
+    }
+}
+
+pub(super) fn log_dir(group: GroupId) -> PathBuf {
+    format!("{DATA_DIR}/groups/{group}").into()
+}
+
+/// The body of the checksummed envelope that `file` begins with.
+fn envelope(file: &[u8]) -> Option<&[u8]> {
+    let number = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?));
+    let body = file.get(24..24 + number(16)? as usize)?;
+    let sums = [&file[..12], body].map(entry_format::checksum);
+    (sums == [number(12)?, number(20)?]).then_some(body)
+}
+
+/// Adds a file's entries from byte `at` on, which follow `op`. Fails with its first flaw.
+fn read_entries(
+    disk: &MemoryDisk,
+    path: &Path,
+    mut at: usize,
+    mut op: OpNumber,
+    entries: &mut Vec<Stored>,
+) -> Result<(), String> {
+    let flaw = |at: usize| format!("{} is damaged at byte {at}", path.display());
+    let (file, path) = (Bytes::from(disk.contents(path).unwrap_or_default()), Arc::from(path));
+    if envelope(&file).is_none_or(|body| body.len() != 28) || file.len() < at {
+        return Err(flaw(0));
+    }
+    while at < file.len() {
+        let read = || {
+            let header = file.get(at..at + HEADER_BYTES)?;
+            let len = u32::from_le_bytes(*header[48..].first_chunk()?) as usize;
+            let end = Some(at + HEADER_BYTES + len).filter(|end| *end <= file.len())?;
+            let entry = entry_format::decode(header, file.slice(at + HEADER_BYTES..end)).ok()?;
+            (entry.op == op.next()).then_some((entry, end))
+        };
+        let (entry, end) = read().ok_or_else(|| flaw(at))?;
+        entries.push(Stored { path: Arc::clone(&path), bytes: at as u64..end as u64, entry });
+        (at, op) = (end, op.next());
+    }
+    Ok(())
+}
+
+/// A log from its base up to its first flaw. It is read by `docs/formats.md`, without the recovery
+/// code, so it shares none of that code's mistakes.
 #[derive(Default)]
 pub(super) struct StoredLog {
+    pub(super) base: StoredBase,
     pub(super) entries: Vec<Stored>,
+    /// One in the base, or else in the entries.
     pub(super) flaw: Option<String>,
+    /// The segments that the base replaces.
+    pub(super) spent: Vec<PathBuf>,
 }
 
 impl StoredLog {
     /// As a process would read it. Give a `synced_view` for the synced part.
     pub(super) fn of(disk: &MemoryDisk, group: GroupId) -> Self {
-        let prefix = format!("{DATA_DIR}/groups/{group}/");
-        let is_segment = |path: &str| path.starts_with(&prefix) && path.ends_with(".log");
-        let mut log = Self::default();
-        for (path, _) in disk.files() {
-            if is_segment(&path.to_string_lossy()) {
-                let bytes = disk.contents(&path).expect("the file is listed");
-                if let Err(position) = log.extend(path.as_path().into(), &bytes.into()) {
-                    log.flaw = Some(format!("{} is damaged at byte {position}", path.display()));
-                    break;
-                }
+        let dir = log_dir(group);
+        let (base, flaw) = StoredBase::of(disk, &dir);
+        let first_op = |path: &Path| {
+            let name = path.strip_prefix(&dir).ok()?.to_str()?.strip_suffix(".log")?;
+            name.split_once('-')?.0.parse().ok().map(OpNumber)
+        };
+        let files = disk.files().into_iter();
+        let segments: BTreeMap<_, _> =
+            files.filter_map(|(path, _)| Some((first_op(&path)?, path))).collect();
+        let begins_segment = segments.contains_key(&base.op.next());
+        let mut log = Self { base, flaw, ..Self::default() };
+        for (first_op, path) in segments {
+            let at = if first_op > log.base.op {
+                SEGMENT_HEADER_BYTES
+            } else if first_op == log.base.segment && !begins_segment {
+                log.base.next_byte
+            } else {
+                log.spent.push(path);
+                continue;
+            };
+            if let Err(flaw) = read_entries(disk, &path, at, log.head(), &mut log.entries) {
+                log.flaw.get_or_insert(flaw);
+                break;
             }
         }
         log
     }
 
-    /// Fails with the position of the first flaw.
-    fn extend(&mut self, path: Arc<Path>, file: &Bytes) -> Result<(), usize> {
-        let number = |at: usize| u32::from_le_bytes(file[at..at + 4].try_into().expect("4 bytes"));
-        let sum = |bytes: Range<usize>| entry_format::checksum(&file[bytes]);
-        let mut at = SEGMENT_HEADER_BYTES;
-        if file.len() < at || [number(12), number(16), number(20)] != [sum(0..12), 28, sum(24..at)]
-        {
-            return Err(0);
-        }
-        while at < file.len() {
-            let header = file.get(at..at + HEADER_BYTES).ok_or(at)?;
-            let payload = at + HEADER_BYTES..at + HEADER_BYTES + number(at + 48) as usize;
-            let end = Some(payload.end).filter(|end| *end <= file.len()).ok_or(at)?;
-            let entry = entry_format::decode(header, file.slice(payload)).ok();
-            let entry = entry.filter(|entry| entry.op == self.head().next()).ok_or(at)?;
-            self.entries.push(Stored { path: path.clone(), bytes: at as u64..end as u64, entry });
-            at = end;
-        }
-        Ok(())
-    }
-
     pub(super) fn head(&self) -> OpNumber {
-        OpNumber(self.entries.len() as u64)
+        OpNumber(self.base.op.0 + self.entries.len() as u64)
     }
 
     pub(super) fn holdings(self) -> Holdings {
         let batches = self.entries.into_iter().map(|s| (s.entry.base_offset.0, s.entry.payload));
-        Holdings { checkpoint: 0, batches: batches.collect() }
+        let StoredBase { end_offset, start, gaps, .. } = self.base;
+        Holdings {
+            checkpoint: end_offset,
+            start: start.min(end_offset),
+            gaps,
+            batches: batches.collect(),
+        }
     }
 }
 
 /// The records in one log.
 #[derive(Clone, Default)]
 pub(super) struct Holdings {
-    /// All below the checkpoint is committed, so there the offset alone names the record.
+    /// All below the checkpoint or the base is committed, so there the offset alone names the record.
     checkpoint: u64,
+    /// Below this, a base no longer shows which offsets were lost.
+    pub(super) start: u64,
+    gaps: Vec<Range<u64>>,
     batches: BTreeMap<u64, Bytes>,
 }
 
@@ -141,8 +199,9 @@ impl Holdings {
             let (base, batch) = self.batches.range(..=offset).next_back()?;
             let mut records = batch::records(batch).ok()?.flatten();
             let (_, record) = records.find(|(delta, _)| base + u64::from(*delta) == offset)?;
-            RecordId::of(record.value.as_deref())
+            RecordId::of(content::identity(&record.value, &record.headers))
         };
-        offset < self.checkpoint || found() == Some(id)
+        let is_lost = self.gaps.iter().any(|gap| gap.contains(&offset));
+        (offset < self.checkpoint && !is_lost) || found() == Some(id)
     }
 }

@@ -1,6 +1,7 @@
 //! What follows the faults: the cluster must take writes, mend itself, and serve what it promised.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use rand::seq::SliceRandom;
@@ -128,6 +129,7 @@ impl Cluster {
         let reading = self.spawn(async |stage| records::read_all(stage, PATIENCE).await);
         let logs = self.finish(reading, "the partitions were not read")?;
 
+        self.await_upkeep()?;
         self.check_disks()?;
         for node in 0..self.processes.len() {
             if let Some(complaint) = complaints(&self.stage.disks[node]).first() {
@@ -137,7 +139,9 @@ impl Cluster {
                 return self.fail(format!("node {node} runs on after a failed sync"));
             }
         }
-        for ReadLog { partition, gaps, is_partial, .. } in &logs {
+        for ReadLog { partition, gaps, is_partial, start, .. } in &logs {
+            let left =
+                |gap: &Range<u64>| (gap.end > *start).then(|| gap.start.max(*start)..gap.end);
             let listed = status
                 .losses
                 .iter()
@@ -145,7 +149,7 @@ impl Cluster {
             if *is_partial {
                 return self
                     .fail(format!("partition {partition} was not read within {PATIENCE:?}"));
-            } else if !listed.map(|loss| &loss.gap).eq(gaps) {
+            } else if !listed.filter_map(|loss| left(&loss.gap)).eq(gaps.iter().filter_map(left)) {
                 return self.fail(format!(
                     "the status does not list the gaps {gaps:?} of partition {partition}"
                 ));

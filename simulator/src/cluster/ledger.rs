@@ -204,7 +204,10 @@ impl Ledger {
         let since_commit = self.blows[self.committed_at[&id]..].iter().rev();
         let mut since_wipe = since_commit.take_while(|blow| !(blow.wiped && blow.node == node));
         !self.harm[node].may_have_cost(self.groups[at], id)
-            && since_wipe.any(|blow| blow.after[node][at].has(offset, id))
+            && since_wipe.any(|blow| {
+                let synced = &blow.after[node][at];
+                offset >= synced.start && synced.has(offset, id)
+            })
     }
 
     pub(super) fn excuse(&self, loss: &Loss) -> Result<(), String> {

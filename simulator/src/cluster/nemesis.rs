@@ -48,6 +48,10 @@ const OTHERS: &[Fault] = &[
     |n, _, _| n.lie_in_wait(paths::DAMAGE_FOUND, |n, c, node| n.crash(c, node, "crash-in-repair")),
     |n, _, _| n.lie_in_wait(paths::DAMAGE_FOUND, Nemesis::fill_disk),
     |n, _, _| n.lie_in_wait(paths::HOLE_REPAIRED, Nemesis::exhaust_descriptors),
+    |n, _, _| {
+        n.lie_in_wait(paths::COMPACTING, |n, c, node| n.crash(c, node, "crash-in-compaction"))
+    },
+    |n, _, _| n.lie_in_wait(paths::REBASING, |n, c, node| n.crash(c, node, "crash-in-rebase")),
     Nemesis::crash_in_recovery,
     Nemesis::jump_clock,
     Nemesis::split,
@@ -243,6 +247,9 @@ impl Nemesis {
         let (ms, name) =
             (self.random.random_range(-most..=most), cluster.stage.plan.host_name(host));
         cluster.stage.conditions[host].set_clock_skew(ms);
+        if host != cluster.stage.plan.clients() {
+            cluster.stage.history.borrow_mut().on_clock_skew(ms);
+        }
         cluster.announce("clock-jump", &format!("the clock of {name} is now off by {ms} ms"));
         Some(())
     }

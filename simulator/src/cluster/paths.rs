@@ -6,6 +6,8 @@ pub(super) const STATE_TRANSFER: &str = "state-transfer";
 pub(super) const STARTED: &str = "node-started";
 pub(super) const HOLE_REPAIRED: &str = "hole-repaired";
 pub(super) const DAMAGE_FOUND: &str = "damage-found";
+pub(super) const COMPACTING: &str = "compaction-begun";
+pub(super) const REBASING: &str = "base-staged";
 
 const PATHS: &[(&str, &str)] = &[
     (STARTED, "serving clients at"),
@@ -28,6 +30,19 @@ const PATHS: &[(&str, &str)] = &[
     ("repair-put-off", "a repair has to wait"),
     ("replica-start-put-off", "the start of a replica has to wait"),
     ("open-segment-rescued", "was deleted or damaged while in use"),
+    (REBASING, "staging a base"),
+    ("base-moved", "the log's base is now at"),
+    (COMPACTING, "compacting through op"),
+    ("compaction-done", "is_partial=false"),
+    ("compaction-multi-pass", "is_partial=true"),
+    ("metadata-snapshot-installed", "took the base of the cluster's metadata"),
+    ("base-with-compacted-transferred", "replaces_log=true has_records=true"),
+    ("base-transferred", "replaces_log=true"),
+    ("base-repaired-from-peer", "replaces_log=false"),
+    ("base-rewritten", "wrote its damaged base again"),
+    ("upkeep-put-off", "the upkeep of"),
+    ("reader-overtaken", "a reader is overtaken"),
+    ("topic-recreated", "has been made again"),
     ("index-rebuilt", "rebuilt an index"),
     ("index-write-failed", "leaving a hole in an index"),
     ("checkpoint-unusable", "the checkpoint or its entry is damaged"),

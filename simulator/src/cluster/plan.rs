@@ -12,6 +12,8 @@ use rand::{RngExt, SeedableRng};
 use stamplog::Config;
 use stamplog_client::{Durability, TopicSettings};
 
+use super::policy::Policy;
+
 pub(crate) type Random = Xoshiro256PlusPlus;
 
 pub(crate) const DATA_DIR: &str = "/data";
@@ -34,6 +36,7 @@ pub(crate) struct Plan {
     pub(crate) producers: usize,
     pub(crate) durability: Durability,
     pub(crate) segment_bytes: u64,
+    pub(crate) policy: Policy,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -71,6 +74,7 @@ impl Plan {
             producers: 1,
             durability,
             segment_bytes: 8 << 10,
+            policy: Policy::default(),
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -117,6 +121,9 @@ impl Plan {
         limits.idle_ticks = pick(random, &[2, 20, 200]);
         limits.return_ticks = pick(random, &[4, 60]);
         limits.silence_ticks = pick(random, &[20, 60]);
+        settings.snapshot_bytes = pick(random, &[200, 600, 4 << 20]);
+        settings.compaction_bytes = pick(random, &[200, 1000, 1 << 20]);
+        plan.policy = Policy::draw(random);
         plan
     }
 

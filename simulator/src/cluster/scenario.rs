@@ -2,10 +2,13 @@
 //!
 //! Each checks its own expected result. All the checks of a seed apply as well.
 
+mod bases;
+mod compaction;
 mod damage;
 mod failover;
 mod memory;
 mod resources;
+mod retention;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -77,6 +80,25 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("create-while-down", topics::create_while_down, "A topic is created while a node is down; it takes writes at once"),
     scenario("recreated-topic", topics::recreated, "A topic is deleted and created again; no old record shows"),
     scenario("kill-while-deleting", topics::kill_while_deleting, "All nodes are killed while 200 topics are deleted; the space is freed"),
+    scenario("retention-empties", retention::empties, "Retention removes everything, and all are killed twice; offsets go on, and a retry is known")
+        .tuned(retention::briefly),
+    scenario("overtaken-reader", retention::overtaken_reader, "Retention overtakes readers; each gets the error or the reset that it asked for")
+        .tuned(retention::little),
+    scenario("future-record", retention::future_record, "A record is dated years ahead, and all nodes restart; it expires on time")
+        .tuned(retention::briefly),
+    scenario("left-behind", bases::left_behind, "A replica returns after retention has passed its log's end; it takes a peer's base")
+        .tuned(retention::little),
+    scenario("left-behind-compacted", bases::left_behind, "The same, with compacted records")
+        .tuned(compaction::eagerly),
+    scenario("snapshot-damage", bases::snapshot_damage, "One copy of a node's metadata snapshot rots, and then both; it deletes nothing")
+        .tuned(|plan| plan.settings.snapshot_bytes = 200),
+    scenario("base-rot", bases::rot, "The bases of running replicas rot; the scrub has them written again or fetched")
+        .tuned(compaction::eagerly),
+    scenario("crash-in-compaction", compaction::crashes, "A lone node is killed or loses power all through a compaction; nothing is lost")
+        .with(&[Persisted])
+        .tuned(compaction::alone),
+    scenario("late-compaction", compaction::late_backup, "A backup compacts later than its primary; its tombstones go too")
+        .tuned(compaction::eagerly),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("back-pressure", resources::back_pressure, "A backup stalls, then the disks do; nothing piles up")

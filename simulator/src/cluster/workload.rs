@@ -1,7 +1,10 @@
 //! The clients: real producers, readers and an operator, whose every result is recorded.
 
 pub(super) mod admin;
+pub(super) mod content;
 pub(super) mod records;
+mod removal;
+mod streams;
 
 use std::time::Duration;
 
@@ -26,9 +29,13 @@ pub(super) async fn run(stage: &Stage) -> admin::Topics {
             _ = join_all(producers) => {}
             _ = join_all(readers) => {}
             () = records::browse(stage) => {}
+            () = removal::operate(stage) => {}
         }
     };
-    tokio::join!(work, admin::churn_topics(stage)).1
+    let ((), mut topics, deleted) =
+        tokio::join!(work, admin::churn_topics(stage), streams::churn(stage));
+    topics.deleted.extend(deleted);
+    topics
 }
 
 /// Each `purpose` gets random numbers of its own.

@@ -47,16 +47,32 @@ impl History {
         let acked = self.acknowledged().count();
         let mut verdict = Verdict { acked, lost: 0, violations: self.violations.clone() };
         for log in logs {
-            self.check_present(log, &mut verdict);
+            self.check_present(log, &excuse, &mut verdict);
             self.check_missing(log, &excuse, &mut verdict);
         }
+        verdict.violations.extend(self.check_removals(&excuse));
         verdict
     }
 
-    fn check_present(&self, log: &ReadLog, verdict: &mut Verdict) {
+    fn check_present(
+        &self,
+        log: &ReadLog,
+        excuse: impl Fn(&Loss) -> Result<(), String>,
+        verdict: &mut Verdict,
+    ) {
+        // What has been removed since it was read counts too. A lost record may be sent again.
+        let (partition, mut records) = (log.partition, log.records.clone());
+        for (&(_, offset), &id) in self.seen.range((partition, 0)..=(partition, u64::MAX)) {
+            if (offset < log.start || self.writes[id.0].key.is_some())
+                && !records.contains_key(&offset)
+                && excuse(&Loss::Record { id, partition, offset }).is_err()
+            {
+                records.insert(offset, id);
+            }
+        }
         // Ids rise in the order of sending, so this finds a doubled record too.
         let mut latest = BTreeMap::new();
-        for (&offset, &id) in &log.records {
+        for (offset, id) in records {
             let write = &self.writes[id.0];
             let mut broken = |what: &str| {
                 verdict.violations.push(format!("{id} at {}@{offset} {what}", log.partition));
@@ -95,14 +111,25 @@ impl History {
         let only_read = read
             .map(|(&(_, offset), &id)| (id, partition, offset))
             .filter(|&(id, _, offset)| !was_acknowledged(id, offset));
+        let keyed = self.keyed(partition);
         for (id, _, offset) in acknowledged.chain(only_read) {
             if log.records.get(&offset) == Some(&id)
                 || (log.is_partial && offset >= log.next_offset)
             {
                 continue;
             }
+            let is_gap = match offset < log.start {
+                true => self.removals.has_gap_at(partition, offset),
+                false => log.gaps.iter().any(|gap| gap.contains(&offset)),
+            };
+            // `check_removals` judges each start.
+            let is_removed = offset < log.start || keyed.explains(log, offset, id, self.moment());
+            let is_alone = self.seen.get(&(partition, offset)).is_none_or(|seen| *seen == id);
+            if is_removed && is_alone && !is_gap {
+                continue;
+            }
             verdict.lost += usize::from(was_acknowledged(id, offset));
-            let excused = match log.gaps.iter().any(|gap| gap.contains(&offset)) {
+            let excused = match is_gap {
                 true => excuse(&Loss::Record { id, partition, offset }),
                 false => Err("no loss is reported there".into()),
             };

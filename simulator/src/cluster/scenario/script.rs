@@ -24,7 +24,7 @@ pub(super) struct Script<'a> {
     pub(super) cluster: &'a mut Cluster,
     story: &'a mut Vec<String>,
     pub(super) client: Client,
-    producer: Rc<Producer>,
+    pub(super) producer: Rc<Producer>,
     /// The one partition, and its nodes in their order of succession.
     pub(super) group: GroupId,
     pub(super) replicas: Vec<usize>,
@@ -256,7 +256,7 @@ impl<'a> Script<'a> {
     /// Damages one replica's log at an entry.
     pub(super) fn damage(&mut self, node: usize, group: GroupId, op: u64, damage: Damage) {
         let log = StoredLog::of(&self.cluster.stage.disks[node], group);
-        let stored = &log.entries[op as usize - 1];
+        let stored = &log.entries[(op - log.base.op.0) as usize - 1];
         let (position, what) = match damage {
             Damage::Flip => (stored.bytes.end - 1, "a bit flips in"),
             Damage::Truncate => (stored.bytes.start, "the log is cut short before"),

@@ -15,6 +15,11 @@ use crate::cluster::stage::Stage;
 
 /// Creates the topic that the history is about.
 pub(in crate::cluster) async fn create_topic(stage: &Stage) {
+    let policy = stage.plan.policy;
+    stage.history.borrow_mut().allow_retention(policy.retention);
+    if let Some(compaction) = policy.compaction {
+        stage.history.borrow_mut().allow_compaction(compaction.tombstone_time);
+    }
     let topic = ensure_topic(stage, &connect(stage, 10).await, TOPIC).await;
     let groups = (0..stage.plan.partitions).map(|partition| GroupId { topic, partition });
     stage.ledger.borrow_mut().groups = groups.collect();
@@ -22,8 +27,10 @@ pub(in crate::cluster) async fn create_topic(stage: &Stage) {
 
 /// Creates a topic however many tries that takes, and gives its id.
 pub(in crate::cluster) async fn ensure_topic(stage: &Stage, client: &Client, name: &str) -> u64 {
+    let plain = stage.plan.topic_settings();
+    let settings = if name == TOPIC { stage.plan.policy.apply(plain) } else { plain };
     loop {
-        match client.create_topic(name, stage.plan.topic_settings()).await {
+        match client.create_topic(name, settings.clone()).await {
             Ok(topic) => return topic.id,
             Err(error) if error.code() == Some(ErrorCode::TopicExists) => {
                 return persist(stage, || client.describe_topic(name)).await.topic.id;
@@ -37,7 +44,7 @@ pub(in crate::cluster) async fn ensure_topic(stage: &Stage, client: &Client, nam
 #[derive(Default)]
 pub(in crate::cluster) struct Topics {
     existing: BTreeMap<String, u64>,
-    deleted: Vec<u64>,
+    pub(super) deleted: Vec<u64>,
     absent: Vec<String>,
 }
 

@@ -1,24 +1,28 @@
 //! Producers and readers.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 use stamplog_client::{
-    Client, Delivery, Error, ErrorKind, Event, Producer, ProducerOptions, ReaderOptions, Record,
-    Start,
+    Client, Codec, Delivery, Error, ErrorKind, Event, Overtaken, Producer, ProducerOptions,
+    ReadRecord, ReaderOptions, Record, Reset, Start,
 };
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::{PAUSE, TOPIC, choices, connect, judge, pause, persist};
+use super::{PAUSE, TOPIC, choices, connect, content, judge, pause, persist};
 use crate::cluster::plan::{pick, up_to};
 use crate::cluster::stage::Stage;
 use crate::history::{ReadLog, RecordId};
 
 /// A record on its way.
-pub(in crate::cluster) struct Sent(RecordId, Result<Delivery, Error>);
+pub(in crate::cluster) struct Sent(
+    pub(in crate::cluster) RecordId,
+    pub(in crate::cluster) Result<Delivery, Error>,
+);
 
 /// Writes in bursts while the faults last, and then until every partition has taken a record.
 pub(super) async fn produce(stage: &Stage, index: usize) {
@@ -28,6 +32,9 @@ pub(super) async fn produce(stage: &Stage, index: usize) {
         .in_flight(pick(random, &[1, 2, 5, 5]))
         .batch_bytes(pick(random, &[100, 4000]))
         .deadline(Duration::from_millis(pick(random, &[700, 3000, 10_000])));
+    let codecs = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+    let options =
+        options.compression(if random.random() { pick(random, &codecs) } else { Codec::None });
     let producer = persist(stage, || client.producer(TOPIC, options.clone())).await;
 
     // Each partition's deliveries come in order, so each is seen the moment that it is known.
@@ -73,8 +80,20 @@ pub(in crate::cluster) async fn send(
     index: usize,
     partition: u32,
 ) -> Sent {
-    let id = stage.history.borrow_mut().on_sent(index, partition);
-    Sent(id, producer.send(Record::new(id.value()).partition(partition)).await)
+    let (id, record) = next_record(stage, index, partition);
+    Sent(id, producer.send(record).await)
+}
+
+pub(in crate::cluster) fn next_record(
+    stage: &Stage,
+    index: usize,
+    partition: u32,
+) -> (RecordId, Record) {
+    let mut history = stage.history.borrow_mut();
+    let id = history.on_sent(index, partition);
+    let key = stage.plan.policy.key_of(id);
+    key.inspect(|&key| history.set_key(id, key));
+    (id, content::record(id, key).partition(partition))
 }
 
 /// Records how a write ended, and gives its offset.
@@ -105,10 +124,11 @@ pub(in crate::cluster) async fn follow(stage: &Stage, partition: u32) {
     let client = connect(stage, 30 + u64::from(partition)).await;
     let reading = async {
         let mut log = ReadLog::new(partition);
+        let reset =
+            pick(&mut choices(stage, 30 + u64::from(partition)), &[Reset::Fail, Reset::Start]);
         loop {
-            if let Err(error) =
-                read(stage, &client, &mut log, ReaderOptions::default(), usize::MAX).await
-            {
+            let options = ReaderOptions::default();
+            if let Err(error) = read(stage, &client, &mut log, options, reset, usize::MAX).await {
                 pause(stage, &error).await;
             }
         }
@@ -116,7 +136,7 @@ pub(in crate::cluster) async fn follow(stage: &Stage, partition: u32) {
     let asking = async {
         loop {
             let known = stage.history.borrow().acknowledged_end(partition);
-            match client.offsets(TOPIC, partition).await {
+            match offsets(stage, &client, partition).await {
                 Ok(offsets) if offsets.end < known => {
                     return stage.violate(format!(
                         "partition {partition} is said to end at {}, below the acknowledged {known}",
@@ -134,6 +154,18 @@ pub(in crate::cluster) async fn follow(stage: &Stage, partition: u32) {
     }
 }
 
+/// Asks for a partition's offsets, and has the history judge its start.
+pub(in crate::cluster) async fn offsets(
+    stage: &Stage,
+    client: &Client,
+    partition: u32,
+) -> Result<Range<u64>, Error> {
+    let before = stage.history.borrow().confirmed_start(partition);
+    let offsets = client.offsets(TOPIC, partition).await?;
+    stage.history.borrow_mut().on_confirmed_start(partition, before, offsets.start);
+    Ok(offsets)
+}
+
 /// Reads a little at old offsets, for ever, and so meets damage before the scrub does.
 pub(super) async fn browse(stage: &Stage) {
     let (client, random) = (connect(stage, 39).await, &mut choices(stage, 39));
@@ -145,7 +177,10 @@ pub(super) async fn browse(stage: &Stage) {
         };
         let options = ReaderOptions::default().max_bytes(2000);
         let log = &mut ReadLog::starting_at(partition, offset);
-        read(stage, &client, log, options, 1).await.unwrap_or_else(|error| judge(stage, &error));
+        let reset = pick(random, &[Reset::Fail, Reset::Start, Reset::End]);
+        read(stage, &client, log, options, reset, 1)
+            .await
+            .unwrap_or_else(|error| judge(stage, &error));
     }
 }
 
@@ -163,35 +198,57 @@ pub(in crate::cluster) async fn read_all(stage: &Stage, limit: Duration) -> Vec<
 pub(in crate::cluster) async fn read_to_end(stage: &Stage, log: &mut ReadLog) {
     let client = connect(stage, 50 + u64::from(log.partition)).await;
     let options = || ReaderOptions::default().until_end(true).max_bytes(20_000);
-    while let Err(error) = read(stage, &client, log, options(), usize::MAX).await {
+    while let Err(error) = read(stage, &client, log, options(), Reset::Start, usize::MAX).await {
         pause(stage, &error).await;
     }
 }
 
-/// Extends `log` by at most `count` records and gaps.
+/// Extends `log` by at most `count` events. A reader that is overtaken and fails ends there.
 async fn read(
     stage: &Stage,
     client: &Client,
     log: &mut ReadLog,
     options: ReaderOptions,
+    reset: Reset,
     count: usize,
 ) -> Result<(), Error> {
     let options = options.partition(log.partition).from(Start::Offset(log.next_offset()));
-    let mut reader = client.reader(TOPIC, options).await?;
-    for _ in 0..count {
-        match reader.next().await? {
-            Some(Event::Record(record)) => {
-                let id = stage.history.borrow_mut().on_record(
-                    log,
-                    record.offset,
-                    record.value.as_deref(),
-                );
-                id.inspect(|&id| stage.on_committed(id, log.partition, record.offset));
+    let reading = async {
+        let mut reader = client.reader(TOPIC, options.reset(reset)).await?;
+        for _ in 0..count {
+            match reader.next().await? {
+                Some(Event::Record(record)) => on_record(stage, log, &record),
+                Some(Event::Gap { offsets, .. }) => stage.history.borrow_mut().on_gap(log, offsets),
+                Some(Event::Skipped { offsets, .. }) => match reset {
+                    Reset::Fail => stage.violate(format!("a reader skipped {offsets:?} unasked")),
+                    Reset::Start => on_overtaken(stage, log, offsets.clone(), offsets.end),
+                    Reset::End => on_overtaken(stage, log, offsets.clone(), offsets.start + 1),
+                },
+                None => break,
             }
-            Some(Event::Gap { offsets, .. }) => stage.history.borrow_mut().on_gap(log, offsets),
-            Some(Event::Skipped { .. }) => unreachable!("the reader was told not to skip"),
-            None => break,
+        }
+        Ok(())
+    };
+    reading.await.or_else(|error: Error| {
+        let overtaken = error.overtaken().filter(|_| reset == Reset::Fail);
+        let Overtaken { offset, start_offset, .. } = overtaken.ok_or(error)?;
+        on_overtaken(stage, log, offset..start_offset, start_offset);
+        Ok(())
+    })
+}
+
+fn on_record(stage: &Stage, log: &mut ReadLog, record: &ReadRecord) {
+    let ReadRecord { partition, offset, key, value, headers, .. } = record;
+    let id = stage.history.borrow_mut().on_record(log, *offset, content::identity(value, headers));
+    if let Some(id) = id {
+        stage.on_committed(id, log.partition, *offset);
+        if let Err(why) = content::check(stage, key, value, headers) {
+            stage.violate(format!("{partition}@{offset} holds {why}"));
         }
     }
-    Ok(())
+}
+
+fn on_overtaken(stage: &Stage, log: &mut ReadLog, offsets: Range<u64>, start: u64) {
+    tracing::debug!("a reader is overtaken, and skips {}@{offsets:?}", log.partition);
+    stage.history.borrow_mut().on_overtaken(log, offsets, start);
 }

@@ -1,0 +1,92 @@
+//! Scenarios in which a replica needs another base than the one it has.
+
+use std::path::PathBuf;
+
+use stamplog_storage::GroupId;
+
+use super::script::{SECOND, Script};
+use crate::cluster::control::Outcome;
+use crate::cluster::damage::Damage;
+use crate::cluster::disks::{StoredBase, StoredLog};
+use crate::history::ReadLog;
+
+fn flip(s: &mut Script<'_>, node: usize, group: GroupId, paths: &[PathBuf], what: &str) {
+    let random = &mut s.cluster.stage.plan.random(5);
+    s.cluster.damage_base(node, group, paths, Damage::Flip, random);
+    s.say(&format!("on node {node}, a bit flips in {what}"));
+}
+
+pub(super) fn left_behind(s: &mut Script<'_>) -> Outcome {
+    let [a, b, c] = s.cast();
+    s.write(10)?;
+    s.kill(b);
+    s.write(100)?;
+    s.until(&format!("the others have deleted all that node {b} would need next"), |s| {
+        [a, c].iter().all(|&node| s.log(node).base.op > s.log(b).head())
+    })?;
+    s.start(&[b]);
+    s.await_health()?;
+    let path = match s.cluster.stage.plan.policy.compaction {
+        Some(_) => "base-with-compacted-transferred",
+        None => "base-transferred",
+    };
+    s.expect(s.reached(path) > 0, "it has taken a peer's base, and the entries after that")?;
+    s.write(1)?;
+    s.cluster.run_for(2 * SECOND)?;
+    s.kill(a);
+    s.write(10)?;
+    s.expect(s.primary() == b, &format!("node {b} leads"))?;
+    s.read(ReadLog::new(0)).map(drop)
+}
+
+pub(super) fn snapshot_damage(s: &mut Script<'_>) -> Outcome {
+    let ([_, b, _], copies) = (s.cast(), StoredBase::copies(GroupId::METADATA));
+    let metadata = |s: &Script<'_>, node: usize| {
+        StoredLog::of(&s.cluster.stage.disks[node], GroupId::METADATA)
+    };
+    s.write(30)?;
+    for number in 0..4 {
+        let settings = s.cluster.stage.plan.topic_settings();
+        s.call(async move |client| client.create_topic(&format!("t{number}"), settings).await)?;
+    }
+    s.cluster.await_upkeep()?;
+    let has_snapshots = (0..3).all(|node| metadata(s, node).base.op.0 > 0);
+    s.expect(has_snapshots, "each node has the topic's creation only in a snapshot")?;
+
+    for (count, what) in [(1, "one copy of the snapshot"), (2, "both copies of the snapshot")] {
+        s.cluster.run_for(2 * SECOND)?;
+        s.kill(b);
+        flip(s, b, GroupId::METADATA, &copies[..count], what);
+        s.isolate(b);
+        s.start(&[b]);
+        s.cluster.run_for(3 * SECOND)?;
+        s.expect(s.log(b).head().0 == 30, "it keeps all 30 records")?;
+        let (is_whole, what) =
+            (metadata(s, b).flaw.is_none(), ["waits for a peer", "mends itself"]);
+        s.expect(is_whole == (count == 1), &format!("it {}", what[usize::from(count == 1)]))?;
+        s.reconnect(b);
+        s.await_health()?;
+    }
+    let is_whole = metadata(s, b).flaw.is_none() && s.log(b).head().0 == 30;
+    s.expect(
+        is_whole && s.reached("metadata-snapshot-installed") == 1,
+        "it has taken a peer's snapshot, and has deleted nothing",
+    )
+}
+
+pub(super) fn rot(s: &mut Script<'_>) -> Outcome {
+    let ([a, b, c], copies) = (s.cast(), StoredBase::copies(s.group));
+    s.write(40)?;
+    s.cluster.await_upkeep()?;
+    flip(s, a, s.group, &copies[..1], "one copy of the base");
+    flip(s, b, s.group, &copies, "both copies of the base");
+    flip(s, c, s.group, &copies, "both copies of the base");
+    s.cluster.await_repairs()?;
+    s.expect(s.reached("base-rewritten") == 3, "each has written its base again, from memory")?;
+
+    let (compacted, _) = s.log(a).base.compacted_file.expect("it has compacted");
+    flip(s, a, s.group, &[compacted], "the compacted records");
+    s.read(ReadLog::new(0))?;
+    s.cluster.await_repairs()?;
+    s.expect(s.reached("base-repaired-from-peer") == 1, "it has taken those of a peer")
+}
