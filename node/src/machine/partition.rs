@@ -133,13 +133,22 @@ impl Partition {
 
     /// Obeying an order again, or an earlier one, changes nothing.
     fn obey(&mut self, op: OpNumber, control: Control, end: Offset) {
-        self.start = self.start.max(Offset(control.start_offset.unwrap_or(0)).min(end));
-        self.gaps.retain(|gap| gap.end > self.start);
+        self.raise_start(Offset(control.start_offset.unwrap_or(0)).min(end));
         if let Some(Compaction { through, tombstone_ms }) = control.compaction
             && self.order.is_none_or(|order| order.op < op)
         {
             self.order = Some(Order { op, through: OpNumber(through).min(op), tombstone_ms });
         }
+    }
+
+    fn raise_start(&mut self, start: Offset) {
+        self.start = self.start.max(start);
+        self.gaps.retain(|gap| gap.end > self.start);
+    }
+
+    /// A base has given up the records below its start, of which an older checkpoint knows nothing.
+    pub(crate) fn keep_start_of(&mut self, base: &[u8]) -> Result<(), String> {
+        Self::restore(base).map(|base| self.raise_start(base.start))
     }
 
     /// A state from which the entries after `at` lead to the committed one.
@@ -219,6 +228,17 @@ mod tests {
 
     fn all_headers() -> impl Iterator<Item = BatchHeader> {
         (0..2).flat_map(|id| (0..2).flat_map(move |e| (0..12).map(move |s| header(id, e, s))))
+    }
+
+    #[test]
+    fn a_checkpoint_from_before_the_base_does_not_lower_the_start() {
+        let with_start = |start| Partition { start: Offset(start), ..Partition::default() };
+        let base = with_start(50).snapshot(Position::default());
+        for (checkpoint, expected) in [(10, 50), (70, 70)] {
+            let mut partition = with_start(checkpoint);
+            partition.keep_start_of(&base).unwrap();
+            assert_eq!(partition.start(), Offset(expected));
+        }
     }
 
     proptest! {

@@ -180,6 +180,9 @@ fn replay(dir: &DataDir, group: GroupId, commit: OpNumber) -> Result<(Scan, Repl
             outcome = replayed.take(group, item, commit);
         }
     })?;
+    if let (Machine::Partition(partition), Some(base)) = (&mut replayed.machine, &scan.base_state) {
+        outcome = outcome.and(partition.keep_start_of(base));
+    }
     outcome.map_err(|cause| NodeError::Unreadable { group: group.to_string(), cause })?;
     replayed.stored.views = scan.views.clone();
     Ok((scan, replayed))

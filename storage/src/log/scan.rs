@@ -3,6 +3,7 @@
 
 use std::path::PathBuf;
 
+use bytes::Bytes;
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
 
@@ -46,6 +47,8 @@ pub struct Scan {
     pub ending: Ending,
     /// The file and byte at which the log broke off, and why, unless `ending` is clean.
     pub damage: Option<String>,
+    /// The base's state, even if a checkpoint was shown instead. That may have been taken earlier.
+    pub base_state: Option<Bytes>,
     pub(super) hole: Option<Hole>,
     /// How far the last process says that it wrote.
     written: OpNumber,
@@ -99,6 +102,7 @@ impl Log {
             unsynced_cut: names.iter().any(|name| name == CUT_MARKER),
         };
 
+        let base_state = snapshot.as_ref().map(|snapshot| snapshot.state.clone());
         let mut views = match (layout.replay_checkpoint(&mut visit)?, snapshot) {
             (Some(views), _) => views,
             (None, Some(Snapshot { position, views, state })) => {
@@ -125,7 +129,16 @@ impl Log {
         }
         let (damage, hole) = found.unzip();
         let written = Witness::read(&layout.dir)?;
-        Ok(Scan { head: layout.end.head(), views, ending, damage, hole, written, layout })
+        Ok(Scan {
+            head: layout.end.head(),
+            views,
+            ending,
+            damage,
+            base_state,
+            hole,
+            written,
+            layout,
+        })
     }
 }
 
