@@ -90,6 +90,9 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(retention::little),
     scenario("left-behind-compacted", bases::left_behind, "The same, with compacted records")
         .tuned(compaction::eagerly),
+    scenario("hole-below-bases", bases::hole_below_bases, "A replica's damaged entry is gone from its peers, who lose power; the group comes back")
+        .with(&[Replicated])
+        .tuned(compaction::eagerly),
     scenario("snapshot-damage", bases::snapshot_damage, "One copy of a node's metadata snapshot rots, and then both; it deletes nothing")
         .tuned(|plan| plan.settings.snapshot_bytes = 200),
     scenario("base-rot", bases::rot, "The bases of running replicas rot; the scrub has them written again or fetched")

@@ -8,6 +8,7 @@ use super::script::{SECOND, Script};
 use crate::cluster::control::Outcome;
 use crate::cluster::damage::Damage;
 use crate::cluster::disks::{StoredBase, StoredLog};
+use crate::cluster::nodes::Death;
 use crate::history::ReadLog;
 
 fn flip(s: &mut Script<'_>, node: usize, group: GroupId, paths: &[PathBuf], what: &str) {
@@ -37,6 +38,27 @@ pub(super) fn left_behind(s: &mut Script<'_>) -> Outcome {
     s.write(10)?;
     s.expect(s.primary() == b, &format!("node {b} leads"))?;
     s.read(ReadLog::new(0)).map(drop)
+}
+
+/// No peer has the entry any more, and without the damaged replica there is no primary to say so.
+pub(super) fn hole_below_bases(s: &mut Script<'_>) -> Outcome {
+    let [a, b, c] = s.cast();
+    s.write(10)?;
+    s.kill(b);
+    s.start(&[b]);
+    s.until("a restart has synced the log", |s| s.state(b).mark.0 >= 10)?;
+    s.kill(b);
+    s.damage(b, s.group, 5, Damage::Flip);
+    s.write(10)?;
+    s.until("the others have compacted that entry away", |s| {
+        [a, c].iter().all(|&node| s.log(node).base.op.0 >= 10)
+    })?;
+    s.write(1)?;
+    s.end_nodes(&[a, c], Death::PowerCut);
+    s.start(&[a, b, c]);
+    s.expects_gap = true;
+    s.write(10)?;
+    s.expect(s.reached("log-cut-at-hole") == 1, &format!("node {b} has given up its damaged log"))
 }
 
 pub(super) fn snapshot_damage(s: &mut Script<'_>) -> Outcome {
