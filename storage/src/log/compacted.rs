@@ -109,7 +109,7 @@ impl LogView {
     }
 
     /// Opens the base's compacted records, if it has any. Blocks.
-    pub(super) fn open_compacted(&self) -> Result<Option<CompactedReader>, ReadError> {
+    pub fn open_compacted(&self) -> Result<Option<CompactedReader>, ReadError> {
         let Some(compacted) = &self.contents.compacted else { return Ok(None) };
         let (hole, next) = (Hole::of(&self.contents.base), Segment::FIRST.start());
         let reader = Reader::open(&compacted.dir, Segment::FIRST, next)
