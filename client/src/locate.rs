@@ -1,5 +1,6 @@
 //! Finds a topic's partitions by its name.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use stamplog_proto::name::TopicName;
@@ -103,4 +104,8 @@ impl Located {
 pub(crate) fn unknown_partition(topic: &TopicName, partition: u32, partitions: u32) -> Error {
     let message = format!("{topic} has no partition {partition}; its last is {}", partitions - 1);
     Error::coded(ErrorCode::UnknownPartition, message)
+}
+
+pub(crate) fn deleted(topic: impl Display) -> Error {
+    Error::coded(ErrorCode::UnknownTopic, format!("the topic {topic} has been deleted"))
 }

@@ -34,6 +34,16 @@ pub struct Position {
 struct InTopic {
     id: u64,
     offsets: BTreeMap<u32, u64>,
+    /// A partition that has no offset, and is not below this, was added after reading began. It is
+    /// 0 if all below have an offset, which keeps it out of the usual text.
+    first_partitions: u32,
+}
+
+impl InTopic {
+    fn new(id: u64, first_partitions: u32, offsets: BTreeMap<u32, u64>) -> Self {
+        let lacks_some = offsets.range(..first_partitions).count() < first_partitions as usize;
+        Self { id, offsets, first_partitions: if lacks_some { first_partitions } else { 0 } }
+    }
 }
 
 impl Position {
@@ -44,20 +54,41 @@ impl Position {
         })
     }
 
+    /// Moves a partition of `STREAM/TOPIC` back to `offset`, if it is beyond that: to a record that
+    /// was returned and has not been processed.
+    pub fn rewind(&mut self, topic: &str, partition: u32, offset: u64) {
+        let topic = self.topics.get_mut(topic);
+        if let Some(next) = topic.and_then(|topic| topic.offsets.get_mut(&partition)) {
+            *next = offset.min(*next);
+        }
+    }
+
+    /// Sets these offsets, and keeps the topic's others. It had `first_partitions` when reading began.
     pub(crate) fn with_topic(
         mut self,
         name: impl fmt::Display,
         id: u64,
+        first_partitions: u32,
         offsets: impl IntoIterator<Item = (u32, u64)>,
     ) -> Self {
-        self.topics
-            .insert(name.to_string(), InTopic { id, offsets: offsets.into_iter().collect() });
+        let name = name.to_string();
+        let mut all = self.topics.remove(&name).map(|known| known.offsets).unwrap_or_default();
+        all.extend(offsets);
+        self.topics.insert(name, InTopic::new(id, first_partitions, all));
         self
     }
 
     pub(crate) fn offset(&self, topic_id: u64, partition: u32) -> Option<u64> {
-        let topic = self.topics.values().find(|topic| topic.id == topic_id)?;
-        topic.offsets.get(&partition).copied()
+        self.topic(topic_id)?.offsets.get(&partition).copied()
+    }
+
+    /// Partitions from this one on that have no offset start at their beginning.
+    pub(crate) fn first_partitions(&self, topic_id: u64) -> Option<u32> {
+        Some(self.topic(topic_id)?.first_partitions)
+    }
+
+    fn topic(&self, id: u64) -> Option<&InTopic> {
+        self.topics.values().find(|topic| topic.id == id)
     }
 
     /// Fails unless this was taken from `topic`.
@@ -87,8 +118,11 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(FORMAT)?;
-        for (name, InTopic { id, offsets }) in &self.topics {
-            write!(f, " {name}#{id}[")?;
+        for (name, InTopic { id, offsets, first_partitions }) in &self.topics {
+            match first_partitions {
+                0 => write!(f, " {name}#{id}[")?,
+                _ => write!(f, " {name}#{id}/{first_partitions}[")?,
+            }
             for (index, (partition, offset)) in offsets.iter().enumerate() {
                 write!(f, "{}{partition}={offset}", if index == 0 { "" } else { "," })?;
             }
@@ -124,6 +158,7 @@ impl FromStr for Position {
 fn parse_topic(word: &str) -> Option<(String, InTopic)> {
     let (name, rest) = word.split_once('#')?;
     let (id, entries) = rest.strip_suffix(']')?.split_once('[')?;
+    let (id, first_partitions) = id.split_once('/').unwrap_or((id, "0"));
     let mut offsets = BTreeMap::new();
     for entry in entries.split_terminator(',') {
         let (partition, offset) = entry.split_once('=')?;
@@ -132,7 +167,10 @@ fn parse_topic(word: &str) -> Option<(String, InTopic)> {
         }
     }
     let name = TopicName::parse(name, DEFAULT_STREAM).ok()?;
-    Some((name.to_string(), InTopic { id: id.parse().ok()?, offsets }))
+    Some((
+        name.to_string(),
+        InTopic::new(id.parse().ok()?, first_partitions.parse().ok()?, offsets),
+    ))
 }
 
 #[cfg(test)]
@@ -144,9 +182,15 @@ mod tests {
     use super::*;
 
     fn positions() -> impl Strategy<Value = Position> {
-        let topic = (any::<u64>(), btree_map(any::<u32>(), any::<u64>(), 0..4));
+        let topic = (
+            any::<u64>(),
+            0..4u32,
+            btree_map(prop_oneof![0..3u32, any::<u32>()], any::<u64>(), 0..4),
+        );
         btree_map("[a-c]/[a-z0-9_-]{1,5}", topic, 0..3).prop_map(|topics| {
-            let add = |all: Position, (name, (id, offsets))| all.with_topic(name, id, offsets);
+            let add = |all: Position, (name, (id, first, offsets))| {
+                all.with_topic(name, id, first, offsets)
+            };
             topics.into_iter().fold(Position::default(), add)
         })
     }

@@ -72,8 +72,8 @@ impl Broker {
         &self.shards
     }
 
-    /// Runs a job that decompresses batches, one at a time. Even a tiny batch can take so long that
-    /// heartbeats would be late, so it runs on another thread.
+    /// Runs a job that decompresses batches, once it has its turn. Even a tiny batch can take so long
+    /// that heartbeats would be late, so it runs on another thread.
     pub(crate) async fn decompressing<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,

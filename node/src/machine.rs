@@ -14,8 +14,8 @@ use std::ops::Range;
 pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use coordinator::{
-    Coordinator, GROUP_COMMAND_FORMAT, Group, Key, State, check_group_command, unknown_group,
-    unknown_member,
+    Coordinator, GROUP_COMMAND_FORMAT, Group, Key, State, check_group_command, member_id,
+    unknown_group, unknown_member,
 };
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};

@@ -86,12 +86,14 @@ impl Coordinator {
         &self,
         topic: &TopicName,
         partitions: Vec<u32>,
+        whole_topic: bool,
     ) -> Result<Membership, Error> {
         let request = &v1::AttachRequest {
             consumer: self.name.clone(),
             member_id: self.client.request_id(),
             topic: topic.to_string(),
             partitions,
+            whole_topic,
         };
         let answer = Call::write(format!("could not get the positions of {}", self.name))
             .run_groups(

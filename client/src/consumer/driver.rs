@@ -90,10 +90,15 @@ impl Driver {
     }
 
     pub(super) fn position(&self) -> Position {
-        self.state.position()
+        self.state.position(|id| self.subscriptions[&id].first_partitions)
     }
 
-    pub(super) async fn next(&mut self) -> Result<Option<ConsumerEvent>, Error> {
+    pub(super) fn hand_back(&mut self, processed: &Position, is_closing: bool) {
+        self.state.hand_back(processed, is_closing);
+    }
+
+    /// Unless it `reads`, it starts no fetch, returns only notices, and never ends.
+    pub(super) async fn next(&mut self, reads: bool) -> Result<Option<ConsumerEvent>, Error> {
         loop {
             if let notice @ Some(_) = self.state.take_notice() {
                 return Ok(notice);
@@ -102,11 +107,11 @@ impl Driver {
                 return Err(failure.clone());
             }
             self.hand_over();
-            let result = match self.take_step() {
+            let result = match self.take_step(reads) {
                 Ok(Some(Some(event))) => return Ok(Some(event)),
                 Ok(Some(None)) => Ok(()),
-                Ok(None) if self.has_ended() => return Ok(None),
-                Ok(None) => self.wait().await,
+                Ok(None) if reads && self.has_ended() => return Ok(None),
+                Ok(None) => self.wait(reads).await,
                 Err(error) => Err(error),
             };
             match result {
@@ -134,7 +139,7 @@ impl Driver {
     }
 
     /// `None` if there is nothing to do but wait, and otherwise the event that the step led to.
-    fn take_step(&mut self) -> Result<Option<Option<ConsumerEvent>>, Error> {
+    fn take_step(&mut self, reads: bool) -> Result<Option<Option<ConsumerEvent>>, Error> {
         if let Role::Member { heartbeat, id, .. } = &mut self.role {
             let id = *id;
             if let Some(pulse) = heartbeat.take() {
@@ -143,6 +148,9 @@ impl Driver {
             } else if !heartbeat.is_in_touch() {
                 return Ok(None);
             }
+        }
+        if !reads {
+            return Ok(None);
         }
         Ok(self.feed.take()?.map(|Step { key, next, event }| {
             self.state.on_delivered(key, next);
@@ -169,12 +177,12 @@ impl Driver {
     }
 
     /// Cancel-safe.
-    async fn wait(&mut self) -> Result<(), Error> {
+    async fn wait(&mut self, reads: bool) -> Result<(), Error> {
         let heartbeat = match &mut self.role {
             Role::Member { heartbeat, .. } => Some(heartbeat),
             _ => None,
         };
-        let may_fetch = heartbeat.as_ref().is_none_or(|heartbeat| heartbeat.is_in_touch());
+        let may_fetch = reads && heartbeat.as_ref().is_none_or(|heartbeat| heartbeat.is_in_touch());
         let pulse = async {
             heartbeat?.ready().await;
             Some(())
@@ -186,6 +194,7 @@ impl Driver {
                 Error::new(ErrorKind::Invalid, format!("a task of the consumer has ended: {error}"))
             })?,
             () = self.feed.fill(!self.options.auto_commit), if may_fetch => return Ok(()),
+            else => std::future::pending().await,
         };
         match result {
             Ok(done) => self.on_done(done),
@@ -257,6 +266,11 @@ impl Driver {
     fn on_assignment(&mut self, session: u64, assignment: &Assignment) -> Result<(), Error> {
         let changes = self.state.on_assignment(session, assignment)?;
         self.feed.stop(&changes.stop);
+        for topic in &assignment.topics {
+            if let Some(known) = self.subscriptions.get_mut(&topic.topic_id) {
+                known.first_partitions = known.first_partitions.min(topic.first_partitions);
+            }
+        }
         for claims in changes.start.chunk_by(|a, b| a.key.0 == b.key.0) {
             self.spawn(Job::Start {
                 subscription: self.subscriptions[&claims[0].key.0].clone(),
@@ -300,7 +314,8 @@ impl Driver {
         } else if is_fenced {
             let name = self.name();
             let cause = format!("another reader has taken over {name}, or it was moved or deleted");
-            self.failure.get_or_insert(error.advise(cause));
+            let error = Error::coded(ErrorCode::Fenced, cause);
+            self.failure.get_or_insert(error.context("could not store the position"));
         } else {
             self.failure.get_or_insert(error);
         }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::future::select_all;
 
-use super::state::{Claim, Key, deleted};
+use super::state::{Claim, Key};
 use crate::reader::{Fetcher, Parcel, Piece};
-use crate::{Error, ErrorCode, Event};
+use crate::{Error, Event};
 
 /// A step through a partition.
 pub(super) struct Step {
@@ -74,11 +74,7 @@ impl Feed {
         }
         for (key, Parcel { pieces, error }) in parcels {
             self.pieces.extend(pieces.into_iter().map(|piece| (key.0, piece)));
-            // The node knows no name for a topic that is gone.
-            self.errors.extend(error.map(|error| match error.code() {
-                Some(ErrorCode::UnknownTopic) => deleted(self.fetchers[&key].topic()),
-                _ => error,
-            }));
+            self.errors.extend(error);
         }
         if ahead && self.errors.is_empty() {
             self.fetchers.values_mut().for_each(Fetcher::fetch_ahead);

@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use super::ConsumerOptions;
 use super::coordinator::{Coordinator, Membership, harmless};
-use super::state::{Claim, deleted};
-use crate::locate::Located;
+use super::state::Claim;
+use crate::locate::{Located, deleted};
 use crate::reader::{Span, spans};
 use crate::{Error, ErrorKind, Start, growth};
 
@@ -22,7 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub(super) struct Subscription {
     pub(super) topic: Arc<Located>,
-    /// How many partitions it had when the consumer opened. Later ones start at their beginning.
+    /// How many partitions it had when the consumer opened, or when its name first knew the topic.
+    /// Later ones start at their beginning.
     pub(super) first_partitions: u32,
 }
 
@@ -97,7 +98,7 @@ async fn attach(coordinator: &Coordinator, topic: &Located) -> Result<Done, Erro
         let cause = format!("a node has yet to learn of the partitions added to {}", topic.name);
         return Err(Error::new(ErrorKind::Retry, cause));
     }
-    Ok(Done::Attached(grown, coordinator.attach(&topic.name, added).await?))
+    Ok(Done::Attached(grown, coordinator.attach(&topic.name, added, true).await?))
 }
 
 async fn relocate(coordinator: &Coordinator, topic: &Located) -> Result<Arc<Located>, Error> {

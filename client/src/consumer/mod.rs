@@ -93,7 +93,8 @@ impl Client {
             Some(partition) => topic.route(partition).map(|_| vec![partition])?,
             None => (0..topic.partitions()).collect(),
         };
-        let membership = coordinator.attach(&topic.name, partitions).await?;
+        let whole_topic = options.reading.partition.is_none();
+        let membership = coordinator.attach(&topic.name, partitions, whole_topic).await?;
         Ok(Consumer { driver: Driver::new(coordinator, vec![topic], options, membership)? })
     }
 
@@ -109,7 +110,21 @@ impl Consumer {
     ///
     /// Cancel-safe: no event is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<ConsumerEvent>, Error> {
-        self.driver.next().await
+        self.driver.next(true).await
+    }
+
+    /// Like [`next`](Self::next), but it waits for `Assigned`, `Revoked` or `Lost`, and fetches
+    /// nothing. An application that has no room for more records calls this meanwhile, so that it
+    /// holds up no rebalance.
+    pub async fn next_change(&mut self) -> Result<ConsumerEvent, Error> {
+        Ok(self.driver.next(false).await?.expect("only reading comes to an end"))
+    }
+
+    /// After [`ConsumerEvent::Revoked`], gives up the revoked partitions' records that follow
+    /// `processed`. The [`position`](Self::position) goes back there, and their next owner gets
+    /// them, also with [`auto_commit`](ConsumerOptions::auto_commit).
+    pub fn hand_back(&mut self, processed: &Position) {
+        self.driver.hand_back(processed, false);
     }
 
     /// Stores the position after all that [`next`](Self::next) has returned. It makes no call if
@@ -142,6 +157,13 @@ impl Consumer {
     /// A consumer that is dropped does the same in the background, if the runtime lasts.
     pub async fn close(mut self) -> Result<(), Error> {
         self.driver.farewell().await
+    }
+
+    /// Like [`close`](Self::close), but with [`auto_commit`](ConsumerOptions::auto_commit) it also
+    /// hands back the records that it has returned after `processed`.
+    pub async fn close_at(mut self, processed: &Position) -> Result<(), Error> {
+        self.driver.hand_back(processed, true);
+        self.close().await
     }
 }
 

@@ -19,7 +19,8 @@ pub struct ConsumerOptions {
 
 impl ConsumerOptions {
     /// Where to start in a partition that has no stored position. That start is stored at once.
-    /// A partition that is added while the consumer runs starts at its beginning.
+    /// A partition that is added after the group or consumer first knew the topic starts at its
+    /// beginning.
     pub fn from(self, start: Start) -> Self {
         Self { reading: self.reading.from(start), ..self }
     }

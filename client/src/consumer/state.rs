@@ -5,14 +5,14 @@
 //! after the application has been told.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
 use stamplog_proto::v1::{Assignment, PartitionCommit};
 
 use super::event::{ConsumerEvent, TopicPartition};
-use crate::{Error, ErrorCode, Position};
+use crate::locate::deleted;
+use crate::{Error, Position};
 
 /// A topic's id and a partition.
 pub(super) type Key = (u64, u32);
@@ -185,6 +185,19 @@ impl State {
         releases.collect()
     }
 
+    /// Takes what follows `processed` as never delivered, in the revoked partitions. Only a
+    /// consumer that `is_closing` can do so in the others, whose fetches are further on.
+    pub(super) fn hand_back(&mut self, processed: &Position, is_closing: bool) {
+        for Holding { claim, phase, unread } in self.holdings.values_mut() {
+            let is_meant = *phase == Phase::Revoked || (is_closing && *phase == Phase::Active);
+            if let Some(unread) = unread.as_mut().filter(|_| is_meant) {
+                // An old position must not reach into what a commit or an earlier owner has covered.
+                let offset = processed.offset(claim.key.0, claim.key.1).max(claim.stored);
+                unread.start = offset.map_or(unread.start, |offset| offset.min(unread.start));
+            }
+        }
+    }
+
     /// With auto-commit, hands back what was fetched and never delivered.
     pub(super) fn farewell(&self) -> Vec<Commit> {
         let started = self.holdings.values().filter(|it| self.auto_commit && it.unread.is_some());
@@ -235,13 +248,14 @@ impl State {
         }
     }
 
-    pub(super) fn position(&self) -> Position {
+    pub(super) fn position(&self, first_partitions: impl Fn(u64) -> u32) -> Position {
         self.topics.iter().fold(Position::default(), |position, (&id, name)| {
             let holdings = self.holdings.range((id, 0)..=(id, u32::MAX));
             let held = holdings.filter(|(_, holding)| holding.phase != Phase::Released);
             position.with_topic(
                 name,
                 id,
+                first_partitions(id),
                 held.filter_map(|(key, it)| Some((key.1, it.position()?))),
             )
         })
@@ -259,10 +273,6 @@ impl State {
     fn held(&self) -> impl Iterator<Item = &Holding> {
         self.holdings.values().filter(|holding| holding.phase != Phase::Released)
     }
-}
-
-pub(super) fn deleted(topic: impl Display) -> Error {
-    Error::coded(ErrorCode::UnknownTopic, format!("the topic {topic} has been deleted"))
 }
 
 #[cfg(test)]

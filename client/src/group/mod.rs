@@ -2,7 +2,7 @@
 
 mod report;
 
-use stamplog_proto::name::{TopicName, parse_group};
+use stamplog_proto::name::{TopicName, check_stream, parse_group};
 use stamplog_proto::v1;
 use stamplog_proto::v1::seek_group_request::{Edge, Target};
 
@@ -11,7 +11,7 @@ pub use report::{
 };
 
 use crate::call::Call;
-use crate::{Client, Error, Start};
+use crate::{Client, Error, ErrorCode, Start};
 
 /// Where [`Client::seek_group`] moves which stored positions: by default those of all the topics
 /// that the group reads or has read.
@@ -58,7 +58,26 @@ impl Seek {
 impl Client {
     /// The groups and lone consumers of the connection's stream, in the order of their names.
     pub async fn list_groups(&self) -> Result<Vec<GroupInfo>, Error> {
-        let request = &v1::ListGroupsRequest { stream: self.pool.url.stream().to_owned() };
+        self.list_groups_in(self.pool.url.stream()).await
+    }
+
+    /// Those of all streams, in the order of stream and name.
+    pub async fn list_all_groups(&self) -> Result<Vec<GroupInfo>, Error> {
+        let mut groups = Vec::new();
+        for stream in self.list_streams().await? {
+            match self.list_groups_in(&stream.name).await {
+                // It has been deleted meanwhile.
+                Err(error) if error.code() == Some(ErrorCode::UnknownStream) => {}
+                found => groups.extend(found?),
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Those of one stream.
+    pub async fn list_groups_in(&self, stream: &str) -> Result<Vec<GroupInfo>, Error> {
+        check_stream(stream)?;
+        let request = &v1::ListGroupsRequest { stream: stream.to_owned() };
         let response = Call::read("could not list the groups".into())
             .run_groups(
                 &self.pool,

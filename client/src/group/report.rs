@@ -125,6 +125,7 @@ impl GroupDescription {
             start_offset: lag.start_offset,
             end_offset: lag.end_offset,
             lag: lag.lag,
+            missed: lag.missed,
             member: lag.member_id,
         });
         let group = GroupInfo::from_answer(answer.group)?;
@@ -160,13 +161,16 @@ pub struct PartitionLag {
     pub committed: Option<u64>,
     /// When that was stored, in milliseconds since 1970.
     pub commit_time_ms: Option<i64>,
-    /// Its first offset. Absent, like `end_offset` and `lag`, while it has no primary.
+    /// Its first offset. Absent, like `end_offset`, `lag` and `missed`, while it has no primary.
     pub start_offset: Option<u64>,
     /// The offset that its next record will get.
     pub end_offset: Option<u64>,
     /// The offsets that are left to read. Gaps do not count, but records that compaction has
     /// removed do.
     pub lag: Option<u64>,
+    /// The offsets that retention or a truncation removed before they were read. While there are
+    /// any, a consumer fails here unless it may [`reset`](crate::ConsumerOptions::reset).
+    pub missed: Option<u64>,
     /// The [`id`](GroupMember::id) of the member that owns it.
     pub member: Option<u64>,
 }

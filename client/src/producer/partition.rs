@@ -15,6 +15,7 @@ use super::delivery::{Ack, Delivery};
 use super::record::Record;
 use super::state::{Config, Ledger};
 use crate::error::Cause;
+use crate::locate::deleted;
 use crate::pool::Failure;
 use crate::route::{Hint, Route, STALL};
 use crate::time::after;
@@ -182,6 +183,9 @@ impl Partition {
             _ if error.is_transient() => {
                 self.cause.note(&error);
                 self.route.on_failure(hint, now);
+            }
+            Some(ErrorCode::UnknownTopic) => {
+                self.fail_head(&deleted(&config.topic), config, ledger);
             }
             _ => self.fail_head(&error, config, ledger),
         }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
-use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::{self, FetchRequest, FetchResponse};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
@@ -74,10 +73,6 @@ impl Fetcher {
             auto_commit: None,
             pool,
         }
-    }
-
-    pub(crate) fn topic(&self) -> &TopicName {
-        self.state.topic()
     }
 
     pub(crate) fn add(&mut self, partition: u32, route: Route, span: Span) {

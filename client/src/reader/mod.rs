@@ -60,6 +60,10 @@ pub struct Reader {
     topic: (TopicName, u64),
     /// By partition, the offset after what has been handed out.
     passed: BTreeMap<u32, u64>,
+    /// What it does not read of this stays in its position.
+    resumed: Position,
+    /// How many partitions the topic had when this reader, or the first that it replaces, opened.
+    first_partitions: u32,
 }
 
 impl Reader {
@@ -74,9 +78,11 @@ impl Reader {
         };
         let position = options.resume.as_ref();
         position.map(|position| position.check(&topic)).transpose()?;
+        let resumed = position.cloned().unwrap_or_default();
+        let first_partitions = resumed.first_partitions(topic.id).unwrap_or(topic.partitions());
         let starts = partitions.iter().map(|&partition| {
-            let offset = position.and_then(|position| position.offset(topic.id, partition));
-            (partition, offset.map_or(options.start, Start::Offset))
+            let start = if partition < first_partitions { options.start } else { Start::Beginning };
+            (partition, resumed.offset(topic.id, partition).map_or(start, Start::Offset))
         });
         let spans = spans(&pool, &topic, &starts.collect::<Vec<_>>(), &options).await?;
         let lengths = spans.iter().map(|span| span.offsets.end.saturating_sub(span.offsets.start));
@@ -96,7 +102,17 @@ impl Reader {
         let taken = watch::Sender::new(0);
         tokio::spawn(Driver { fetcher, added, parcels: sender, taken: taken.subscribe() }.run());
         let topic = (topic.name, topic.id);
-        Ok(Self { parcels, taken, pieces: VecDeque::new(), error: None, remaining, topic, passed })
+        Ok(Self {
+            parcels,
+            taken,
+            pieces: VecDeque::new(),
+            error: None,
+            remaining,
+            topic,
+            passed,
+            resumed,
+            first_partitions,
+        })
     }
 
     /// Waits for the next event. `None` comes only at the end of a reader that is
@@ -150,10 +166,11 @@ impl Reader {
         self.remaining
     }
 
-    /// How far it has got: just after the events that it has returned.
+    /// How far it has got: just after the events that it has returned. It keeps what a
+    /// [resumed](ReaderOptions::resume) position says of other partitions.
     pub fn position(&self) -> Position {
         let (name, id) = &self.topic;
-        Position::default().with_topic(name, *id, self.passed.clone())
+        self.resumed.clone().with_topic(name, *id, self.first_partitions, self.passed.clone())
     }
 
     fn unpack(&mut self, parcel: Parcel) {

@@ -73,7 +73,8 @@ impl ReaderOptions {
     }
 
     /// Goes on where another reader or a consumer stopped. [`from`](Self::from) then applies only
-    /// to the partitions that `position` lacks.
+    /// to the partitions that `position` lacks, and that the topic had when the first reader
+    /// opened. Later ones start at their beginning.
     ///
     /// Opening fails with the code `UnknownTopic` if the position is from a deleted topic of the
     /// same name.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::piece::Piece;
 use super::{ReaderOptions, Reset};
 use crate::error::Cause;
-use crate::locate::Located;
+use crate::locate::{Located, deleted};
 use crate::pool::Failure;
 use crate::route::{Hint, Route, STALL};
 use crate::time::after;
@@ -141,10 +141,6 @@ impl State {
             answers: 0,
             alarm: None,
         }
-    }
-
-    pub(super) fn topic(&self) -> &TopicName {
-        &self.topic
     }
 
     pub(super) fn add(&mut self, partition: u32, route: Route, span: Span) {
@@ -306,6 +302,10 @@ impl State {
                     cursor.cause.note(&error);
                     cursor.route.on_failure(hint, now);
                     cursor.give_up(now);
+                }
+                // The node knows no name for a topic that is gone.
+                Some(Failure { error, .. }) if error.code() == Some(ErrorCode::UnknownTopic) => {
+                    return Parcel { error: Some(deleted(&self.topic)), ..parcel };
                 }
                 Some(Failure { error, .. }) => return Parcel { error: Some(error), ..parcel },
             }

@@ -98,7 +98,7 @@ impl Broker {
 
 fn shape(topic: &Topic) -> TopicShape {
     let &Topic { id, stream_id, partitions, .. } = topic;
-    TopicShape { name: topic.name.to_string(), id, stream_id, partitions }
+    TopicShape { name: topic.name.to_string(), id, stream_id, partitions, ..Default::default() }
 }
 
 fn misnamed(error: NameError) -> Error {

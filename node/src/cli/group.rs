@@ -2,21 +2,29 @@
 
 use serde_json::{Value, json};
 use stamplog_client::{
-    ConnectionString, GroupDescription, GroupInfo, GroupKind, GroupMember, PartitionLag, Seek,
-    Start, StoredPosition,
+    Client, ConnectionString, ErrorCode, ErrorKind, GroupDescription, GroupInfo, GroupKind,
+    GroupMember, PartitionLag, Seek, Start, StoredPosition,
 };
-use stamplog_proto::name::{DEFAULT_STREAM, NameError, parse_group};
+use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName, parse_group};
 
 use super::connection::connect;
-use super::failure::Result;
-use super::output::{Format, count, join, table};
+use super::failure::{Failure, Result};
+use super::output::{Format, count, join, note, table};
 use super::start::parse_start;
+use super::stream::parse_stream;
 use super::topic::parse_topic;
+use crate::machine::member_id;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// List the groups and lone consumers of the connection's stream
+    /// List the groups and lone consumers of a stream
     List {
+        /// The connection's stream, if none is named
+        #[arg(value_parser = parse_stream)]
+        stream: Option<String>,
+        /// List those of all streams
+        #[arg(long, conflicts_with = "stream")]
+        all: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -67,6 +75,24 @@ impl Named {
     fn kind(&self) -> Option<GroupKind> {
         self.lone.then_some(GroupKind::LoneConsumer)
     }
+
+    /// Its full name as a reader of `topic`, if it does not exist.
+    async fn unknown_beside(
+        &self,
+        client: &Client,
+        url: &ConnectionString,
+        topic: &str,
+    ) -> Result<Option<String>> {
+        let topic = TopicName::parse(topic, url.stream()).map_err(Failure::usage)?;
+        let (stream, name) = parse_group(&self.name, topic.stream()).map_err(Failure::usage)?;
+        let name = format!("{stream}/{name}");
+        match client.describe_group(&name, self.kind()).await {
+            Err(error) if error.code() == Some(ErrorCode::UnknownGroup) => Ok(Some(name)),
+            Err(error) if error.kind() == ErrorKind::Retry => Err(error.into()),
+            // The seek itself says best what else is wrong.
+            _ => Ok(None),
+        }
+    }
 }
 
 /// Leaves the name as it was written: the client knows the stream of one that has none.
@@ -77,23 +103,35 @@ pub(super) fn parse_name(text: &str) -> Result<String, NameError> {
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     let client = connect(&url).await?;
     match command {
-        Command::List { format } => {
-            let groups = client.list_groups().await?;
-            format.print(groups.iter().map(group_json).collect(), list_text(&groups))
+        Command::List { stream, all, format } => {
+            let groups = match stream {
+                Some(stream) => client.list_groups_in(&stream).await?,
+                None if all => client.list_all_groups().await?,
+                None => client.list_groups().await?,
+            };
+            format.print(groups.iter().map(group_json).collect(), list_text(&groups, all))
         }
         Command::Describe { group, format } => {
             let description = client.describe_group(&group.name, group.kind()).await?;
             format.print(description_json(&description), description_text(&description))
         }
         Command::Seek { group, to, topic, partition, format } => {
+            let created = match &topic {
+                Some(topic) => group.unknown_beside(&client, &url, topic).await?,
+                None => None,
+            };
             let seek = topic.into_iter().fold(Seek::to(to), Seek::topic).partitions(partition);
             let moved = client.seek_group(&group.name, group.kind(), seek).await?;
+            if let Some(name) = &created {
+                let kind = if group.lone { "lone consumer" } else { "group" };
+                note(format!("note: created the {kind} {name}, which did not exist"));
+            }
             let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
             let row = |it: &StoredPosition| {
                 [it.topic.clone(), it.partition.to_string(), it.offset.to_string()]
             };
             format.print(
-                json!({"partitions": Value::from_iter(moved.iter().map(json))}),
+                json!({"created": created.is_some(), "partitions": Value::from_iter(moved.iter().map(json))}),
                 table(["TOPIC", "PARTITION", "COMMITTED"], moved.iter().map(row)),
             )
         }
@@ -118,16 +156,16 @@ fn group_json(group: &GroupInfo) -> Value {
     })
 }
 
-fn list_text(groups: &[GroupInfo]) -> String {
-    let row = |GroupInfo { name, kind, state, members, topics, .. }: &GroupInfo| {
-        [name.clone(), kind.to_string(), state.to_string(), members.to_string(), topics.join(",")]
+fn list_text(groups: &[GroupInfo], with_streams: bool) -> String {
+    let row = |GroupInfo { stream, name, kind, state, members, topics, .. }: &GroupInfo| {
+        let name = if with_streams { format!("{stream}/{name}") } else { name.clone() };
+        let [state, members] = match kind {
+            GroupKind::LoneConsumer => ["-".into(), "-".into()],
+            _ => [state.to_string(), members.to_string()],
+        };
+        [name, kind.to_string(), state, members, topics.join(",")]
     };
     table(["NAME", "KIND", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
-}
-
-/// As text, since many readers of JSON round numbers of 64 bits.
-fn member_id(id: u64) -> String {
-    format!("{id:016x}")
 }
 
 fn owned<'a>(
@@ -138,10 +176,11 @@ fn owned<'a>(
 }
 
 /// Unknown while that of any partition is.
-fn total_lag(description: &GroupDescription) -> Option<u64> {
-    description.partitions.iter().try_fold(0, |sum, it| Some(it.lag?.saturating_add(sum)))
+fn total(description: &GroupDescription, of: fn(&PartitionLag) -> Option<u64>) -> Option<u64> {
+    description.partitions.iter().try_fold(0, |sum, it| Some(of(it)?.saturating_add(sum)))
 }
 
+/// Members' ids are text, since many readers of JSON round numbers of 64 bits.
 fn description_json(description: &GroupDescription) -> Value {
     let member = |member: &GroupMember| {
         let partitions = owned(description, member)
@@ -164,11 +203,13 @@ fn description_json(description: &GroupDescription) -> Value {
             "start_offset": partition.start_offset,
             "end_offset": partition.end_offset,
             "lag": partition.lag,
+            "missed": partition.missed,
             "member": partition.member.map(member_id),
         })
     };
     let mut json = group_json(&description.group);
-    json["lag"] = total_lag(description).into();
+    json["lag"] = total(description, |it| it.lag).into();
+    json["missed"] = total(description, |it| it.missed).into();
     json["members"] = description.members.iter().map(member).collect();
     json["partitions"] = description.partitions.iter().map(partition).collect();
     json
@@ -177,7 +218,7 @@ fn description_json(description: &GroupDescription) -> Value {
 fn description_text(description: &GroupDescription) -> String {
     let GroupDescription { group, members, partitions, .. } = description;
     let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
-    let lag = total_lag(description).map_or("unknown".into(), |lag| lag.to_string());
+    let lag = total(description, |it| it.lag).map_or("unknown".into(), |lag| lag.to_string());
     let name = format!("{}/{}", group.stream, group.name);
     let mut parts = vec![match group.kind {
         GroupKind::LoneConsumer => format!("Lone consumer {name}: lag {lag}"),
@@ -185,6 +226,14 @@ fn description_text(description: &GroupDescription) -> String {
             format!("Group {name}: {}, {}, lag {lag}", group.state, count(group.members, "member"))
         }
     }];
+    let missed = partitions.iter().filter_map(|it| it.missed).fold(0, u64::saturating_add);
+    if missed > 0 {
+        parts[0] += &format!(
+            "\nIt has missed {}, removed before being read. Its readers fail until they are given \
+             --reset, or `stamplog group seek` moves it.",
+            count(missed, "record")
+        );
+    }
     if !members.is_empty() {
         let row = |member: &GroupMember| {
             let partitions = owned(description, member).count().to_string();
@@ -193,11 +242,12 @@ fn description_text(description: &GroupDescription) -> String {
         parts.push(table(["MEMBER", "NAME", "PARTITIONS"], members.iter().map(row)));
     }
     let row = |it: &PartitionLag| {
-        let [committed, end, lag] = [it.committed, it.end_offset, it.lag].map(known);
+        let [committed, start, end, lag, missed] =
+            [it.committed, it.start_offset, it.end_offset, it.lag, it.missed].map(known);
         let member = it.member.map_or("-".into(), member_id);
-        [it.topic.clone(), it.partition.to_string(), committed, end, lag, member]
+        [it.topic.clone(), it.partition.to_string(), committed, start, end, lag, missed, member]
     };
-    let headings = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"];
+    let headings = ["TOPIC", "PARTITION", "COMMITTED", "START", "END", "LAG", "MISSED", "MEMBER"];
     parts.push(table(headings, partitions.iter().map(row)));
     join(parts, "\n\n")
 }

@@ -141,12 +141,14 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
         Command::Create { topic, partitions, safety, storage, format } => {
             let settings = storage.add_to(safety.settings(partitions));
             let topic = client.create_topic(&topic, settings).await?;
+            storage.note_idle_flags(&topic);
             format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
         }
         Command::Alter { topic, partitions, storage, format, .. } => {
             let settings = storage.add_to(TopicSettings::default());
             let settings = partitions.into_iter().fold(settings, TopicSettings::partitions);
             let topic = client.alter_topic(&topic, settings).await?;
+            storage.note_idle_flags(&topic);
             format.print(topic_json(&topic), format!("Altered {}", summary(&topic)))
         }
         Command::List { stream, all, format } => {

@@ -163,7 +163,13 @@ impl Catalog {
 
     fn create(&mut self, create: &CreateTopic) -> Outcome {
         let (name, settings) = Self::check_creation(create)?;
-        let stream_id = self.stream(name.stream())?.id;
+        let stream = name.stream();
+        let advise = |error: Error| {
+            let why =
+                format!("{}; create it with `stamplog stream create {stream}`", error.message);
+            Error::new(error.code(), why)
+        };
+        let stream_id = self.stream(stream).map_err(advise)?.id;
         if self.by_name.contains_key(&name) {
             return Err(Error::new(ErrorCode::TopicExists, format!("topic {name} exists already")));
         }

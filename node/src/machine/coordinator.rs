@@ -24,7 +24,7 @@ use tokio::sync::watch;
 
 pub(crate) use check::{GROUP_COMMAND_FORMAT, check_group_command};
 pub(crate) use group::{Group, Key};
-pub(crate) use state::{State, unknown_group, unknown_member};
+pub(crate) use state::{State, member_id, unknown_group, unknown_member};
 
 use super::gap_of;
 

@@ -237,7 +237,7 @@ async fn a_lone_consumer_commits_as_it_reads_until_a_seek_fences_it() {
         consumer: "app".into(),
         member_id: 1,
         topic: topic.clone(),
-        partitions: vec![],
+        ..Default::default()
     };
     let attached = call!(nodes, attach, attach).unwrap();
     let (topic_id, owned) = flatten(&attached.assignment.unwrap())[0];
@@ -323,7 +323,7 @@ async fn an_operator_recovers_the_coordinators_and_readers_start_again() {
     cluster.create("orders");
     let nodes = Nodes::of(&cluster);
     let (consumer, topic) = ("app".into(), "orders".into());
-    let attach = v1::AttachRequest { consumer, member_id: 1, topic, partitions: vec![] };
+    let attach = v1::AttachRequest { consumer, member_id: 1, topic, ..Default::default() };
     let attached = call!(nodes, attach, attach).unwrap();
     let owned = flatten(&attached.assignment.unwrap());
     assert_eq!(nodes.commit(&attached.session, (1, 7), &owned).await, []);
@@ -339,5 +339,9 @@ async fn an_operator_recovers_the_coordinators_and_readers_start_again() {
 
     cluster.terminate(0);
     let entries = cluster.run("inspect node-0 --entries").succeeds();
-    assert!(entries.text().contains("reader 1 attaches to app"), "{}", entries.text());
+    assert!(
+        entries.text().contains("reader 0000000000000001 attaches to app"),
+        "{}",
+        entries.text()
+    );
 }

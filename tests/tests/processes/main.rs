@@ -18,6 +18,7 @@ mod files;
 mod full_disk;
 mod grpc;
 mod inspect;
+mod positions;
 mod records;
 mod recover;
 mod restart;

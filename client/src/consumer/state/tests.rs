@@ -14,7 +14,12 @@ fn state(auto_commit: bool) -> State {
 }
 
 fn assignment(version: u64, topic_id: u64, partitions: Vec<AssignedPartition>) -> Assignment {
-    let topics = vec![AssignedTopic { topic: "default/t".into(), topic_id, partitions }];
+    let topics = vec![AssignedTopic {
+        topic: "default/t".into(),
+        topic_id,
+        partitions,
+        first_partitions: PARTITIONS,
+    }];
     Assignment { version, topics }
 }
 
@@ -29,6 +34,7 @@ enum Step {
     Deliver(u32),
     Next,
     Remember,
+    HandBack,
     Commit {
         remembered: bool,
     },
@@ -45,6 +51,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         9 => (0..PARTITIONS).prop_map(Step::Deliver),
         9 => Just(Step::Next),
         2 => Just(Step::Remember),
+        2 => Just(Step::HandBack),
         4 => any::<bool>().prop_map(|remembered| Step::Commit { remembered }),
         4 => Just(Step::ReleaseArrives),
     ];
@@ -134,7 +141,8 @@ impl World {
                 *processed = (*next).max(*processed);
             }
             Step::Next => self.next(state),
-            Step::Remember => self.remembered = state.position(),
+            Step::Remember => self.remembered = state.position(|_| PARTITIONS),
+            Step::HandBack => state.hand_back(&self.remembered, false),
             Step::Commit { remembered } => {
                 let commits = state.uncommitted(remembered.then_some(&self.remembered));
                 commits.iter().for_each(|commit| self.store(commit));

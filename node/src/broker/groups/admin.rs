@@ -11,7 +11,7 @@ use stamplog_proto::v1::{
 };
 
 use super::Named;
-use super::lag::lag;
+use super::lag::{lag, missed};
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
 use crate::machine::{Catalog, Group, Key, coordinator_of, coordinators};
@@ -55,7 +55,7 @@ impl Broker {
         for (topic, states) in topics.into_iter().zip(states) {
             let Some(states) = states else { continue };
             names.push(topic.name.clone());
-            for state in states.iter().filter(|state| group.covers((topic.id, state.id))) {
+            for state in states.iter().filter(|state| group.covers(topic, state.id)) {
                 let stored = group.position((topic.id, state.id));
                 let committed = stored.map(|stored| stored.offset);
                 partitions.push(PartitionLag {
@@ -66,6 +66,7 @@ impl Broker {
                     start_offset: state.start_offset,
                     end_offset: state.end_offset,
                     lag: lag(state, committed),
+                    missed: missed(state, committed),
                     member_id: group.member_at((topic.id, state.id)),
                 });
             }

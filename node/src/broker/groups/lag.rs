@@ -13,9 +13,18 @@ pub(super) fn extent(state: &PartitionState) -> Option<Range<u64>> {
 /// How much a reader at `position`, or else at the start, has yet to read.
 pub(super) fn lag(state: &PartitionState, position: Option<u64>) -> Option<u64> {
     let Range { start, end } = extent(state)?;
-    let from = position.unwrap_or(start).clamp(start, end);
-    let inside = |gap: &Gap| gap.end_offset.min(end).saturating_sub(gap.start_offset.max(from));
-    Some((end - from).saturating_sub(state.gaps.iter().map(inside).sum()))
+    Some(without_gaps(state, position.unwrap_or(start).clamp(start, end)..end))
+}
+
+/// How much has been removed that a reader at `position` had yet to read.
+pub(super) fn missed(state: &PartitionState, position: Option<u64>) -> Option<u64> {
+    let start = extent(state)?.start;
+    Some(without_gaps(state, position.unwrap_or(start).min(start)..start))
+}
+
+fn without_gaps(state: &PartitionState, Range { start, end }: Range<u64>) -> u64 {
+    let inside = |gap: &Gap| gap.end_offset.min(end).saturating_sub(gap.start_offset.max(start));
+    (end - start).saturating_sub(state.gaps.iter().map(inside).sum())
 }
 
 #[cfg(test)]
@@ -38,6 +47,8 @@ mod tests {
         ] {
             assert_eq!(lag(&state, position), Some(expected), "from {position:?}");
         }
+        let missed = [None, Some(0), Some(9), Some(19)].map(|position| missed(&state, position));
+        assert_eq!(missed, [0, 4, 1, 0].map(Some));
         assert_eq!(lag(&PartitionState::default(), Some(3)), None);
     }
 }

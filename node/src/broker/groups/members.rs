@@ -5,7 +5,7 @@ use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::{
     AttachAction, CommitAction, CoordinatorAnswer, CoordinatorHeartbeat, GroupKey, JoinAction,
-    LeaveAction,
+    LeaveAction, TopicShape,
 };
 use stamplog_proto::v1::{
     Assignment, AttachRequest, AttachResponse, CommitRequest, Error, ErrorCode, GroupKind,
@@ -69,7 +69,8 @@ impl Broker {
 
     pub(crate) async fn attach(&self, request: AttachRequest) -> Result<AttachResponse, Error> {
         let named = self.group_named(&request.consumer, GroupKind::LoneConsumer.into()).await?;
-        let topic = shape(named.topic(&request.topic)?);
+        let whole = request.whole_topic || request.partitions.is_empty();
+        let topic = TopicShape { whole, ..shape(named.topic(&request.topic)?) };
         let mut partitions = request.partitions;
         if partitions.is_empty() {
             partitions.extend(0..topic.partitions);

@@ -40,7 +40,8 @@ impl Broker {
         let named = self.group_named(&request.group, request.kind).await?;
         let mut wanted = Vec::new();
         if !request.topic.is_empty() {
-            let topic = shape(named.topic(&request.topic)?);
+            let topic =
+                TopicShape { whole: for_all.is_some(), ..shape(named.topic(&request.topic)?) };
             let all =
                 for_all.into_iter().flat_map(|goal| (0..topic.partitions).map(move |p| (p, goal)));
             wanted.push((topic.clone(), all.chain(chosen).collect()));
@@ -48,7 +49,7 @@ impl Broker {
             let (_, group) = self.read_group(&named).await?.ok_or_else(|| named.unknown())?;
             for known in named.topics_of(&group) {
                 let topic = shape(named.catalog.with_id(known.id)?);
-                let covered = (0..topic.partitions).filter(|&p| group.covers((known.id, p)));
+                let covered = (0..topic.partitions).filter(|&p| group.covers(known, p));
                 wanted.push((topic, covered.map(|p| (p, goal)).collect()));
             }
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use stamplog_proto::peer::group_command::Action;
-use stamplog_proto::peer::{ExpireAction, FollowAction, GroupCommand, LeaveAction};
+use stamplog_proto::peer::{ExpireAction, FollowAction, GroupCommand, LeaveAction, StoredMember};
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::shape;
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
-use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators};
+use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators, member_id};
 
 const SWEEP: Duration = Duration::from_millis(100);
 const REVIEW: Duration = Duration::from_millis(300);
@@ -54,16 +54,18 @@ impl Broker {
         for (key, group) in state.groups() {
             for (member, revoked_at) in group.revocations() {
                 if sweep.is_withholding(member, revoked_at) {
-                    overdue.insert((key, member.id), "it does not release a revoked partition");
+                    let why = "it does not release a revoked partition";
+                    overdue.insert((key, member.id), (member, why));
                 }
             }
             for member in group.members().filter(|member| sweep.is_silent(member)) {
-                overdue.insert((key, member.id), "its heartbeats have stopped");
+                overdue.insert((key, member.id), (member, "its heartbeats have stopped"));
             }
         }
-        let removal = |((key, member), why): ((&Key, u64), &str)| {
-            tracing::info!(group = key.name, member, "removing a member: {why}");
-            command(Some(key), member, Action::Leave(LeaveAction {}))
+        let removal = |((key, id), (member, why)): ((&Key, u64), (&StoredMember, &str))| {
+            let (member, name) = (member_id(id), &member.client_name);
+            tracing::info!(group = key.name, %member, name, "removing a member: {why}");
+            command(Some(key), id, Action::Leave(LeaveAction {}))
         };
         overdue.into_iter().take(COMMANDS_AT_ONCE).map(removal).collect()
     }

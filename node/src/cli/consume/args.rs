@@ -47,7 +47,7 @@ pub(in crate::cli) struct Args {
     /// Have the cluster store the position before it returns the records: none is printed twice,
     /// but a crash can skip some
     #[arg(long, requires = "stored")]
-    auto_commit: bool,
+    pub(super) auto_commit: bool,
     /// How long the group waits for this member once it falls silent, 1s to 30m [default: 5s]
     #[arg(long, value_name = "DURATION", requires = "group", conflicts_with = "consumer")]
     #[arg(value_parser = parse_session_timeout)]
@@ -55,7 +55,7 @@ pub(in crate::cli) struct Args {
     /// Keep the position after the printed records in this file
     #[arg(long, value_name = "FILE")]
     pub(super) export_position: Option<PathBuf>,
-    /// Start at the position in this file
+    /// Start at the position in this file, which may be missing if it is also --export-position
     #[arg(long, value_name = "FILE")]
     pub(super) from_position: Option<PathBuf>,
     /// Print each record as JSON, with its partition, offset, timestamp, key and headers

@@ -2,6 +2,7 @@
 //! been written out.
 
 mod args;
+mod changes;
 mod output;
 mod position;
 mod source;
@@ -10,8 +11,9 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use stamplog_client::{
-    ConnectionString, ErrorCode, ErrorKind, Event, Position, ReadRecord, TopicPartition,
+    Client, ConnectionString, Error, ErrorCode, ErrorKind, Event, Position, ReadRecord,
 };
+use stamplog_proto::name::TopicName;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +21,7 @@ pub(super) use args::Args;
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{count, gap, join, note};
+use super::output::{count, gap, note};
 use super::progress::Progress;
 use super::record_json::{self, Line};
 use super::signals::stop_on_signal;
@@ -30,7 +32,11 @@ use source::{Item, Source, failure, still_trying};
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
-    let position = args.from_position.as_deref().map(position::read).transpose()?;
+    let export = args.export_position.as_deref().map(Export::new).transpose()?;
+    let position = match &args.from_position {
+        Some(path) => position::read(path, export.as_ref())?,
+        None => None,
+    };
     let client = connect(&url).await?;
     let pipe_closed = watch_pipe();
     // With nothing to save, a signal may as well end the process.
@@ -45,13 +51,14 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let total = args.count.into_iter().chain(source.remaining()).min();
     let mut run = Run {
         output: Output::new(args.keeps_position()),
-        export: args.export_position.clone().map(Export::new),
-        written: source.position(),
         next_save: Instant::now(),
         progress: Progress::new(total, "{msg}").hidden_if(may_reach_terminal()),
         printed: 0,
+        topic: TopicName::parse(&args.topic, url.stream()).map_err(Failure::usage)?.to_string(),
         has_been_assigned: false,
+        client,
         source,
+        export,
         pipe_closed,
         stop,
         args,
@@ -88,11 +95,12 @@ impl From<Failure> for Halt {
 
 struct Run {
     args: Args,
+    client: Client,
+    /// `STREAM/TOPIC`.
+    topic: String,
     source: Source,
     output: Output,
     export: Option<Export>,
-    /// The position as of the last time that the output's buffer was empty.
-    written: Position,
     next_save: Instant,
     pipe_closed: CancellationToken,
     stop: CancellationToken,
@@ -103,9 +111,15 @@ struct Run {
 
 impl Run {
     async fn print_records(&mut self) -> Result<(), Halt> {
-        // A file that cannot be written is found before any record is printed.
         self.save().await?;
-        while self.args.count != Some(self.printed) {
+        loop {
+            if self.args.count == Some(self.printed) {
+                // The lines of a partition that is revoked meanwhile do not count.
+                self.flush().await?;
+                if self.args.count == Some(self.printed) {
+                    return Ok(());
+                }
+            }
             let next = match self.source.try_next().transpose() {
                 Some(next) => next,
                 None => self.wait().await?,
@@ -117,24 +131,29 @@ impl Run {
                         self.catch_up().await?;
                     }
                 }
-                Ok(Item::End) => break,
-                Ok(item) => {
-                    self.flush().await?;
-                    self.on_notice(item).await?;
+                Ok(Item::Read(Event::Gap { partition, offsets })) => {
+                    self.warn(format!("partition {partition} {}", gap(&offsets)))?;
                 }
+                Ok(Item::Read(Event::Skipped { partition, offsets })) => {
+                    let (first, last) = (offsets.start, offsets.end - 1);
+                    self.warn(format!(
+                        "skipped offsets {first} to {last} of partition {partition}, because \
+                         unread records were removed"
+                    ))?;
+                }
+                Ok(Item::Change(change)) => self.on_change(change).await?,
+                Ok(Item::End) if self.output.is_empty() => return Ok(()),
+                // Partitions may be assigned meanwhile.
+                Ok(Item::End) => self.flush().await?,
                 Err(error) => {
                     self.flush().await?;
-                    if !self.args.sits_out(&error) {
-                        return Err(failure(error).into());
-                    }
-                    self.progress.note(still_trying(&error));
+                    self.on_error(error).await?;
                 }
             }
         }
-        self.flush().await
     }
 
-    async fn wait(&mut self) -> Result<Result<Item, stamplog_client::Error>, Halt> {
+    async fn wait(&mut self) -> Result<Result<Item, Error>, Halt> {
         loop {
             self.catch_up().await?;
             tokio::select! {
@@ -147,64 +166,44 @@ impl Run {
         }
     }
 
-    async fn on_notice(&mut self, item: Item) -> Result {
-        let tells_of_moves = self.args.group.is_some() && self.args.is_endless();
-        match item {
-            Item::Read(Event::Gap { partition, offsets }) => {
-                self.progress.note(format!("warning: partition {partition} {}", gap(&offsets)));
-            }
-            Item::Read(Event::Skipped { partition, offsets }) => {
-                let (first, last) = (offsets.start, offsets.end - 1);
-                self.progress.note(format!(
-                    "warning: skipped offsets {first} to {last} of partition {partition}, because \
-                     unread records were removed"
-                ));
-            }
-            Item::Assigned(partitions) => {
-                let is_first = !std::mem::replace(&mut self.has_been_assigned, true);
-                if is_first
-                    && self.args.from.is_some()
-                    && partitions.iter().any(|it| it.offset.is_some())
-                {
-                    self.progress.note(
-                        "note: going on from the stored position, which --from does not replace; \
-                         `stamplog group seek` moves it",
-                    );
-                }
-                if tells_of_moves {
-                    self.progress.note(format!("reading {}", list(&partitions)));
-                }
-            }
-            Item::Revoked(partitions) => {
-                self.save().await?;
-                if tells_of_moves {
-                    self.progress.note(format!("handing over {}", list(&partitions)));
-                }
-            }
-            Item::Lost(partitions) => self.progress.note(format!(
-                "warning: lost {}, because this member was fenced; joining again",
-                list(&partitions)
-            )),
-            Item::Read(Event::Record(_)) | Item::End => {}
+    async fn on_error(&mut self, error: Error) -> Result {
+        if !self.args.sits_out(&error) {
+            return Err(failure(&self.client, &self.args, error).await);
         }
+        self.progress.note(still_trying(&error));
         Ok(())
+    }
+
+    /// It follows the records before it, unless the pipe is full: the position has passed these
+    /// offsets, and must not be saved before they are reported.
+    fn warn(&mut self, warning: String) -> Result {
+        let flushed = self.output.try_flush();
+        self.progress.note(format!("warning: {warning}"));
+        flushed.map(drop).map_err(Failure::output)
     }
 
     fn print(&mut self, record: &ReadRecord) -> io::Result<()> {
         self.printed += 1;
-        let buffer = &mut self.output.buffer;
-        if self.args.json {
-            let ReadRecord { partition, offset, timestamp_ms: timestamp, .. } = *record;
-            let ReadRecord { key, value, headers, .. } = record;
-            record_json::write(
-                buffer,
-                &Line { partition, offset, timestamp, key, value, headers },
-            )?;
-        } else {
-            buffer.extend_from_slice(record.value.as_deref().unwrap_or_default());
+        let ReadRecord { partition, offset, timestamp_ms: timestamp, .. } = *record;
+        let ReadRecord { key, value, headers, .. } = record;
+        self.output.push((partition, offset), |buffer| {
+            if self.args.json {
+                let line = Line { partition, offset, timestamp, key, value, headers };
+                record_json::write(buffer, &line)?;
+            } else {
+                buffer.extend_from_slice(value.as_deref().unwrap_or_default());
+            }
+            Ok(())
+        })
+    }
+
+    /// The position after the lines that have been written whole.
+    fn written(&self) -> Position {
+        let mut position = self.source.position();
+        for line in self.output.unwritten() {
+            position.rewind(&self.topic, line.partition, line.offset);
         }
-        buffer.push(b'\n');
-        Ok(())
+        position
     }
 
     /// Brings the output up to date, and does what has become due meanwhile.
@@ -217,7 +216,7 @@ impl Run {
         if self.stop.is_cancelled() {
             return Err(Halt::Signal);
         }
-        if self.next_save <= Instant::now() {
+        if self.args.keeps_position() && self.next_save <= Instant::now() {
             self.save().await?;
         }
         Ok(())
@@ -226,17 +225,16 @@ impl Run {
     async fn flush(&mut self) -> Result<(), Halt> {
         while !self.output.try_flush().map_err(Failure::output)? {
             self.do_what_is_due().await?;
-        }
-        if self.args.keeps_position() {
-            self.written = self.source.position();
+            self.take_changes().await?;
         }
         self.progress.update(self.printed, count(self.printed, "record"));
         Ok(())
     }
 
     async fn save(&mut self) -> Result {
-        self.export.iter_mut().try_for_each(|export| export.save(&self.written, false))?;
-        match self.source.commit_up_to(&self.written).await {
+        let written = self.written();
+        self.export.iter_mut().try_for_each(|export| export.save(&written, false))?;
+        match self.source.commit_up_to(&written).await {
             Err(error) if self.args.sits_out(&error) => self.progress.note(still_trying(&error)),
             Err(error) if error.code() == Some(ErrorCode::Fenced) && self.args.group.is_some() => {
                 self.progress.note(format!("warning: {error}; those records will be read again"));
@@ -248,15 +246,19 @@ impl Run {
     }
 
     async fn finish(mut self, result: Result<(), Halt>) -> Result {
-        let exported = self.export.iter_mut().try_for_each(|it| it.save(&self.written, true));
-        let committed = self.source.commit_up_to(&self.written).await;
+        let written = self.written();
+        let mut export =
+            |is_last| self.export.iter_mut().try_for_each(|it| it.save(&written, is_last));
+        let exported = export(false);
+        let committed = self.source.commit_up_to(&written).await;
         // Otherwise leaving would wait for the same outage. The member then expires.
         let is_reachable =
             !committed.as_ref().is_err_and(|error| error.kind() != ErrorKind::Invalid);
-        if is_reachable && let Err(error) = self.source.close().await {
+        if is_reachable && let Err(error) = self.source.close_at(&written).await {
             self.progress.note(format!("warning: {error}"));
         }
-        let saved = exported.and(committed.map_err(Failure::from));
+        // This may wait for a pipe, so it comes last.
+        let saved = exported.and_then(|()| export(true)).and(committed.map_err(Failure::from));
         match result {
             Ok(()) => saved,
             Err(Halt::Signal) => saved.and(stopped(&self.args)),
@@ -264,10 +266,4 @@ impl Run {
             Err(Halt::Failure(failure)) => Err(failure),
         }
     }
-}
-
-/// "partition 3", "partitions 0, 1, 2".
-fn list(partitions: &[TopicPartition]) -> String {
-    let noun = if partitions.len() == 1 { "partition" } else { "partitions" };
-    format!("{noun} {}", join(partitions.iter().map(|it| it.partition), ", "))
 }

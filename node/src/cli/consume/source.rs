@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use stamplog_client::{
-    Client, Consumer, ConsumerEvent, Error, ErrorCode, Event, Position, Reader, TopicPartition,
+    Client, Consumer, ConsumerEvent, Error, ErrorCode, Event, Position, Reader, Start,
 };
 
 use super::args::Args;
@@ -11,9 +11,8 @@ use crate::cli::output::note;
 
 pub(super) enum Item {
     Read(Event),
-    Assigned(Vec<TopicPartition>),
-    Revoked(Vec<TopicPartition>),
-    Lost(Vec<TopicPartition>),
+    /// Partitions are gained or lost.
+    Change(ConsumerEvent),
     End,
 }
 
@@ -37,17 +36,7 @@ impl Source {
                 Err(error) => break error,
             }
         };
-        if error.code() == Some(ErrorCode::OffsetOutOfRange)
-            && error.overtaken().is_none()
-            && args.from.is_some()
-            && args.partition.is_none()
-            && let Ok(partitions @ 2..) = client.partitions(&args.topic).await
-        {
-            return Err(Failure::failed(format!(
-                "{error}; --from applies to each of the {partitions} partitions, so choose one with -p"
-            )));
-        }
-        Err(failure(error))
+        Err(failure(client, args, error).await)
     }
 
     async fn try_open(
@@ -80,22 +69,31 @@ impl Source {
             Self::Reader(reader) => return Ok(reader.next().await?.map_or(Item::End, Item::Read)),
             Self::Consumer(consumer) => consumer,
         };
-        while let Some(event) = consumer.next().await? {
-            return Ok(match event {
-                ConsumerEvent::Record { record, .. } => Item::Read(Event::Record(record)),
-                ConsumerEvent::Gap { partition, offsets, .. } => {
-                    Item::Read(Event::Gap { partition, offsets })
-                }
-                ConsumerEvent::Skipped { partition, offsets, .. } => {
-                    Item::Read(Event::Skipped { partition, offsets })
-                }
-                ConsumerEvent::Assigned(partitions) => Item::Assigned(partitions),
-                ConsumerEvent::Revoked(partitions) => Item::Revoked(partitions),
-                ConsumerEvent::Lost(partitions) => Item::Lost(partitions),
-                _ => continue,
-            });
+        Ok(match consumer.next().await? {
+            Some(ConsumerEvent::Record { record, .. }) => Item::Read(Event::Record(record)),
+            Some(ConsumerEvent::Gap { partition, offsets, .. }) => {
+                Item::Read(Event::Gap { partition, offsets })
+            }
+            Some(ConsumerEvent::Skipped { partition, offsets, .. }) => {
+                Item::Read(Event::Skipped { partition, offsets })
+            }
+            Some(change) => Item::Change(change),
+            None => Item::End,
+        })
+    }
+
+    /// The next change of partitions, if it takes no waiting. It takes no record.
+    pub(super) fn try_next_change(&mut self) -> Option<Result<ConsumerEvent, Error>> {
+        match self {
+            Self::Reader(_) => None,
+            Self::Consumer(consumer) => consumer.next_change().now_or_never(),
         }
-        Ok(Item::End)
+    }
+
+    pub(super) fn hand_back(&mut self, written: &Position) {
+        if let Self::Consumer(consumer) = self {
+            consumer.hand_back(written);
+        }
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
@@ -119,19 +117,33 @@ impl Source {
         }
     }
 
-    pub(super) async fn close(self) -> Result<(), Error> {
+    pub(super) async fn close_at(self, written: &Position) -> Result<(), Error> {
         match self {
             Self::Reader(_) => Ok(()),
-            Self::Consumer(consumer) => consumer.close().await,
+            Self::Consumer(consumer) => consumer.close_at(written).await,
         }
     }
 }
 
-pub(super) fn failure(error: Error) -> Failure {
-    match error.overtaken() {
-        Some(_) => Failure::failed(format!("{error}; to go on there, use --reset start")),
-        None => error.into(),
+/// Adds the remedy.
+pub(super) async fn failure(client: &Client, args: &Args, error: Error) -> Failure {
+    if error.overtaken().is_some() {
+        return Failure::failed(format!("{error}; to go on there, use --reset start"));
     }
+    if error.code() == Some(ErrorCode::OffsetOutOfRange)
+        && matches!(args.from, Some(Start::Offset(_)))
+        && args.partition.is_none()
+        && let Ok(partitions @ 2..) = client.partitions(&args.topic).await
+    {
+        let remedy = match args.group {
+            Some(_) => "set one's position with `stamplog group seek` and -p",
+            None => "choose one with -p",
+        };
+        return Failure::failed(format!(
+            "{error}; --from applies to each of the {partitions} partitions, so {remedy}"
+        ));
+    }
+    error.into()
 }
 
 pub(super) fn still_trying(error: &Error) -> String {

@@ -15,6 +15,7 @@ use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
 use super::names::{change, label};
 use crate::cli::record_json::Line;
+use crate::machine::member_id;
 
 /// The log that is being read.
 pub(super) struct Source {
@@ -118,7 +119,7 @@ impl Source {
 /// What an entry of a coordinator's log asks for.
 fn group_command(entry: &Entry) -> Option<String> {
     let GroupCommand { key, id, action, .. } = GroupCommand::decode(entry.payload.clone()).ok()?;
-    let name = key.unwrap_or_default().name;
+    let (name, id) = (key.unwrap_or_default().name, member_id(id));
     Some(match action? {
         Action::Join(_) => format!("member {id} joins {name}"),
         Action::Leave(_) => format!("member {id} leaves {name}"),

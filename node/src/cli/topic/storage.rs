@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stamplog_client::{TopicInfo, TopicSettings};
 
+use crate::cli::output::note;
 use crate::cli::units::{format_size, parse_duration, parse_size};
 use crate::machine::SEGMENT_BYTES;
 
@@ -49,6 +50,21 @@ impl Storage {
         settings =
             self.compaction_delay.into_iter().fold(settings, TopicSettings::compaction_delay);
         if self.compact || self.no_compact { settings.compact(self.compact) } else { settings }
+    }
+
+    /// The summary of a topic that is not compacted leaves these settings out.
+    pub(super) fn note_idle_flags(&self, topic: &TopicInfo) {
+        let flags = [
+            ("--tombstone-time", self.tombstone_time),
+            ("--compaction-delay", self.compaction_delay),
+        ];
+        for (flag, time) in flags {
+            if let Some(time) = time.filter(|_| !topic.compact).map(humantime::format_duration) {
+                note(format!(
+                    "note: {flag} is now {time}, but has no effect until the topic has --compact"
+                ));
+            }
+        }
     }
 }
 

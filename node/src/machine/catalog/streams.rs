@@ -50,10 +50,7 @@ impl Catalog {
     pub(crate) fn stream(&self, name: &str) -> Result<&Stream, Error> {
         Self::check_stream_name(name)?;
         self.streams.0.get(name).ok_or_else(|| {
-            let why = format!(
-                "there is no stream {name}; create it with `stamplog stream create {name}`"
-            );
-            Error::new(ErrorCode::UnknownStream, why)
+            Error::new(ErrorCode::UnknownStream, format!("there is no stream {name}"))
         })
     }
 

@@ -234,13 +234,20 @@ impl Group {
     /// Proposers' catalogs differ in age, so only what is newer counts: a topic's partitions only
     /// grow, and a later topic of a name has a higher id. Says whether `topic` is the latest one.
     fn learn(&mut self, topic: TopicShape, at: u64) -> bool {
-        match self.topics.get(&topic.name).cloned() {
-            Some(known) if (known.id, known.partitions) >= (topic.id, topic.partitions) => {
-                return known.id == topic.id;
+        match self.topics.get_mut(&topic.name) {
+            Some(known) if known.id > topic.id => return false,
+            Some(known) if known.id == topic.id => {
+                known.partitions = known.partitions.max(topic.partitions);
+                known.whole |= topic.whole;
+                return true;
             }
-            Some(known) if known.id < topic.id => self.forget(&known, at),
-            _ => {}
+            Some(known) => {
+                let deleted = known.clone();
+                self.forget(&deleted, at);
+            }
+            None => {}
         }
+        let topic = TopicShape { first_partitions: topic.partitions, ..topic };
         self.topics.insert(topic.name.clone(), topic);
         true
     }

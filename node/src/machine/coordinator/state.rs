@@ -259,7 +259,13 @@ fn within(count: usize, most: usize, whose: &str, what: &str) -> Result<(), Erro
     Ok(())
 }
 
+/// A member's or a reader's id, as people see it everywhere.
+pub(crate) fn member_id(id: u64) -> String {
+    format!("{id:016x}")
+}
+
 pub(crate) fn unknown_member(key: &Key, id: u64) -> Error {
+    let id = member_id(id);
     let why = format!("member {id} has left group {}, or was removed; join it again", key.name);
     Error::new(ErrorCode::UnknownMember, why)
 }

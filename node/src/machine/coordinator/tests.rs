@@ -31,7 +31,7 @@ struct Held {
 }
 
 fn topic(name: &str, id: u64, partitions: u32) -> TopicShape {
-    TopicShape { name: format!("default/{name}"), id, stream_id: 0, partitions }
+    TopicShape { name: format!("default/{name}"), id, partitions, ..Default::default() }
 }
 
 fn joining(topics: &[TopicShape]) -> Action {

@@ -89,8 +89,11 @@ impl Group {
     }
 
     /// Whether a partition of one of its topics is its concern.
-    pub(crate) fn covers(&self, partition: Partition) -> bool {
-        !matches!(&self.membership, Membership::Lone(owners) if !owners.contains_key(&partition))
+    pub(crate) fn covers(&self, topic: &TopicShape, partition: u32) -> bool {
+        match &self.membership {
+            Membership::Lone(owners) => topic.whole || owners.contains_key(&(topic.id, partition)),
+            _ => true,
+        }
     }
 
     /// For each revoked partition, its owner and when it was revoked.
@@ -119,8 +122,12 @@ impl Group {
                 position: self.position(*partition).map(|stored| stored.offset),
                 revoked: is_revoked(partition),
             });
-            let partitions = partitions.collect();
-            AssignedTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }
+            AssignedTopic {
+                topic: topic.name.clone(),
+                topic_id: topic.id,
+                partitions: partitions.collect(),
+                first_partitions: topic.first_partitions,
+            }
         };
         let topics = self.topics().map(topic).filter(|topic| !topic.partitions.is_empty());
         let version = self.member(member).map_or(1, |member| member.version);
