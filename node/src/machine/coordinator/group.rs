@@ -208,19 +208,19 @@ impl Group {
         }
     }
 
-    /// Commands were lost, and readers may act on what those gave them. All start again.
+    /// Commands were lost, and readers may act on what those gave them. All start again. Members
+    /// are removed: to one that stays, a partition that vanishes means a deleted topic.
     pub(super) fn skip(&mut self, at: u64) {
         match &mut self.membership {
             Membership::Empty => {}
-            Membership::Native(native) => {
-                native.take_away(at, |_, _| true);
-                native.members.values_mut().for_each(|member| member.version = at);
+            Membership::Native(_) => {
+                // A gap has no time, so the group does not expire before it is used again.
+                (self.membership, self.used_at, self.used_ms) = (Membership::Empty, at, i64::MAX);
             }
             Membership::Lone(owners) => {
                 owners.values_mut().for_each(|owner| *owner = Owner { member: NOBODY, epoch: at });
             }
         }
-        self.rebalance(at);
     }
 
     fn check_current(&self, topic: &TopicShape) -> Result<(), Error> {

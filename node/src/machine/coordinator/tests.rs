@@ -275,11 +275,13 @@ fn a_group_that_was_used_again_does_not_expire() {
 }
 
 #[test]
-fn a_gap_in_the_log_ends_every_ownership() {
+fn a_gap_in_the_log_removes_every_member_and_lets_no_group_expire() {
     let mut log = Log::new(false);
     log.join(1, &[topic("t", 1, 1)]);
     let before = log.held()[0];
     log.append(EntryKind::Gap, Vec::new()).unwrap();
+    assert_eq!(log.group().unwrap().unused_since(), Some((2, i64::MAX)));
+    log.join(2, &[topic("t", 1, 1)]);
     assert!(log.is_fenced(before, 1, 1) && !log.is_fenced(log.held()[0], 1, 1));
 }
 
