@@ -17,6 +17,7 @@ mod operator;
 mod paths;
 mod plan;
 mod policy;
+mod positions;
 mod scenario;
 mod socket;
 mod stage;
@@ -36,6 +37,7 @@ use self::plan::Plan;
 pub use self::scenario::{SCENARIOS, Scenario};
 use self::stage::Stage;
 use self::timeline::Timeline;
+use self::trouble::Trouble;
 use crate::history::ReadLog;
 use crate::{Level, Options, Report, TraceHash};
 
@@ -58,8 +60,13 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     if stage.ledger.borrow().over_budget {
         return cluster.conclude_over_budget(work);
     }
-    let topics = cluster.finish(work, "writes did not commit again")?;
+    let writing = cluster.spawn(async |stage| stage.written.cancelled().await);
+    cluster.finish(writing, "writes did not commit again")?;
+    // A primary that commits stays, even if it reads slowly or cannot open its older segments.
+    cluster.troubles.lift(|trouble| matches!(trouble, Trouble::NoFiles(_) | Trouble::SlowDisk(..)));
+    let topics = cluster.finish(work, "the group was not assigned, or kept some lag")?;
     let logs = cluster.conclude()?;
+    workload::groups::check_delivered(&stage, &logs);
     let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
     cluster.finish(check, "the files of deleted topics were not removed")?;
     Ok(logs)
@@ -73,7 +80,8 @@ fn simulate(
 ) -> Report {
     let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
     let shape = format!("nodes {nodes}, replicas {replicas}, partitions {partitions}");
-    let setup = format!("{shape}, {}{durability}", plan.policy.describe());
+    let groups = if plan.has_consumers { "consumers, " } else { "" };
+    let setup = format!("{shape}, {groups}{}{durability}", plan.policy.describe());
     let mut report = Report { seed, setup, ..Report::default() };
     let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
     let run = AssertUnwindSafe(|| {
@@ -99,7 +107,11 @@ fn simulate(
         lost: verdict.lost,
         view_changes: record.view_changes,
         paths: std::mem::take(&mut record.paths),
-        timeline: if options.trace { record.trace() } else { record.digest(&ledger.groups) },
+        timeline: if options.trace {
+            record.trace()
+        } else {
+            record.digest(ledger.lasting_groups())
+        },
         ..report
     }
 }

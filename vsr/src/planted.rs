@@ -94,6 +94,10 @@ bugs! {
     EarlyDuplicate = "early-duplicate",
     /// The node gives readers entries that are not committed.
     UncommittedRead = "uncommitted-read",
+    /// A coordinator stores the commits of a former owner.
+    UnfencedCommit = "unfenced-commit",
+    /// Any replica of a coordinator reports its positions, without asking a quorum.
+    StalePositions = "stale-positions",
 }
 
 #[cfg(feature = "planted")]

@@ -74,7 +74,7 @@ fn show_compacted(
     group: GroupId,
     base: StoredBase,
 ) -> Result<(), String> {
-    if group == GroupId::METADATA {
+    if group.is_internal() {
         return Ok(());
     }
     let place = format!("the base of group {group} on node {node}");

@@ -168,6 +168,9 @@ impl Cluster {
             tracing::info!("the cluster is over the budget, and stays unavailable: {problems}");
             has_recovered = self.recover(&mut work)?;
         }
+        if has_recovered {
+            self.check_lost_positions()?;
+        }
         let reading = self.spawn(async |stage| records::read_all(stage, GRACE).await);
         let mut logs = self.finish(reading, "the readers did not give up")?;
         // Producers that are still at work may have added to a log since it was read.

@@ -83,6 +83,7 @@ pub(super) struct Ledger {
     quorum: usize,
     /// The partitions of the workload's topic, once that exists.
     pub(super) groups: Vec<GroupId>,
+    coordinators: Vec<GroupId>,
     pub(super) harm: Vec<Harm>,
     /// Wipes or damage have hit more replicas of some group than it can spare.
     pub(super) over_budget: bool,
@@ -100,6 +101,7 @@ impl Ledger {
             durability: plan.durability,
             quorum: plan.quorum(),
             groups: Vec::new(),
+            coordinators: plan.coordinators().collect(),
             harm: (0..plan.nodes).map(|_| Harm::default()).collect(),
             over_budget: false,
             waivers: Waivers::default(),
@@ -112,7 +114,7 @@ impl Ledger {
     /// The groups that are never deleted. A deleted one may be made again for a moment, from view 0,
     /// when a restart replays old metadata.
     pub(super) fn lasting_groups(&self) -> impl Iterator<Item = GroupId> {
-        self.groups.iter().copied().chain([GroupId::METADATA])
+        self.groups.iter().chain(&self.coordinators).copied().chain([GroupId::METADATA])
     }
 
     /// Cuts the power of a stopped node, or wipes its disk.

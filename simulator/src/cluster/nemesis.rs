@@ -287,7 +287,7 @@ impl Nemesis {
 
     fn wipe(&mut self, cluster: &mut Cluster, node: usize) -> Option<()> {
         let (stage, survey) = (&cluster.stage, Survey::take(&cluster.stage));
-        if !survey.can_spare_node(node, stage.plan.replicas - stage.plan.quorum()) {
+        if !survey.can_spare_node(node, stage.plan.spare_replicas()) {
             (Self::is_reckless(cluster) && survey.is_remembered_without(node)).then_some(())?;
             stage.ledger.borrow_mut().over_budget = true;
         }

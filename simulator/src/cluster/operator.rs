@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use stamplog_client::{ErrorCode, ProducerOptions, Record, RecoveryPlan, Uncommitted};
+use stamplog_client::{ErrorCode, Loss, ProducerOptions, Record, RecoveryPlan, Uncommitted};
+use stamplog_storage::GroupId;
 
 use super::control::{Cluster, Outcome, PATIENCE, Task};
 use super::disks::StoredLog;
@@ -93,9 +94,24 @@ impl Cluster {
             let found = client.describe_topic(TOPIC).await;
             found.is_err_and(|error| error.code() == Some(ErrorCode::UnknownTopic))
                 && (client.cluster_status().await)
-                    .is_ok_and(|status| status.losses.iter().any(|loss| loss.topic.is_empty()))
+                    .is_ok_and(|status| status.losses.iter().any(is_of_metadata))
         });
         Ok(self.wait(&mut asked, GRACE)? == Some(true))
+    }
+
+    /// Over the budget a stored position may be lost, but not without a report.
+    pub(super) fn check_lost_positions(&mut self) -> Outcome {
+        let Some(doubt) = self.stage.positions.borrow().doubt.clone() else { return Ok(()) };
+        tracing::info!("over the budget, a stored position is in doubt: {doubt}");
+        let asking = self.spawn(async |stage| {
+            let client = workload::connect(stage, 17).await;
+            workload::persist(stage, || client.cluster_status()).await
+        });
+        let status = self.finish(asking, "the status was not given")?;
+        if status.losses.iter().any(|loss| loss.topic.is_empty()) {
+            return Ok(());
+        }
+        self.fail(format!("{doubt}, and neither a coordinator nor the metadata reports a loss"))
     }
 
     fn write_to_new_topic(&mut self) -> Outcome {
@@ -125,4 +141,8 @@ impl Cluster {
             Some(format!("node {node} has a hole at op {} of group {group}", best.next()))
         })
     }
+}
+
+fn is_of_metadata(loss: &Loss) -> bool {
+    loss.topic.is_empty() && loss.partition == GroupId::METADATA.partition
 }

@@ -11,6 +11,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use stamplog::Config;
 use stamplog_client::{Durability, TopicSettings};
+use stamplog_storage::GroupId;
 
 use super::policy::Policy;
 
@@ -37,6 +38,8 @@ pub(crate) struct Plan {
     pub(crate) durability: Durability,
     pub(crate) segment_bytes: u64,
     pub(crate) policy: Policy,
+    /// Groups and lone consumers read the topic, and so the coordinators exist.
+    pub(crate) has_consumers: bool,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -75,6 +78,7 @@ impl Plan {
             durability,
             segment_bytes: 8 << 10,
             policy: Policy::default(),
+            has_consumers: false,
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -124,6 +128,7 @@ impl Plan {
         settings.snapshot_bytes = pick(random, &[200, 600, 4 << 20]);
         settings.compaction_bytes = pick(random, &[200, 1000, 1 << 20]);
         plan.policy = Policy::draw(random);
+        plan.has_consumers = plan.random(6).random_ratio(2, 5);
         plan
     }
 
@@ -143,6 +148,18 @@ impl Plan {
 
     pub(crate) fn quorum(&self) -> usize {
         self.replicas / 2 + 1
+    }
+
+    /// How many replicas a topic or a coordinator can do without, whichever is fewer.
+    pub(crate) fn spare_replicas(&self) -> usize {
+        let spare = self.replicas - self.quorum();
+        if self.has_consumers { spare.min(1) } else { spare }
+    }
+
+    /// The coordinator groups, which the first consumer makes.
+    pub(crate) fn coordinators(&self) -> impl Iterator<Item = GroupId> {
+        let count = if self.has_consumers { 4 } else { 0 };
+        (1..=count).map(|partition| GroupId { partition, ..GroupId::METADATA })
     }
 
     pub(crate) fn topic_settings(&self) -> TopicSettings {

@@ -59,6 +59,11 @@ impl Policy {
         }
     }
 
+    /// Whether a partition may come to start above 0.
+    pub(crate) fn moves_start(&self) -> bool {
+        self.retention != Retention::default() || self.is_truncated || self.is_altered
+    }
+
     /// One record in five is a tombstone.
     pub(crate) fn key_of(&self, id: RecordId) -> Option<Key> {
         let mixed = ((id.0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;

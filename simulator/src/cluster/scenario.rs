@@ -6,6 +6,7 @@ mod bases;
 mod compaction;
 mod damage;
 mod failover;
+mod groups;
 mod memory;
 mod resources;
 mod retention;
@@ -102,6 +103,21 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(compaction::alone),
     scenario("late-compaction", compaction::late_backup, "A backup compacts later than its primary; its tombstones go too")
         .tuned(compaction::eagerly),
+    scenario("recreated-positions", groups::recreated, "A topic is deleted and created again; no old position shows")
+        .tuned(groups::consumers),
+    scenario("coordinator-moves", groups::coordinator_moves, "The coordinator moves during commits and reports; nothing else does")
+        .tuned(groups::consumers),
+    scenario("dead-rebalance", groups::dead_rebalance, "All members die halfway through a rebalance; a newcomer is assigned")
+        .tuned(groups::consumers),
+    scenario("idle-group", groups::idle, "Two groups are idle for too long; only the empty one expires")
+        .tuned(groups::short_memory),
+    scenario("position-in-gap", groups::position_in_gap, "A position lies beyond a lost tail; the consumer is told of the gap")
+        .with(&[Replicated])
+        .tuned(groups::consumers),
+    scenario("coordinator-snapshots", groups::snapshots, "A coordinator's log stays short; a replica catches up from a snapshot")
+        .tuned(groups::small_snapshots),
+    scenario("lost-coordinator", groups::lost_quorum, "An operator recovers a coordinator; its member joins again, and reads on")
+        .tuned(groups::consumers),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("back-pressure", resources::back_pressure, "A backup stalls, then the disks do; nothing piles up")

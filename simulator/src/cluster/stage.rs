@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::host::Condition;
 use super::ledger::Ledger;
 use super::plan::Plan;
+use super::positions::Positions;
 use crate::history::{History, RecordId};
 
 pub(super) struct Stage {
@@ -18,8 +19,11 @@ pub(super) struct Stage {
     pub(super) conditions: Vec<Condition>,
     pub(super) history: RefCell<History>,
     pub(super) ledger: RefCell<Ledger>,
+    pub(super) positions: RefCell<Positions>,
     /// Cancelled once no more faults begin.
     pub(super) calm: CancellationToken,
+    /// Cancelled once the last writes have committed.
+    pub(super) written: CancellationToken,
 }
 
 impl Stage {
@@ -30,13 +34,25 @@ impl Stage {
             conditions: (0..=plan.nodes).map(|_| Condition::default()).collect(),
             history: RefCell::default(),
             ledger: RefCell::new(Ledger::new(&plan)),
+            positions: RefCell::default(),
             calm: CancellationToken::new(),
+            written: CancellationToken::new(),
             plan,
         }
     }
 
     pub(super) fn violate(&self, why: String) {
         self.history.borrow_mut().violate(why);
+    }
+
+    /// Has the stored positions take note of something, and judge it.
+    pub(super) fn check_positions(&self, note: impl FnOnce(&mut Positions) -> Result<(), String>) {
+        let mut positions = self.positions.borrow_mut();
+        match note(&mut positions) {
+            Ok(()) => {}
+            Err(why) if self.ledger.borrow().over_budget => _ = positions.doubt.get_or_insert(why),
+            Err(why) => self.violate(why),
+        }
     }
 
     /// How many records have been sent.

@@ -85,10 +85,9 @@ impl Record {
         self.lines.iter().map(|(at, heard)| line(*at, heard.host, &heard.text)).collect()
     }
 
-    /// The faults, and what became of the metadata and `groups`. Acknowledgements are summed up.
-    pub(super) fn digest(&self, groups: &[GroupId]) -> Vec<String> {
-        let shown: Vec<_> =
-            groups.iter().chain([&GroupId::METADATA]).map(GroupId::to_string).collect();
+    /// The faults, and what became of `groups`. Acknowledgements are summed up.
+    pub(super) fn digest(&self, groups: impl Iterator<Item = GroupId>) -> Vec<String> {
+        let shown: Vec<_> = groups.map(|group| group.to_string()).collect();
         let (mut lines, mut acknowledged, mut last) = (Vec::new(), Acknowledged::default(), "");
         for (at, heard) in &self.lines {
             if let Some(place) = heard.acknowledged {

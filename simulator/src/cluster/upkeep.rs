@@ -44,16 +44,16 @@ fn check(stage: &Stage, topic: &TopicInfo) -> Result<(), String> {
         let mut least = u64::MAX;
         for node in nodes {
             let (disk, log) = (&stage.disks[node], StoredLog::of(&stage.disks[node], group));
-            let checked = check_files(disk, group, &log).and_then(|()| match group {
-                GroupId::METADATA => check_snapshot(disk, &log),
-                _ => check_partition(stage, topic, group.partition, &log),
+            let checked = check_files(disk, group, &log).and_then(|()| match group.is_internal() {
+                true => check_snapshot(disk, group, &log),
+                false => check_partition(stage, topic, group.partition, &log),
             });
             checked.map_err(|why| format!("group {group} on node {node} {why}"))?;
             let start = stage.history.borrow().confirmed_start(group.partition);
             least = least.min(bytes_after_oldest(&log, start));
         }
         // Only the primary's segments decide, and the others may end elsewhere.
-        if group != GroupId::METADATA && topic.retention_bytes.is_some_and(|limit| least >= limit) {
+        if !group.is_internal() && topic.retention_bytes.is_some_and(|limit| least >= limit) {
             return Err(format!("group {group} has {least} bytes after its oldest segment"));
         }
     }
@@ -73,8 +73,8 @@ fn check_files(disk: &MemoryDisk, group: GroupId, log: &StoredLog) -> Result<(),
 }
 
 /// Several segments may wait until they outweigh the snapshot.
-fn check_snapshot(disk: &MemoryDisk, log: &StoredLog) -> Result<(), String> {
-    let snapshot = disk.contents(&StoredBase::copies(GroupId::METADATA)[0]).unwrap_or_default();
+fn check_snapshot(disk: &MemoryDisk, group: GroupId, log: &StoredLog) -> Result<(), String> {
+    let snapshot = disk.contents(&StoredBase::copies(group)[0]).unwrap_or_default();
     let segments = log.entries.chunk_by(|a, b| a.path == b.path).count();
     match log.entries.iter().map(|stored| stored.entry.extent().bytes).sum::<u64>() {
         bytes if segments > 1 && bytes > 2 * snapshot.len() as u64 => {

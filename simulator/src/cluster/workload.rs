@@ -1,7 +1,9 @@
 //! The clients: real producers, readers and an operator, whose every result is recorded.
 
 pub(super) mod admin;
+pub(super) mod consumer;
 pub(super) mod content;
+pub(super) mod groups;
 pub(super) mod records;
 mod removal;
 mod streams;
@@ -12,15 +14,29 @@ use futures_util::future::join_all;
 use stamplog_client::{Client, Error, ErrorKind};
 use tokio::time::sleep;
 
-use super::host::World;
+use super::host::{Condition, World};
 use super::plan::{NODE_NAMES, Random};
 use super::stage::Stage;
 
 pub(super) const TOPIC: &str = "orders";
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// Works while the faults last, and then until every partition and the metadata have taken a write.
+/// Works while the faults last, and then until every partition and the metadata have taken a write,
+/// and the consumers have read all.
 pub(super) async fn run(stage: &Stage) -> admin::Topics {
+    let work = async {
+        let topics = write(stage).await;
+        stage.written.cancel();
+        groups::drain(stage).await;
+        topics
+    };
+    tokio::select! {
+        topics = work => topics,
+        never = groups::consume(stage) => match never {},
+    }
+}
+
+async fn write(stage: &Stage) -> admin::Topics {
     let work = async {
         admin::create_topic(stage).await;
         let producers = (0..stage.plan.producers).map(|index| records::produce(stage, index));
@@ -40,9 +56,12 @@ pub(super) async fn run(stage: &Stage) -> admin::Topics {
 
 /// Each `purpose` gets random numbers of its own.
 pub(super) async fn connect(stage: &Stage, purpose: u64) -> Client {
+    connect_from(stage, purpose, stage.conditions[stage.plan.clients()].clone()).await
+}
+
+async fn connect_from(stage: &Stage, purpose: u64, condition: Condition) -> Client {
     let url = format!("stamplog://{}?timeout=4s", NODE_NAMES[..stage.plan.nodes].join(","));
-    let world =
-        World::new(stage.plan.random(purpose), stage.conditions[stage.plan.clients()].clone());
+    let world = World::new(stage.plan.random(purpose), condition);
     persist(stage, || Client::connect_with(url.parse().expect("the URL is valid"), world.clone()))
         .await
 }
@@ -65,7 +84,7 @@ pub(super) async fn persist<T, F: Future<Output = Result<T, Error>>>(
     }
 }
 
-async fn pause(stage: &Stage, error: &Error) {
+pub(super) async fn pause(stage: &Stage, error: &Error) {
     judge(stage, error);
     sleep(PAUSE).await;
 }

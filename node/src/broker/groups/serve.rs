@@ -10,6 +10,7 @@ use stamplog_proto::peer::{
 };
 use stamplog_proto::v1::{Assignment, Error, ErrorCode};
 use stamplog_storage::GroupId;
+use stamplog_vsr::planted::Bug;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -52,7 +53,9 @@ impl Broker {
                 answer.assignment = self.hold_heartbeat(coordinator, heartbeat).await?;
             }
             Call::Read(key) => {
-                self.confirmed(coordinator).await?;
+                if !Bug::StalePositions.is_planted() {
+                    self.confirmed(coordinator).await?;
+                }
                 answer.group = stored(&self.state(coordinator)?.borrow(), &key);
             }
             Call::List(stream_id) => {

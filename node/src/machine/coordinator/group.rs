@@ -9,6 +9,7 @@ use stamplog_proto::peer::{
     TopicShape,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
+use stamplog_vsr::planted::Bug;
 
 use super::native::Native;
 use super::{Moment, Partition};
@@ -147,7 +148,7 @@ impl Group {
                 // A retry is answered like its original, even if that released the partition.
                 (Some(offset), Some(last))
                     if (last.sequence, last.offset) == (sequence, offset) => {}
-                _ if !owns => refused.fenced.push(index),
+                _ if !owns && !Bug::UnfencedCommit.is_planted() => refused.fenced.push(index),
                 (_, Some(last)) if last.sequence >= sequence => refused.superseded.push(index),
                 (Some(offset), _) => {
                     let stored = StoredOffset { epoch, sequence, ..stored(partition, offset, now) };

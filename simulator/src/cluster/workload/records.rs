@@ -237,7 +237,7 @@ async fn read(
     })
 }
 
-fn on_record(stage: &Stage, log: &mut ReadLog, record: &ReadRecord) {
+pub(super) fn on_record(stage: &Stage, log: &mut ReadLog, record: &ReadRecord) {
     let ReadRecord { partition, offset, key, value, headers, .. } = record;
     let id = stage.history.borrow_mut().on_record(log, *offset, content::identity(value, headers));
     if let Some(id) = id {
@@ -248,7 +248,7 @@ fn on_record(stage: &Stage, log: &mut ReadLog, record: &ReadRecord) {
     }
 }
 
-fn on_overtaken(stage: &Stage, log: &mut ReadLog, offsets: Range<u64>, start: u64) {
+pub(super) fn on_overtaken(stage: &Stage, log: &mut ReadLog, offsets: Range<u64>, start: u64) {
     tracing::debug!("a reader is overtaken, and skips {}@{offsets:?}", log.partition);
     stage.history.borrow_mut().on_overtaken(log, offsets, start);
 }
