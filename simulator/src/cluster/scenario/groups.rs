@@ -299,6 +299,11 @@ pub(super) fn snapshots(s: &mut Script<'_>) -> Outcome {
     s.await_health()?;
     let has_snapshot = s.reached("coordinator-snapshot-installed") > 0;
     s.expect(has_snapshot, "it has taken a peer's snapshot")?;
+    s.until("it has the entries after that too", |s| {
+        s.log_of(b, group).head() == s.log_of(a, group).head()
+    })?;
+    // The election passes over a replica that was behind when it was last heard.
+    s.cluster.run_for(SECOND)?;
     s.kill(a);
     let after = first(s.describe(GROUP)?);
     s.expect(
