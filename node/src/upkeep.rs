@@ -43,6 +43,8 @@ struct Signs {
     is_damaged: bool,
     is_running: bool,
     leads: bool,
+    /// Calls for a visit for as long as it is true.
+    owes_sweep: bool,
     settings: Option<TopicSettings>,
     commit: Option<OpNumber>,
 }
@@ -59,6 +61,7 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
         is_damaged: context.holes.first_op(group).is_some(),
         is_running: progress.is_running(),
         leads,
+        owes_sweep: progress.owes_sweep,
         settings,
         commit: grows.then_some(progress.commit.op),
     })
@@ -83,7 +86,7 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
                 visited.retain(|group, _| groups.binary_search(group).is_ok());
                 for group in groups {
                     let Some(signs) = signs(context, broker, group) else { continue };
-                    let is_due = |(seen, memo): &(Signs, Memo)| memo.is_due(now, *seen != signs);
+                    let is_due = |(seen, memo): &(Signs, Memo)| memo.is_due(now, *seen != signs || signs.owes_sweep);
                     if signs.is_running && visited.get(&group).is_none_or(is_due) && busy.insert(group) {
                         waiting.push_back((group, signs));
                     }

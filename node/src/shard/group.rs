@@ -56,6 +56,7 @@ pub(super) struct Group {
     cut: Option<OpNumber>,
     sync: Option<WriteId>,
     last_cut_after: Option<WriteId>,
+    owes_sweep: bool,
     last_load: Option<WriteId>,
     confirmed: Option<Ticket>,
     write_failure: Option<String>,
@@ -103,6 +104,7 @@ impl Group {
             cut: None,
             sync: None,
             last_cut_after: Some(last_id),
+            owes_sweep: false,
             last_load: None,
             confirmed: None,
             write_failure: None,
@@ -228,6 +230,7 @@ impl Group {
             base: self.log.base(),
             order: self.machine.order().map_or(OpNumber(0), |order| order.op),
             needs_base: self.replica.needs_base().is_some(),
+            owes_sweep: self.owes_sweep,
         }
     }
 

@@ -19,13 +19,15 @@ pub(crate) struct Progress {
     pub(crate) order: OpNumber,
     /// The primary no longer has the entries that this replica needs next.
     pub(crate) needs_base: bool,
+    /// A cut has left a segment that holds nothing above the base.
+    pub(crate) owes_sweep: bool,
 }
 
 impl Progress {
     /// That of a replica with nothing to show.
     pub(super) fn idle(role: Role, view: View) -> Self {
-        let (commit, base) = Default::default();
-        Self { role, view, commit, start: Offset(0), base, order: OpNumber(0), needs_base: false }
+        let (commit, start, base, order, needs_base, owes_sweep) = Default::default();
+        Self { role, view, commit, start, base, order, needs_base, owes_sweep }
     }
 
     pub(crate) fn is_running(&self) -> bool {

@@ -266,8 +266,10 @@ impl Visit<'_> {
     }
 
     async fn sweep(self, memo: &mut Memo) -> Result<(), Failure> {
+        let progress = self.broker.shards().progress(self.group);
+        memo.owes_sweep |= progress.is_some_and(|progress| progress.borrow().owes_sweep);
         if memo.owes_sweep {
-            let log = self.ask(Chore::Survey).await?.log;
+            let log = self.ask(Chore::Sweep).await?;
             self.offload(move || log.sweep()).await?;
             memo.owes_sweep = false;
         }

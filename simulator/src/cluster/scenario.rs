@@ -96,6 +96,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(compaction::eagerly),
     scenario("snapshot-damage", bases::snapshot_damage, "One copy of a node's metadata snapshot rots, and then both; it deletes nothing")
         .tuned(|plan| plan.settings.snapshot_bytes = 200),
+    scenario("cut-to-base", bases::cut_to_base, "A deposed controller cuts its log back to its snapshot; the spent segment goes")
+        .tuned(|plan| plan.settings.snapshot_bytes = 1000),
     scenario("base-rot", bases::rot, "The bases of running replicas rot; the scrub has them written again or fetched")
         .tuned(compaction::eagerly),
     scenario("crash-in-compaction", compaction::crashes, "A lone node is killed or loses power all through a compaction; nothing is lost")

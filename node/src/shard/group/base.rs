@@ -10,6 +10,8 @@ use crate::machine::{Machine, Order};
 
 pub(crate) enum Chore {
     Survey(oneshot::Sender<Survey>),
+    /// The asker takes on the sweep that the log is owed.
+    Sweep(oneshot::Sender<LogView>),
     /// Only a partition can go back to a position before its commit. The reply is dropped if the
     /// position is not committed.
     Capture {
@@ -73,6 +75,11 @@ impl Group {
                 members: self.record.configuration.nodes().to_vec(),
                 waiver_view,
             })),
+            Chore::Sweep(reply) => {
+                self.owes_sweep = false;
+                self.publish(io);
+                let _ = reply.send(self.log.view());
+            }
             Chore::Capture { at: Some(at), .. } if at.op > commit.op => {}
             Chore::Capture { at, reply } => {
                 let (position, mut views) = (at.unwrap_or(commit), self.replica.views().clone());

@@ -1,7 +1,7 @@
 //! Carries a replica's appends, cuts, syncs and checkpoints out on its log.
 
 use stamplog_storage::WriteError;
-use stamplog_vsr::{Entry, EntryKind, Input, WriteId};
+use stamplog_vsr::{Entry, EntryKind, Input, OpNumber, WriteId};
 
 use super::{Group, Services, survivable};
 use crate::NodeError;
@@ -96,6 +96,7 @@ impl Group {
                 return Ok(());
             }
             (self.cut, self.write_failure) = (None, None);
+            self.owes_sweep |= head > OpNumber(0) && head == self.log.base().op;
         }
         let group = self.id;
         if let Some(id) = self.sync.take() {

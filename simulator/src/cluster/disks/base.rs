@@ -17,7 +17,7 @@ pub(in crate::cluster) struct StoredBase {
     pub(in crate::cluster) op: OpNumber,
     pub(in crate::cluster) end_offset: u64,
     /// The first op of the segment that it lies in, and where the next entry begins there.
-    pub(super) segment: OpNumber,
+    pub(in crate::cluster) segment: OpNumber,
     pub(super) next_byte: usize,
     /// These two come from the state of a partition.
     pub(in crate::cluster) start: u64,

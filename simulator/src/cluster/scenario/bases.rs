@@ -17,6 +17,10 @@ fn flip(s: &mut Script<'_>, node: usize, group: GroupId, paths: &[PathBuf], what
     s.say(&format!("on node {node}, a bit flips in {what}"));
 }
 
+fn metadata(s: &Script<'_>, node: usize) -> StoredLog {
+    StoredLog::of(&s.cluster.stage.disks[node], GroupId::METADATA)
+}
+
 pub(super) fn left_behind(s: &mut Script<'_>) -> Outcome {
     let [a, b, c] = s.cast();
     s.write(10)?;
@@ -63,9 +67,6 @@ pub(super) fn hole_below_bases(s: &mut Script<'_>) -> Outcome {
 
 pub(super) fn snapshot_damage(s: &mut Script<'_>) -> Outcome {
     let ([_, b, _], copies) = (s.cast(), StoredBase::copies(GroupId::METADATA));
-    let metadata = |s: &Script<'_>, node: usize| {
-        StoredLog::of(&s.cluster.stage.disks[node], GroupId::METADATA)
-    };
     s.write(30)?;
     for number in 0..4 {
         let settings = s.cluster.stage.plan.topic_settings();
@@ -94,6 +95,28 @@ pub(super) fn snapshot_damage(s: &mut Script<'_>) -> Outcome {
         is_whole && s.reached("metadata-snapshot-installed") == 1,
         "it has taken a peer's snapshot, and has deleted nothing",
     )
+}
+
+/// The entries that the cut removes were all that kept the snapshot's last segment on the disk.
+pub(super) fn cut_to_base(s: &mut Script<'_>) -> Outcome {
+    let has_rolled = |log: StoredLog| log.entries.iter().any(|it| it.path != log.entries[0].path);
+    let mut names = (0..).map(|number| format!("s{number}"));
+    while !has_rolled(metadata(s, 0)) {
+        let name = names.next().expect("numbers do not end");
+        s.call(async move |client| client.create_stream(&name).await)?;
+    }
+    s.cluster.run_for(SECOND / 2)?;
+    s.isolate(0);
+    let client = s.client.clone();
+    drop(s.cluster.spawn(async move |_| client.create_stream("late").await));
+    s.until("node 0 has a snapshot, and after it an uncommitted entry in the same segment", |s| {
+        let log = metadata(s, 0);
+        log.base.segment <= log.base.op && log.base.op.0 > 0 && log.entries.len() == 1
+    })?;
+    s.cluster.run_for(2 * SECOND)?;
+    s.reconnect(0);
+    s.await_health()?;
+    s.until("its cut has left no useless segment behind", |s| metadata(s, 0).spent.is_empty())
 }
 
 pub(super) fn rot(s: &mut Script<'_>) -> Outcome {
