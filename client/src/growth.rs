@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tokio::time::sleep;
 
-use crate::locate::Located;
+use crate::locate::{Located, Rules};
 use crate::pool::Pool;
 use crate::probe::probe;
 use crate::route::Route;
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct News {
     /// The partitions that follow those known so far, in order.
     pub(crate) added: Vec<(u32, Route)>,
-    pub(crate) compact: bool,
+    pub(crate) rules: Rules,
 }
 
 /// A stream without end. The nodes are asked in turn, since one that is cut off hears of nothing.
@@ -35,10 +35,9 @@ pub(crate) fn watch(pool: Arc<Pool>, topic: &Located) -> BoxStream<'static, News
                 Some((partition, Route::new(route).filter(|_| route.partition == partition)?))
             });
             let added: Vec<_> = routes.collect();
-            let compact =
-                answer.topic.and_then(|topic| topic.settings).unwrap_or_default().compact();
+            let rules = Rules::of(&answer.topic.unwrap_or_default());
             let known = known + added.len() as u32;
-            return Some((News { added, compact }, (pool, known, turn)));
+            return Some((News { added, rules }, (pool, known, turn)));
         }
     };
     stream::unfold((pool, topic.partitions(), 0), next).boxed()

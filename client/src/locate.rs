@@ -6,7 +6,7 @@ use std::ops::Range;
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::get_offsets_request::Find;
 use stamplog_proto::v1::{
-    ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, TruncateRequest,
+    self, ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, TruncateRequest,
     locate_request,
 };
 
@@ -26,7 +26,23 @@ pub(crate) struct Located {
     /// By partition. There is at least one.
     pub(crate) routes: Vec<Route>,
     pub(crate) max_record_bytes: usize,
-    pub(crate) compact: bool,
+    pub(crate) rules: Rules,
+}
+
+/// What a topic's settings ask of its producers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) needs_keys: bool,
+    /// `usize::MAX` if the topic has no limit of its own.
+    pub(crate) max_batch_bytes: usize,
+}
+
+impl Rules {
+    pub(crate) fn of(topic: &v1::Topic) -> Self {
+        let settings = topic.settings.unwrap_or_default();
+        let limit = settings.max_batch_bytes.and_then(|bytes| usize::try_from(bytes).ok());
+        Self { needs_keys: settings.compact(), max_batch_bytes: limit.unwrap_or(usize::MAX) }
+    }
 }
 
 impl Located {
@@ -48,8 +64,7 @@ impl Located {
             (Some(topic), Some(routes))
                 if !routes.is_empty() && routes.len() == topic.partitions as usize =>
             {
-                let compact = topic.settings.unwrap_or_default().compact();
-                Ok(Self { name, id: topic.id, routes, max_record_bytes, compact })
+                Ok(Self { name, id: topic.id, routes, max_record_bytes, rules: Rules::of(&topic) })
             }
             _ => {
                 Err(Error::new(ErrorKind::Damaged, format!("the routes of {name} are incomplete")))

@@ -86,6 +86,26 @@ impl TopicSettings {
         self
     }
 
+    /// How old a record must be for compaction to look at it, whatever the delay: 0 by default.
+    pub fn compaction_min_age(mut self, age: Duration) -> Self {
+        self.alterable.compaction_min_age_ms = Some(milliseconds(age));
+        self
+    }
+
+    /// The limit on a batch as it is sent, and so on a record. With `None`, the default, only the
+    /// nodes' limit applies.
+    pub fn max_batch_bytes(mut self, bytes: Option<u64>) -> Self {
+        self.alterable.max_batch_bytes = Some(limit(bytes));
+        self
+    }
+
+    /// Whether new records get the time at which the primary appends them, in place of their own
+    /// timestamps: off by default.
+    pub fn log_append_time(mut self, log_append_time: bool) -> Self {
+        self.alterable.log_append_time = Some(log_append_time);
+        self
+    }
+
     pub(crate) fn into_creation(self, name: &TopicName, request_id: u64) -> v1::CreateTopicRequest {
         v1::CreateTopicRequest {
             topic: name.to_string(),

@@ -68,6 +68,12 @@ pub struct TopicInfo {
     pub tombstone_time: Duration,
     /// The longest that a superseded record waits for a compaction to start.
     pub compaction_delay: Duration,
+    /// How old a record must be for compaction to look at it.
+    pub compaction_min_age: Duration,
+    /// The limit on a batch as it is sent, if the topic has one of its own.
+    pub max_batch_bytes: Option<u64>,
+    /// Whether new records get the time of their append in place of their own timestamps.
+    pub log_append_time: bool,
 }
 
 impl TopicInfo {
@@ -95,6 +101,9 @@ impl TopicInfo {
             compact: settings.compact(),
             tombstone_time: Duration::from_millis(settings.tombstone_ms()),
             compaction_delay: Duration::from_millis(settings.compaction_delay_ms()),
+            compaction_min_age: Duration::from_millis(settings.compaction_min_age_ms()),
+            max_batch_bytes: limit(settings.max_batch_bytes),
+            log_append_time: settings.log_append_time(),
         })
     }
 }

@@ -20,6 +20,7 @@ use stamplog_vsr::{NodeId, Offset};
 use tokio::sync::{Semaphore, watch};
 
 use groups::Groups;
+pub(crate) use topics::Extras;
 use write::Budget;
 pub(crate) use write::Pending;
 

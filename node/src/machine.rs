@@ -13,6 +13,7 @@ use std::ops::Range;
 
 pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
+pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
 pub(crate) use coordinator::{
     Coordinator, GROUP_COMMAND_FORMAT, Group, Key, State, check_group_command, member_id,
     unknown_group, unknown_member,

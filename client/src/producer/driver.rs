@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -38,6 +38,8 @@ pub(super) struct Shared {
     /// The topic has been compacted ever since the producer opened. It is never turned on again,
     /// because a node's word may be old: from then on, the primaries judge.
     pub(super) needs_keys: AtomicBool,
+    /// The highest limit on a batch that the topic has had since then, for the same reason.
+    pub(super) topic_limit: AtomicUsize,
 }
 
 pub(super) struct Inner {
@@ -76,7 +78,8 @@ impl Shared {
             attention: Notify::new(),
             room: Notify::new(),
             partitions: topic.partitions().into(),
-            needs_keys: topic.compact.into(),
+            needs_keys: topic.rules.needs_keys.into(),
+            topic_limit: topic.rules.max_batch_bytes.into(),
         }
     }
 
@@ -112,8 +115,10 @@ impl Shared {
     }
 
     fn on_news(&self, news: News) {
-        self.needs_keys.fetch_and(news.compact, Relaxed);
+        self.needs_keys.fetch_and(news.rules.needs_keys, Relaxed);
+        self.topic_limit.fetch_max(news.rules.max_batch_bytes, Relaxed);
         self.update(|inner| {
+            inner.state.limit_batches(news.rules.max_batch_bytes);
             for (id, route) in news.added {
                 inner.state.add_partition(id, route, Instant::now());
                 self.partitions.store(id + 1, Relaxed);

@@ -106,7 +106,12 @@ impl Producer {
     /// to the next in turn. If this fails or is cancelled, the record is not sent.
     pub async fn send(&self, record: Record) -> Result<Delivery, Error> {
         self.check_record(&record)?;
-        self.check_batch(HEADER_BYTES + record.content.max_encoded_len())?;
+        if self.check_batch(HEADER_BYTES + record.content.max_encoded_len()).is_err() {
+            // That is only a bound, and the record may just fit.
+            let mut alone = BatchBuilder::new();
+            record.encode(&mut alone, 0);
+            self.check_batch(alone.len())?;
+        }
         let partition = match (record.partition, &record.content.key) {
             (Some(partition), _) => self.check_partition(partition).map(|()| Some(partition))?,
             (None, Some(key)) => Some(partition_for_key(key, self.partitions())),
@@ -119,7 +124,8 @@ impl Producer {
     /// Sends `records` to `partition` as exactly one batch, which does not linger: all are written
     /// or none. The [`Ack`] is the first record's, and the others follow it.
     ///
-    /// The batch may be up to 1 MiB larger than [`max_record_bytes`](Self::max_record_bytes).
+    /// The batch may be up to 1 MiB larger than [`max_record_bytes`](Self::max_record_bytes),
+    /// unless the topic has a [lower limit](crate::TopicSettings::max_batch_bytes).
     /// Keys, and partitions that the records name, do not affect where it goes.
     pub async fn send_batch(&self, partition: u32, records: &[Record]) -> Result<Delivery, Error> {
         self.check_partition(partition)?;
@@ -194,6 +200,11 @@ impl Producer {
     }
 
     fn check_batch(&self, bytes: usize) -> Result<(), Error> {
+        let limit = self.0.shared.topic_limit.load(Relaxed);
+        if bytes > limit {
+            let message = BatchError::TooLargeForTopic { size: bytes, limit }.to_string();
+            return Err(Error::coded(ErrorCode::RecordTooLarge, message));
+        }
         let limit = max_batch_bytes(&self.0.topic);
         if bytes > limit {
             let message = format!(

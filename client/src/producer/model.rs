@@ -88,7 +88,7 @@ impl World {
             id: 1,
             routes: vec![Route::new(&route(0, 0)).unwrap()],
             max_record_bytes: 100,
-            compact: false,
+            rules: crate::locate::Rules::of(&v1::Topic::default()),
         };
         let (now, env) = (Instant::now(), Arc::new(Counter::default()));
         Self {

@@ -36,6 +36,7 @@ impl Default for ProducerOptions {
 
 impl ProducerOptions {
     /// The size of a full batch: 256 KiB by default. A larger record gets a batch to itself.
+    /// A topic's [own limit](crate::TopicSettings::max_batch_bytes) lowers it.
     pub fn batch_bytes(self, batch_bytes: usize) -> Self {
         Self { batch_bytes, ..self }
     }

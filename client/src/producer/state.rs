@@ -115,7 +115,10 @@ impl State {
             config: Config {
                 topic: topic.name.clone(),
                 topic_id: topic.id,
-                batch_bytes: options.batch_bytes.min(max_batch_bytes(topic)),
+                batch_bytes: options
+                    .batch_bytes
+                    .min(max_batch_bytes(topic))
+                    .min(topic.rules.max_batch_bytes),
                 linger: options.linger,
                 in_flight: options.in_flight,
                 buffer_bytes: options.buffer_bytes,
@@ -140,6 +143,11 @@ impl State {
     pub(super) fn add_partition(&mut self, id: u32, route: Route, now: Instant) {
         self.partitions.push(Partition::new(id, route, self.ledger.new_producer_id(), now));
         self.listed.push(None);
+    }
+
+    /// Batches never grow again: news of a higher limit may come from a node that is behind.
+    pub(super) fn limit_batches(&mut self, bytes: usize) {
+        self.config.batch_bytes = self.config.batch_bytes.min(bytes);
     }
 
     /// Whether `add` and `add_batch` may be called. The last record may overfill the buffer, so

@@ -11,42 +11,83 @@ use stamplog_proto::v1::{
     LocateResponse, Node, Route,
 };
 use stamplog_storage::GroupId;
+use stamplog_vsr::NodeId;
 
 use super::Broker;
 use super::metadata::{PATIENCE, reused_request_id};
-use crate::machine::{Catalog, Topic};
+use crate::machine::{Catalog, Notes, PARTITIONS, Topic, notes_to_wire};
 
 const DEFAULT_REPLICAS: usize = 3;
 
 /// How long a report waits for the controller when this node already knows such a topic.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
 
+/// What a creation or an alteration can say beyond the client API's request.
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    /// They replace all of the topic's.
+    pub(crate) notes: Option<Notes>,
+    /// The nodes of each new partition, its preferred primary first. Empty leaves that open.
+    pub(crate) assignment: Vec<Vec<u32>>,
+    /// An alteration is refused as `Fenced` unless the topic still has this version.
+    pub(crate) version: Option<u64>,
+    /// Only tells what would happen.
+    pub(crate) is_rehearsal: bool,
+}
+
 impl Broker {
     pub(crate) async fn create_topic(
         &self,
         request: CreateTopicRequest,
     ) -> Result<v1::Topic, Error> {
+        self.create_topic_with(request, Extras::default()).await
+    }
+
+    pub(crate) async fn create_topic_with(
+        &self,
+        request: CreateTopicRequest,
+        extras: Extras,
+    ) -> Result<v1::Topic, Error> {
         let durability = v1::Durability::try_from(request.durability).map_err(|_| {
             let why = format!("there is no durability {}", request.durability);
             Error::new(ErrorCode::InvalidArgument, why)
         })?;
-        let mut nodes = self.context.config.nodes();
-        nodes.retain(|&node| !self.context.roster.is_written_off(node));
-        let default_replicas = nodes.len().min(DEFAULT_REPLICAS) as u32;
-        let replicas = request.replicas.unwrap_or(default_replicas);
+        let replicas = request.replicas.unwrap_or_else(|| self.default_replicas());
         let create = CreateTopic {
             name: request.topic,
             partitions: request.partitions.unwrap_or(1),
             replicas,
             persisted: durability == v1::Durability::Persisted,
             settings: request.settings,
-            nodes: self.placement(replicas as usize),
+            nodes: self.place(&extras.assignment, replicas as usize)?,
+            assigned: !extras.assignment.is_empty(),
+            notes: extras.notes.map(notes_to_wire),
         };
         Catalog::check_creation(&create)?;
-        self.change_topic(request.request_id, Change::CreateTopic(create)).await
+        let change = Change::CreateTopic(create);
+        self.change_topic(request.request_id, change, extras.is_rehearsal).await
+    }
+
+    /// The nodes that have not been given up.
+    pub(crate) fn usable_nodes(&self) -> Vec<NodeId> {
+        let mut nodes = self.context.config.nodes();
+        nodes.retain(|&node| !self.context.roster.is_written_off(node));
+        nodes
+    }
+
+    pub(crate) fn default_replicas(&self) -> u32 {
+        self.usable_nodes().len().min(DEFAULT_REPLICAS) as u32
     }
 
     pub(crate) async fn alter_topic(&self, request: AlterTopicRequest) -> Result<v1::Topic, Error> {
+        self.alter_topic_with(request, Extras::default()).await
+    }
+
+    pub(crate) async fn alter_topic_with(
+        &self,
+        request: AlterTopicRequest,
+        extras: Extras,
+    ) -> Result<v1::Topic, Error> {
         let AlterTopicRequest { topic: name, partitions, settings, .. } = request;
         for (what, is_given) in
             [("replicas", request.replicas.is_some()), ("durability", request.durability != 0)]
@@ -56,18 +97,68 @@ impl Broker {
                 return Err(Error::new(ErrorCode::InvalidArgument, why));
             }
         }
-        let mut alter = AlterTopic { name, settings, partitions, nodes: Vec::new() };
+        let mut alter = AlterTopic {
+            name,
+            settings,
+            partitions,
+            nodes: Vec::new(),
+            assigned: !extras.assignment.is_empty(),
+            notes: extras.notes.map(notes_to_wire),
+            version: extras.version,
+        };
         let name = Catalog::check_alteration(&alter)?;
         if partitions.is_some() {
             // A missing topic is for the log to judge: this may be the retry of a success.
             let replicas = self.current_catalog(PATIENCE).await?.named(&name).map(|it| it.replicas);
-            alter.nodes = self.placement(replicas.map_or(DEFAULT_REPLICAS, |count| count as usize));
+            let replicas = replicas.map_or(DEFAULT_REPLICAS, |count| count as usize);
+            alter.nodes = self.place(&extras.assignment, replicas)?;
         }
-        self.change_topic(request.request_id, Change::AlterTopic(alter)).await
+        self.change_topic(request.request_id, Change::AlterTopic(alter), extras.is_rehearsal).await
     }
 
-    async fn change_topic(&self, request_id: u64, change: Change) -> Result<v1::Topic, Error> {
-        self.change(request_id, change).await?.topic.ok_or_else(reused_request_id)
+    async fn change_topic(
+        &self,
+        request_id: u64,
+        change: Change,
+        is_rehearsal: bool,
+    ) -> Result<v1::Topic, Error> {
+        let changed = match is_rehearsal {
+            true => self.current_catalog(PATIENCE).await?.rehearse(change)?,
+            false => self.change(request_id, change).await?,
+        };
+        changed.topic.ok_or_else(reused_request_id)
+    }
+
+    /// The `nodes` of a command that makes partitions.
+    fn place(&self, assignment: &[Vec<u32>], replicas: usize) -> Result<Vec<Placement>, Error> {
+        if assignment.is_empty() {
+            return Ok(self.placement(replicas));
+        }
+        self.check_assignment(assignment, replicas)?;
+        let incarnation = |node| self.context.roster.incarnation(NodeId(node)).0;
+        let place = |&node| Placement { node, incarnation: incarnation(node) };
+        Ok(assignment.iter().flatten().map(place).collect())
+    }
+
+    /// Refuses an assignment unless each partition has `replicas` different nodes of this cluster.
+    pub(crate) fn check_assignment(
+        &self,
+        assignment: &[Vec<u32>],
+        replicas: usize,
+    ) -> Result<(), Error> {
+        let usable: Vec<_> = self.usable_nodes().iter().map(|node| node.0).collect();
+        let fits = |nodes: &Vec<u32>| {
+            let distinct = usable.iter().filter(|node| nodes.contains(node)).count();
+            nodes.len() == replicas && distinct == replicas && replicas > 0
+        };
+        let why = if assignment.len() > *PARTITIONS.end() as usize {
+            format!("a topic has at most {} partitions", PARTITIONS.end())
+        } else if !assignment.iter().all(fits) {
+            format!("assign to each partition {} different nodes of {usable:?}", replicas.max(1))
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorCode::InvalidArgument, why))
     }
 
     /// All nodes, unless those that are down would leave some partition without a quorum.
@@ -83,7 +174,13 @@ impl Broker {
 
     pub(crate) async fn delete_topic(&self, name: &str, request_id: u64) -> Result<(), Error> {
         let name = Catalog::parse_name(name)?.to_string();
-        self.change_topic(request_id, Change::DeleteTopic(DeleteTopic { name })).await.map(drop)
+        let change = Change::DeleteTopic(DeleteTopic { name, id: None });
+        self.change_topic(request_id, change, false).await.map(drop)
+    }
+
+    pub(crate) async fn delete_topic_with_id(&self, id: u64) -> Result<(), Error> {
+        let change = Change::DeleteTopic(DeleteTopic { name: String::new(), id: Some(id) });
+        self.change_topic(0, change, false).await.map(drop)
     }
 
     pub(crate) async fn list_topics(

@@ -62,9 +62,13 @@ impl Broker {
         let group = Self::partition(topic, partition)?;
         self.learn_of(group).await?;
         let limit = self.context.config.max_record_bytes;
-        let keyed =
-            self.context.catalog.borrow().with_id(topic).is_ok_and(|it| it.settings.compact);
-        let validate = if keyed { batch::validate_keyed } else { batch::validate };
+        let settings = self.context.catalog.borrow().with_id(topic).map(|it| it.settings);
+        let settings = settings.unwrap_or_default();
+        if let Some(limit) = settings.max_batch_bytes.filter(|&most| batch.len() as u64 > most) {
+            let (size, limit) = (batch.len(), limit as usize);
+            return Err(refusal(BatchError::TooLargeForTopic { size, limit }));
+        }
+        let validate = if settings.compact { batch::validate_keyed } else { batch::validate };
         let verdict = if BatchHeader::parse(&batch).is_ok_and(|it| it.codec != Codec::None) {
             self.led(group)?;
             let batch = batch.clone();
@@ -72,13 +76,7 @@ impl Broker {
         } else {
             validate(&batch, limit)
         };
-        let header = verdict.map_err(|error| match error {
-            BatchError::RecordTooLarge { .. } | BatchError::DecompressedTooLarge => {
-                Error::new(ErrorCode::RecordTooLarge, error.to_string())
-            }
-            BatchError::NoKey => Error::new(ErrorCode::InvalidArgument, error.to_string()),
-            _ => Error::new(ErrorCode::CorruptBatch, error.to_string()),
-        })?;
+        let header = verdict.map_err(refusal)?;
         let most = Self::max_batch_bytes(limit);
         if batch.len() > most {
             let why = format!(
@@ -88,6 +86,8 @@ impl Broker {
             );
             return Err(Error::new(ErrorCode::RecordTooLarge, why));
         }
+        let batch = batch::retime(batch, header.max_timestamp_ms, false).map_err(refusal)?;
+        let header = BatchHeader { log_append_time: settings.log_append_time, ..header };
         self.submit(group, batch, Some(header)).await
     }
 
@@ -110,4 +110,15 @@ impl Broker {
         self.shards.command(group, Command::Write(write)).await;
         Ok(Pending(answer))
     }
+}
+
+fn refusal(error: BatchError) -> Error {
+    let code = match error {
+        BatchError::RecordTooLarge { .. }
+        | BatchError::DecompressedTooLarge
+        | BatchError::TooLargeForTopic { .. } => ErrorCode::RecordTooLarge,
+        BatchError::NoKey => ErrorCode::InvalidArgument,
+        _ => ErrorCode::CorruptBatch,
+    };
+    Error::new(code, error.to_string())
 }

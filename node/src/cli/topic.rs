@@ -186,6 +186,9 @@ pub(super) fn topic_json(topic: &TopicInfo) -> Value {
         "compact": topic.compact,
         "tombstone_ms": topic.tombstone_time.as_millis() as u64,
         "compaction_delay_ms": topic.compaction_delay.as_millis() as u64,
+        "compaction_min_age_ms": topic.compaction_min_age.as_millis() as u64,
+        "max_batch_bytes": topic.max_batch_bytes,
+        "timestamps": if topic.log_append_time { "append" } else { "producer" },
         "partitions": topic.partitions,
     })
 }
@@ -208,7 +211,7 @@ fn partition_json(partition: &PartitionState) -> Value {
 
 fn summary(topic: &TopicInfo) -> String {
     format!(
-        "{}/{}: {}, {}, {}, segments of {}\nretention: {}; compaction: {}",
+        "{}/{}: {}, {}, {}, segments of {}\nretention: {}; compaction: {}{}",
         topic.stream,
         topic.name,
         count(topic.partitions, "partition"),
@@ -216,7 +219,8 @@ fn summary(topic: &TopicInfo) -> String {
         topic.durability,
         format_size(topic.segment_bytes),
         storage::retention(topic),
-        storage::compaction(topic)
+        storage::compaction(topic),
+        storage::writes(topic)
     )
 }
 

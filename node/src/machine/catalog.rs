@@ -5,6 +5,7 @@
 //! made it. Offsets are never reused, so neither are ids.
 
 mod coordinators;
+mod notes;
 mod settings;
 mod snapshot;
 mod streams;
@@ -18,13 +19,14 @@ use std::sync::Arc;
 
 use stamplog_proto::name::{DEFAULT_STREAM, TopicName};
 use stamplog_proto::peer::command::Change;
-use stamplog_proto::peer::{AlterTopic, Changed, Command, CreateTopic, Placement};
+use stamplog_proto::peer::{AlterTopic, Changed, Command, CreateTopic, DeleteTopic, Placement};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use coordinators::Coordinators;
 pub(crate) use coordinators::{COORDINATORS, coordinator_of, coordinators};
-pub(crate) use settings::{SEGMENT_BYTES, TopicSettings};
+pub(crate) use notes::{Notes, notes_to_wire};
+pub(crate) use settings::{LONGEST_MS, SEGMENT_BYTES, TopicSettings};
 use streams::Streams;
 use topic::Cohort;
 pub(crate) use topic::Topic;
@@ -123,18 +125,29 @@ impl Catalog {
         if self.outcome(request_id).is_some() {
             return;
         }
-        let outcome = match change {
-            Change::CreateTopic(create) => self.create(&create),
-            Change::AlterTopic(alter) => self.alter(&alter),
-            Change::DeleteTopic(delete) => self.delete(&delete.name),
-            Change::CreateStream(create) => self.create_stream(&create.name),
-            Change::DeleteStream(delete) => self.delete_stream(&delete),
-            Change::CreateCoordinators(create) => self.create_coordinators(create),
-        };
+        let outcome = self.carry_out(change);
         if self.outcomes.len() == REMEMBERED_COMMANDS {
             self.outcomes.pop_front();
         }
         self.outcomes.push_back((request_id, outcome));
+    }
+
+    /// What `change` would do if it were the next entry.
+    pub(crate) fn rehearse(&self, change: Change) -> Outcome {
+        let mut copy = self.clone();
+        copy.applied.end_offset.0 += 1;
+        copy.carry_out(change)
+    }
+
+    fn carry_out(&mut self, change: Change) -> Outcome {
+        match change {
+            Change::CreateTopic(create) => self.create(&create),
+            Change::AlterTopic(alter) => self.alter(&alter),
+            Change::DeleteTopic(delete) => self.delete(&delete),
+            Change::CreateStream(create) => self.create_stream(&create.name),
+            Change::DeleteStream(delete) => self.delete_stream(&delete),
+            Change::CreateCoordinators(create) => self.create_coordinators(create),
+        }
     }
 
     /// Reads a topic's name as a request gives it.
@@ -150,7 +163,10 @@ impl Catalog {
         let name = Self::parse_name(&create.name)?;
         check_partitions(create.partitions)?;
         let settings = TopicSettings::default().altered(create.settings)?;
-        Cohort::check_placement(&create.nodes, create.replicas)?;
+        if !create.assigned {
+            Cohort::check_placement(&create.nodes, create.replicas)?;
+        }
+        notes::from_wire(create.notes.as_ref())?;
         Ok((name, settings))
     }
 
@@ -158,6 +174,7 @@ impl Catalog {
     pub(crate) fn check_alteration(alter: &AlterTopic) -> Result<TopicName, Error> {
         alter.partitions.map(check_partitions).transpose()?;
         TopicSettings::default().altered(alter.settings)?;
+        notes::from_wire(alter.notes.as_ref())?;
         Self::parse_name(&alter.name)
     }
 
@@ -185,15 +202,25 @@ impl Catalog {
                 Durability::Replicated
             },
             settings,
+            notes: notes::from_wire(create.notes.as_ref())?,
+            version: self.end_offset(),
             cohorts: Vec::new(),
         };
-        self.grow(&mut topic, create.partitions, &create.nodes)?;
+        self.grow(&mut topic, create.partitions, &create.nodes, create.assigned)?;
         Ok(self.put(topic))
     }
 
     fn alter(&mut self, alter: &AlterTopic) -> Outcome {
         let mut topic = Topic::clone(self.named(&Self::check_alteration(alter)?)?);
+        if alter.version.is_some_and(|version| version != topic.version) {
+            let why = format!("another request has changed {} meanwhile", topic.name);
+            return Err(Error::new(ErrorCode::Fenced, why));
+        }
+        topic.version = self.end_offset();
         topic.settings = topic.settings.altered(alter.settings)?;
+        if alter.notes.is_some() {
+            topic.notes = notes::from_wire(alter.notes.as_ref())?;
+        }
         let (has, wants) = (topic.partitions, alter.partitions.unwrap_or(topic.partitions));
         if wants < has {
             return Err(invalid(format!(
@@ -202,12 +229,18 @@ impl Catalog {
             )));
         }
         if wants > has {
-            self.grow(&mut topic, wants - has, &alter.nodes)?;
+            self.grow(&mut topic, wants - has, &alter.nodes, alter.assigned)?;
         }
         Ok(self.put(topic))
     }
 
-    fn grow(&mut self, topic: &mut Topic, count: u32, nodes: &[Placement]) -> Result<(), Error> {
+    fn grow(
+        &mut self,
+        topic: &mut Topic,
+        count: u32,
+        nodes: &[Placement],
+        assigned: bool,
+    ) -> Result<(), Error> {
         let existing: u32 = self.topics().map(|topic| topic.partitions).sum();
         if existing + count > MAX_CLUSTER_PARTITIONS {
             return Err(Error::new(
@@ -216,6 +249,9 @@ impl Catalog {
                     "the cluster has {existing} of at most {MAX_CLUSTER_PARTITIONS} partitions"
                 ),
             ));
+        }
+        if assigned {
+            return topic.add_assigned(self.end_offset(), count, nodes);
         }
         topic.add_cohort(self.end_offset(), count, nodes, self.rotation)?;
         self.rotation = self.rotation.wrapping_add(count.into());
@@ -230,8 +266,11 @@ impl Catalog {
         changed
     }
 
-    fn delete(&mut self, name: &str) -> Outcome {
-        let topic = self.named(&Self::parse_name(name)?)?.clone();
+    fn delete(&mut self, delete: &DeleteTopic) -> Outcome {
+        let topic = match delete.id {
+            Some(id) => self.with_id(id)?.clone(),
+            None => self.named(&Self::parse_name(&delete.name)?)?.clone(),
+        };
         self.by_name.remove(&topic.name);
         self.by_id.remove(&topic.id);
         Ok(Changed { topic: Some(topic.to_wire()), ..Changed::default() })

@@ -201,7 +201,14 @@ mod tests {
 
     fn header(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
         let producer = Some(ProducerStamp { id, epoch, sequence });
-        BatchHeader { records: 1, offsets: 1, codec: Codec::None, max_timestamp_ms: 0, producer }
+        BatchHeader {
+            records: 1,
+            offsets: 1,
+            codec: Codec::None,
+            max_timestamp_ms: 0,
+            log_append_time: false,
+            producer,
+        }
     }
 
     /// The entry after `log`: a batch of one record, or a gap.

@@ -27,6 +27,7 @@ pub(crate) enum Admission {
     Duplicate {
         op: OpNumber,
         base_offset: Offset,
+        append_time_ms: i64,
     },
     /// Say so only once a quorum has confirmed this primary: a deposed one may lack the batch
     /// before, and the producer would wrongly conclude that this one is not in the log.
@@ -82,7 +83,8 @@ impl Producer {
             return Admission::Append;
         }
         if let Some(original) = self.0.iter().find(|b| (b.stamp, b.records) == (stamp, records)) {
-            return Admission::Duplicate { op: original.op, base_offset: original.base_offset };
+            let &Batch { op, base_offset, append_time_ms, .. } = original;
+            return Admission::Duplicate { op, base_offset, append_time_ms };
         }
         // Sequences wrap, so "earlier" means less than half the circle behind.
         let behind = expected.wrapping_sub(stamp.sequence) & i32::MAX < 1 << 30;
@@ -213,7 +215,10 @@ mod tests {
 
         let admit = |sequence| producer.admit(ProducerStamp { id: 1, epoch: 3, sequence }, 1);
         assert_eq!(admit(7), Admission::Append);
-        assert_eq!(admit(2), Admission::Duplicate { op: OpNumber(2), base_offset: Offset(2) });
+        assert_eq!(
+            admit(2),
+            Admission::Duplicate { op: OpNumber(2), base_offset: Offset(2), append_time_ms: 0 }
+        );
         assert_eq!(refusal(&producer, 3, 1), Some(ErrorCode::StaleSequence));
         assert_eq!(refusal(&producer, 3, 8), Some(ErrorCode::OutOfOrderSequence));
         assert_eq!(refusal(&producer, 2, 7), Some(ErrorCode::StaleSequence));

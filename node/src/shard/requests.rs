@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use stamplog_proto::batch::BatchHeader;
+use stamplog_proto::batch::{self, BatchHeader};
 use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::entry_format;
 use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -16,17 +17,38 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) struct Write {
     pub(crate) payload: Bytes,
     pub(crate) checksum: u32,
-    /// `None` for a command to the metadata or a coordinator.
+    /// `None` for a command to the metadata or a coordinator. If it has `log_append_time`, the
+    /// payload is yet to be given that time.
     pub(crate) batch: Option<BatchHeader>,
     pub(crate) reply: Reply<Committed>,
     /// Its share of the node's budget, which bounds all queues that it can be in.
     pub(crate) budget: OwnedSemaphorePermit,
 }
 
+impl Write {
+    /// Gives the batch the time of its append, if it is to have that. Done any earlier, the times
+    /// could fall from one offset to the next.
+    pub(super) fn stamp_time(&mut self, now_ms: i64) {
+        let Some(header) = self.batch.as_mut().filter(|it| it.log_append_time) else { return };
+        header.max_timestamp_ms = now_ms;
+        let payload = std::mem::take(&mut self.payload);
+        self.payload = batch::retime(payload, now_ms, true).expect("the batch was validated");
+        self.checksum = entry_format::checksum(&self.payload);
+    }
+
+    /// The answer, once the entry with this write's payload has committed.
+    pub(super) fn answer(&self, op: OpNumber, base_offset: Offset, appended_ms: i64) -> Committed {
+        let log_append_time_ms = self.batch.filter(|it| it.log_append_time).map(|_| appended_ms);
+        Committed { op, base_offset, log_append_time_ms }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Committed {
     pub(crate) op: OpNumber,
     pub(crate) base_offset: Offset,
+    /// The timestamp that the records got in place of their own.
+    pub(crate) log_append_time_ms: Option<i64>,
 }
 
 struct Waiter {

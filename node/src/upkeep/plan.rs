@@ -145,16 +145,38 @@ fn compact(shape: &Shape, settings: &TopicSettings, clock: &mut Clock, control: 
     let order = |through: OpNumber| Some(Compaction { through: through.0, tombstone_ms });
     let oldest = shape.spans.iter().find_map(|span| span.appended_ms);
     let is_overdue = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
-    if oldest.is_some_and(is_overdue) && shape.commit > shape.base {
+    let is_overdue = oldest.is_some_and(is_overdue) && shape.commit > shape.base;
+    let min_age_ms = settings.compaction_min_age_ms;
+    if is_overdue && min_age_ms == 0 {
         (control.compaction, control.seals) = (order(shape.commit), true);
         return;
     }
-    let sealed = &shape.spans[..shape.spans.len().saturating_sub(1)];
-    let sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
+    let Some((active, sealed)) = shape.spans.split_last() else { return };
+    let mut sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
+    if min_age_ms > 0 {
+        // A segment comes of age as a whole, which it never would while it takes appends.
+        let is_due = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
+        control.seals |= active.appended_ms.is_some_and(is_due);
+        sealed = of_age(sealed, min_age_ms, clock);
+    }
     let bytes: u64 = sealed.iter().filter(|s| s.appended_ms.is_some()).map(live_bytes).sum();
-    if bytes > 0 && (bytes >= shape.stretches.bytes() || clock.is_rested(&shape.stretches)) {
+    let is_large = bytes >= shape.stretches.bytes();
+    if bytes > 0 && (is_overdue || is_large || clock.is_rested(&shape.stretches)) {
         control.compaction = sealed.last().and_then(|last| order(last.end.op));
     }
+}
+
+/// The first of `spans` whose records are all `age_ms` old. One of unknown age goes with a later one.
+fn of_age<'a>(spans: &'a [Span], age_ms: u64, clock: &mut Clock) -> &'a [Span] {
+    let mut count = 0;
+    for (at, span) in spans.iter().enumerate() {
+        match span.appended_ms.filter(|&(_, last_ms)| !clock.is_ahead(last_ms)) {
+            Some((_, last_ms)) if clock.has_passed(last_ms, age_ms) => count = at + 1,
+            Some(_) => break,
+            None => {}
+        }
+    }
+    &spans[..count]
 }
 
 /// If compacted records are to be written again now, without those below `start` and the old
@@ -266,5 +288,20 @@ mod tests {
         assert_eq!(through(&shape(&[Some(0)]), HOUR), Some((1, true)));
         assert_eq!(through(&shape(&[None]), HOUR), None);
         assert_eq!(through(&Shape { is_compacting: true, ..shape(&[Some(0); 3]) }, HOUR), None);
+    }
+
+    #[test]
+    fn compaction_leaves_records_alone_until_they_are_of_age_whatever_its_delay() {
+        let compaction_min_age_ms = 5 * HOUR as u64;
+        let settings = TopicSettings { compact: true, compaction_min_age_ms, ..Default::default() };
+        let shape = shape(&[None, Some(0), Some(HOUR), Some(5 * HOUR)]);
+        let order = |now_ms| {
+            let control = plan(&shape, &settings, now_ms).control?;
+            Some((control.compaction.map(|it| it.through), control.seals))
+        };
+        assert_eq!(order(5 * HOUR - 1), None);
+        assert_eq!(plan(&shape, &settings, 5 * HOUR - 1).due_ms, Some(5 * HOUR));
+        assert_eq!(order(5 * HOUR), Some((Some(2), false)));
+        assert_eq!(order(6 * HOUR), Some((Some(3), true)));
     }
 }

@@ -96,6 +96,7 @@ impl BatchBuilder {
             offsets: records,
             codec: Codec::None,
             max_timestamp_ms,
+            log_append_time: false,
             producer,
         };
         header.write(&mut self.bytes, base_timestamp_ms);

@@ -59,6 +59,17 @@ pub enum BatchError {
     /// It is for a compacted topic, and one of its records has no key.
     #[error("a record has no key, but the topic is compacted; give every record a key")]
     NoKey,
+    /// It is over its topic's own limit.
+    #[error(
+        "a batch of {size} bytes is larger than the topic's limit of {limit} bytes; split it, or \
+         raise the topic's max-batch-size (max.message.bytes)"
+    )]
+    TooLargeForTopic {
+        /// Its bytes.
+        size: usize,
+        /// The most that is allowed.
+        limit: usize,
+    },
     /// One of its records is over the limit.
     #[error(
         "a record of {size} bytes is larger than the limit of {limit} bytes; split it, or raise \

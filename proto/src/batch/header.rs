@@ -23,14 +23,11 @@ const VERSION: u8 = 2;
 const NO_PRODUCER: ProducerStamp = ProducerStamp { id: -1, epoch: -1, sequence: -1 };
 
 const CODEC_BITS: u16 = 0x07;
+const LOG_APPEND_TIME_BIT: u16 = 0x08;
 
 /// The other bits of the attributes, and what a batch is called that has any of them set.
-const FEATURES: [(u16, &str); 4] = [
-    (0x20, "control"),
-    (0x10, "transactional"),
-    (0x08, "log-append-time"),
-    (0x40, "delete-horizon"),
-];
+const FEATURES: [(u16, &str); 3] =
+    [(0x20, "control"), (0x10, "transactional"), (0x40, "delete-horizon")];
 
 /// What a batch's header says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +40,8 @@ pub struct BatchHeader {
     pub codec: Codec,
     /// The latest timestamp of its records.
     pub max_timestamp_ms: i64,
+    /// Whether `max_timestamp_ms` is when it was appended, and stands for every record's timestamp.
+    pub log_append_time: bool,
     /// Present if it is idempotent.
     pub producer: Option<ProducerStamp>,
 }
@@ -60,8 +59,8 @@ impl BatchHeader {
         if last_offset_delta < records - 1 {
             return Err(BatchError::Malformed("its last offset delta is too low for its count"));
         }
-        let codec = u16::from_be_bytes(field(header, ATTRIBUTES)) & CODEC_BITS;
-        let Some(&codec) = Codec::ALL.get(usize::from(codec)) else {
+        let attributes = u16::from_be_bytes(field(header, ATTRIBUTES));
+        let Some(&codec) = Codec::ALL.get(usize::from(attributes & CODEC_BITS)) else {
             return Err(BatchError::Malformed("its compression codec is unknown"));
         };
         let stamp = ProducerStamp {
@@ -78,6 +77,7 @@ impl BatchHeader {
             offsets: last_offset_delta.unsigned_abs() + 1,
             codec,
             max_timestamp_ms: i64::from_be_bytes(field(header, MAX_TIMESTAMP)),
+            log_append_time: attributes & LOG_APPEND_TIME_BIT != 0,
             producer,
         })
     }
@@ -94,7 +94,7 @@ impl BatchHeader {
             return Err(BatchError::Checksum { stored, computed });
         }
         let attributes = u16::from_be_bytes(field(header, ATTRIBUTES));
-        if attributes & !CODEC_BITS != 0 {
+        if attributes & !(CODEC_BITS | LOG_APPEND_TIME_BIT) != 0 {
             return Err(match FEATURES.iter().find(|(bits, _)| attributes & bits != 0) {
                 Some((_, name)) => BatchError::Unsupported(name),
                 None => BatchError::Malformed("it has unknown attributes"),
@@ -103,14 +103,15 @@ impl BatchHeader {
         Ok((Self::parse(batch)?, i64::from_be_bytes(field(header, BASE_TIMESTAMP))))
     }
 
-    /// Fills in the zeroed header of `batch`, whose records are in place.
+    /// Fills in the header of `batch`, whose records are in place.
     pub(super) fn write(&self, batch: &mut [u8], base_timestamp_ms: i64) {
         // A length that does not fit is written as one that `verify` refuses.
         let length = i32::try_from(batch.len() - LEADER_EPOCH).unwrap_or(-1);
         set(batch, LENGTH, length.to_be_bytes());
         set(batch, LEADER_EPOCH, (-1_i32).to_be_bytes());
         set(batch, MAGIC, [VERSION]);
-        set(batch, ATTRIBUTES, (self.codec as u16).to_be_bytes());
+        let time_bit = if self.log_append_time { LOG_APPEND_TIME_BIT } else { 0 };
+        set(batch, ATTRIBUTES, (self.codec as u16 | time_bit).to_be_bytes());
         set(batch, LAST_OFFSET_DELTA, self.offsets.wrapping_sub(1).to_be_bytes());
         set(batch, BASE_TIMESTAMP, base_timestamp_ms.to_be_bytes());
         set(batch, MAX_TIMESTAMP, self.max_timestamp_ms.to_be_bytes());

@@ -2,7 +2,8 @@
 //!
 //! A batch is a fixed header of [`HEADER_BYTES`], followed by records whose lengths and deltas
 //! are zigzag varints. A CRC32C covers all of it but the base offset, the length, the leader epoch
-//! and the magic byte. Stamplog keeps offsets outside the batch, so it stores one as it was sent.
+//! and the magic byte. Stamplog keeps offsets outside the batch, so it stores one as it was sent,
+//! unless its time has to be set ([`retime`]).
 //!
 //! The records may be compressed together by a [`Codec`]. A batch that compaction has thinned out
 //! ([`retain`]) is *sparse*: it spans more offsets than it has records.
@@ -37,7 +38,7 @@ pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, UnknownCodec};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES};
 pub use read::{Records, records, validate, validate_keyed};
-pub use rewrite::{compress, retain};
+pub use rewrite::{compress, retain, retime};
 
 /// One record of a batch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

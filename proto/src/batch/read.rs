@@ -11,6 +11,9 @@ use crate::MESSAGE_ALLOWANCE_BYTES;
 /// allocates only to decompress.
 ///
 /// `max_record_bytes` limits each record's [size](Record::size).
+///
+/// The result has the records' true max timestamp. Some producers leave the batch's own unset:
+/// [`retime`](super::retime) corrects it.
 pub fn validate(batch: &[u8], max_record_bytes: usize) -> Result<BatchHeader, BatchError> {
     check(batch, max_record_bytes, false)
 }
@@ -24,6 +27,9 @@ fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHead
     let (header, base_timestamp_ms) = BatchHeader::verify(batch)?;
     if header.offsets != header.records {
         return Err(BatchError::Malformed("its last offset delta does not match its count"));
+    }
+    if header.log_append_time {
+        return Err(BatchError::Malformed("only a primary may set its log-append-time attribute"));
     }
     let decompressed;
     let mut input = &batch[HEADER_BYTES..];
@@ -57,10 +63,7 @@ fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHead
     if !input.is_empty() {
         return Err(BatchError::Malformed("bytes follow its last record"));
     }
-    if max_timestamp_ms != header.max_timestamp_ms {
-        return Err(BatchError::Malformed("its max timestamp is not that of its records"));
-    }
-    Ok(header)
+    Ok(BatchHeader { max_timestamp_ms, ..header })
 }
 
 /// Checks the batch's header and checksum, and decodes its records one at a time, each with its
@@ -121,7 +124,10 @@ impl Records {
             .map_err(|cause| BatchError::MalformedRecord { index, cause })?;
         self.last = self.last.end..self.body.len() - input.len();
         self.next_delta = offset_delta + 1;
-        let timestamp_ms = self.base_timestamp_ms.wrapping_add(timestamp_delta);
+        let timestamp_ms = match self.header.log_append_time {
+            true => self.header.max_timestamp_ms,
+            false => self.base_timestamp_ms.wrapping_add(timestamp_delta),
+        };
         Ok((offset_delta, Record { key: share(key), value: share(value), headers, timestamp_ms }))
     }
 }

@@ -1,6 +1,6 @@
 //! Makes one batch from another. Records are copied as they are, and never encoded again.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::{
     BatchError, BatchHeader, Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Record, records,
@@ -19,6 +19,26 @@ pub fn compress(batch: &Bytes, codec: Codec) -> Result<Bytes, BatchError> {
     }
     let compressed = assemble(BatchHeader { codec, ..header }, base_timestamp_ms, records);
     Ok(if compressed.len() < batch.len() { compressed } else { batch.clone() })
+}
+
+/// Sets a batch's max timestamp, and whether that is the [append time](BatchHeader::log_append_time).
+///
+/// The records are neither read nor decompressed. A batch that says so already is not copied.
+/// Otherwise its old checksum is checked first, so that the new one cannot vouch for damage.
+pub fn retime(
+    batch: Bytes,
+    max_timestamp_ms: i64,
+    log_append_time: bool,
+) -> Result<Bytes, BatchError> {
+    let before = BatchHeader::parse(&batch)?;
+    let after = BatchHeader { max_timestamp_ms, log_append_time, ..before };
+    if after == before {
+        return Ok(batch);
+    }
+    let (_, base_timestamp_ms) = BatchHeader::verify(&batch)?;
+    let mut batch = BytesMut::from(batch);
+    after.write(&mut batch, base_timestamp_ms);
+    Ok(batch.freeze())
 }
 
 /// Removes the records that `keep` refuses. It gets each one's offset delta, in order.

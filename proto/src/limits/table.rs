@@ -49,7 +49,10 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.IntroduceResponse.members", FEW),
     ("stamplog.peer.v1.IntroduceResponse.peers", FEW),
     ("stamplog.peer.v1.Pong.shards", FEW),
-    ("stamplog.peer.v1.CreateTopic.nodes", FEW),
+    // An assignment names up to 5 replicas for each of 10,000 partitions.
+    ("stamplog.peer.v1.CreateTopic.nodes", 50_000),
+    ("stamplog.peer.v1.AlterTopic.nodes", 50_000),
+    ("stamplog.peer.v1.Notes.notes", FEW),
     ("stamplog.peer.v1.CreateCoordinators.nodes", FEW),
     // As in the clients' requests that they come from.
     ("stamplog.peer.v1.JoinAction.topics", 100),
@@ -72,5 +75,4 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.FollowAction.topics", CLUSTER),
     ("stamplog.peer.v1.FollowAction.deleted_topics", CLUSTER),
     ("stamplog.peer.v1.FollowAction.deleted_streams", CLUSTER),
-    ("stamplog.peer.v1.AlterTopic.nodes", FEW),
 ];

@@ -151,6 +151,40 @@ proptest! {
     }
 
     #[test]
+    fn a_wrong_max_timestamp_is_corrected(
+        records in compressible(),
+        codec in select(&Codec::ALL),
+        wrong in prop_oneof![Just(-1), any::<i64>()],
+    ) {
+        let right = batch::compress(&build(&records, Some(STAMP)), codec).unwrap();
+        let sent = reseal([&right[..35], &wrong.to_be_bytes(), &right[43..]].concat());
+        let max_ms = batch::validate(&sent, usize::MAX).unwrap().max_timestamp_ms;
+        prop_assert_eq!(&batch::retime(sent, max_ms, false).unwrap(), &right);
+        let untouched = batch::retime(right.clone(), max_ms, false).unwrap();
+        prop_assert_eq!(untouched.as_ptr(), right.as_ptr());
+    }
+
+    #[test]
+    fn an_append_time_stands_for_every_record_even_after_compaction(
+        records in compressible(),
+        codec in select(&Codec::ALL),
+        timestamp_ms: i64,
+    ) {
+        let sent = batch::compress(&build(&records, Some(STAMP)), codec).unwrap();
+        let stored = batch::retime(sent.clone(), timestamp_ms, true).unwrap();
+        let mut expected = sent.to_vec();
+        expected[22] |= 0x08;
+        expected[35..43].copy_from_slice(&timestamp_ms.to_be_bytes());
+        prop_assert_eq!(&stored, &reseal(expected));
+
+        let records: Vec<_> = records.into_iter().map(|it| Record { timestamp_ms, ..it }).collect();
+        prop_assert_eq!(&decode(&stored).unwrap(), &records);
+        let kept = batch::retain(&stored, |delta, _| delta == 0).unwrap().unwrap();
+        prop_assert_eq!(&decode(&kept).unwrap(), &records[..1]);
+        prop_assert!(BatchHeader::parse(&kept).unwrap().log_append_time);
+    }
+
+    #[test]
     fn retained_records_keep_their_places(
         records in compressible(),
         codec in select(&Codec::ALL),

@@ -75,6 +75,7 @@ fn agrees_with_a_kafka_library() {
         offsets: 3,
         codec: Codec::None,
         max_timestamp_ms: 1_700_000_000_500,
+        log_append_time: false,
         producer: Some(STAMP),
     };
     assert_eq!(batch::validate(&theirs, 70), Ok(header));
@@ -98,7 +99,6 @@ fn each_flaw_is_refused_by_name() {
         (22, 0x30, "control"),
         (26, 1, "last offset delta"),
         (26, 3, "last offset delta"),
-        (42, 0, "max timestamp"),
         (51, 0x80, "negative"),
         (53, 0x80, "negative"),
         (60, 0, "no records"),
@@ -132,6 +132,7 @@ fn every_flipped_bit_under_the_checksum_is_noticed() {
         let bytes = Bytes::from(bytes);
         assert!(matches!(batch::validate(&bytes, 100), Err(BatchError::Checksum { .. })));
         assert!(matches!(decode(&bytes), Err(BatchError::Checksum { .. })));
+        assert!(batch::retime(bytes.clone(), 7, true).is_err());
         assert!(matches!(batch::restamp(bytes, None), Err(BatchError::Checksum { .. })));
     }
 }
@@ -162,7 +163,8 @@ fn any_stamp() -> impl Strategy<Value = Option<ProducerStamp>> {
 fn assert_readable_if_valid(bytes: &Bytes) {
     let decoded = decode(bytes);
     if let Ok(header) = batch::validate(bytes, usize::MAX) {
-        assert_eq!(BatchHeader::parse(bytes), Ok(header));
+        let stored = batch::retime(bytes.clone(), header.max_timestamp_ms, false).unwrap();
+        assert_eq!(BatchHeader::parse(&stored), Ok(header));
         assert_eq!(decoded.unwrap().len(), header.records as usize);
     }
 }
@@ -174,8 +176,14 @@ proptest! {
         let size = records.iter().map(Record::size).max().unwrap();
         let max_timestamp_ms = records.iter().map(|record| record.timestamp_ms).max().unwrap();
         let (count, codec) = (records.len() as u32, Codec::None);
-        let header =
-            BatchHeader { records: count, offsets: count, codec, max_timestamp_ms, producer };
+        let header = BatchHeader {
+            records: count,
+            offsets: count,
+            codec,
+            max_timestamp_ms,
+            log_append_time: false,
+            producer,
+        };
         prop_assert_eq!(batch::validate(&bytes, size), Ok(header));
         if let Some(limit) = size.checked_sub(1) {
             let too_large = BatchError::RecordTooLarge { size, limit };

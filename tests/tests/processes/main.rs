@@ -27,3 +27,4 @@ mod starts;
 mod streams;
 mod support;
 mod topics;
+mod write_settings;

@@ -39,6 +39,24 @@ pub(in crate::cli) struct Storage {
     /// The longest that a superseded record waits for a compaction to start [at first: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     compaction_delay: Option<Duration>,
+    /// How old a record must be for compaction to look at it [at first: 0s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    compaction_min_age: Option<Duration>,
+    /// The limit on a batch as it is sent, beside that of the nodes [at first: unlimited]
+    #[arg(long, value_name = "SIZE|unlimited", allow_negative_numbers = true)]
+    #[arg(value_parser = |text: &str| parse_limit(text, parse_size))]
+    max_batch_size: Option<Limit<u64>>,
+    /// Whose time new records have [at first: producer]
+    #[arg(long, value_name = "FROM", ignore_case = true)]
+    timestamps: Option<Timestamps>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Timestamps {
+    /// The timestamp that they are sent with
+    Producer,
+    /// The time at which the primary appends them
+    Append,
 }
 
 impl Storage {
@@ -49,6 +67,11 @@ impl Storage {
         settings = self.tombstone_time.into_iter().fold(settings, TopicSettings::tombstone_time);
         settings =
             self.compaction_delay.into_iter().fold(settings, TopicSettings::compaction_delay);
+        settings =
+            self.compaction_min_age.into_iter().fold(settings, TopicSettings::compaction_min_age);
+        settings = self.max_batch_size.into_iter().fold(settings, TopicSettings::max_batch_bytes);
+        let log_append_time = self.timestamps.map(|from| from == Timestamps::Append);
+        settings = log_append_time.into_iter().fold(settings, TopicSettings::log_append_time);
         if self.compact || self.no_compact { settings.compact(self.compact) } else { settings }
     }
 
@@ -57,6 +80,7 @@ impl Storage {
         let flags = [
             ("--tombstone-time", self.tombstone_time),
             ("--compaction-delay", self.compaction_delay),
+            ("--compaction-min-age", self.compaction_min_age),
         ];
         for (flag, time) in flags {
             if let Some(time) = time.filter(|_| !topic.compact).map(humantime::format_duration) {
@@ -96,10 +120,24 @@ pub(super) fn retention(topic: &TopicInfo) -> String {
 }
 
 pub(super) fn compaction(topic: &TopicInfo) -> String {
-    let [delay, tombstones] =
-        [topic.compaction_delay, topic.tombstone_time].map(humantime::format_duration);
+    let [delay, tombstones, age] =
+        [topic.compaction_delay, topic.tombstone_time, topic.compaction_min_age]
+            .map(humantime::format_duration);
     match topic.compact {
-        true => format!("starts within {delay}, and keeps tombstones for {tombstones}"),
+        true if age.is_zero() => {
+            format!("starts within {delay}, and keeps tombstones for {tombstones}")
+        }
+        true => format!(
+            "waits until records are {age} old, starts within {delay} more, and keeps tombstones \
+             for {tombstones}"
+        ),
         false => "off".into(),
     }
+}
+
+/// A line for each setting about writes that is not the default.
+pub(super) fn writes(topic: &TopicInfo) -> String {
+    let limit = topic.max_batch_bytes.map(|it| format!("\nbatches: at most {}", format_size(it)));
+    let time = topic.log_append_time.then(|| "\ntimestamps: the time of the append".to_owned());
+    limit.into_iter().chain(time).collect()
 }

@@ -11,7 +11,7 @@ pub(crate) const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=2 << 30;
 const HOUR_MS: u64 = 60 * 60 * 1000;
 
 /// A thousand years, so that a duration can be added to any clock's time.
-const LONGEST_MS: u64 = 1000 * 366 * 24 * HOUR_MS;
+pub(crate) const LONGEST_MS: u64 = 1000 * 366 * 24 * HOUR_MS;
 
 /// How the API says that there is no limit.
 const UNLIMITED: i64 = -1;
@@ -27,6 +27,12 @@ pub(crate) struct TopicSettings {
     pub(crate) tombstone_ms: u64,
     /// The longest that a superseded record waits for a compaction to start.
     pub(crate) compaction_delay_ms: u64,
+    /// Compaction leaves younger records alone.
+    pub(crate) compaction_min_age_ms: u64,
+    /// Limits a batch as it is sent.
+    pub(crate) max_batch_bytes: Option<u64>,
+    /// Records get the time of their append in place of their own.
+    pub(crate) log_append_time: bool,
 }
 
 impl Default for TopicSettings {
@@ -39,6 +45,9 @@ impl Default for TopicSettings {
             compact: false,
             tombstone_ms: 24 * HOUR_MS,
             compaction_delay_ms: HOUR_MS,
+            compaction_min_age_ms: 0,
+            max_batch_bytes: None,
+            log_append_time: false,
         }
     }
 }
@@ -51,7 +60,7 @@ impl TopicSettings {
     }
 
     /// These settings, with those that `change` gives in their place.
-    pub(super) fn altered(self, change: Option<v1::TopicSettings>) -> Result<Self, Error> {
+    pub(crate) fn altered(self, change: Option<v1::TopicSettings>) -> Result<Self, Error> {
         let change = change.unwrap_or_default();
         let limit = |what, given: Option<i64>, current| match given {
             None => Ok(current),
@@ -69,6 +78,11 @@ impl TopicSettings {
             compact: change.compact.unwrap_or(self.compact),
             tombstone_ms: change.tombstone_ms.unwrap_or(self.tombstone_ms),
             compaction_delay_ms: change.compaction_delay_ms.unwrap_or(self.compaction_delay_ms),
+            compaction_min_age_ms: change
+                .compaction_min_age_ms
+                .unwrap_or(self.compaction_min_age_ms),
+            max_batch_bytes: limit("batch size", change.max_batch_bytes, self.max_batch_bytes)?,
+            log_append_time: change.log_append_time.unwrap_or(self.log_append_time),
         };
         if !SEGMENT_BYTES.contains(&new.segment_bytes) {
             let bytes = new.segment_bytes;
@@ -78,6 +92,7 @@ impl TopicSettings {
             ("retention time", new.retention_ms.unwrap_or(0)),
             ("tombstone time", new.tombstone_ms),
             ("compaction delay", new.compaction_delay_ms),
+            ("minimum age for compaction", new.compaction_min_age_ms),
         ] {
             if ms > LONGEST_MS {
                 return Err(invalid(format!("the {what} is at most 1000 years, not {ms} ms")));
@@ -86,7 +101,7 @@ impl TopicSettings {
         Ok(new)
     }
 
-    pub(super) fn to_wire(self) -> v1::TopicSettings {
+    pub(crate) fn to_wire(self) -> v1::TopicSettings {
         let limit = |limit: Option<u64>| Some(limit.map_or(UNLIMITED, |limit| limit as i64));
         v1::TopicSettings {
             segment_bytes: Some(self.segment_bytes),
@@ -95,6 +110,9 @@ impl TopicSettings {
             compact: Some(self.compact),
             tombstone_ms: Some(self.tombstone_ms),
             compaction_delay_ms: Some(self.compaction_delay_ms),
+            compaction_min_age_ms: Some(self.compaction_min_age_ms),
+            max_batch_bytes: limit(self.max_batch_bytes),
+            log_append_time: Some(self.log_append_time),
         }
     }
 }

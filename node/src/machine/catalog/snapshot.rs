@@ -9,7 +9,7 @@ use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use super::{
     Catalog, Cohort, Coordinators, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic,
-    TopicSettings, invalid,
+    TopicSettings, invalid, notes, notes_to_wire,
 };
 
 const FORMAT: u32 = 1;
@@ -24,6 +24,8 @@ impl Catalog {
         let topic = |topic: &Topic| StoredTopic {
             topic: Some(topic.to_wire()),
             cohorts: topic.cohorts.iter().map(cohort).collect(),
+            notes: Some(notes_to_wire(topic.notes.clone())),
+            version: topic.version,
         };
         let outcome = |(request_id, outcome): &(u64, Outcome)| StoredOutcome {
             request_id: *request_id,
@@ -115,6 +117,8 @@ impl Catalog {
                 v1::Durability::Unspecified => return Err(invalid("a topic has no durability")),
             },
             settings: TopicSettings::default().altered(wire.settings)?,
+            notes: notes::from_wire(stored.notes.as_ref())?,
+            version: stored.version,
             cohorts: Vec::new(),
         };
         for StoredCohort { created_at, partitions, nodes } in stored.cohorts {

@@ -3,7 +3,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use stamplog_proto::peer::{CreateStream, DeleteStream, DeleteTopic};
+use stamplog_proto::peer::{CreateStream, DeleteStream};
 use stamplog_proto::v1;
 use stamplog_vsr::{Incarnation, NodeId};
 
@@ -20,11 +20,17 @@ fn creation(name: &str, partitions: u32, replicas: u32, nodes: &[u32]) -> Change
 
 fn alteration(name: &str, partitions: Option<u32>, settings: v1::TopicSettings) -> Change {
     let (name, nodes) = (name.into(), placed(&[0, 1, 2, 3], 2));
-    Change::AlterTopic(AlterTopic { name, partitions, settings: Some(settings), nodes })
+    Change::AlterTopic(AlterTopic {
+        name,
+        partitions,
+        settings: Some(settings),
+        nodes,
+        ..Default::default()
+    })
 }
 
 fn deletion(name: &str) -> Change {
-    Change::DeleteTopic(DeleteTopic { name: name.into() })
+    Change::DeleteTopic(DeleteTopic { name: name.into(), id: None })
 }
 
 fn new_stream(name: &str) -> Change {
@@ -145,6 +151,52 @@ fn an_alteration_changes_what_it_names_or_nothing() {
     assert_eq!((topic.partitions, topic.settings), (2, expected));
 }
 
+fn annotation(name: &str, version: Option<u64>, text: &str) -> Change {
+    let notes = Some(notes_to_wire([("note".into(), text.into())].into()));
+    Change::AlterTopic(AlterTopic { name: name.into(), notes, version, ..Default::default() })
+}
+
+fn assignment(name: &str, partitions: u32, replicas: u32, nodes: &[u32]) -> Change {
+    let Change::CreateTopic(create) = creation(name, partitions, replicas, nodes) else { panic!() };
+    Change::CreateTopic(CreateTopic { assigned: true, ..create })
+}
+
+#[test]
+fn notes_are_bounded_and_outlast_other_alterations() {
+    let mut catalog = Catalog::default();
+    catalog.topic(creation("t", 1, 1, &[0]));
+    catalog.topic(annotation("t", None, "kept"));
+    let long = "x".repeat(4096);
+    assert_eq!(catalog.run(annotation("t", None, &long)), Err(ErrorCode::InvalidArgument));
+    assert_eq!(catalog.topic(alteration("t", Some(2), Default::default())).notes["note"], "kept");
+}
+
+#[test]
+fn an_alteration_of_one_version_spares_later_ones_and_later_topics() {
+    let mut catalog = Catalog::default();
+    let first = catalog.topic(creation("t", 1, 1, &[0]));
+    let second = catalog.topic(annotation("t", Some(first.version), "a"));
+    assert_eq!(catalog.run(annotation("t", Some(first.version), "b")), Err(ErrorCode::Fenced));
+
+    let by_id = Change::DeleteTopic(DeleteTopic { name: String::new(), id: Some(first.id) });
+    catalog.run(by_id.clone()).unwrap();
+    catalog.topic(creation("t", 1, 1, &[0]));
+    assert_eq!(catalog.run(annotation("t", Some(second.version), "b")), Err(ErrorCode::Fenced));
+    assert_eq!(catalog.run(by_id), Err(ErrorCode::UnknownTopic));
+}
+
+#[test]
+fn assigned_partitions_are_where_they_were_put() {
+    let mut catalog = Catalog::default();
+    catalog.topic(creation("turns-the-rotation", 1, 1, &[0, 1, 2]));
+    for nodes in [&[2, 0, 2][..], &[2, 0, 1, 1]] {
+        assert_eq!(catalog.run(assignment("t", 2, 2, nodes)), Err(ErrorCode::InvalidArgument));
+    }
+    let topic = catalog.topic(assignment("t", 2, 2, &[2, 0, 2, 1]));
+    assert_eq!(topic.configuration(0).nodes(), [NodeId(2), NodeId(0)]);
+    assert_eq!(topic.configuration(1).nodes(), [NodeId(2), NodeId(1)]);
+}
+
 /// A request, or else a gap.
 type Step = Option<(u64, Change)>;
 
@@ -162,6 +214,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             .prop_map(|(name, partitions, replicas, nodes)| creation(&name, partitions, replicas, &nodes)),
         3 => (topic, option::of(0..9u32), settings)
             .prop_map(|(name, partitions, settings)| alteration(&name, partitions, settings)),
+        2 => (topic, 0..3u32, 0..3u32, vec(0..9u32, 0..5))
+            .prop_map(|(name, partitions, replicas, nodes)| assignment(&name, partitions, replicas, &nodes)),
+        1 => (topic, option::of(0..9u64), ".{0,3}")
+            .prop_map(|(name, version, text)| annotation(&name, version, &text)),
         1 => topic.prop_map(|name| deletion(&name)),
         2 => stream.prop_map(|name| new_stream(&name)),
         1 => (stream, any::<bool>()).prop_map(|(name, force)| stream_deletion(&name, force)),

@@ -9,7 +9,7 @@ use stamplog_proto::v1::{self, Error};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId};
 
-use super::{TopicSettings, check_partitions, invalid};
+use super::{Notes, TopicSettings, check_partitions, invalid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Topic {
@@ -20,11 +20,14 @@ pub(crate) struct Topic {
     pub(crate) replicas: u32,
     pub(crate) durability: Durability,
     pub(crate) settings: TopicSettings,
+    pub(crate) notes: Notes,
+    /// The end offset of the entry that last changed it. No other topic ever has this version.
+    pub(crate) version: u64,
     /// In order. Together they hold every partition.
     pub(super) cohorts: Vec<Cohort>,
 }
 
-/// The partitions that one command made. No later command moves them.
+/// Partitions that one command made and placed alike. No later command moves them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cohort {
     /// The end offset of that command's entry.
@@ -71,6 +74,20 @@ impl Topic {
         self.partitions = partitions.end;
         self.cohorts.push(Cohort { created_at, partitions, nodes: rotated });
         Ok(())
+    }
+
+    /// Adds `count` partitions, each on its own share of `nodes`.
+    pub(super) fn add_assigned(
+        &mut self,
+        created_at: u64,
+        count: u32,
+        nodes: &[Placement],
+    ) -> Result<(), Error> {
+        let replicas = self.replicas as usize;
+        if replicas == 0 || nodes.len() != replicas * count as usize {
+            return Err(invalid(format!("assign {replicas} nodes to each of {count} partitions")));
+        }
+        nodes.chunks(replicas).try_for_each(|nodes| self.add_cohort(created_at, 1, nodes, 0))
     }
 
     pub(crate) fn to_wire(&self) -> v1::Topic {

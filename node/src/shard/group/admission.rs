@@ -7,7 +7,7 @@ use stamplog_vsr::{EntryKind, Input, Request, Role};
 use super::{Group, Services};
 use crate::NodeError;
 use crate::machine::Admission;
-use crate::shard::requests::{Committed, Confirmation, Write};
+use crate::shard::requests::{Confirmation, Write};
 
 /// How long writes wait in silence behind a failing disk.
 const STUCK_TICKS: u32 = 5;
@@ -68,21 +68,25 @@ impl Group {
 
     fn admit(
         &mut self,
-        write: Write,
+        mut write: Write,
         no_room: Option<&Error>,
         io: &mut Services,
     ) -> Result<(), NodeError> {
         let now_ms = io.context.environment.now_ms();
         match self.machine.admit(write.batch.as_ref(), now_ms) {
-            Admission::Duplicate { op, base_offset } if Bug::EarlyDuplicate.is_planted() => {
-                let _ = write.reply.send(Ok(Committed { op, base_offset }));
+            Admission::Duplicate { op, base_offset, append_time_ms }
+                if Bug::EarlyDuplicate.is_planted() =>
+            {
+                let entry = write.answer(op, base_offset, append_time_ms);
+                let _ = write.reply.send(Ok(entry));
                 Ok(())
             }
-            Admission::Duplicate { op, base_offset } => {
+            Admission::Duplicate { op, base_offset, append_time_ms } => {
                 let committed = op <= self.replica.commit().op;
                 tracing::debug!(committed, group = %self.id, "the log has this batch already");
                 let view = self.replica.views().view_of(op);
-                self.requests.await_commit(write, Committed { op, base_offset }, view);
+                let entry = write.answer(op, base_offset, append_time_ms);
+                self.requests.await_commit(write, entry, view);
                 Ok(())
             }
             Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error.into()), io),
@@ -92,6 +96,7 @@ impl Group {
                 Ok(())
             }
             Admission::Append => {
+                write.stamp_time(now_ms);
                 let (kind, records) = match write.batch {
                     Some(batch) => (EntryKind::Data, batch.records),
                     None => (self.machine.kind_of(&write.payload), self.id.is_internal().into()),
@@ -105,7 +110,7 @@ impl Group {
                     payload: write.payload.clone(),
                 };
                 let head = self.replica.head();
-                let entry = Committed { op: head.op.next(), base_offset: head.end_offset };
+                let entry = write.answer(head.op.next(), head.end_offset, now_ms);
                 self.requests.await_commit(write, entry, Some(self.replica.view()));
                 self.step(Input::Request(request), io)
             }
