@@ -81,7 +81,9 @@ fn simulate(
     let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
     let shape = format!("nodes {nodes}, replicas {replicas}, partitions {partitions}");
     let groups = if plan.has_consumers { "consumers, " } else { "" };
-    let setup = format!("{shape}, {groups}{}{durability}", plan.policy.describe());
+    let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
+    let time = if plan.log_append_time { "append times, " } else { "" };
+    let setup = format!("{shape}, {groups}{limit}{time}{}{durability}", plan.policy.describe());
     let mut report = Report { seed, setup, ..Report::default() };
     let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
     let run = AssertUnwindSafe(|| {

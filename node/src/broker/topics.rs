@@ -178,9 +178,9 @@ impl Broker {
         self.change_topic(request_id, change, false).await.map(drop)
     }
 
-    pub(crate) async fn delete_topic_with_id(&self, id: u64) -> Result<(), Error> {
+    pub(crate) async fn delete_topic_with_id(&self, id: u64, request_id: u64) -> Result<(), Error> {
         let change = Change::DeleteTopic(DeleteTopic { name: String::new(), id: Some(id) });
-        self.change_topic(0, change, false).await.map(drop)
+        self.change_topic(request_id, change, false).await.map(drop)
     }
 
     pub(crate) async fn list_topics(

@@ -37,6 +37,8 @@ pub(crate) struct Plan {
     pub(crate) producers: usize,
     pub(crate) durability: Durability,
     pub(crate) segment_bytes: u64,
+    pub(crate) max_batch_bytes: Option<u64>,
+    pub(crate) log_append_time: bool,
     pub(crate) policy: Policy,
     /// Groups and lone consumers read the topic, and so the coordinators exist.
     pub(crate) has_consumers: bool,
@@ -77,6 +79,8 @@ impl Plan {
             producers: 1,
             durability,
             segment_bytes: 8 << 10,
+            max_batch_bytes: None,
+            log_append_time: false,
             policy: Policy::default(),
             has_consumers: false,
             max_latency: Duration::from_millis(2),
@@ -129,6 +133,10 @@ impl Plan {
         settings.compaction_bytes = pick(random, &[200, 1000, 1 << 20]);
         plan.policy = Policy::draw(random);
         plan.has_consumers = plan.random(6).random_ratio(2, 5);
+        let random = &mut plan.random(7);
+        // The largest record just fits, and a producer's full batch would not.
+        plan.max_batch_bytes = random.random_ratio(1, 4).then_some(2120);
+        plan.log_append_time = random.random_ratio(1, 4);
         plan
     }
 
@@ -168,6 +176,8 @@ impl Plan {
             .replicas(self.replicas as u32)
             .durability(self.durability)
             .segment_bytes(self.segment_bytes)
+            .max_batch_bytes(self.max_batch_bytes)
+            .log_append_time(self.log_append_time)
     }
 
     pub(crate) fn node_settings(&self, node: usize, shards: usize) -> Config {

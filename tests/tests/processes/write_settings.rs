@@ -26,7 +26,9 @@ fn a_producer_keeps_its_batches_within_the_limit_of_its_topic() {
 
     // A batch's header takes 61 bytes, and this record's own fields 9.
     cluster.produce("t", "x".repeat(930));
-    cluster.feed("produce t", "x".repeat(931)).exits(1, &["line 1", "1001 bytes", "max-batch-size"]);
+    cluster
+        .feed("produce t", "x".repeat(931))
+        .exits(1, &["line 1", "1001 bytes", "max-batch-size"]);
 
     let altered = cluster.json("topic alter t --max-batch-size unlimited");
     assert_eq!(altered["max_batch_bytes"], json!(null));
@@ -44,13 +46,14 @@ fn a_producer_keeps_its_batches_within_the_limit_of_its_topic() {
 fn append_times_replace_the_timestamps_in_reads_searches_and_compaction() {
     let mut cluster = Fixture::healthy(3);
     cluster.create("t");
-    let dated = |key: &str| {
-        format!("{}\n", json!({"key": key, "value": "v".repeat(200), "timestamp": 5}))
-    };
+    let dated =
+        |key: &str| format!("{}\n", json!({"key": key, "value": "v".repeat(200), "timestamp": 5}));
     cluster.produce("t --json", dated("early"));
     assert_eq!(cluster.json("topic alter t --timestamps Append")["timestamps"], "append");
-    // The primary has the setting once its copy of the metadata has caught up.
-    cluster.wait_healthy();
+    // A node's copy of the metadata catches up before it answers.
+    for node in cluster.nodes() {
+        cluster.json(&format!("topic list --url stamplog://{}", cluster.ports().client(node)));
+    }
 
     let before = now_ms();
     cluster.produce("t --json -z zstd", ["a", "b", "a"].map(dated).concat());
@@ -59,7 +62,8 @@ fn append_times_replace_the_timestamps_in_reads_searches_and_compaction() {
     assert!(found[1..].iter().all(|time| (before..=now_ms()).contains(time)), "{found:?}");
     assert_eq!(timestamps(&cluster, "t --from @2020-01-01T00:00:00Z"), found[1..]);
 
-    cluster.kill(cluster.primary("t"));
+    let primary = cluster.primary("t");
+    cluster.kill(primary);
     cluster.json("topic alter t --compact --compaction-delay 1ms");
     wait_until("compaction", || timestamps(&cluster, "t") == [5, found[2], found[3]]);
 }
@@ -68,7 +72,9 @@ fn append_times_replace_the_timestamps_in_reads_searches_and_compaction() {
 fn compaction_waits_for_the_minimum_age() {
     let cluster = Fixture::healthy(1);
     for (topic, age) in [("young", "1h"), ("old", "1ms")] {
-        cluster.create(&format!("{topic} --compact --compaction-delay 1ms --compaction-min-age {age}"));
+        cluster.create(&format!(
+            "{topic} --compact --compaction-delay 1ms --compaction-min-age {age}"
+        ));
         cluster.produce(&format!("{topic} -k key"), "first\nsecond\n");
     }
     wait_until("compaction", || cluster.consume("old") == "second\n");

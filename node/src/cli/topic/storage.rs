@@ -124,7 +124,7 @@ pub(super) fn compaction(topic: &TopicInfo) -> String {
         [topic.compaction_delay, topic.tombstone_time, topic.compaction_min_age]
             .map(humantime::format_duration);
     match topic.compact {
-        true if age.is_zero() => {
+        true if topic.compaction_min_age.is_zero() => {
             format!("starts within {delay}, and keeps tombstones for {tombstones}")
         }
         true => format!(
