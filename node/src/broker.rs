@@ -1,8 +1,10 @@
 //! The one interface that all listeners call. It checks a request and routes it to its group.
 
 mod control;
+mod fetch;
 mod find;
 mod groups;
+mod layout;
 mod metadata;
 mod read;
 mod recovery;
@@ -16,14 +18,17 @@ use std::sync::Arc;
 
 use stamplog_proto::v1::{Error, ErrorCode, Gap};
 use stamplog_storage::GroupId;
-use stamplog_vsr::{NodeId, Offset};
+use stamplog_vsr::{NodeId, Offset, View};
 use tokio::sync::{Semaphore, watch};
 
+pub(crate) use fetch::{Appetite, Haul};
 use groups::Groups;
+pub(crate) use layout::{KafkaNode, Lead};
 pub(crate) use topics::Extras;
 use write::Budget;
 pub(crate) use write::Pending;
 
+use crate::Config;
 use crate::context::Context;
 use crate::host::offload;
 use crate::machine::Catalog;
@@ -69,6 +74,10 @@ impl Broker {
         }
     }
 
+    pub(crate) fn config(&self) -> &Config {
+        &self.context.config
+    }
+
     pub(crate) fn shards(&self) -> &Shards {
         &self.shards
     }
@@ -88,7 +97,8 @@ impl Broker {
         offload(&*self.context.host, job).await
     }
 
-    fn catalog(&self) -> Arc<Catalog> {
+    /// This node's copy of the metadata, which may be behind.
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
         self.context.catalog.borrow().clone()
     }
 
@@ -105,6 +115,11 @@ impl Broker {
             return Err(Error::new(ErrorCode::UnknownTopic, "there is no topic with id 0"));
         }
         Ok(GroupId { topic, partition })
+    }
+
+    /// The view in which this node leads `group`, as far as it knows.
+    pub(crate) fn led_view(&self, group: GroupId) -> Result<View, Error> {
+        self.led(group).map(|(progress, _)| progress.view)
     }
 
     /// The progress of a group that this node leads, with its current value marked as seen.

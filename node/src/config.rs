@@ -16,6 +16,20 @@ pub(crate) const RECORD_BYTES_CAP: usize = 64 << 20;
 
 const MAX_SHARDS: usize = 256;
 
+const KAFKA_PORT: u64 = 9092;
+
+/// Where a node listens for Kafka's clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KafkaListen {
+    /// On the host of `listen`, at port 9092 + id. If that is taken, as by Kafka itself, the node
+    /// warns and goes without.
+    Default,
+    /// At this `HOST:PORT`.
+    At(String),
+    /// Nowhere.
+    Off,
+}
+
 /// A node's settings. Start from [`Config::new`].
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,6 +45,12 @@ pub struct Config {
     pub peer_listen: String,
     /// The `HOST` or `HOST:PORT` at which clients reach it, if not `listen`.
     pub advertise: Option<String>,
+    /// Where it listens for Kafka's clients.
+    pub kafka_listen: KafkaListen,
+    /// The `HOST` or `HOST:PORT` at which those reach it, if not at the host of `advertise`.
+    pub kafka_advertise: Option<String>,
+    /// Whether a Kafka client that asks about a missing topic may have it created.
+    pub auto_create_topics: bool,
     /// How many threads run its groups.
     pub shards: usize,
     /// The limit on one record's key, value and headers together.
@@ -66,6 +86,9 @@ impl Config {
             listen: format!("127.0.0.1:{}", 7400 + u64::from(id)),
             peer_listen: format!("127.0.0.1:{}", 7500 + u64::from(id)),
             advertise: None,
+            kafka_listen: KafkaListen::Default,
+            kafka_advertise: None,
+            auto_create_topics: false,
             shards: 1,
             max_record_bytes: 8 << 20,
             reserve_bytes: 128 << 20,
@@ -87,6 +110,9 @@ impl Config {
             return Err(format!(
                 "peers does not list this node; add {id}=HOST:PORT, or correct id"
             ));
+        }
+        if let Some(id) = self.nodes().iter().find(|id| i32::try_from(id.0).is_err()) {
+            return Err(format!("a node has the id {id}; give ids up to {}", i32::MAX));
         }
         if self.peers.len() > MAX_REPLICAS {
             let nodes = self.peers.len();
@@ -145,21 +171,47 @@ impl Config {
     /// The address that clients are sent to, given the port that `listen` was bound to.
     pub(crate) fn client_address(&self, port: u16) -> String {
         match self.advertise.as_deref() {
-            Some(address) if split_port(address).is_some() => address.to_owned(),
-            _ => match self.client_host().unwrap_or_default() {
-                host if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
-                host => format!("{host}:{port}"),
-            },
+            Some(address) => with_port(address, port),
+            None => with_port(self.client_host().unwrap_or_default(), port),
         }
     }
 
     fn client_host(&self) -> Option<&str> {
-        let usable = |address: &&String| {
-            !address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified())
-        };
-        let known = [self.advertise.as_ref(), Some(&self.listen), self.peers.get(&self.id)];
-        let address = known.into_iter().flatten().find(usable)?;
-        Some(split_port(address).unwrap_or(address))
+        first_host([self.advertise.as_ref(), Some(&self.listen), self.peers.get(&self.id)])
+    }
+
+    pub(crate) fn kafka_bind_address(&self) -> Option<String> {
+        let (host, port) = (split_port(&self.listen), KAFKA_PORT + u64::from(self.id));
+        match &self.kafka_listen {
+            KafkaListen::Default => Some(format!("{}:{port}", host?)),
+            KafkaListen::At(address) => Some(address.clone()),
+            KafkaListen::Off => None,
+        }
+    }
+
+    /// The same for Kafka's clients.
+    pub(crate) fn kafka_address(&self, port: u16) -> String {
+        let bound = self.kafka_bind_address();
+        let host = first_host([self.advertise.as_ref(), bound.as_ref()]).or(self.client_host());
+        with_port(self.kafka_advertise.as_deref().or(host).unwrap_or_default(), port)
+    }
+}
+
+/// The host of the first address that a client could dial.
+fn first_host<const N: usize>(addresses: [Option<&String>; N]) -> Option<&str> {
+    let usable = |address: &&String| {
+        !address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified())
+    };
+    let address = addresses.into_iter().flatten().find(usable)?;
+    Some(split_port(address).unwrap_or(address))
+}
+
+/// Adds `port`, unless the address has one.
+fn with_port(address: &str, port: u16) -> String {
+    match split_port(address) {
+        Some(_) => address.to_owned(),
+        None if address.contains(':') && !address.starts_with('[') => format!("[{address}]:{port}"),
+        None => format!("{address}:{port}"),
     }
 }
 
@@ -191,5 +243,19 @@ mod tests {
         assert_eq!(address("[::]:7", Some("fe80::1"), Some("b:9")).unwrap(), "[fe80::1]:7");
         assert_eq!(address("a:7", Some("proxy:443"), None).unwrap(), "proxy:443");
         assert_eq!(address("0.0.0.0:7", None, None), None);
+    }
+
+    #[test]
+    fn kafkas_clients_are_sent_to_the_same_host_unless_they_have_their_own() {
+        let mut config = Config { listen: "a:7".into(), ..Config::new(2, "data") };
+        assert_eq!(config.kafka_bind_address().unwrap(), "a:9094");
+        config.kafka_listen = KafkaListen::At("0.0.0.0:8".into());
+        assert_eq!(config.kafka_address(8), "a:8");
+        config.kafka_listen = KafkaListen::At("b:8".into());
+        assert_eq!(config.kafka_address(8), "b:8");
+        config.advertise = Some("proxy:443".into());
+        assert_eq!(config.kafka_address(8), "proxy:8");
+        config.kafka_advertise = Some("c:9".into());
+        assert_eq!(config.kafka_address(8), "c:9");
     }
 }

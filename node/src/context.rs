@@ -22,6 +22,8 @@ pub(crate) struct Context {
     pub(crate) environment: Arc<dyn Environment>,
     pub(crate) dir: DataDir,
     pub(crate) client_address: String,
+    /// Empty without a Kafka listener.
+    pub(crate) kafka_address: String,
     pub(crate) roster: Roster,
     pub(crate) liveness: Liveness,
     /// This node's copy of the metadata, as far as it is committed here.

@@ -63,6 +63,11 @@ impl Gate {
         self.health.set_service_status(groups_server::SERVICE_NAME, status).await;
     }
 
+    /// `None` while the node is starting.
+    pub(crate) fn opened(&self) -> Option<Arc<Broker>> {
+        self.broker.get().cloned()
+    }
+
     fn broker(&self) -> Result<&Broker, Error> {
         self.broker.get().map(Arc::as_ref).ok_or_else(|| {
             let (id, awaited) = (self.context.id(), self.awaited.lock().unwrap());

@@ -3,10 +3,13 @@
 mod os;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
 pub use os::OsHost;
 use stamplog_client::transport::{Environment, Io};
 use stamplog_storage::Disk;
@@ -17,7 +20,23 @@ pub struct Listener {
     /// Its number, which the system chose if 0 was asked for.
     pub port: u16,
     /// The connections made to it.
-    pub connections: BoxStream<'static, io::Result<Box<dyn Io>>>,
+    pub connections: BoxStream<'static, io::Result<Accepted>>,
+}
+
+/// A connection, and the host that made it.
+pub type Accepted = (Box<dyn Io>, IpAddr);
+
+impl Listener {
+    /// Its connections. A failure to accept, as when descriptors run out, is waited out.
+    pub(crate) fn accept(self) -> impl Stream<Item = Accepted> {
+        self.connections.filter_map(async |accepted| {
+            if let Err(error) = &accepted {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            accepted.ok()
+        })
+    }
 }
 
 /// The machine that a node runs on. Timers are tokio's, which a simulation replaces by itself.

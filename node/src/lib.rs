@@ -5,7 +5,7 @@
 //!
 //! A write goes through the modules in this order:
 //!
-//! 1. `grpc` translates the request, and nothing else.
+//! 1. `grpc` or `kafka` translates the request, and nothing else.
 //! 2. `broker` checks it and routes it to the shard that owns its group.
 //! 3. `shard` drives that group's replica: it writes the log and the journal.
 //! 4. `peer` carries the replica's messages to the other nodes.
@@ -24,6 +24,7 @@ mod faults;
 mod grpc;
 mod holes;
 mod host;
+mod kafka;
 mod machine;
 mod peer;
 mod repair;
@@ -31,7 +32,7 @@ mod server;
 mod shard;
 mod upkeep;
 
-pub use config::Config;
+pub use config::{Config, KafkaListen};
 pub use error::NodeError;
-pub use host::{Host, Listener, OsHost};
+pub use host::{Accepted, Host, Listener, OsHost};
 pub use server::run;

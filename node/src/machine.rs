@@ -20,7 +20,7 @@ pub(crate) use coordinator::{
 };
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};
-pub(crate) use producers::Admission;
+pub(crate) use producers::{Admission, Opening};
 use stamplog_proto::batch::BatchHeader;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
@@ -77,9 +77,11 @@ impl Machine {
     }
 
     /// What the primary should do with a write, given the whole log so far.
-    pub(crate) fn admit(&self, batch: Option<&BatchHeader>, now_ms: i64) -> Admission {
+    pub(crate) fn admit(&self, batch: Option<(BatchHeader, Opening)>, now_ms: i64) -> Admission {
         match (self, batch) {
-            (Self::Partition(partition), Some(batch)) => partition.admit(batch, now_ms),
+            (Self::Partition(partition), Some((batch, opening))) => {
+                partition.admit(&batch, opening, now_ms)
+            }
             _ => Admission::Append,
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use stamplog_storage::{DataDir, Identity, Journal};
 use stamplog_vsr::NodeId;
 use tokio::sync::mpsc;
@@ -17,7 +18,7 @@ use crate::grpc::{self, Gate};
 use crate::host::offload;
 use crate::peer::{heartbeat, join};
 use crate::shard::Shards;
-use crate::{Config, Host, Listener, NodeError, repair, upkeep};
+use crate::{Config, Host, KafkaListen, Listener, NodeError, kafka, repair, upkeep};
 
 /// How long a stopping node lets its last answers reach their clients.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -40,6 +41,7 @@ pub async fn run(
     let identity = offload(&*host, move || load_identity(&opened, &settings)).await?;
     let clients = listen(&*host, &config.listen, "listen").await?;
     let peers = listen(&*host, &config.peer_listen, "peer-listen").await?;
+    let kafka = listen_for_kafka(&*host, &config).await?;
     // Nothing is written before the ports are ours, so a failed start claims no directory.
     let (opened, node) = (dir.clone(), NodeId(config.id));
     let identity = offload(&*host, move || prepare(&opened, identity, node, directory)).await?;
@@ -47,6 +49,7 @@ pub async fn run(
     let (failures, mut failure) = mpsc::channel(1);
     let context = Arc::new(Context {
         client_address: config.client_address(clients.port),
+        kafka_address: kafka.as_ref().map_or(String::new(), |it| config.kafka_address(it.port)),
         roster: Roster::new(host.clone(), dir.clone(), identity),
         liveness: Liveness::default(),
         catalog: Default::default(),
@@ -62,7 +65,7 @@ pub async fn run(
     });
     let _end = context.ended.clone().drop_guard();
     let life = async {
-        if let Err(error) = serve(&context, clients, peers, stop).await {
+        if let Err(error) = serve(&context, clients, peers, kafka, stop).await {
             context.fail(error);
         }
     };
@@ -77,15 +80,20 @@ async fn serve(
     context: &Arc<Context>,
     clients: Listener,
     peers: Listener,
+    kafka: Option<Listener>,
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
     let gate = Arc::new(Gate::new(context.clone()).await);
     gate.set_awaited("it is looking for its peers");
     let (close, closed) = (CancellationToken::new(), CancellationToken::new());
     let serving = grpc::serve_clients(gate.clone(), clients, close.clone());
+    let serving_kafka = OptionFuture::from(kafka.map(|listener| {
+        let gate = gate.clone();
+        kafka::serve(context.clone(), listener, move || gate.opened(), close.clone())
+    }));
     let finished = closed.clone().drop_guard();
     context.spawn(async move {
-        serving.await;
+        futures_util::future::join(serving, serving_kafka).await;
         drop(finished);
     });
     context.spawn(grpc::serve_peers(gate.clone(), peers));
@@ -118,6 +126,9 @@ async fn serve(
         "serving clients at {}",
         context.client_address,
     );
+    if !context.kafka_address.is_empty() {
+        tracing::info!("serving Kafka's protocol at {}", context.kafka_address);
+    }
 
     stop.run_until_cancelled(broker.tend_groups()).await;
     tracing::info!("stopping");
@@ -136,6 +147,17 @@ async fn listen(
 ) -> Result<Listener, NodeError> {
     let refused = |cause| NodeError::Listen { address: address.to_owned(), setting, cause };
     host.listen(address).await.map_err(refused)
+}
+
+async fn listen_for_kafka(host: &dyn Host, config: &Config) -> Result<Option<Listener>, NodeError> {
+    let Some(address) = config.kafka_bind_address() else { return Ok(None) };
+    match listen(host, &address, "kafka-listen").await {
+        Err(error) if config.kafka_listen == KafkaListen::Default => {
+            tracing::warn!("Kafka clients cannot use this node, or what it leads: {error}");
+            Ok(None)
+        }
+        listener => listener.map(Some),
+    }
 }
 
 /// The directory's identity, if it has one and that fits the settings.

@@ -25,7 +25,7 @@ pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
 use stamplog_vsr::{
-    Configuration, Incarnation, NodeId, Offer, Offset, OpNumber, Suspicion, View, Waiver,
+    Configuration, Incarnation, NodeId, Offer, Offset, OpNumber, Suspicion, View, ViewTable, Waiver,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -53,6 +53,7 @@ pub(crate) enum Command {
         max_bytes: usize,
         reply: oneshot::Sender<ReadJob>,
     },
+    Views(oneshot::Sender<ViewTable>),
     /// `through` is the op that a primary's backups should have.
     Inspect {
         through: OpNumber,

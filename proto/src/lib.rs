@@ -2,6 +2,7 @@
 //!
 //! - [`v1`] is the client API, and [`peer`] the protocol between nodes.
 //! - [`batch`] is the one format that records have on the wire and on disk.
+//! - [`kafka`] is the part of Kafka's protocol that a node serves.
 //! - [`name`] holds the rules for the names of streams and topics.
 //! - [`limits`] bounds the repeated fields of the messages that a node receives.
 //! - [`framing`] saves a copy of each large message that is received.
@@ -9,6 +10,7 @@
 pub mod batch;
 mod codec;
 pub mod framing;
+pub mod kafka;
 pub mod limits;
 pub mod name;
 mod status;

@@ -9,7 +9,7 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, PATIENCE, Ports, Process, Signal, wait_until};
+use crate::{Kafka, Outcome, PATIENCE, Ports, Process, Signal, wait_until};
 
 /// Nodes on reserved ports, with their data in a temporary folder.
 ///
@@ -67,6 +67,12 @@ impl Cluster {
         format!("stamplog://{}", addresses.join(","))
     }
 
+    /// A connection to the Kafka listener of `node`.
+    #[track_caller]
+    pub fn kafka(&self, node: usize) -> Kafka {
+        Kafka::connect(&self.ports.kafka(node))
+    }
+
     /// `stamplog` with these arguments, aimed at this cluster and blind to the caller's settings.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.binary);
@@ -109,6 +115,7 @@ impl Cluster {
         let mut command = self.command(&format!(
             "node --stop-with-stdin --id {node} --listen {listen} --peer-listen {peer_listen}"
         ));
+        command.args(["--kafka-listen", &self.ports.kafka(node)]);
         if self.running.len() > 1 {
             let entry = |peer| match self.routes.get(&(node, peer)) {
                 Some(address) => format!("{peer}={address}"),

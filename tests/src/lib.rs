@@ -5,6 +5,7 @@
 //! panic, not a hang.
 
 mod cluster;
+mod kafka;
 mod mount;
 mod outcome;
 mod ports;
@@ -12,6 +13,7 @@ mod process;
 mod wait;
 
 pub use cluster::Cluster;
+pub use kafka::{Kafka, Sent};
 pub use mount::Mount;
 pub use outcome::Outcome;
 pub use ports::Ports;

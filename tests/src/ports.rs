@@ -9,15 +9,17 @@ use std::net::{Ipv4Addr, TcpListener};
 use tokio::net::TcpSocket;
 
 const LOWEST_PORT: u16 = 12_000;
-const BLOCKS: u16 = 900;
-const BLOCK_PORTS: u16 = 10;
+const BLOCKS: u16 = 450;
+const BLOCK_PORTS: u16 = 20;
 const MAX_NODES: u16 = 5;
 
-/// Blocks have the layout of `stamplog dev`, so that `--port-offset` can name one.
+/// Blocks have the layout of `stamplog dev`, so that `--port-offset` can name one. Their Kafka ports
+/// fall into the unused middle of another block.
 const DEFAULT_CLIENT_PORT: u16 = 7400;
 const PEER_DISTANCE: u16 = 100;
+const KAFKA_DISTANCE: u16 = 1692;
 
-/// A client port and a peer port for each of five nodes, reserved until this is dropped.
+/// A client, a peer and a Kafka port for each of five nodes, reserved until this is dropped.
 pub struct Ports {
     first: u16,
     _claim: TcpListener,
@@ -38,7 +40,7 @@ impl Ports {
             LOWEST_PORT + position / PEER_DISTANCE * 2 * PEER_DISTANCE + position % PEER_DISTANCE;
         let claim = TcpListener::bind((Ipv4Addr::LOCALHOST, first + BLOCK_PORTS - 1)).ok()?;
         (first..first + MAX_NODES)
-            .all(|port| is_free(port) && is_free(port + PEER_DISTANCE))
+            .all(|port| [0, PEER_DISTANCE, KAFKA_DISTANCE].iter().all(|step| is_free(port + step)))
             .then_some(Ports { first, _claim: claim })
     }
 
@@ -50,6 +52,11 @@ impl Ports {
     /// Where `node` listens for its peers.
     pub fn peer(&self, node: usize) -> String {
         format!("127.0.0.1:{}", usize::from(self.first + PEER_DISTANCE) + node)
+    }
+
+    /// Where `node` listens for Kafka's clients.
+    pub fn kafka(&self, node: usize) -> String {
+        format!("127.0.0.1:{}", usize::from(self.first + KAFKA_DISTANCE) + node)
     }
 
     /// The `--port-offset` that puts `stamplog dev` on these ports.

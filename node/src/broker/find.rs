@@ -6,10 +6,13 @@ use stamplog_proto::batch::{self, BatchError};
 use stamplog_proto::v1::get_offsets_request::Find;
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
 use stamplog_storage::{GroupId, Seek};
-use stamplog_vsr::{Entry, Offset, OpNumber};
+use stamplog_vsr::{Entry, Offset, OpNumber, View};
 
 use super::Broker;
 use crate::shard::Command;
+
+/// A record's offset and timestamp.
+pub(crate) type Dated = (u64, i64);
 
 impl Broker {
     /// A partition's [offsets](Self::offsets), and the one among them that `find` asks for.
@@ -24,7 +27,10 @@ impl Broker {
         let offsets = self.offsets(topic, partition).await?;
         let found_offset = match find {
             None => offsets.start,
-            Some(Find::TimeMs(time_ms)) => self.first_since(group, &offsets, time_ms).await?,
+            Some(Find::TimeMs(time_ms)) => {
+                let found = self.first_since(group, &offsets, time_ms).await?;
+                found.map_or(offsets.end, |(offset, _)| offset)
+            }
             Some(Find::Last(count)) => {
                 let inspect = |reply| Command::Inspect { through: OpNumber(0), reply };
                 let inspection = self.shards.ask(group, inspect).await;
@@ -38,36 +44,83 @@ impl Broker {
         })
     }
 
-    async fn first_since(
+    /// The first record among `offsets` whose timestamp is at least `time_ms`.
+    pub(crate) async fn first_since(
         &self,
         group: GroupId,
         offsets: &Range<u64>,
         time_ms: i64,
-    ) -> Result<u64, Error> {
+    ) -> Result<Option<Dated>, Error> {
         let (start, mut next) = (offsets.start, offsets.start);
         loop {
             let entries = self.read_entries(group, Seek::Time(time_ms, Offset(next)), 0).await?;
-            let Some(last) = entries.last() else { return Ok(offsets.end) };
+            let Some(last) = entries.last() else { return Ok(None) };
             next = last.end_offset.0;
             let search = move || first_among(&entries, start, time_ms);
             let found = self.decompressing(search).await.map_err(|error| {
                 Error::new(ErrorCode::Damaged, format!("{}: {error}", self.context.describe(group)))
             })?;
             if found.is_some() || next >= offsets.end {
-                return Ok(found.unwrap_or(next).min(offsets.end));
+                return Ok(found.filter(|(offset, _)| *offset < offsets.end));
             }
             // The batch's only record that is late enough lies before the start.
         }
     }
+
+    /// The first of the records among `offsets` that have the latest timestamp.
+    pub(crate) async fn latest_dated(
+        &self,
+        group: GroupId,
+        offsets: &Range<u64>,
+    ) -> Result<Option<Dated>, Error> {
+        let (mut best, mut low, mut high) = (None, i128::from(i64::MIN), i128::from(i64::MAX));
+        while low <= high {
+            let middle = low.midpoint(high);
+            match self.first_since(group, offsets, middle as i64).await? {
+                Some(found) => (best, low) = (Some(found), i128::from(found.1) + 1),
+                None => high = middle - 1,
+            }
+        }
+        Ok(best)
+    }
+
+    /// Where the entries of the views up to `view` end. A reader that is past it has read records
+    /// that a gap now stands for. `None` for a view that is yet to come.
+    pub(crate) async fn end_of_view(
+        &self,
+        group: GroupId,
+        view: View,
+    ) -> Result<Option<Offset>, Error> {
+        let confirmed = self.confirmed(group).await?;
+        if view > confirmed.view {
+            return Ok(None);
+        }
+        let views =
+            self.shards.ask(group, Command::Views).await.ok_or_else(|| self.absent(group))?;
+        let later = views.rows().iter().find(|row| row.view > view);
+        for op in later.map_or(u64::MAX, |row| row.op.0)..=confirmed.commit.op.0 {
+            // Orders take no offsets, and a read leaves them out.
+            if let Some(entry) = self.read_entries(group, Seek::Op(OpNumber(op)), 0).await?.first()
+            {
+                return Ok(Some(entry.base_offset));
+            }
+            // The place is no longer known. A later one alarms no reader without cause.
+            let base = self.led(group)?.0.base;
+            if op <= base.op.0 {
+                return Ok(Some(base.end_offset));
+            }
+        }
+        Ok(Some(confirmed.commit.end_offset))
+    }
 }
 
-fn first_among(entries: &[Entry], start: u64, time_ms: i64) -> Result<Option<u64>, BatchError> {
+fn first_among(entries: &[Entry], start: u64, time_ms: i64) -> Result<Option<Dated>, BatchError> {
     for entry in entries.iter().filter(|entry| !entry.payload.is_empty()) {
         for next in batch::records(&entry.payload)? {
             let (delta, record) = next?;
             let offset = entry.base_offset.0 + u64::from(delta);
             if offset >= start && record.timestamp_ms >= time_ms {
-                return Ok(Some(offset));
+                return Ok(Some((offset, record.timestamp_ms)));
             }
         }
     }

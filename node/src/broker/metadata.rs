@@ -37,6 +37,16 @@ impl Broker {
         self.through_controller(None, patience).await
     }
 
+    /// The same, with the usual patience.
+    pub(crate) async fn confirmed_catalog(&self) -> Result<Arc<Catalog>, Error> {
+        self.current_catalog(PATIENCE).await
+    }
+
+    /// The controller, if this node is in touch with one. Only then is its catalog kept up to date.
+    pub(crate) fn controller(&self) -> Option<NodeId> {
+        self.shards.progress(GroupId::METADATA)?.borrow().primary(self.context.id())
+    }
+
     async fn through_controller(
         &self,
         command: Option<Command>,

@@ -164,10 +164,9 @@ impl Broker {
     /// All nodes, unless those that are down would leave some partition without a quorum.
     pub(super) fn placement(&self, replicas: usize) -> Vec<Placement> {
         let mut members = self.context.roster.members();
-        let is_up = |node| node == self.context.id() || self.context.liveness.get(node).is_up();
-        let up = members.iter().filter(|member| is_up(member.node)).count();
+        let up = members.iter().filter(|member| self.is_up(member.node)).count();
         if members.len() - up > replicas.saturating_sub(1) / 2 && (1..=up).contains(&replicas) {
-            members.retain(|member| is_up(member.node));
+            members.retain(|member| self.is_up(member.node));
         }
         members.iter().map(|m| Placement { node: m.node.0, incarnation: m.incarnation.0 }).collect()
     }

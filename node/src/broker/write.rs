@@ -10,6 +10,7 @@ use stamplog_storage::{GroupId, entry_format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Broker;
+use crate::machine::Opening;
 use crate::shard::{Command, Committed, Write};
 
 /// What a write costs beside its payload, so that small ones are bounded in number too.
@@ -51,6 +52,11 @@ impl Broker {
         max_record_bytes + MESSAGE_ALLOWANCE_BYTES
     }
 
+    /// For an idempotent producer that cannot choose its own.
+    pub(crate) fn new_producer_id(&self) -> i64 {
+        (self.context.environment.random() >> 1) as i64
+    }
+
     /// Queues a record batch, waiting while the node is too far behind. Batches that are given
     /// one after another reach their log in that order.
     pub(crate) async fn write(
@@ -58,6 +64,7 @@ impl Broker {
         topic: u64,
         partition: u32,
         batch: Bytes,
+        opening: Opening,
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
         self.learn_of(group).await?;
@@ -88,14 +95,14 @@ impl Broker {
         }
         let batch = batch::retime(batch, header.max_timestamp_ms, false).map_err(refusal)?;
         let header = BatchHeader { log_append_time: settings.log_append_time, ..header };
-        self.submit(group, batch, Some(header)).await
+        self.submit(group, batch, Some((header, opening))).await
     }
 
     pub(super) async fn submit(
         &self,
         group: GroupId,
         payload: Bytes,
-        batch: Option<BatchHeader>,
+        batch: Option<(BatchHeader, Opening)>,
     ) -> Result<Pending, Error> {
         self.led(group)?;
         let checksum = entry_format::checksum(&payload);

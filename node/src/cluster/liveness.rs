@@ -14,6 +14,8 @@ pub(crate) struct PeerState {
     pub(crate) shards: Vec<bool>,
     /// Empty until it has been heard from.
     pub(crate) client_address: String,
+    /// The same, and also if it has no Kafka listener.
+    pub(crate) kafka_address: String,
     /// Why it counts as down.
     pub(crate) trouble: String,
     /// The cluster that it belongs to, if that is not ours.

@@ -3,7 +3,6 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use stamplog_client::transport::Io;
@@ -14,16 +13,8 @@ use crate::Listener;
 
 pub(super) struct Connection(Box<dyn Io>);
 
-/// The listener's connections. A failure to accept, as when descriptors run out, is waited out.
 pub(super) fn accept(listener: Listener) -> impl Stream<Item = io::Result<Connection>> {
-    listener.connections.filter_map(async |accepted| match accepted {
-        Ok(io) => Some(Ok(Connection(io))),
-        Err(error) => {
-            tracing::warn!(%error, "cannot accept a connection");
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            None
-        }
-    })
+    listener.accept().map(|(io, _)| Ok(Connection(io)))
 }
 
 impl Connected for Connection {

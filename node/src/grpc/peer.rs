@@ -8,7 +8,8 @@ use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
     BasePart, BaseRequest, CoordinateRequest, CoordinatorAnswer, FindOffsetRequest, Frame,
     IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping, Pong,
-    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
+    PrimariesRequest, PrimariesResponse, ProposeRequest, ProposeResponse, ReportRequest,
+    ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::WriteError;
@@ -71,6 +72,7 @@ impl Peer for Service {
                 sender: Some(context.roster.sender()),
                 asker_incarnation: asker.map_or(0, |node| context.roster.incarnation(node).0),
                 client_address: context.client_address.clone(),
+                kafka_address: context.kafka_address.clone(),
                 shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
             }
         });
@@ -145,6 +147,12 @@ impl Peer for Service {
         self.admit(request.get_ref().sender.as_ref(), true).await?;
         self.0.broker()?.obey(request.into_inner()).await?;
         Ok(Response::new(Nothing {}))
+    }
+
+    async fn primaries(&self, request: Request<PrimariesRequest>) -> Answer<PrimariesResponse> {
+        let PrimariesRequest { sender, topics } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.primaries(topics)))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {

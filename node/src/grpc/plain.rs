@@ -9,6 +9,7 @@ use stamplog_proto::v1::{
 };
 
 use crate::broker::Broker;
+use crate::machine::Opening;
 
 /// A small record takes far more memory as a message than in its batch.
 const MAX_READ_RECORDS: usize = 10_000;
@@ -44,7 +45,8 @@ pub(super) async fn append(
         sequence: p.sequence,
     });
     let topic = broker.topic_named(&request.topic).await?.id;
-    let pending = broker.write(topic, request.partition, batch.finish(stamp)).await?;
+    let pending =
+        broker.write(topic, request.partition, batch.finish(stamp), Opening::AtZero).await?;
     Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
 }
 

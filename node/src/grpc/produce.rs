@@ -12,6 +12,7 @@ use tonic::{Status, Streaming};
 
 use super::Gate;
 use crate::broker::Pending;
+use crate::machine::Opening;
 
 /// A stream with this many unanswered batches is not read until some have been answered.
 const UNANSWERED: usize = 4096;
@@ -33,7 +34,9 @@ pub(super) fn serve(
             };
             for batch in request.batches {
                 let write = async {
-                    gate.broker()?.write(batch.topic_id, batch.partition, batch.batch).await
+                    gate.broker()?
+                        .write(batch.topic_id, batch.partition, batch.batch, Opening::AtZero)
+                        .await
                 };
                 if submitted.send((batch.id, write.await)).await.is_err() {
                     return;

@@ -52,10 +52,10 @@ impl Host for OsHost {
             let mut acceptor = Acceptor { listener, spares: Vec::new() };
             let connections = stream::poll_fn(move |cx| {
                 acceptor.poll_accept(cx).map(|accepted| {
-                    Some(accepted.and_then(|(socket, _)| {
+                    Some(accepted.and_then(|(socket, from)| {
                         // tonic applies its own setting only to listeners that it binds.
                         socket.set_nodelay(true)?;
-                        Ok(Box::new(socket) as Box<dyn Io>)
+                        Ok((Box::new(socket) as Box<dyn Io>, from.ip()))
                     }))
                 })
             });

@@ -13,7 +13,7 @@ use stamplog_proto::peer::{Compaction, Control};
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
 
 use super::gap_of;
-use super::producers::{Admission, Batch, Producer, Producers};
+use super::producers::{Admission, Batch, Opening, Producer, Producers};
 
 const SNAPSHOT_FORMAT: u16 = 1;
 /// The version of the control entries in a partition's log.
@@ -66,11 +66,12 @@ impl Partition {
         if seals { EntryKind::Seal } else { EntryKind::Control }
     }
 
-    pub(super) fn admit(&self, batch: &BatchHeader, now_ms: i64) -> Admission {
+    pub(super) fn admit(&self, batch: &BatchHeader, opening: Opening, now_ms: i64) -> Admission {
         let Some(stamp) = batch.producer else { return Admission::Append };
         match self.at_head.get(&stamp.id).or_else(|| self.producers.get(stamp.id)) {
             Some(producer) => producer.admit(stamp, batch.records),
             None => match self.producers.check_room(now_ms) {
+                Ok(()) if opening == Opening::Anywhere => Admission::Append,
                 Ok(()) => Producer::default().admit(stamp, batch.records),
                 Err(error) => Admission::Refuse(error),
             },
@@ -282,7 +283,7 @@ mod tests {
                         partition.on_append(&log[log.len() - 1]);
                     }
                     _ => {
-                        let next = all_headers().filter(|h| partition.admit(h, 0) == Admission::Append);
+                        let next = all_headers().filter(|h| partition.admit(h, Opening::AtZero, 0) == Admission::Append);
                         let mut choices: Vec<_> = next.map(|header| header.producer).collect();
                         choices.push(None);
                         log.push(entry(&log, *pick.get(&choices)));
@@ -294,7 +295,7 @@ mod tests {
             let mut replayed = Partition::default();
             log.iter().for_each(|entry| replayed.on_append(entry));
             for header in all_headers() {
-                prop_assert_eq!(partition.admit(&header, 0), replayed.admit(&header, 0));
+                prop_assert_eq!(partition.admit(&header, Opening::AtZero, 0), replayed.admit(&header, Opening::AtZero, 0));
             }
             replayed.on_commit(OpNumber(commit as u64)).unwrap();
             prop_assert_eq!(partition.snapshot(end(&log)), replayed.snapshot(end(&log)));

@@ -34,6 +34,15 @@ pub(crate) enum Admission {
     Refuse(Error),
 }
 
+/// Where the sequences of a producer that a partition does not know may start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Opening {
+    /// A later batch cannot then overtake a first one that has failed.
+    AtZero,
+    /// Kafka's clients count on through an expiry, and into a topic that was made again.
+    Anywhere,
+}
+
 /// One batch of an idempotent producer, as the log has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Batch {
@@ -67,12 +76,15 @@ impl Producer {
         let refuse = |code, why| {
             let ProducerStamp { id, epoch, sequence } = stamp;
             let batch = format!("producer {id} sent sequence {sequence} of epoch {epoch}");
-            Admission::Refuse(Error::new(code, format!("{batch}, but {why}")))
+            Error::new(code, format!("{batch}, but {why}"))
         };
         let expected = match self.last() {
             Some(last) if stamp.epoch < last.stamp.epoch => {
                 let why = format!("it has moved on to epoch {}", last.stamp.epoch);
-                return refuse(ErrorCode::StaleSequence, why);
+                return Admission::Refuse(Error {
+                    old_epoch: true,
+                    ..refuse(ErrorCode::StaleSequence, why)
+                });
             }
             Some(last) if stamp.epoch == last.stamp.epoch => {
                 sequence_after(last.stamp.sequence, last.records)
@@ -94,7 +106,7 @@ impl Producer {
         } else {
             ErrorCode::OutOfOrderSequence
         };
-        refuse(code, format!("{expected} is next"))
+        Admission::Refuse(refuse(code, format!("{expected} is next")))
     }
 }
 

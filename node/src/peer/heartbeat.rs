@@ -61,6 +61,7 @@ async fn exchange(context: &Context, node: NodeId, address: &str) -> Result<Infa
         context.liveness.update(node, |state| {
             state.shards = pong.shards;
             state.client_address = pong.client_address;
+            state.kafka_address = pong.kafka_address;
             state.trouble.clear();
         });
     }

@@ -138,6 +138,7 @@ impl Group {
                 };
                 let _ = reply.send(self.log.read_job(from, end.op, max_bytes));
             }
+            Command::Views(reply) => drop(reply.send(self.replica.views().clone())),
             Command::Inspect { through, reply } => drop(reply.send(self.inspect(through, io))),
             Command::Lend { waiver_view, .. } if waiver_view != self.replica.waiver().view => {}
             Command::Lend { op, max_bytes, reply, .. } => {

@@ -9,6 +9,8 @@ use stamplog_storage::entry_format;
 use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use crate::machine::Opening;
+
 const STEPPED_DOWN: &str = "the primary stepped down before the write committed";
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -19,7 +21,7 @@ pub(crate) struct Write {
     pub(crate) checksum: u32,
     /// `None` for a command to the metadata or a coordinator. If it has `log_append_time`, the
     /// payload is yet to be given that time.
-    pub(crate) batch: Option<BatchHeader>,
+    pub(crate) batch: Option<(BatchHeader, Opening)>,
     pub(crate) reply: Reply<Committed>,
     /// Its share of the node's budget, which bounds all queues that it can be in.
     pub(crate) budget: OwnedSemaphorePermit,
@@ -29,7 +31,9 @@ impl Write {
     /// Gives the batch the time of its append, if it is to have that. Done any earlier, the times
     /// could fall from one offset to the next.
     pub(super) fn stamp_time(&mut self, now_ms: i64) {
-        let Some(header) = self.batch.as_mut().filter(|it| it.log_append_time) else { return };
+        let Some((header, _)) = self.batch.as_mut().filter(|(it, _)| it.log_append_time) else {
+            return;
+        };
         header.max_timestamp_ms = now_ms;
         let payload = std::mem::take(&mut self.payload);
         self.payload = batch::retime(payload, now_ms, true).expect("the batch was validated");
@@ -38,7 +42,8 @@ impl Write {
 
     /// The answer, once the entry with this write's payload has committed.
     pub(super) fn answer(&self, op: OpNumber, base_offset: Offset, appended_ms: i64) -> Committed {
-        let log_append_time_ms = self.batch.filter(|it| it.log_append_time).map(|_| appended_ms);
+        let log_append_time_ms =
+            self.batch.filter(|(it, _)| it.log_append_time).map(|_| appended_ms);
         Committed { op, base_offset, log_append_time_ms }
     }
 }

@@ -27,6 +27,7 @@ mod build;
 mod codec;
 mod error;
 mod header;
+mod place;
 mod read;
 mod rewrite;
 mod varint;
@@ -37,6 +38,7 @@ pub use build::{BatchBuilder, restamp};
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, UnknownCodec};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES};
+pub use place::{placed, placeholder};
 pub use read::{Records, records, validate, validate_keyed};
 pub use rewrite::{compress, retain, retime};
 

@@ -37,6 +37,8 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.BaseHead.views", 8_000_000),
     // A cluster has at most 100,000 partitions. Deleted ones may linger beside them.
     ("stamplog.peer.v1.ReportResponse.replicas", 250_000),
+    ("stamplog.peer.v1.PrimariesRequest.topics", CLUSTER),
+    ("stamplog.peer.v1.PrimariesResponse.groups", CLUSTER),
     ("stamplog.peer.v1.OverruleRequest.orders", 250_000),
     ("stamplog.peer.v1.ReplicaReport.behind", 1_000_000),
     ("stamplog.peer.v1.ReplicaReport.problems", 1_000_000),

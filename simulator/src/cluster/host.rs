@@ -144,7 +144,8 @@ impl Host for Machine {
             });
             let connections = accepted.map(move |accepted| {
                 condition.check_socket()?;
-                Ok(Box::new(accepted?.0) as Box<dyn Io>)
+                let (socket, from) = accepted?;
+                Ok((Box::new(socket) as Box<dyn Io>, from.ip()))
             });
             Ok(Listener { port, connections: connections.boxed() })
         })

@@ -67,6 +67,7 @@ impl Plan {
     pub(crate) fn plain(seed: u64, durability: Durability) -> Self {
         let mut settings = Config::new(0, DATA_DIR);
         settings.listen = "0.0.0.0:7400".into();
+        settings.kafka_listen = stamplog::KafkaListen::At("0.0.0.0:9092".into());
         settings.peer_listen = "0.0.0.0:7500".into();
         settings.reserve_bytes = RESERVE_BYTES;
         settings.scrub_bytes_per_second = 64 << 20;

@@ -10,10 +10,11 @@ use crate::cli::folders::{NODES_FILE, check_dev_folder, node_folder};
 use crate::cli::output::{count, join};
 
 pub(super) const MAX_NODES: u16 = 5;
-pub(super) const MAX_PORT_OFFSET: u16 = u16::MAX - PEER_PORT - (MAX_NODES - 1);
+pub(super) const MAX_PORT_OFFSET: u16 = u16::MAX - KAFKA_PORT - (MAX_NODES - 1);
 const DEFAULT_NODES: u16 = 3;
 const CLIENT_PORT: u16 = 7400;
 const PEER_PORT: u16 = 7500;
+const KAFKA_PORT: u16 = 9092;
 
 pub(super) struct Layout {
     pub(super) root: PathBuf,
@@ -61,7 +62,8 @@ impl Layout {
     /// The nodes would find this out too, but by then another cluster on these ports might have
     /// answered that all is well.
     fn check_ports(&self) -> Result {
-        for address in (0..self.nodes).flat_map(|id| [self.listen(id), self.peer_listen(id)]) {
+        let ports = |id| [self.listen(id), self.peer_listen(id), self.kafka_listen(id)];
+        for address in (0..self.nodes).flat_map(ports) {
             TcpListener::bind(address).map_err(|error| {
                 Failure::failed(format!(
                     "cannot listen on {address}: {error}; stop what uses that port, or move this \
@@ -80,6 +82,15 @@ impl Layout {
         (Ipv4Addr::LOCALHOST, PEER_PORT + self.port_offset + id).into()
     }
 
+    pub(super) fn kafka_listen(&self, id: u16) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, KAFKA_PORT + self.port_offset + id).into()
+    }
+
+    /// What Kafka's clients call `bootstrap.servers`.
+    pub(super) fn kafka_servers(&self) -> String {
+        join((0..self.nodes).map(|id| self.kafka_listen(id)), ",")
+    }
+
     pub(super) fn url(&self) -> String {
         format!("stamplog://{}", join((0..self.nodes).map(|id| self.listen(id)), ","))
     }
@@ -96,8 +107,9 @@ impl Layout {
     pub(super) fn arguments(&self, id: u16) -> Vec<OsString> {
         let peers = (0..self.nodes).map(|peer| format!("{peer}={}", self.peer_listen(peer)));
         let flags = format!(
-            "node --id {id} --listen {} --peers {} --data-dir",
+            "node --id {id} --listen {} --kafka-listen {} --auto-create-topics true --peers {} --data-dir",
             self.listen(id),
+            self.kafka_listen(id),
             join(peers, ",")
         );
         flags.split(' ').map(OsString::from).chain([self.data_dir(id).into()]).collect()

@@ -34,7 +34,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "stamplog-data")]
     #[arg(value_parser = PathBufValueParser::new().try_map(refuse_tilde))]
     data_dir: PathBuf,
-    /// Add this to every port: node N listens on 7400+N for clients and 7500+N for peers
+    /// Add this to every port: node N listens on 7400+N for clients, 7500+N for peers and 9092+N for Kafka clients
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u16).range(..=i64::from(MAX_PORT_OFFSET)))]
     port_offset: u16,
@@ -125,12 +125,13 @@ fn report_json(layout: &Layout, nodes: &[NodeProcess]) -> Value {
             "id": node.id,
             "pid": node.pid(),
             "address": layout.listen(node.id),
+            "kafka_address": layout.kafka_listen(node.id),
             "data_dir": layout.data_dir(node.id).to_string_lossy(),
             "log": layout.log(node.id).to_string_lossy(),
             "command": node.command,
         })
     });
-    json!({"url": layout.url(), "nodes": nodes.collect::<Value>()})
+    json!({"url": layout.url(), "kafka": layout.kafka_servers(), "nodes": nodes.collect::<Value>()})
 }
 
 fn report_text(layout: &Layout, nodes: &[NodeProcess]) -> String {
@@ -145,10 +146,13 @@ fn report_text(layout: &Layout, nodes: &[NodeProcess]) -> String {
            stamplog topic create greetings\n  \
            echo hello | stamplog produce greetings\n  \
            stamplog consume greetings --until-end\n\n\
+         For Kafka clients:\n  \
+           bootstrap.servers={}\n\n\
          Ctrl-C stops the cluster, and keeps its data.",
         count(layout.nodes, "node"),
         layout.root.display(),
         nodes.collect::<String>(),
         layout.url(),
+        layout.kafka_servers(),
     )
 }

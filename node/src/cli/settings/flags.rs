@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 pub(super) const CONFIG: &str = "config";
 
 /// Name, kind of value, help.
-const SETTINGS: [(&str, &str, &str); 18] = [
+const SETTINGS: [(&str, &str, &str); 21] = [
     ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
@@ -25,6 +25,22 @@ const SETTINGS: [(&str, &str, &str); 18] = [
          port 7500 + id]",
     ),
     ("advertise", "HOST[:PORT]", "Where clients reach this node, if not at --listen"),
+    (
+        "kafka-listen",
+        "HOST:PORT|off",
+        "Where to listen for Kafka clients [default: the host of --listen, port 9092 + id, if that \
+         is free]",
+    ),
+    (
+        "kafka-advertise",
+        "HOST[:PORT]",
+        "Where Kafka clients reach this node, if not at the host of --advertise",
+    ),
+    (
+        "auto-create-topics",
+        "true|false",
+        "Create a topic that a Kafka client asks for [default: false]",
+    ),
     ("shards", "N", "Threads that run partitions [default: half the cores, 1 to 8]"),
     ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
     ("disk-reserve", "SIZE", "Free disk space that records may not use [default: 128MiB]"),

@@ -58,9 +58,12 @@ impl Settings {
             _ => sources.blame("peers", &cause),
         })?;
         config.advertise = sources.get("advertise", values::host)?;
+        config.kafka_advertise = sources.get("kafka-advertise", values::host)?;
         let c = &mut config;
         sources.set(c, |c| &mut c.listen, "listen", values::address)?;
         sources.set(c, |c| &mut c.peer_listen, "peer-listen", values::address)?;
+        sources.set(c, |c| &mut c.kafka_listen, "kafka-listen", values::kafka_listen)?;
+        sources.set(c, |c| &mut c.auto_create_topics, "auto-create-topics", values::switch)?;
         sources.set(c, |c| &mut c.shards, "shards", values::number)?;
         sources.set(c, |c| &mut c.max_record_bytes, "max-record-size", parse_memory_size)?;
         sources.set(c, |c| &mut c.reserve_bytes, "disk-reserve", parse_size)?;

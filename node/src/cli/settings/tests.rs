@@ -84,7 +84,8 @@ fn a_mistake_in_the_file_names_its_line() {
         (b"\n[server]\nid = 0", "unknown key `server`"),
         (b"\nconfig = 'other.toml'", "unknown key `config`"),
         (b"\nshards = 'many'", "whole number"),
-        (b"\nshards = true", "boolean"),
+        (b"\nshards = 1.5", "float"),
+        (b"\nauto-create-topics = 2", "true or false"),
         (b"\nsync-interval = 1s", "write a setting as"),
         (b"log-level = 'info'\nlog_level = 'warn'", "set twice"),
         (b"\n# caf\xe9", "UTF-8"),
@@ -99,6 +100,7 @@ fn a_wrong_value_names_its_flag_or_variable() {
     for (name, text, cause) in [
         ("listen", "7400", "HOST:PORT"),
         ("listen", "a:74000", "not a port"),
+        ("kafka-listen", "9092", "or off"),
         ("advertise", "http://a", "not a port"),
         ("peers", "a:1,b:1", "ID=HOST:PORT"),
         ("peers", "0=a:1,0=b:1", "node 0 is listed twice"),

@@ -7,6 +7,8 @@ use std::str::FromStr;
 
 use tracing::level_filters::LevelFilter;
 
+use crate::KafkaListen;
+
 pub(super) fn number<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: ParseIntError| match error.kind() {
         IntErrorKind::PosOverflow => "the number is too large".into(),
@@ -22,6 +24,21 @@ pub(super) fn address(text: &str) -> Result<String, String> {
             _ => Err(format!("{port:?} is not a port; use 1 to 65535")),
         },
         _ => Err("expected HOST:PORT, such as 10.0.0.1:7400 or [::1]:7400".into()),
+    }
+}
+
+pub(super) fn kafka_listen(text: &str) -> Result<KafkaListen, String> {
+    match switch(text) {
+        Ok(false) => Ok(KafkaListen::Off),
+        _ => address(text).map(KafkaListen::At).map_err(|cause| format!("{cause}, or off")),
+    }
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" => Ok(true),
+        "false" | "off" | "no" => Ok(false),
+        _ => Err("expected true or false".into()),
     }
 }
 

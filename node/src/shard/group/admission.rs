@@ -73,7 +73,7 @@ impl Group {
         io: &mut Services,
     ) -> Result<(), NodeError> {
         let now_ms = io.context.environment.now_ms();
-        match self.machine.admit(write.batch.as_ref(), now_ms) {
+        match self.machine.admit(write.batch, now_ms) {
             Admission::Duplicate { op, base_offset, append_time_ms }
                 if Bug::EarlyDuplicate.is_planted() =>
             {
@@ -98,14 +98,14 @@ impl Group {
             Admission::Append => {
                 write.stamp_time(now_ms);
                 let (kind, records) = match write.batch {
-                    Some(batch) => (EntryKind::Data, batch.records),
+                    Some((batch, _)) => (EntryKind::Data, batch.records),
                     None => (self.machine.kind_of(&write.payload), self.id.is_internal().into()),
                 };
                 let request = Request {
                     kind,
                     records,
                     append_time_ms: now_ms,
-                    max_timestamp_ms: write.batch.map_or(-1, |batch| batch.max_timestamp_ms),
+                    max_timestamp_ms: write.batch.map_or(-1, |(batch, _)| batch.max_timestamp_ms),
                     checksum: write.checksum,
                     payload: write.payload.clone(),
                 };

@@ -1,0 +1,166 @@
+//! Reads of several partitions at once. A reader with too little to read is woken by the next commit.
+
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, EntryKind, Offset};
+use tokio::time::{Instant, timeout_at};
+
+use super::Broker;
+use super::read::Found;
+use crate::shard::Progress;
+
+const DEFAULT_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const MAX_POSITIONS: usize = 10_000;
+
+/// When a read of several partitions ends. Its first batch may be larger than any limit.
+pub(crate) struct Appetite {
+    pub(crate) min_bytes: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) max_wait: Duration,
+}
+
+/// What is wanted from one partition, and what it has given.
+pub(crate) struct Haul {
+    group: GroupId,
+    next: Offset,
+    room: usize,
+    pub(crate) entries: Vec<Entry>,
+    /// Only if there are no entries.
+    pub(crate) error: Option<Error>,
+    /// As of the end of the read, and so never behind the entries.
+    pub(crate) progress: Option<Progress>,
+}
+
+impl Haul {
+    pub(crate) fn new(group: GroupId, offset: u64, max_bytes: usize) -> Self {
+        let (entries, error, progress) = Default::default();
+        Self { group, next: Offset(offset), room: max_bytes, entries, error, progress }
+    }
+
+    fn fail(&mut self, error: Error) {
+        // The next read will meet it again.
+        if self.entries.is_empty() {
+            self.error = Some(error);
+        }
+    }
+}
+
+impl Broker {
+    pub(crate) async fn fetch(
+        &self,
+        request: &FetchRequest,
+    ) -> Result<Vec<FetchedPartition>, Error> {
+        let count = request.positions.len();
+        if !(1..=MAX_POSITIONS).contains(&count) {
+            let why = format!("a fetch names 1 to {MAX_POSITIONS} partitions, not {count}");
+            return Err(Error::new(ErrorCode::InvalidArgument, why));
+        }
+        let highest = request.positions.iter().map(|position| position.partition).max();
+        let highest = Self::partition(request.topic_id, highest.unwrap_or(0))?;
+        self.learn_of(highest).await?;
+        let hauls = request.positions.iter().map(|position| {
+            Haul::new(
+                GroupId { partition: position.partition, ..highest },
+                position.offset,
+                MAX_BYTES,
+            )
+        });
+        let mut hauls: Vec<_> = hauls.collect();
+        let max_bytes =
+            if request.max_bytes == 0 { DEFAULT_BYTES } else { request.max_bytes as usize };
+        let max_wait = Duration::from_millis(request.max_wait_ms.into());
+        self.haul(&mut hauls, Appetite { min_bytes: 1, max_bytes, max_wait }).await;
+        hauls.retain(|haul| !haul.entries.is_empty() || haul.error.is_some());
+        Ok(hauls.into_iter().map(fetched).collect())
+    }
+
+    /// Fills `hauls`, in their order.
+    pub(crate) async fn haul(&self, hauls: &mut [Haul], appetite: Appetite) {
+        self.fill(hauls, appetite).await;
+        for haul in hauls {
+            haul.progress = self.shards.progress(haul.group).map(|watch| *watch.borrow());
+            // A shard shows its commit only at the end of the turn in which it served the read.
+            if let Some((progress, last)) = haul.progress.as_mut().zip(haul.entries.last()) {
+                progress.commit.end_offset = progress.commit.end_offset.max(last.end_offset);
+            }
+        }
+    }
+
+    async fn fill(&self, hauls: &mut [Haul], appetite: Appetite) {
+        let deadline = Instant::now() + appetite.max_wait.min(MAX_WAIT);
+        let (mut room, mut taken) = (appetite.max_bytes.min(MAX_BYTES), 0);
+        loop {
+            let (mut idle, mut is_over) = (Vec::new(), hauls.is_empty());
+            for haul in hauls.iter_mut() {
+                let entries = match self.read(haul.group, haul.next, haul.room.min(room)).await {
+                    Ok(Found::Entries(entries)) => entries,
+                    Ok(Found::Nothing(watch)) => {
+                        idle.push(watch);
+                        continue;
+                    }
+                    Err(error) => {
+                        haul.fail(error);
+                        is_over = true;
+                        continue;
+                    }
+                };
+                let bytes = entries.iter().map(|entry| entry.extent().bytes as usize).sum();
+                is_over |= entries.is_empty() || bytes >= haul.room;
+                if bytes <= haul.room.min(room) || taken == 0 {
+                    haul.next = entries.last().map_or(haul.next, |last| last.end_offset);
+                    haul.room = haul.room.saturating_sub(bytes);
+                    haul.entries.extend(entries);
+                    taken += bytes;
+                }
+                // What did not fit counts too, or one request could have every log read in vain.
+                room = room.saturating_sub(bytes);
+                if room == 0 {
+                    return;
+                }
+            }
+            if is_over || taken >= appetite.min_bytes {
+                return;
+            }
+            if idle.len() == hauls.len() {
+                let changes = select_all(idle.iter_mut().map(|watch| Box::pin(watch.changed())));
+                match timeout_at(deadline, changes).await {
+                    Err(_) => return,
+                    // The group was deleted, or the node is stopping.
+                    Ok((Err(_), index, _)) => {
+                        return hauls[index].fail(self.absent(hauls[index].group));
+                    }
+                    Ok(_) => {}
+                }
+            } else if Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+}
+
+fn fetched(haul: Haul) -> FetchedPartition {
+    // A reader that was overtaken may want to go on from the end.
+    let tells_end = haul.error.as_ref().is_none_or(|error| error.start_offset.is_some());
+    let end = haul.progress.map(|progress| progress.commit.end_offset).unwrap_or(haul.next);
+    FetchedPartition {
+        partition: haul.group.partition,
+        chunks: haul.entries.into_iter().map(chunk).collect(),
+        end_offset: if tells_end { end.0 } else { 0 },
+        error: haul.error,
+        committed: None,
+    }
+}
+
+fn chunk(entry: Entry) -> Chunk {
+    Chunk {
+        base_offset: entry.base_offset.0,
+        end_offset: entry.end_offset.0,
+        gap: entry.kind == EntryKind::Gap,
+        batch: entry.payload,
+    }
+}

@@ -1,0 +1,115 @@
+//! The whole cluster as one node sees it, for clients that take any node's word for who leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use stamplog_proto::peer::{LedGroup, PrimariesRequest, PrimariesResponse};
+use stamplog_storage::GroupId;
+use stamplog_vsr::{NodeId, Role, View};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Broker;
+use crate::machine::Topic;
+use crate::peer::wire::{group_from_wire, group_to_wire};
+
+/// A new partition, or one whose primary was killed, has a primary within moments. A client that
+/// is told of none backs off for much longer.
+const ELECTION: Duration = Duration::from_millis(300);
+const POLL: Duration = Duration::from_millis(20);
+
+/// Where Kafka's clients reach a node.
+pub(crate) struct KafkaNode {
+    pub(crate) id: NodeId,
+    /// An IPv6 address has no brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+/// The latest view of a group that is known, and its primary if that is up.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lead {
+    pub(crate) view: View,
+    pub(crate) primary: Option<NodeId>,
+}
+
+impl Broker {
+    pub(crate) fn cluster_id(&self) -> u128 {
+        self.context.roster.cluster_id().expect("a node that serves has joined")
+    }
+
+    pub(super) fn is_up(&self, node: NodeId) -> bool {
+        node == self.context.id() || self.context.liveness.get(node).is_up()
+    }
+
+    /// The nodes that are up and listen for Kafka's clients, in order.
+    pub(crate) fn kafka_nodes(&self) -> Vec<KafkaNode> {
+        let locate = |id| {
+            let address = match id == self.context.id() {
+                true => self.context.kafka_address.clone(),
+                false => self.context.liveness.get(id).kafka_address,
+            };
+            let (host, port) = address.rsplit_once(':')?;
+            Some(KafkaNode {
+                id,
+                host: host.trim_matches(['[', ']']).into(),
+                port: port.parse().ok()?,
+            })
+        };
+        self.config().nodes().into_iter().filter(|&id| self.is_up(id)).filter_map(locate).collect()
+    }
+
+    /// Who leads each partition of these topics. No quorum confirms it.
+    pub(crate) async fn leads(&self, topics: &[Arc<Topic>]) -> BTreeMap<GroupId, Lead> {
+        let deadline = Instant::now() + ELECTION;
+        loop {
+            let groups = topics.iter().flat_map(|topic| topic.groups());
+            let mut leads: BTreeMap<_, _> = groups.map(|it| (it, self.own_lead(it))).collect();
+            let unled = leads.iter().filter(|(_, lead)| lead.primary.is_none());
+            let unled: BTreeSet<_> = unled.map(|(group, _)| group.topic).collect();
+            if unled.is_empty() {
+                return leads;
+            }
+            let asked = self.config().others().map(|(node, _)| self.ask_primaries(node, &unled));
+            for (group, lead) in join_all(asked.collect::<Vec<_>>()).await.into_iter().flatten() {
+                leads.entry(group).and_modify(|known| *known = lead.max(*known));
+            }
+            if leads.values().all(|lead| lead.primary.is_some()) || Instant::now() >= deadline {
+                return leads;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    fn own_lead(&self, group: GroupId) -> Lead {
+        let Some(watch) = self.shards.progress(group) else { return Lead::default() };
+        let progress = *watch.borrow();
+        let primary = progress.primary(self.context.id()).filter(|&node| self.is_up(node));
+        Lead { view: progress.view, primary }
+    }
+
+    async fn ask_primaries(&self, node: NodeId, topics: &BTreeSet<u64>) -> Vec<(GroupId, Lead)> {
+        let Some(mut client) = self.context.liveness.client(node) else { return Vec::new() };
+        let (sender, topics) =
+            (Some(self.context.roster.sender()), topics.iter().copied().collect());
+        let answer = timeout(ELECTION, client.primaries(PrimariesRequest { sender, topics })).await;
+        let Ok(Ok(answer)) = answer else { return Vec::new() };
+        let lead = |LedGroup { group, view }| {
+            let lead = Lead { view: View(view), primary: Some(node) };
+            (group_from_wire(group.unwrap_or_default()), lead)
+        };
+        answer.into_inner().groups.into_iter().map(lead).collect()
+    }
+
+    /// The partitions of these topics that this node leads.
+    pub(crate) fn primaries(&self, topics: Vec<u64>) -> PrimariesResponse {
+        let (topics, groups) = (BTreeSet::from_iter(topics), self.shards.groups());
+        let led = groups.into_iter().filter(|it| topics.contains(&it.topic)).filter_map(|group| {
+            let progress = *self.shards.progress(group)?.borrow();
+            let led = LedGroup { group: Some(group_to_wire(group)), view: progress.view.0 };
+            (progress.role == Role::Primary).then_some(led)
+        });
+        PrimariesResponse { groups: led.collect() }
+    }
+}

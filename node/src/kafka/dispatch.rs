@@ -1,0 +1,33 @@
+//! Gives each request to the method that answers it.
+
+use stamplog_proto::kafka::{Frame, Head, Request, encode_response};
+
+use super::{Session, metadata};
+
+impl Session {
+    pub(super) async fn answer(&self, head: &Head, request: Request) -> Frame {
+        macro_rules! answers {
+            ($($api:ident => $method:ident,)*) => {
+                match request {
+                    Request::Produce(_) => unreachable!("a write starts when it is read"),
+                    Request::ApiVersions(_) => encode_response(head, &metadata::api_versions()),
+                    $(Request::$api(request) => {
+                        encode_response(head, &Box::pin(self.$method(head, request)).await)
+                    })*
+                }
+            };
+        }
+        answers! {
+            Fetch => fetch,
+            ListOffsets => list_offsets,
+            InitProducerId => init_producer_id,
+            Metadata => metadata,
+            OffsetForLeaderEpoch => offset_for_leader_epoch,
+            DescribeCluster => describe_cluster,
+
+            // Groups.
+
+            // Administration.
+        }
+    }
+}

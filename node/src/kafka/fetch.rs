@@ -1,0 +1,105 @@
+//! Fetch. Batches pass through as they are stored, but for the offset and epoch in front.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use stamplog_proto::batch;
+use stamplog_proto::kafka::{
+    Code, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, Head, Records,
+};
+use stamplog_vsr::{Entry, Offset};
+
+use super::names::leader_epoch;
+use super::{Session, errors};
+use crate::broker::{Appetite, Haul};
+
+const READ_COMMITTED: i8 = 1;
+
+impl Session {
+    pub(super) async fn fetch(&self, _: &Head, request: FetchRequest) -> FetchResponse {
+        // No session is ever given out, so every fetch must be a full one.
+        if request.session_epoch > 0 {
+            let error_code = Code::FETCH_SESSION_ID_NOT_FOUND;
+            return FetchResponse { error_code, ..Default::default() };
+        }
+        let wanted = request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it)));
+        let wanted: Vec<_> = wanted.collect();
+        let names =
+            self.names_for(wanted.iter().map(|(name, it)| (*name, it.index)).collect()).await;
+
+        let (mut hauls, mut refusals) = (Vec::new(), Vec::new());
+        for (name, wanted) in wanted {
+            let led = self.led(&names, (name, wanted.index), wanted.current_leader_epoch);
+            let haul = led.and_then(|(group, _)| {
+                let offset = wanted.fetch_offset.try_into().or(Err(Code::OFFSET_OUT_OF_RANGE))?;
+                Ok(Haul::new(group, offset, size(wanted.max_bytes)))
+            });
+            refusals.push(haul.map(|haul| hauls.push(haul)).err());
+        }
+        let appetite = Appetite {
+            min_bytes: if hauls.len() < refusals.len() { 0 } else { size(request.min_bytes) },
+            max_bytes: size(request.max_bytes),
+            max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
+        };
+        self.broker.haul(&mut hauls, appetite).await;
+
+        let (mut hauls, mut refusals) = (hauls.into_iter(), refusals.into_iter());
+        let aborted = (request.isolation_level == READ_COMMITTED).then(Vec::new);
+        let mut answer = |index| {
+            let bare = FetchedPartition {
+                index,
+                aborted_transactions: aborted.clone(),
+                ..Default::default()
+            };
+            match refusals.next().flatten() {
+                Some(error_code) => FetchedPartition { error_code, ..bare },
+                None => fetched(hauls.next().expect("it was not refused"), bare),
+            }
+        };
+        let topics = request.topics.into_iter().map(|topic| FetchedTopic {
+            name: topic.name,
+            partitions: topic.partitions.iter().map(|wanted| answer(wanted.index)).collect(),
+        });
+        FetchResponse { topics: topics.collect(), ..Default::default() }
+    }
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.max(0) as usize
+}
+
+fn fetched(haul: Haul, bare: FetchedPartition) -> FetchedPartition {
+    let progress = match (&haul.error, haul.progress) {
+        (Some(error), _) => return FetchedPartition { error_code: errors::code(error), ..bare },
+        (None, None) => {
+            return FetchedPartition { error_code: Code::NOT_LEADER_OR_FOLLOWER, ..bare };
+        }
+        (None, Some(progress)) => progress,
+    };
+    let end = progress.commit.end_offset.0 as i64;
+    FetchedPartition {
+        high_watermark: end,
+        last_stable_offset: end,
+        log_start_offset: progress.start.0 as i64,
+        records: Some(records(&haul.entries, progress.base.end_offset)),
+        ..bare
+    }
+}
+
+/// Compaction does not keep the views of the entries below `base`.
+fn records(entries: &[Entry], base: Offset) -> Records {
+    let epoch =
+        |entry: &Entry| if entry.base_offset < base { -1 } else { leader_epoch(entry.view) };
+    let batches = entries.iter().filter(|entry| !entry.payload.is_empty());
+    let mut pieces: Vec<Bytes> = batches
+        .flat_map(|entry| batch::placed(&entry.payload, entry.base_offset.0, epoch(entry)))
+        .collect();
+    // A client moves on only by a batch, and must get past a gap or what compaction has emptied.
+    if let Some(last) = entries.last().filter(|last| last.payload.is_empty()) {
+        pieces.extend(batch::placed(&batch::placeholder(), last.end_offset.0 - 1, epoch(last)));
+    }
+    Records(pieces)
+}

@@ -1,0 +1,129 @@
+//! Turns the names and ids of Kafka's requests into ours.
+//!
+//! A client names a topic in each request, and the controller cannot be asked that often. So it is
+//! asked once on each connection, for any name that this node does not know, and for as long as
+//! this node is out of touch with it. In between, a topic may be deleted and made again a moment
+//! before this node hears of it, as with Kafka.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use stamplog_proto::kafka::Code;
+use stamplog_proto::name::{NameError, TopicName};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::GroupId;
+use stamplog_vsr::View;
+
+use super::{Session, errors};
+use crate::machine::{Catalog, Topic};
+
+/// The topics of a connection's stream, as of one request.
+pub(super) struct Names<'a> {
+    session: &'a Session,
+    pub(super) catalog: Arc<Catalog>,
+    /// Why the controller has not confirmed the catalog, if it was asked.
+    doubt: Option<Error>,
+    /// Whether the topics that the catalog has can be used in spite of that.
+    is_recent: bool,
+}
+
+impl Session {
+    /// The full name of a topic. One with a slash is invalid, and not one of another stream.
+    pub(super) fn topic_name(&self, name: &str) -> Result<TopicName, Error> {
+        let invalid = |error: NameError| Error::new(ErrorCode::InvalidArgument, error.to_string());
+        TopicName::parse(&format!("{}/{name}", self.stream), &self.stream).map_err(invalid)
+    }
+
+    /// The cluster's id keeps a client from taking another cluster's topic for this one.
+    pub(super) fn topic_uuid(&self, topic: &Topic) -> u128 {
+        self.broker.cluster_id() << 64 | u128::from(topic.id)
+    }
+
+    /// Enough for a request about these partitions.
+    pub(super) async fn names_for(&self, partitions: Vec<(&str, i32)>) -> Names<'_> {
+        let names = self.own_names();
+        let are_known =
+            partitions.iter().all(|&(name, index)| names.partition(name, index).is_ok());
+        if names.is_recent && are_known { names } else { self.names().await }
+    }
+
+    /// With every change that was acknowledged before, if the controller can be reached.
+    pub(super) async fn names(&self) -> Names<'_> {
+        match self.broker.confirmed_catalog().await {
+            Ok(catalog) => {
+                self.is_confirmed.store(true, Ordering::Relaxed);
+                Names { session: self, catalog, doubt: None, is_recent: true }
+            }
+            Err(error) => Names { doubt: Some(error), ..self.own_names() },
+        }
+    }
+
+    fn own_names(&self) -> Names<'_> {
+        let is_recent =
+            self.is_confirmed.load(Ordering::Relaxed) && self.broker.controller().is_some();
+        Names { session: self, catalog: self.broker.catalog(), doubt: None, is_recent }
+    }
+
+    /// A partition that this node leads in the view that the client believes, unless that is -1.
+    pub(super) fn led(
+        &self,
+        names: &Names,
+        (name, index): (&str, i32),
+        epoch: i32,
+    ) -> Result<(GroupId, View), Code> {
+        let group = names.partition(name, index).map_err(|error| match error.code() {
+            ErrorCode::InvalidArgument => Code::UNKNOWN_TOPIC_OR_PARTITION,
+            _ => errors::code(&error),
+        })?;
+        let view = self.broker.led_view(group).map_err(|error| errors::code(&error))?;
+        match epoch {
+            ..0 => Ok((group, view)),
+            _ if epoch < leader_epoch(view) => Err(Code::FENCED_LEADER_EPOCH),
+            _ if epoch > leader_epoch(view) => Err(Code::UNKNOWN_LEADER_EPOCH),
+            _ => Ok((group, view)),
+        }
+    }
+}
+
+impl Names<'_> {
+    pub(super) fn doubt(&self) -> Option<&Error> {
+        self.doubt.as_ref()
+    }
+
+    /// What the catalog shows, even if that is not recent. That a topic is missing needs the
+    /// controller's word.
+    pub(super) fn last_named(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+        let found = self.catalog.named(&self.session.topic_name(name)?);
+        found.map_err(|error| self.doubt.clone().unwrap_or(error))
+    }
+
+    pub(super) fn topic(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+        match &self.doubt {
+            Some(doubt) if !self.is_recent => Err(doubt.clone()),
+            _ => self.last_named(name),
+        }
+    }
+
+    pub(super) fn with_uuid(&self, uuid: u128) -> Option<&Arc<Topic>> {
+        let (session, topic) = (self.session, self.catalog.with_id(uuid as u64).ok()?);
+        (session.topic_uuid(topic) == uuid && topic.name.stream() == session.stream)
+            .then_some(topic)
+    }
+
+    pub(super) fn partition(&self, name: &str, index: i32) -> Result<GroupId, Error> {
+        let topic = self.topic(name)?;
+        match u32::try_from(index) {
+            Ok(partition) if partition < topic.partitions => {
+                Ok(GroupId { topic: topic.id, partition })
+            }
+            _ => Err(self.doubt.clone().unwrap_or_else(|| {
+                let why = format!("{} has no partition {index}", topic.name);
+                Error::new(ErrorCode::UnknownPartition, why)
+            })),
+        }
+    }
+}
+
+pub(super) fn leader_epoch(view: View) -> i32 {
+    view.0.try_into().unwrap_or(i32::MAX)
+}

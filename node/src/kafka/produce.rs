@@ -1,0 +1,164 @@
+//! Produce, and the ids of idempotent producers.
+
+use std::time::Duration;
+
+use stamplog_proto::kafka::{
+    Code, Head, InitProducerIdRequest, InitProducerIdResponse, ProducePartition, ProduceRequest,
+    ProduceResponse, ProducedPartition, ProducedTopic,
+};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_storage::GroupId;
+use tokio::time::{Instant, timeout_at};
+
+use super::names::Names;
+use super::openings::Place;
+use super::{Session, errors};
+use crate::broker::Pending;
+use crate::machine::Opening;
+
+/// Kafka ignores the timeout unless `acks` is -1, so clients may leave it at 0.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_TIMEOUT: Duration = Duration::from_secs(600);
+const UNACKNOWLEDGED_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Refusal = (Code, String);
+
+/// A request whose batches have their places in their partitions' queues.
+pub(super) struct Writes {
+    wants_answer: bool,
+    deadline: Instant,
+    topics: Vec<(String, Vec<Write>)>,
+}
+
+struct Write {
+    index: i32,
+    place: Option<Place>,
+    queued: Result<(GroupId, Pending), Refusal>,
+}
+
+impl Session {
+    pub(super) async fn produce(&self, request: ProduceRequest) -> Writes {
+        let ProduceRequest { transactional_id, acks, timeout_ms, topics } = request;
+        let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
+        let least = if acks == -1 { LEAST_TIMEOUT } else { UNACKNOWLEDGED_TIMEOUT };
+        let deadline = Instant::now() + timeout.clamp(least, MOST_TIMEOUT);
+        let refusal = match acks {
+            -1..=1 if transactional_id.is_none() => None,
+            -1..=1 => Some((Code::UNSUPPORTED_VERSION, "transactions are not served".to_owned())),
+            _ => Some((Code::INVALID_REQUIRED_ACKS, format!("acks is -1, 0 or 1, not {acks}"))),
+        };
+        let named = topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it.index)));
+        let names = self.names_for(named.collect()).await;
+
+        let mut writes = Writes { wants_answer: acks != 0, deadline, topics: Vec::new() };
+        for topic in topics {
+            let mut partitions = Vec::with_capacity(topic.partitions.len());
+            for partition in topic.partitions {
+                partitions.push(match refusal.clone() {
+                    Some(refusal) => {
+                        Write { index: partition.index, place: None, queued: Err(refusal) }
+                    }
+                    None => self.queue(&names, &topic.name, partition, deadline).await,
+                });
+            }
+            writes.topics.push((topic.name, partitions));
+        }
+        writes
+    }
+
+    async fn queue(
+        &self,
+        names: &Names<'_>,
+        topic: &str,
+        ProducePartition { index, records }: ProducePartition,
+        deadline: Instant,
+    ) -> Write {
+        let batch = records.unwrap_or_default();
+        let place = Place::of(topic, index, &batch);
+        let opening = place.map_or(Opening::AtZero, |it| self.openings.lock().unwrap().on_sent(it));
+        let queued = async {
+            let group = names.partition(topic, index).map_err(|error| match error.code() {
+                ErrorCode::InvalidArgument => (Code::UNKNOWN_TOPIC_OR_PARTITION, error.message),
+                _ => refuse(error),
+            })?;
+            let write = self.broker.write(group.topic, group.partition, batch, opening);
+            Ok((group, by(deadline, write).await?))
+        };
+        Write { index, place, queued: queued.await }
+    }
+
+    /// Waits for the writes' outcomes. Where no answer is wanted, a failure is the error: closing
+    /// the connection is then the only way to make the client look for the primary again.
+    pub(super) async fn settle(&self, writes: Writes) -> Result<Option<ProduceResponse>, String> {
+        let mut response = ProduceResponse::default();
+        for (name, queued) in writes.topics {
+            let mut partitions = Vec::with_capacity(queued.len());
+            for write in queued {
+                partitions.push(self.settle_one(write, writes.deadline).await);
+            }
+            response.topics.push(ProducedTopic { name, partitions });
+        }
+        if writes.wants_answer {
+            return Ok(Some(response));
+        }
+        let mut partitions = response.topics.into_iter().flat_map(|topic| topic.partitions);
+        partitions.find_map(|partition| partition.error_message).map_or(Ok(None), Err)
+    }
+
+    async fn settle_one(&self, write: Write, deadline: Instant) -> ProducedPartition {
+        let Write { index, place, queued } = write;
+        let produced = ProducedPartition { index, ..Default::default() };
+        let outcome = async {
+            let (group, pending) = queued?;
+            Ok((group, by(deadline, pending.outcome()).await?))
+        };
+        match outcome.await {
+            Ok((group, committed)) => {
+                place.inspect(|&place| self.openings.lock().unwrap().on_acknowledged(place));
+                let progress = self.broker.shards().progress(group);
+                ProducedPartition {
+                    base_offset: committed.base_offset.0 as i64,
+                    log_append_time_ms: committed.log_append_time_ms.unwrap_or(-1),
+                    log_start_offset: progress.map_or(-1, |it| it.borrow().start.0 as i64),
+                    ..produced
+                }
+            }
+            Err((error_code, why)) => {
+                ProducedPartition { error_code, error_message: Some(why), ..produced }
+            }
+        }
+    }
+
+    /// Like Kafka, it gives a new id even to a producer that asks for a new epoch.
+    pub(super) async fn init_producer_id(
+        &self,
+        _: &Head,
+        request: InitProducerIdRequest,
+    ) -> InitProducerIdResponse {
+        let response = InitProducerIdResponse::default();
+        match request.transactional_id {
+            Some(_) => InitProducerIdResponse { error_code: Code::UNSUPPORTED_VERSION, ..response },
+            None => {
+                let producer_id = self.broker.new_producer_id();
+                InitProducerIdResponse { producer_id, producer_epoch: 0, ..response }
+            }
+        }
+    }
+}
+
+async fn by<T>(
+    deadline: Instant,
+    step: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Refusal> {
+    let late = |_| (Code::REQUEST_TIMED_OUT, "the write did not commit in time".to_owned());
+    timeout_at(deadline, step).await.map_err(late)?.map_err(refuse)
+}
+
+fn refuse(error: Error) -> Refusal {
+    match error.code() {
+        ErrorCode::InvalidArgument => (Code::INVALID_RECORD, error.message),
+        _ => (errors::code(&error), error.message),
+    }
+}

@@ -1,0 +1,91 @@
+//! The APIs that a node serves. It advertises exactly this table.
+
+use std::ops::RangeInclusive;
+
+use super::*;
+
+/// One kind of request.
+#[derive(Debug, PartialEq)]
+pub struct Api {
+    /// Its number on the wire.
+    pub key: i16,
+    /// Kafka's name for it.
+    pub name: &'static str,
+    /// The versions that are served.
+    pub versions: RangeInclusive<i16>,
+    /// The first version with compact lengths and tagged fields.
+    pub flexible_from: i16,
+}
+
+impl Api {
+    /// The served API with this number.
+    pub fn with_key(key: i16) -> Option<&'static Api> {
+        APIS.iter().find(|api| api.key == key)
+    }
+}
+
+/// The body of a request.
+pub trait Call: Field {
+    /// What it asks for.
+    const API: &'static Api;
+    /// The body of its answer.
+    type Response: Field;
+}
+
+/// For an API that has no flexible version.
+#[allow(dead_code)]
+const NEVER: i16 = i16::MAX;
+
+macro_rules! apis {
+    ($($key:literal $name:ident($request:ident, $response:ident) $versions:expr, $flexible:expr;)*) => {
+        /// All that are served.
+        pub const APIS: &[Api] = &[$(apis!(@row $key $name $versions, $flexible)),*];
+
+        /// The body of any request.
+        #[allow(missing_docs)]
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Request {
+            $($name($request),)*
+        }
+
+        impl Request {
+            pub(super) fn read(api: &Api, reader: &mut Reader) -> Result<Self, Malformed> {
+                match api.key {
+                    $($key => $request::read(reader).map(Self::$name),)*
+                    key => unreachable!("no API has the key {key}"),
+                }
+            }
+        }
+
+        $(impl Call for $request {
+            const API: &'static Api = &apis!(@row $key $name $versions, $flexible);
+            type Response = $response;
+        })*
+
+        /// Shows each API to a test, beside the types that another implementation has for it.
+        #[cfg(test)]
+        pub(super) fn for_each(test: &mut impl super::tests::Visitor) {
+            $(test.visit::<$request, kafka_protocol::messages::$request>();)*
+        }
+    };
+    (@row $key:literal $name:ident $versions:expr, $flexible:expr) => {
+        Api { key: $key, name: stringify!($name), versions: $versions, flexible_from: $flexible }
+    };
+}
+
+// Key, name, bodies, served versions, first flexible version.
+apis! {
+    0 Produce(ProduceRequest, ProduceResponse) 3..=9, 9;
+    1 Fetch(FetchRequest, FetchResponse) 4..=12, 12;
+    2 ListOffsets(ListOffsetsRequest, ListOffsetsResponse) 1..=7, 6;
+    22 InitProducerId(InitProducerIdRequest, InitProducerIdResponse) 0..=4, 2;
+
+    3 Metadata(MetadataRequest, MetadataResponse) 0..=12, 9;
+    18 ApiVersions(ApiVersionsRequest, ApiVersionsResponse) 0..=4, 3;
+    23 OffsetForLeaderEpoch(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse) 2..=4, 4;
+    60 DescribeCluster(DescribeClusterRequest, DescribeClusterResponse) 0..=2, 0;
+
+    // Groups.
+
+    // Administration.
+}
