@@ -1,0 +1,111 @@
+//! What the Kafka listener does with requests that no client should send.
+
+use std::net::TcpListener;
+
+use bytes::Buf;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use stamplog_proto::kafka::*;
+use stamplog_tests::wait_until;
+
+use crate::kafka_support::*;
+use crate::support::Fixture;
+
+fn bytes_of<C: Call>(version: i16, request: &C) -> Vec<u8> {
+    let mut frame = encode_request(version, 1, "test", request);
+    frame.copy_to_bytes(frame.remaining()).to_vec()
+}
+
+fn framed(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes(), body].concat()
+}
+
+#[test]
+fn a_client_that_is_too_new_is_told_the_versions_on_an_open_connection() {
+    let cluster = Fixture::healthy(1);
+    let mut kafka = cluster.kafka(0);
+    kafka.write(&framed(b"\0\x12\0\x63\0\0\0\x09anything"));
+    let frame = kafka.read_frame().unwrap().into();
+    let (id, refusal) = decode_response::<ApiVersionsRequest>(0, frame).unwrap();
+    assert_eq!((id, refusal.error_code), (9, Code::UNSUPPORTED_VERSION));
+    let served = kafka.call(&ApiVersionsRequest::default());
+    assert_eq!((served.error_code, &served.apis), (Code::NONE, &refusal.apis));
+    assert!(served.apis.contains(&ApiVersion { key: 0, min_version: 0, max_version: 9 }));
+}
+
+#[test]
+fn a_bad_request_closes_only_its_own_connection_and_the_log_says_why() {
+    let mut cluster = Fixture::healthy(1);
+    cluster.create("t");
+    let mut good = cluster.kafka(0);
+    for (bytes, words) in [
+        (i32::MAX.to_be_bytes().to_vec(), "claims 2147483647 bytes"),
+        (vec![0xff; 4], "claims -1 bytes"),
+        (vec![0; 4], "claims 0 bytes"),
+        (b"\x01\0\0\0\0\x03".to_vec(), "the limit is 8388608"),
+        (b"\x16\x03\x01\x02".to_vec(), "seems to use TLS"),
+        (framed(b"\x7f\0"), "the key 32512"),
+        (framed(b"\0\0\0\x02\0\0\0\x01"), "version 2 of Produce"),
+        (framed(b"\0\x03\0\x01\0\0\0\x01\0\0\x7f\xff\xff\xff"), "more than 250000 elements"),
+        (framed(b"\0\x03\0\x01\0"), "ends within a field"),
+    ] {
+        let mut bad = cluster.kafka(0);
+        let before = bad.send(9, &write("t", batch_of(&[record(words, 1)], None)));
+        bad.write(&bytes);
+        assert_eq!(outcome(&bad.receive(before)).0, Code::NONE, "{words}");
+        assert_eq!(bad.read_frame(), None, "{words}");
+        wait_until(words, || cluster.process(0).stderr().contains(words));
+    }
+
+    let mut flipped = batch_of(&[record("flipped", 1)], None).to_vec();
+    *flipped.last_mut().unwrap() ^= 1;
+    let large = batch_of(&[record(&"x".repeat(9 << 20), 1)], None);
+    for (batch, code) in [
+        (flipped.into(), Code::CORRUPT_MESSAGE),
+        (Default::default(), Code::CORRUPT_MESSAGE),
+        (large, Code::MESSAGE_TOO_LARGE),
+    ] {
+        assert_eq!(outcome(&good.call(&write("t", batch))), (code, -1));
+    }
+    assert_eq!(fetch(&mut good, &read("t", 0)).high_watermark, 9);
+}
+
+#[test]
+fn requests_with_random_damage_leave_the_node_serving() {
+    let mut cluster = Fixture::healthy(1);
+    cluster.create("t");
+    let partitions = vec![ListOffsetsPartition::default()];
+    let times = vec![ListOffsetsTopic { name: "t".into(), partitions }];
+    let epochs = vec![EpochTopic { name: "t".into(), partitions: vec![Default::default()] }];
+    let whole = [
+        bytes_of(9, &write("t", batch_of(&[record("r", 1)], None))),
+        bytes_of(12, &FetchRequest { min_bytes: 0, ..read("t", 0) }),
+        bytes_of(4, &FetchRequest { min_bytes: 0, ..read("t", 0) }),
+        bytes_of(12, &about(&["t"])),
+        bytes_of(7, &ListOffsetsRequest { topics: times, ..Default::default() }),
+        bytes_of(2, &OffsetForLeaderEpochRequest { topics: epochs, ..Default::default() }),
+    ];
+    let (mut random, mut answered) = (StdRng::seed_from_u64(1), 0);
+    for mut bytes in whole.iter().cycle().take(1500).cloned() {
+        let at = random.random_range(8..bytes.len());
+        bytes[at] = [0, 1, 0x7f, 0x80, 0xff][random.random_range(0..5)];
+        let mut kafka = cluster.kafka(0);
+        // A write may now have acks=0, and so get no answer.
+        kafka.write(&[&bytes[..], &whole[3]].concat());
+        answered += usize::from(kafka.read_frame().is_some());
+    }
+    assert!((500..1400).contains(&answered), "{answered} were answered");
+    assert!(!cluster.process(0).stderr().contains("panicked"));
+    assert_eq!(
+        outcome(&cluster.kafka(0).call(&write("t", batch_of(&[record("r", 1)], None)))).0,
+        Code::NONE
+    );
+}
+
+#[test]
+fn a_kafka_port_that_was_asked_for_and_is_taken_stops_the_node() {
+    let mut cluster = Fixture::idle(1);
+    let _taken = TcpListener::bind(cluster.ports().kafka(0)).unwrap();
+    cluster.start(0);
+    cluster.reap(0).exits(1, &["kafka-listen"]);
+}
