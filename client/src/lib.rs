@@ -57,8 +57,8 @@ pub use connection_string::ConnectionString;
 pub use consumer::{Consumer, ConsumerEvent, ConsumerOptions, TopicPartition};
 pub use error::{Error, ErrorKind, Overtaken};
 pub use group::{
-    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, PartitionLag, Seek,
-    StoredPosition,
+    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup, KafkaMember,
+    PartitionLag, Seek, StoredPosition,
 };
 pub use position::Position;
 pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record, partition_for_key};

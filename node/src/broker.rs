@@ -23,6 +23,7 @@ use tokio::sync::{Semaphore, watch};
 
 pub(crate) use fetch::{Appetite, Haul};
 use groups::Groups;
+pub(crate) use groups::kafka as kafka_groups;
 pub(crate) use layout::{KafkaNode, Lead};
 pub(crate) use topics::Extras;
 use write::Budget;

@@ -7,6 +7,7 @@ mod connection;
 mod dispatch;
 mod errors;
 mod fetch;
+mod groups;
 mod metadata;
 mod names;
 mod offsets;

@@ -15,8 +15,9 @@ pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
 pub(crate) use coordinator::{
-    Coordinator, GROUP_COMMAND_FORMAT, Group, Key, State, check_group_command, member_id,
-    unknown_group, unknown_member,
+    Classic, Coordinator, Denial, Denied, GROUP_COMMAND_FORMAT, Group, Key,
+    MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, check_group_command, consumer_protocol,
+    member_id, unknown_group, unknown_member,
 };
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};

@@ -1,7 +1,8 @@
 //! The names of streams, topics and groups.
 //!
-//! Each is 1 to 249 of `A-Z a-z 0-9 . _ -`, and neither `.` nor `..`. That is Kafka's rule, and
-//! makes a name safe in a path, a URL and a log line.
+//! A stream's or a topic's is 1 to 249 of `A-Z a-z 0-9 . _ -`, and neither `.` nor `..`. That is
+//! Kafka's rule, and makes a name safe in a path, a URL and a log line. Kafka's applications give
+//! their groups any name, so a group's is any printable text, and is never part of a path.
 
 use std::fmt;
 
@@ -9,6 +10,7 @@ use std::fmt;
 pub const DEFAULT_STREAM: &str = "default";
 
 const MAX_NAME_BYTES: usize = 249;
+const MAX_GROUP_NAME_BYTES: usize = 4096;
 const MAX_QUOTED_CHARS: usize = 64;
 
 /// A topic's full name, known to be valid. It is displayed as `STREAM/TOPIC`.
@@ -56,6 +58,7 @@ impl fmt::Display for TopicName {
 }
 
 /// Splits a group's `STREAM/NAME`, or `NAME` in `default_stream`, into its stream and its name.
+/// A name that has a slash needs its stream.
 pub fn parse_group<'a>(
     text: &'a str,
     default_stream: &'a str,
@@ -71,7 +74,18 @@ pub fn check_stream(name: &str) -> Result<(), NameError> {
 
 /// Checks the name of a group or a lone consumer, without its stream.
 pub fn check_group(name: &str) -> Result<(), NameError> {
-    check(name).map_err(|flaw| NameError { of: "group", quoted: quote(name), part: "it", flaw })
+    let flaw = match name.chars().find(|&c| !is_printable(c)) {
+        Some(c) => Flaw::Unprintable(c),
+        None if name.is_empty() => Flaw::Empty,
+        None if name.len() > MAX_GROUP_NAME_BYTES => Flaw::GroupLength(name.len()),
+        None => return Ok(()),
+    };
+    Err(NameError { of: "group", quoted: quote(name), part: "it", flaw })
+}
+
+/// Whether a character can neither steer a terminal, nor end a line, nor reverse what follows it.
+pub fn is_printable(c: char) -> bool {
+    !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Why a name is refused.
@@ -94,6 +108,10 @@ enum Flaw {
     Character(char),
     #[error("can have at most {MAX_NAME_BYTES} characters, not {0}")]
     Length(usize),
+    #[error("cannot contain the control character {0:?}")]
+    Unprintable(char),
+    #[error("can have at most {MAX_GROUP_NAME_BYTES} bytes, not {0}")]
+    GroupLength(usize),
 }
 
 fn check(name: &str) -> Result<(), Flaw> {

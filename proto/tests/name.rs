@@ -1,7 +1,7 @@
 //! The rules for names.
 
 use proptest::prelude::*;
-use stamplog_proto::name::{DEFAULT_STREAM, TopicName, check_stream};
+use stamplog_proto::name::{DEFAULT_STREAM, TopicName, check_group, check_stream, parse_group};
 
 fn refusal(text: &str) -> String {
     TopicName::parse(text, DEFAULT_STREAM).unwrap_err().to_string()
@@ -18,6 +18,19 @@ fn a_bad_name_is_refused_with_its_cause() {
     assert!(TopicName::parse(&"x".repeat(249), DEFAULT_STREAM).is_ok());
     assert!(TopicName::parse("x", "..").is_err());
     assert!(check_stream("a/b").is_err());
+}
+
+#[test]
+fn a_group_has_any_printable_name() {
+    for name in ["my group", "app:1", "größe", "..", "a\\b", &"x".repeat(4096)] {
+        assert_eq!(parse_group(name, "shop"), Ok(("shop", name)));
+    }
+    assert_eq!(parse_group("default//app/v1", "shop"), Ok(("default", "/app/v1")));
+    for name in ["", "a\nb", "\x1b[2J", "a\u{202e}b", &"x".repeat(4097)] {
+        let message = check_group(name).unwrap_err().to_string();
+        assert!(message.len() < 200 && message.is_ascii() == (name.len() < 4096), "{message}");
+        assert!(!message.contains(char::is_control));
+    }
 }
 
 proptest! {

@@ -7,7 +7,8 @@ use stamplog_proto::v1;
 use stamplog_proto::v1::seek_group_request::{Edge, Target};
 
 pub use report::{
-    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, PartitionLag, StoredPosition,
+    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup, KafkaMember,
+    PartitionLag, StoredPosition,
 };
 
 use crate::call::Call;
@@ -52,9 +53,9 @@ impl Seek {
 
 /// Groups and lone consumers.
 ///
-/// A name is `STREAM/NAME`, or `NAME` in the connection's stream. A group and a lone consumer of
-/// the same name are unrelated. Without a `kind`, a name means the group, or the lone consumer if
-/// there is only that.
+/// A name is `STREAM/NAME`, or `NAME` in the connection's stream if it has no slash. A group and a
+/// lone consumer of the same name are unrelated. Without a `kind`, a name means the group, or the
+/// lone consumer if there is only that.
 impl Client {
     /// The groups and lone consumers of the connection's stream, in the order of their names.
     pub async fn list_groups(&self) -> Result<Vec<GroupInfo>, Error> {

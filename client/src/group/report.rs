@@ -44,7 +44,8 @@ pub enum GroupState {
     Empty,
     /// Each partition is with the member that is to keep it.
     Stable,
-    /// A member has yet to release a partition. The others are being read.
+    /// A member has yet to release a partition, while the others are being read. Or Kafka members
+    /// are forming a new generation.
     Rebalancing,
 }
 
@@ -74,6 +75,20 @@ pub struct GroupInfo {
     pub members: u32,
     /// Each `STREAM/TOPIC` that it reads, read last, or has positions in.
     pub topics: Vec<String>,
+    /// Present if its members are Kafka clients, or its last ones were, or a Kafka commit made it.
+    pub kafka: Option<KafkaGroup>,
+}
+
+/// What only a group of Kafka clients has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KafkaGroup {
+    /// Such as `consumer` or `connect`. Empty if it has only had commits.
+    pub protocol_type: String,
+    /// The assignor that the members have agreed on. Empty if there is none.
+    pub protocol: String,
+    /// Rises with each rebalance.
+    pub generation: i32,
 }
 
 impl GroupInfo {
@@ -91,8 +106,11 @@ impl GroupInfo {
             v1::GroupState::Rebalancing => GroupState::Rebalancing,
             v1::GroupState::Unspecified => return Err(malformed("has an unknown state of group")),
         };
-        let v1::GroupSummary { stream, name, members, topics, .. } = group;
-        Ok(Self { stream, name, kind, state, members, topics })
+        let v1::GroupSummary { stream, name, members, topics, kafka, .. } = group;
+        let kafka = kafka.map(|v1::KafkaGroupDetails { protocol_type, protocol, generation }| {
+            KafkaGroup { protocol_type, protocol, generation }
+        });
+        Ok(Self { stream, name, kind, state, members, topics, kafka })
     }
 }
 
@@ -116,6 +134,9 @@ impl GroupDescription {
             topics: member.topics,
             session_timeout: Duration::from_millis(member.session_timeout_ms.into()),
             join_time_ms: member.join_time_ms,
+            kafka: member.kafka.map(|v1::KafkaMemberDetails { member_id, instance_id, host }| {
+                KafkaMember { member_id, instance_id, host }
+            }),
         });
         let partitions = answer.partitions.into_iter().map(|lag| PartitionLag {
             topic: lag.topic,
@@ -139,7 +160,7 @@ impl GroupDescription {
 pub struct GroupMember {
     /// Names this membership. A consumer that joins again has a new one.
     pub id: u64,
-    /// Its [`member_name`](crate::ConsumerOptions::member_name).
+    /// Its [`member_name`](crate::ConsumerOptions::member_name), or a Kafka client's id.
     pub name: String,
     /// Each `STREAM/TOPIC` that it subscribes to.
     pub topics: Vec<String>,
@@ -147,6 +168,21 @@ pub struct GroupMember {
     pub session_timeout: Duration,
     /// When it joined, in milliseconds since 1970.
     pub join_time_ms: i64,
+    /// Present for a Kafka client. Its topics and partitions are known only under the protocol type
+    /// `consumer`.
+    pub kafka: Option<KafkaMember>,
+}
+
+/// What only a Kafka client has, as a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KafkaMember {
+    /// As Kafka's tools show it. It ends in the [`id`](GroupMember::id), as 16 hex digits.
+    pub member_id: String,
+    /// A static member's `group.instance.id`.
+    pub instance_id: Option<String>,
+    /// Where it joined from.
+    pub host: String,
 }
 
 /// How far a partition has been read.

@@ -2,10 +2,12 @@
 //! answer it.
 //!
 //! `members`, `auto_commit`, `admin` and `seek` turn a request into calls, which `route` takes to
-//! the primary. There `serve` answers them, and `upkeep` does what nobody asks for.
+//! the primary. There `serve` answers them, and `upkeep` does what nobody asks for. Kafka's clients
+//! go to the primary themselves, where `kafka` answers them.
 
 mod admin;
 mod auto_commit;
+pub(crate) mod kafka;
 mod lag;
 mod members;
 mod route;
@@ -45,6 +47,7 @@ struct Desk {
     /// The node that answered last.
     primary: Mutex<Option<NodeId>>,
     timers: Mutex<Timers>,
+    kafka_timers: Mutex<kafka::Timers>,
     /// This node is no longer the primary.
     deposed: Notify,
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stamplog_client::{
     Client, ConnectionString, ErrorCode, ErrorKind, GroupDescription, GroupInfo, GroupKind,
-    GroupMember, PartitionLag, Seek, Start, StoredPosition,
+    GroupMember, KafkaGroup, PartitionLag, Seek, Start, StoredPosition,
 };
 use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName, parse_group};
 
@@ -63,7 +63,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Named {
-    /// A group or a lone consumer: STREAM/NAME, or NAME in the connection's stream
+    /// A group or a lone consumer: STREAM/NAME, or NAME in the connection's stream if it has no slash
     #[arg(value_name = "GROUP", value_parser = parse_name)]
     name: String,
     /// Mean the lone consumer of that name, even if there is such a group or neither
@@ -145,7 +145,14 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
 }
 
+fn protocol(group: &GroupInfo) -> &'static str {
+    if group.kafka.is_some() { "kafka" } else { "stamplog" }
+}
+
 fn group_json(group: &GroupInfo) -> Value {
+    let kafka = group.kafka.as_ref().map(|it| {
+        json!({"protocol_type": it.protocol_type, "protocol": it.protocol, "generation": it.generation})
+    });
     json!({
         "name": group.name,
         "stream": group.stream,
@@ -153,19 +160,27 @@ fn group_json(group: &GroupInfo) -> Value {
         "state": group.state.to_string(),
         "member_count": group.members,
         "topics": group.topics,
+        "protocol": protocol(group),
+        "kafka": kafka,
     })
 }
 
 fn list_text(groups: &[GroupInfo], with_streams: bool) -> String {
-    let row = |GroupInfo { stream, name, kind, state, members, topics, .. }: &GroupInfo| {
-        let name = if with_streams { format!("{stream}/{name}") } else { name.clone() };
+    let row = |group: &GroupInfo| {
+        let GroupInfo { stream, name, kind, state, members, topics, .. } = group;
+        // Each is shown as the other commands take it.
+        let name = if with_streams || name.contains('/') {
+            format!("{stream}/{name}")
+        } else {
+            name.clone()
+        };
         let [state, members] = match kind {
             GroupKind::LoneConsumer => ["-".into(), "-".into()],
             _ => [state.to_string(), members.to_string()],
         };
-        [name, kind.to_string(), state, members, topics.join(",")]
+        [name, kind.to_string(), protocol(group).into(), state, members, topics.join(",")]
     };
-    table(["NAME", "KIND", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
+    table(["NAME", "KIND", "PROTOCOL", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
 }
 
 fn owned<'a>(
@@ -185,6 +200,9 @@ fn description_json(description: &GroupDescription) -> Value {
     let member = |member: &GroupMember| {
         let partitions = owned(description, member)
             .map(|owned| json!({"topic": owned.topic, "partition": owned.partition}));
+        let kafka = member.kafka.as_ref().map(
+            |it| json!({"member_id": it.member_id, "instance_id": it.instance_id, "host": it.host}),
+        );
         json!({
             "id": member_id(member.id),
             "name": member.name,
@@ -192,6 +210,7 @@ fn description_json(description: &GroupDescription) -> Value {
             "session_timeout_ms": member.session_timeout.as_millis() as u64,
             "join_time": member.join_time_ms,
             "partitions": Value::from_iter(partitions),
+            "kafka": kafka,
         })
     };
     let partition = |partition: &PartitionLag| {
@@ -226,6 +245,15 @@ fn description_text(description: &GroupDescription) -> String {
             format!("Group {name}: {}, {}, lag {lag}", group.state, count(group.members, "member"))
         }
     }];
+    if let Some(KafkaGroup { protocol_type, protocol, generation, .. }) = &group.kafka {
+        parts[0] += &match (&**protocol_type, &**protocol) {
+            ("", _) => "\nKafka: commits without membership".into(),
+            (_, "") => format!("\nKafka: type {protocol_type}, generation {generation}"),
+            _ => format!(
+                "\nKafka: type {protocol_type}, generation {generation}, assignor {protocol}"
+            ),
+        };
+    }
     let missed = partitions.iter().filter_map(|it| it.missed).fold(0, u64::saturating_add);
     if missed > 0 {
         parts[0] += &format!(
@@ -234,12 +262,21 @@ fn description_text(description: &GroupDescription) -> String {
             count(missed, "record")
         );
     }
-    if !members.is_empty() {
-        let row = |member: &GroupMember| {
-            let partitions = owned(description, member).count().to_string();
-            [member_id(member.id), member.name.clone(), partitions]
-        };
-        parts.push(table(["MEMBER", "NAME", "PARTITIONS"], members.iter().map(row)));
+    let row = |member: &GroupMember| {
+        let partitions = owned(description, member).count().to_string();
+        [member_id(member.id), member.name.clone(), partitions]
+    };
+    let kafka_row = |member: &GroupMember| {
+        let ([id, name, partitions], kafka) = (row(member), member.kafka.clone()?);
+        Some([id, name, kafka.instance_id.unwrap_or("-".into()), kafka.host, partitions])
+    };
+    match (members.is_empty(), &group.kafka) {
+        (true, _) => {}
+        (_, None) => parts.push(table(["MEMBER", "NAME", "PARTITIONS"], members.iter().map(row))),
+        (_, Some(_)) => {
+            let headings = ["MEMBER", "NAME", "INSTANCE", "HOST", "PARTITIONS"];
+            parts.push(table(headings, members.iter().filter_map(kafka_row)));
+        }
     }
     let row = |it: &PartitionLag| {
         let [committed, start, end, lag, missed] =

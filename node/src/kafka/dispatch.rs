@@ -26,6 +26,17 @@ impl Session {
             DescribeCluster => describe_cluster,
 
             // Groups.
+            FindCoordinator => find_coordinator,
+            JoinGroup => join_group,
+            SyncGroup => sync_group,
+            Heartbeat => heartbeat,
+            LeaveGroup => leave_group,
+            OffsetCommit => offset_commit,
+            OffsetFetch => offset_fetch,
+            OffsetDelete => offset_delete,
+            ListGroups => list_groups,
+            DescribeGroups => describe_groups,
+            DeleteGroups => delete_groups,
 
             // Administration.
         }

@@ -6,6 +6,8 @@
 
 mod assignor;
 mod check;
+mod classic;
+pub(crate) mod consumer_protocol;
 mod group;
 mod native;
 mod snapshot;
@@ -22,9 +24,12 @@ use stamplog_proto::peer::GroupCommand;
 use stamplog_vsr::{Entry, Offset, OpNumber};
 use tokio::sync::watch;
 
-pub(crate) use check::{GROUP_COMMAND_FORMAT, check_group_command};
+pub(crate) use check::{
+    GROUP_COMMAND_FORMAT, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, check_group_command,
+};
+pub(crate) use classic::{Classic, Denial};
 pub(crate) use group::{Group, Key};
-pub(crate) use state::{State, member_id, unknown_group, unknown_member};
+pub(crate) use state::{Denied, State, member_id, unknown_group, unknown_member};
 
 use super::gap_of;
 

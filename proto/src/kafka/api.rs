@@ -33,7 +33,6 @@ pub trait Call: Field {
 }
 
 /// For an API that has no flexible version.
-#[allow(dead_code)]
 const NEVER: i16 = i16::MAX;
 
 macro_rules! apis {
@@ -86,6 +85,17 @@ apis! {
     60 DescribeCluster(DescribeClusterRequest, DescribeClusterResponse) 0..=2, 0;
 
     // Groups.
+    10 FindCoordinator(FindCoordinatorRequest, FindCoordinatorResponse) 0..=4, 3;
+    11 JoinGroup(JoinGroupRequest, JoinGroupResponse) 0..=9, 6;
+    14 SyncGroup(SyncGroupRequest, SyncGroupResponse) 0..=5, 4;
+    12 Heartbeat(HeartbeatRequest, HeartbeatResponse) 0..=4, 4;
+    13 LeaveGroup(LeaveGroupRequest, LeaveGroupResponse) 0..=5, 4;
+    8 OffsetCommit(OffsetCommitRequest, OffsetCommitResponse) 2..=8, 8;
+    9 OffsetFetch(OffsetFetchRequest, OffsetFetchResponse) 1..=8, 6;
+    47 OffsetDelete(OffsetDeleteRequest, OffsetDeleteResponse) 0..=0, NEVER;
+    16 ListGroups(ListGroupsRequest, ListGroupsResponse) 0..=5, 3;
+    15 DescribeGroups(DescribeGroupsRequest, DescribeGroupsResponse) 0..=5, 5;
+    42 DeleteGroups(DeleteGroupsRequest, DeleteGroupsResponse) 0..=2, 2;
 
     // Administration.
 }

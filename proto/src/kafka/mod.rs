@@ -24,6 +24,7 @@ mod code;
 mod data;
 mod discovery;
 mod envelope;
+mod groups;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -37,5 +38,6 @@ pub use envelope::{
     DecodeError, Head, decode_request, decode_response, encode_request, encode_response,
 };
 pub use field::{Field, Records};
+pub use groups::*;
 pub use reader::{MAX_ELEMENTS, Malformed, Reader};
 pub use writer::{Frame, Writer};

@@ -77,4 +77,12 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.FollowAction.topics", CLUSTER),
     ("stamplog.peer.v1.FollowAction.deleted_topics", CLUSTER),
     ("stamplog.peer.v1.FollowAction.deleted_streams", CLUSTER),
+    // A Kafka group has 1,000 members too, of 32 protocols each.
+    ("stamplog.peer.v1.StoredClassic.members", 1_000),
+    ("stamplog.peer.v1.KafkaMember.protocols", 32_000),
+    ("stamplog.peer.v1.KafkaSync.assignments", 1_000),
+    ("stamplog.peer.v1.KafkaLeave.members", 1_000),
+    ("stamplog.peer.v1.KafkaCommit.topics", CLUSTER),
+    ("stamplog.peer.v1.KafkaDeleteOffsets.topics", CLUSTER),
+    ("stamplog.peer.v1.KafkaTopicOffsets.partitions", CLUSTER),
 ];

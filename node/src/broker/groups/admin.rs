@@ -1,5 +1,7 @@
 //! Listing, describing and deleting groups and lone consumers.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::try_join_all;
 use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::coordinator_call::Call;
@@ -11,6 +13,7 @@ use stamplog_proto::v1::{
 };
 
 use super::Named;
+use super::kafka::{report_members, subscribed};
 use super::lag::{lag, missed};
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
@@ -47,12 +50,36 @@ impl Broker {
     ) -> Result<DescribeGroupResponse, Error> {
         let named = self.group_named(&request.group, request.kind).await?;
         let (key, group) = self.read_group(&named).await?.ok_or_else(|| named.unknown())?;
+        let mut members: Vec<_> = group.members().collect();
+        members.sort_by_key(|member| member.joined_at);
+        let member = |member: &StoredMember| GroupMember {
+            member_id: member.id,
+            client_name: member.client_name.clone(),
+            topics: member.topics.clone(),
+            assignment: Some(group.assignment(member.id)),
+            session_timeout_ms: member.session_timeout_ms,
+            join_time_ms: member.join_time_ms,
+            kafka: None,
+        };
+        let mut members: Vec<_> = members.into_iter().map(member).collect();
+        members.extend(report_members(&group, &named.stream, &named.catalog));
+        let mut owners = BTreeMap::new();
+        for member in &members {
+            for topic in member.assignment.iter().flat_map(|assignment| &assignment.topics) {
+                let owned = topic.partitions.iter().map(|each| (topic.topic_id, each.partition));
+                owners.extend(owned.map(|partition| (partition, member.member_id)));
+            }
+        }
+
+        let subscribed = subscribed(&group, &named.stream, &named.catalog);
+        let topics = subscribed.iter().chain(named.topics_of(&group));
+        let topics: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic)).collect();
         // The ends are read after the positions, so none lies before its position.
-        let topics: Vec<_> = named.topics_of(&group).collect();
-        let states = try_join_all(topics.iter().map(|topic| self.partition_states(topic))).await?;
+        let states =
+            try_join_all(topics.values().map(|topic| self.partition_states(topic))).await?;
 
         let (mut names, mut partitions) = (Vec::new(), Vec::new());
-        for (topic, states) in topics.into_iter().zip(states) {
+        for (topic, states) in topics.into_values().zip(states) {
             let Some(states) = states else { continue };
             names.push(topic.name.clone());
             for state in states.iter().filter(|state| group.covers(topic, state.id)) {
@@ -67,27 +94,17 @@ impl Broker {
                     end_offset: state.end_offset,
                     lag: lag(state, committed),
                     missed: missed(state, committed),
-                    member_id: group.member_at((topic.id, state.id)),
+                    member_id: owners.get(&(topic.id, state.id)).copied(),
                 });
             }
         }
-        let mut members: Vec<_> = group.members().collect();
-        members.sort_by_key(|member| member.joined_at);
-        let member = |member: &StoredMember| GroupMember {
-            member_id: member.id,
-            client_name: member.client_name.clone(),
-            topics: member.topics.clone(),
-            assignment: Some(group.assignment(member.id)),
-            session_timeout_ms: member.session_timeout_ms,
-            join_time_ms: member.join_time_ms,
-        };
         Ok(DescribeGroupResponse {
             group: Some(GroupSummary {
                 stream: named.stream,
                 topics: names,
                 ..group.summary(&key)
             }),
-            members: members.into_iter().map(member).collect(),
+            members,
             partitions,
         })
     }

@@ -39,13 +39,14 @@ impl Broker {
         let command =
             GroupCommand { format: GROUP_COMMAND_FORMAT, key: Some(key), id, action: Some(action) };
         check_group_command(&command)?;
-        if self.catalog_for_groups().await?.coordinators().is_none() {
-            self.create_coordinators().await?;
-        }
+        self.ensure_coordinators().await?;
         self.call(coordinator, Call::Command(command)).await
     }
 
-    async fn create_coordinators(&self) -> Result<(), Error> {
+    pub(super) async fn ensure_coordinators(&self) -> Result<(), Error> {
+        if self.catalog_for_groups().await?.coordinators().is_some() {
+            return Ok(());
+        }
         let mut nodes = self.context.config.nodes();
         nodes.retain(|&node| !self.context.roster.is_written_off(node));
         let replicas = nodes.len().min(REPLICAS);
@@ -79,7 +80,11 @@ impl Broker {
         }
     }
 
-    async fn call(&self, coordinator: GroupId, mut call: Call) -> Result<CoordinatorAnswer, Error> {
+    pub(super) async fn call(
+        &self,
+        coordinator: GroupId,
+        mut call: Call,
+    ) -> Result<CoordinatorAnswer, Error> {
         let configuration = self.catalog().coordinators().map(|all| all.configuration(coordinator));
         let configuration = configuration.ok_or_else(|| self.absent(coordinator))?;
         let mut replicas = configuration.nodes().iter().copied().cycle();

@@ -10,13 +10,15 @@ use stamplog_proto::peer::{
 };
 use stamplog_proto::v1::{Assignment, Error, ErrorCode};
 use stamplog_storage::GroupId;
+use stamplog_vsr::OpNumber;
 use stamplog_vsr::planted::Bug;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::invalid;
+use super::kafka::subscribed;
 use crate::broker::Broker;
-use crate::machine::{Key, State, check_group_command, coordinators, unknown_member};
+use crate::machine::{Group, Key, State, check_group_command, coordinators, unknown_member};
 
 pub(super) const MAX_HEARTBEAT_WAIT: Duration = Duration::from_secs(2);
 
@@ -63,7 +65,21 @@ impl Broker {
                 let state = self.state(coordinator)?;
                 let state = state.borrow();
                 let groups = state.groups().filter(|(key, _)| key.stream_id == stream_id);
-                answer.groups = groups.map(|(key, group)| group.summary(key)).collect();
+                let catalog = self.catalog();
+                let stream = catalog.streams().find(|stream| stream.id == stream_id);
+                let summary = |(key, group): (&Key, &Group)| {
+                    let mut summary = group.summary(key);
+                    let read = stream.iter().flat_map(|it| subscribed(group, &it.name, &catalog));
+                    summary.topics.extend(read.map(|topic| topic.name));
+                    summary.topics.sort();
+                    summary.topics.dedup();
+                    summary
+                };
+                answer.groups = groups.map(summary).collect();
+            }
+            Call::Locate(_) => {
+                self.confirmed(coordinator).await?;
+                answer.primary = self.context.id().0;
             }
         }
         Ok(answer)
@@ -74,19 +90,26 @@ impl Broker {
         state.ok_or_else(|| self.absent(coordinator))
     }
 
+    /// Commits a command, whose verdict the state then has.
+    pub(super) async fn append(
+        &self,
+        coordinator: GroupId,
+        command: &GroupCommand,
+    ) -> Result<OpNumber, Error> {
+        // Every replica stops at an entry that it cannot apply, so none may get into the log.
+        check_group_command(command)?;
+        let pending = self.submit(coordinator, command.encode_to_vec().into(), None).await?;
+        Ok(pending.outcome().await?.op)
+    }
+
     pub(super) async fn execute(
         &self,
         coordinator: GroupId,
         command: GroupCommand,
     ) -> Result<CoordinatorAnswer, Error> {
-        // Every replica stops at an entry that it cannot apply, so none may get into the log.
-        check_group_command(&command)?;
-        let pending = self.submit(coordinator, command.encode_to_vec().into(), None).await?;
-        let op = pending.outcome().await?.op;
-
+        let op = self.append(coordinator, &command).await?;
         let state = self.state(coordinator)?;
         let state = state.borrow();
-        let forgotten = || Error::new(ErrorCode::OutcomeUnknown, "too many commands came at once");
         let refused = state.verdict(op).ok_or_else(forgotten)?.clone()?;
         let mut answer = CoordinatorAnswer {
             fenced: refused.fenced,
@@ -149,6 +172,10 @@ impl Broker {
         let is_news = version(&state).ok_or_else(|| unknown_member(&key, id))? > known;
         Ok(state.group(&key).filter(|_| is_news).map(|group| group.assignment(id)))
     }
+}
+
+pub(super) fn forgotten() -> Error {
+    Error::new(ErrorCode::OutcomeUnknown, "too many commands came at once")
 }
 
 fn stored(state: &State, key: &GroupKey) -> Option<StoredGroup> {

@@ -11,13 +11,16 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::shape;
+use super::{kafka, shape};
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
 use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators, member_id};
 
 const SWEEP: Duration = Duration::from_millis(100);
 const REVIEW: Duration = Duration::from_millis(300);
+
+/// Many Kafka programs make up a group for each run, and commit nothing. Kafka drops those as soon.
+const WITHOUT_POSITIONS: Duration = Duration::from_secs(10 * 60);
 
 /// Leaves room for the clients' commands. The others wait for the next round.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -40,10 +43,12 @@ impl Broker {
             let (Ok((progress, _)), Ok(state)) = (self.led(coordinator), self.state(coordinator))
             else {
                 *desk.timers.lock().unwrap() = Default::default();
+                *desk.kafka_timers.lock().unwrap() = Default::default();
                 desk.deposed.notify_waiters();
                 continue;
             };
-            let removals = self.overdue(coordinator, progress.view, &state.borrow());
+            let mut removals = self.overdue(coordinator, progress.view, &state.borrow());
+            removals.extend(self.kafka_overdue(coordinator, progress.view, &state.borrow()));
             self.execute_all(coordinator, removals).await;
         }
     }
@@ -70,8 +75,14 @@ impl Broker {
         overdue.into_iter().take(COMMANDS_AT_ONCE).map(removal).collect()
     }
 
+    fn kafka_overdue(&self, coordinator: GroupId, view: View, state: &State) -> Vec<GroupCommand> {
+        let mut timers = self.groups.desk(coordinator).kafka_timers.lock().unwrap();
+        let overdue = timers.sweep(view, Instant::now(), state).into_iter().take(COMMANDS_AT_ONCE);
+        overdue.map(|(key, request)| command(Some(key), 0, kafka::action(request))).collect()
+    }
+
     async fn review_groups(&self, coordinator: GroupId) {
-        let retention_ms = self.context.config.group_retention.as_millis();
+        let retention = self.context.config.group_retention;
         loop {
             sleep(REVIEW).await;
             let Ok(state) = self.led(coordinator).and(self.state(coordinator)) else { continue };
@@ -81,7 +92,9 @@ impl Broker {
                 let expired = state.groups().filter_map(|(key, group)| {
                     let (used_at, used_ms) = group.unused_since()?;
                     let unused_ms = u128::try_from(now_ms.saturating_sub(used_ms)).ok()?;
-                    (unused_ms >= retention_ms).then(|| {
+                    let is_idle = group.protocol_type().is_some() && !group.has_positions();
+                    let kept = if is_idle { retention.min(WITHOUT_POSITIONS) } else { retention };
+                    (unused_ms >= kept.as_millis()).then(|| {
                         tracing::info!(group = key.name, "an unused group expires");
                         command(Some(key), 0, Action::Expire(ExpireAction { used_at }))
                     })
@@ -96,7 +109,7 @@ impl Broker {
 
     /// What fails is found again in the next round.
     async fn execute_all(&self, coordinator: GroupId, commands: Vec<GroupCommand>) {
-        let all = join_all(commands.into_iter().map(|command| self.execute(coordinator, command)));
+        let all = join_all(commands.iter().map(|command| self.append(coordinator, command)));
         let _ = timeout(PATIENCE, all).await;
     }
 }
@@ -125,7 +138,7 @@ fn news(state: &State, catalog: &Catalog) -> Option<FollowAction> {
     (news != FollowAction::default()).then_some(news)
 }
 
-fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
+pub(super) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
     let key = key.map(Key::to_wire);
     GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
 }

@@ -10,6 +10,7 @@ use stamplog_proto::batch::Record;
 use stamplog_proto::peer::GroupCommand;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::kafka_action::Request;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
@@ -129,6 +130,14 @@ fn group_command(entry: &Entry) -> Option<String> {
         Action::Delete(_) => format!("delete {name}"),
         Action::Expire(_) => format!("expire {name}"),
         Action::Follow(_) => "follow the topics".to_owned(),
+        Action::Kafka(kafka) => match kafka.request? {
+            Request::Join(join) => format!("Kafka member {} joins {name}", join.member?.member_id),
+            Request::EndJoining(_) => format!("the time to join {name} is up"),
+            Request::Sync(_) => format!("Kafka assignments for {name}"),
+            Request::Leave(_) => format!("Kafka members leave {name}"),
+            Request::Commit(_) => format!("Kafka commit for {name}"),
+            Request::DeleteOffsets(_) => format!("delete positions of {name}"),
+        },
     })
 }
 

@@ -3,27 +3,37 @@
 
 use std::ops::RangeInclusive;
 
+use prost::Message;
 use stamplog_proto::name;
 use stamplog_proto::peer::group_command::Action;
-use stamplog_proto::peer::{GroupCommand, JoinAction, TopicShape};
+use stamplog_proto::peer::kafka_action::Request;
+use stamplog_proto::peer::{
+    GroupCommand, JoinAction, KafkaAction, KafkaCommit, KafkaDeleteOffsets, KafkaJoin, TopicShape,
+};
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 
+use super::state::{MAX_GROUP_BYTES, MAX_GROUP_MEMBERS, within};
 use crate::machine::PARTITIONS;
 
 /// The version of the commands in a coordinator's log. The limits and the assignor decide what a
 /// command does, so they are part of it.
 pub(crate) const GROUP_COMMAND_FORMAT: u32 = 1;
 
-const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 1000..=30 * 60 * 1000;
+pub(crate) const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 1000..=30 * 60 * 1000;
 const RELEASE_TIMEOUT_MS: RangeInclusive<u32> = 1000..=60 * 60 * 1000;
 const SUBSCRIBED_TOPICS: RangeInclusive<usize> = 1..=100;
 const MAX_CLIENT_NAME_BYTES: usize = 255;
 
+const MAX_PROTOCOLS: usize = 32;
+const MAX_KAFKA_NAME_BYTES: usize = 1024;
+/// For a member's protocols together, and again for its assignment.
+const MAX_MEMBER_BYTES: usize = 1 << 20;
+/// Kafka's `offset.metadata.max.bytes`.
+pub(crate) const MAX_OFFSET_METADATA_BYTES: usize = 4096;
+
 pub(crate) fn check_group_command(command: &GroupCommand) -> Result<(), Error> {
     let action = command.action.as_ref().filter(|_| command.format == GROUP_COMMAND_FORMAT);
-    let action = action.ok_or_else(|| {
-        invalid("the coordinator does not know this command; run the same release on all nodes")
-    })?;
+    let action = action.ok_or_else(unknown_command)?;
     if let Action::Follow(follow) = action {
         return follow.topics.iter().try_for_each(|topic| check_topic(Some(topic), None, []));
     }
@@ -32,6 +42,7 @@ pub(crate) fn check_group_command(command: &GroupCommand) -> Result<(), Error> {
     let stream = Some(key.stream_id);
     match (action, key.kind()) {
         (Action::Expire(_), GroupKind::Group) => Ok(()),
+        (Action::Kafka(kafka), GroupKind::Group) => check_kafka(kafka, key.stream_id),
         _ if command.id == 0 => Err(invalid("member_id is 0; give a random number")),
         (Action::Join(join), GroupKind::Group) => {
             join.topics.iter().try_for_each(|topic| check_topic(Some(topic), stream, []))?;
@@ -72,6 +83,56 @@ fn check_join(join: &JoinAction) -> Result<(), Error> {
         )));
     }
     Ok(())
+}
+
+fn check_kafka(action: &KafkaAction, stream_id: u64) -> Result<(), Error> {
+    within(action.encoded_len(), MAX_GROUP_BYTES, "a group's request", "bytes")?;
+    match action.request.as_ref().ok_or_else(unknown_command)? {
+        Request::Join(join) => check_kafka_join(join),
+        Request::EndJoining(_) => Ok(()),
+        Request::Sync(sync) => {
+            within(sync.assignments.len(), MAX_GROUP_MEMBERS, "a group", "assignments")?;
+            let largest = sync.assignments.iter().map(|each| each.assignment.len()).max();
+            within(largest.unwrap_or(0), MAX_MEMBER_BYTES, "a member's assignment", "bytes")
+        }
+        Request::Leave(leave) => {
+            within(leave.members.len(), MAX_GROUP_MEMBERS, "a request to leave", "members")
+        }
+        Request::Commit(KafkaCommit { topics, .. })
+        | Request::DeleteOffsets(KafkaDeleteOffsets { topics }) => {
+            topics.iter().try_for_each(|each| {
+                let longest = each.partitions.iter().map(|p| p.metadata.len()).max().unwrap_or(0);
+                within(longest, MAX_OFFSET_METADATA_BYTES, "an offset's metadata", "bytes")?;
+                let partitions = each.partitions.iter().map(|p| p.partition);
+                check_topic(each.topic.as_ref(), Some(stream_id), partitions)
+            })
+        }
+    }
+}
+
+fn check_kafka_join(join: &KafkaJoin) -> Result<(), Error> {
+    let member = join.member.as_ref().filter(|member| !member.member_id.is_empty());
+    let member = member.ok_or_else(|| invalid("a join names no member"))?;
+    within(member.protocols.len(), MAX_PROTOCOLS, "a member", "protocols")?;
+    let bytes = member.protocols.iter().map(|protocol| protocol.metadata.len()).sum();
+    within(bytes, MAX_MEMBER_BYTES, "a member", "bytes of metadata")?;
+
+    // Reports and the log show them as they are.
+    let is_fit =
+        |text: &String| text.len() <= MAX_KAFKA_NAME_BYTES && text.chars().all(name::is_printable);
+    let names = [&member.member_id, &member.client_id, &member.client_host, &join.protocol_type];
+    let protocols = member.protocols.iter().map(|protocol| &protocol.name);
+    if !names.into_iter().chain(&member.instance_id).chain(protocols).all(is_fit) {
+        return Err(invalid(format!(
+            "an instance id, a protocol type and a protocol's name have at most \
+             {MAX_KAFKA_NAME_BYTES} bytes each, and no control characters"
+        )));
+    }
+    Ok(())
+}
+
+fn unknown_command() -> Error {
+    invalid("the coordinator does not know this command; run the same release on all nodes")
 }
 
 pub(super) fn check_topic(

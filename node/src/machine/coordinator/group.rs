@@ -1,5 +1,6 @@
 //! One consumer group or lone consumer: its topics, its positions, and who may commit them.
 
+mod kafka;
 mod view;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use stamplog_proto::peer::{
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_vsr::planted::Bug;
 
+use super::classic::Classic;
 use super::native::Native;
 use super::{Moment, Partition};
 
@@ -53,6 +55,8 @@ pub(super) enum Membership {
     Empty,
     /// It has at least one member.
     Native(Native),
+    /// Likewise.
+    Kafka(Classic),
     /// The latest reader of each partition that was ever attached or sought.
     Lone(Owners),
 }
@@ -62,8 +66,14 @@ pub(crate) struct Group {
     /// Those that it reads, read last, or has positions in.
     pub(super) topics: Topics,
     pub(super) positions: BTreeMap<Partition, StoredOffset>,
+    /// The sum over the positions.
+    pub(super) metadata_bytes: usize,
     pub(super) membership: Membership,
-    /// The last join, leave or seek, from which an empty group's time runs.
+    /// Kafka's latest generation, which outlasts the members.
+    pub(super) generation: i32,
+    /// Present if the last members were Kafka's. Empty if a Kafka commit made the group.
+    pub(super) protocol_type: Option<String>,
+    /// The last join, leave, seek or Kafka commit, from which an empty group's time runs.
     pub(super) used_at: u64,
     pub(super) used_ms: i64,
 }
@@ -80,6 +90,9 @@ impl Group {
         Self {
             topics: Topics::new(),
             positions: BTreeMap::new(),
+            metadata_bytes: 0,
+            generation: 0,
+            protocol_type: None,
             membership: if lone { Membership::Lone(Owners::new()) } else { Membership::Empty },
             used_at: 0,
             used_ms: 0,
@@ -102,7 +115,7 @@ impl Group {
             version: now.at,
         };
         if self.membership == Membership::Empty {
-            self.membership = Membership::Native(Native::default());
+            (self.membership, self.protocol_type) = (Membership::Native(Native::default()), None);
         }
         if let Membership::Native(native) = &mut self.membership {
             native.members.insert(id, member);
@@ -152,7 +165,7 @@ impl Group {
                 (_, Some(last)) if last.sequence >= sequence => refused.superseded.push(index),
                 (Some(offset), _) => {
                     let stored = StoredOffset { epoch, sequence, ..stored(partition, offset, now) };
-                    self.positions.insert(partition, stored);
+                    self.store(partition, Some(stored));
                 }
             }
             match &mut self.membership {
@@ -179,7 +192,7 @@ impl Group {
             }
             for position in each.positions {
                 let partition = (topic_id, position.partition);
-                self.positions.insert(partition, stored(partition, position.offset, now));
+                self.store(partition, Some(stored(partition, position.offset, now)));
                 if let Membership::Lone(owners) = &mut self.membership {
                     owners.insert(partition, Owner { member: NOBODY, epoch: now.at });
                 }
@@ -214,7 +227,7 @@ impl Group {
     pub(super) fn skip(&mut self, at: u64) {
         match &mut self.membership {
             Membership::Empty => {}
-            Membership::Native(_) => {
+            Membership::Native(_) | Membership::Kafka(_) => {
                 // A gap has no time, so the group does not expire before it is used again.
                 (self.membership, self.used_at, self.used_ms) = (Membership::Empty, at, i64::MAX);
             }
@@ -222,6 +235,15 @@ impl Group {
                 owners.values_mut().for_each(|owner| *owner = Owner { member: NOBODY, epoch: at });
             }
         }
+    }
+
+    fn store(&mut self, partition: Partition, position: Option<StoredOffset>) {
+        self.metadata_bytes += position.as_ref().map_or(0, |new| new.metadata.len());
+        let old = match position {
+            Some(position) => self.positions.insert(partition, position),
+            None => self.positions.remove(&partition),
+        };
+        self.metadata_bytes -= old.map_or(0, |old| old.metadata.len());
     }
 
     fn check_current(&self, topic: &TopicShape) -> Result<(), Error> {
@@ -255,21 +277,30 @@ impl Group {
 
     fn forget(&mut self, topic: &TopicShape, at: u64) {
         self.topics.remove(&topic.name);
-        self.positions.retain(|(id, _), _| *id != topic.id);
+        let gone = self.positions.extract_if((topic.id, 0)..=(topic.id, u32::MAX), |_, _| true);
+        self.metadata_bytes -= gone.map(|(_, old)| old.metadata.len()).sum::<usize>();
         match &mut self.membership {
-            Membership::Empty => {}
+            Membership::Empty | Membership::Kafka(_) => {}
             Membership::Native(native) => native.take_away(at, |(id, _), _| id == topic.id),
             Membership::Lone(owners) => owners.retain(|(id, _), _| *id != topic.id),
         }
     }
 
     fn rebalance(&mut self, at: u64) {
-        let Membership::Native(native) = &mut self.membership else { return };
+        if self.native().is_some() {
+            self.drop_unused_topics();
+        }
+        if let Membership::Native(native) = &mut self.membership {
+            native.rebalance(&self.topics, at);
+        }
+    }
+
+    fn drop_unused_topics(&mut self) {
         self.topics.retain(|name, topic| {
             let mut positions = self.positions.range((topic.id, 0)..=(topic.id, u32::MAX));
-            positions.next().is_some() || native.subscribes_to(name)
+            positions.next().is_some()
+                || matches!(&self.membership, Membership::Native(it) if it.subscribes_to(name))
         });
-        native.rebalance(&self.topics, at);
     }
 }
 

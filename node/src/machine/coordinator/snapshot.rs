@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use stamplog_proto::peer::{CoordinatorSnapshot, StoredGroup, StoredOwner};
+use stamplog_proto::peer::{CoordinatorSnapshot, StoredClassic, StoredGroup, StoredOwner};
 use stamplog_proto::v1::Gap;
 use stamplog_vsr::Offset;
 use tokio::sync::watch;
@@ -12,7 +12,7 @@ use super::check::check_topic;
 use super::group::{Membership, Owner};
 use super::native::{Native, Revocation};
 use super::state::REMEMBERED_REQUESTS;
-use super::{Coordinator, Group, Key, State};
+use super::{Classic, Coordinator, Group, Key, State};
 
 const FORMAT: u32 = 1;
 
@@ -27,6 +27,7 @@ impl Coordinator {
             gaps: gaps.collect(),
             groups: state.groups().map(|(key, group)| group.to_stored(key)).collect(),
             seen: state.seen.iter().cloned().collect(),
+            first_generation: state.first_generation,
         };
         snapshot.encode_to_vec()
     }
@@ -50,6 +51,7 @@ impl Coordinator {
         let groups: Result<_, _> = snapshot.groups.into_iter().map(Group::from_stored).collect();
         let mut state = State::default();
         (state.groups, state.seen) = (groups.map_err(malformed)?, snapshot.seen.into());
+        state.first_generation = snapshot.first_generation;
         state.recount();
         let gaps = snapshot.gaps.iter().map(|gap| Offset(gap.start_offset)..Offset(gap.end_offset));
         Ok(Self { state: watch::Sender::new(state), gaps: gaps.collect(), ..Self::default() })
@@ -72,6 +74,9 @@ impl Group {
             owners: owners.collect(),
             used_at: self.used_at,
             used_ms: self.used_ms,
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            classic: self.classic().map(Classic::to_stored),
         }
     }
 
@@ -98,18 +103,48 @@ impl Group {
                     .insert((topic_id, partition), Revocation { heir, at: revoked_at });
             }
         }
+        let membership = match (key.lone, native.members.is_empty(), stored.classic) {
+            (true, true, None) => Membership::Lone(native.owners),
+            (true, ..) => return Err("a lone consumer has members"),
+            (false, true, None) => Membership::Empty,
+            (false, false, None) => Membership::Native(native),
+            (false, true, Some(classic)) => Membership::Kafka(Classic::from_stored(classic)?),
+            (false, false, Some(_)) => return Err("a group has members of two protocols"),
+        };
+        let positions: BTreeMap<_, _> =
+            stored.offsets.into_iter().map(|o| ((o.topic_id, o.partition), o)).collect();
         let group = Self {
             topics: stored.topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
-            positions: stored.offsets.into_iter().map(|o| ((o.topic_id, o.partition), o)).collect(),
-            membership: match (key.lone, native.members.is_empty()) {
-                (true, true) => Membership::Lone(native.owners),
-                (true, false) => return Err("a lone consumer has members"),
-                (false, true) => Membership::Empty,
-                (false, false) => Membership::Native(native),
-            },
+            metadata_bytes: positions.values().map(|position| position.metadata.len()).sum(),
+            positions,
+            membership,
+            generation: stored.generation,
+            protocol_type: stored.protocol_type,
             used_at: stored.used_at,
             used_ms: stored.used_ms,
         };
         Ok((key, group))
+    }
+}
+
+impl Classic {
+    fn to_stored(&self) -> StoredClassic {
+        StoredClassic {
+            phase: self.phase.into(),
+            phase_at: self.phase_at,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            members: self.members().cloned().collect(),
+        }
+    }
+
+    fn from_stored(stored: StoredClassic) -> Result<Self, &'static str> {
+        let StoredClassic { phase, phase_at, protocol, leader, members } = stored;
+        let phase = phase.try_into().or(Err("a Kafka group is in an unknown phase"))?;
+        if members.is_empty() {
+            return Err("a Kafka group's generation has no members");
+        }
+        let members = members.into_iter().map(|it| (it.member_id.clone(), it)).collect();
+        Ok(Self { phase, phase_at, protocol, leader, members })
     }
 }

@@ -1,22 +1,32 @@
 //! All groups of one coordinator, the limits on them, and the answers to repeated requests.
 
+mod kafka;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::iter;
 
 use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{FollowAction, GroupCommand, GroupKey, SeenRequest};
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::entry_format::checksum;
 use stamplog_vsr::OpNumber;
 
 use super::group::{Group, Key, Refused};
-use super::{Moment, check_group_command};
+use super::{Denial, Moment, check_group_command};
 
 pub(super) const MAX_GROUPS: usize = 10_000;
 const MAX_MEMBERS: usize = 10_000;
 const MAX_PARTITIONS: usize = 250_000;
 pub(super) const MAX_GROUP_MEMBERS: usize = 1000;
 const MAX_GROUP_PARTITIONS: usize = 20_000;
+/// For what Kafka's clients store: members, assignments, and the metadata of positions.
+const MAX_BYTES: usize = 128 << 20;
+pub(super) const MAX_GROUP_BYTES: usize = 16 << 20;
+
+/// A gap may have swallowed generations that members still act on. They have 31 bits, too few to
+/// skip as many as the gap has offsets.
+const GENERATIONS_IN_A_GAP: i32 = 1 << 20;
 
 /// How many joins, leaves, attaches, seeks and deletions are remembered. A late copy of one would
 /// bring a member back, fence a live reader, or undo the commits made since.
@@ -28,15 +38,37 @@ const KEPT_REFUSALS: usize = 100_000;
 
 pub(crate) type Verdict = Result<Refused, Error>;
 
+/// The members or topics of a Kafka command that were refused, by their indexes.
+pub(crate) type Denied = Vec<(usize, Denial)>;
+
+#[derive(Debug)]
+enum Outcome {
+    Native(Verdict),
+    Kafka(Result<Denied, Denial>),
+}
+
+impl Outcome {
+    fn refusals(&self) -> usize {
+        match self {
+            Self::Native(Ok(refused)) => refused.fenced.len() + refused.superseded.len(),
+            Self::Kafka(Ok(denied)) => denied.len(),
+            _ => 0,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct State {
     pub(super) groups: BTreeMap<Key, Group>,
     pub(super) seen: VecDeque<SeenRequest>,
+    /// A new group's generations start above those of all that were deleted.
+    pub(super) first_generation: i32,
     /// Sums over all groups.
     pub(super) members: usize,
     pub(super) partitions: usize,
+    pub(super) bytes: usize,
     /// No command depends on these, so a snapshot leaves them out.
-    verdicts: VecDeque<(OpNumber, Verdict)>,
+    verdicts: VecDeque<(OpNumber, Outcome)>,
     refusals: usize,
 }
 
@@ -61,13 +93,27 @@ impl State {
 
     /// What came of a recent entry.
     pub(crate) fn verdict(&self, op: OpNumber) -> Option<&Verdict> {
+        if let Outcome::Native(verdict) = self.outcome(op)? { Some(verdict) } else { None }
+    }
+
+    pub(crate) fn kafka_verdict(&self, op: OpNumber) -> Option<&Result<Denied, Denial>> {
+        if let Outcome::Kafka(verdict) = self.outcome(op)? { Some(verdict) } else { None }
+    }
+
+    fn outcome(&self, op: OpNumber) -> Option<&Outcome> {
         let index = self.verdicts.binary_search_by_key(&op, |(op, _)| *op).ok()?;
         Some(&self.verdicts[index].1)
     }
 
     /// Applies a gap.
     pub(super) fn skip(&mut self, at: u64) {
-        self.groups.values_mut().for_each(|group| group.skip(at));
+        let generations = self.groups.values().map(Group::generation);
+        let highest = generations.fold(self.first_generation, i32::max);
+        self.first_generation = highest.checked_add(GENERATIONS_IN_A_GAP).unwrap_or(0);
+        for group in self.groups.values_mut() {
+            group.skip(at);
+            group.generation = self.first_generation;
+        }
         self.recount();
     }
 
@@ -75,29 +121,41 @@ impl State {
     pub(super) fn apply(&mut self, op: OpNumber, now: Moment, command: GroupCommand) -> bool {
         let reassigns = match &command.action {
             Some(Action::Commit(commit)) => commit.partitions.iter().any(|each| each.release),
+            Some(Action::Kafka(kafka)) => !matches!(kafka.request, Some(Request::Commit(_))),
             action => {
                 matches!(action, Some(Action::Join(_) | Action::Leave(_) | Action::Follow(_)))
             }
         };
-        let verdict = check_group_command(&command).and_then(|()| self.judge(command, now));
+        let checked = check_group_command(&command);
+        let GroupCommand { key, id, action, .. } = command;
+        let key = self.resolve(&key.unwrap_or_default());
+        let outcome = match action.expect("the entry was decoded") {
+            Action::Kafka(kafka) => Outcome::Kafka(
+                checked.map_err(Denial::from).and_then(|()| self.judge_kafka(key, kafka, now)),
+            ),
+            action => Outcome::Native(checked.and_then(|()| self.judge(key, id, action, now))),
+        };
 
-        let refusals = |v: &Verdict| v.as_ref().map_or(0, |r| r.fenced.len() + r.superseded.len());
-        self.refusals += refusals(&verdict);
-        self.verdicts.push_back((op, verdict));
+        self.refusals += outcome.refusals();
+        self.verdicts.push_back((op, outcome));
         while self.verdicts.len() > KEPT_VERDICTS || self.refusals > KEPT_REFUSALS {
-            self.refusals -= self.verdicts.pop_front().map_or(0, |(_, old)| refusals(&old));
+            self.refusals -= self.verdicts.pop_front().map_or(0, |(_, old)| old.refusals());
         }
         reassigns
     }
 
-    fn judge(&mut self, command: GroupCommand, now: Moment) -> Verdict {
-        let GroupCommand { key, id, action, .. } = command;
-        let key = self.resolve(&key.unwrap_or_default());
-        match action.expect("the command was checked") {
+    fn judge(&mut self, key: Key, id: u64, action: Action, now: Moment) -> Verdict {
+        match action {
             Action::Follow(follow) => self.follow(&follow, now.at),
             Action::Commit(commit) => {
                 return Ok(match self.groups.get_mut(&key) {
-                    Some(group) => group.commit(id, commit, now),
+                    Some(group) => {
+                        // It clears the metadata that Kafka's commits have left.
+                        self.bytes -= group.metadata_bytes;
+                        let refused = group.commit(id, commit, now);
+                        self.bytes += group.metadata_bytes;
+                        refused
+                    }
                     None => Group::new(key.lone).commit(id, commit, now),
                 });
             }
@@ -111,10 +169,7 @@ impl State {
                 // Also if its join has yet to arrive.
                 self.remember(scope(&key, "member"), id, Ok(()));
                 if self.groups.contains_key(&key) {
-                    self.change(key, |group| {
-                        group.leave(id, now);
-                        Ok(())
-                    })?;
+                    self.change(key, |group| group.leave(id, now));
                 }
             }
             Action::Join(_) if self.group(&key).is_some_and(|group| group.member(id).is_some()) => {
@@ -152,15 +207,20 @@ impl State {
         let group = self.group(&key).unwrap_or(&new);
         let members = group.member_count();
         match action {
+            Action::Join(_) if group.classic().is_some() => {
+                let why = format!(
+                    "group {} has Kafka members, and all members must speak one protocol; stop \
+                     them first, or use another group",
+                    key.name
+                );
+                Err(Error::new(ErrorCode::GroupInUse, why))
+            }
             Action::Join(join) => {
-                within(members + 1, MAX_GROUP_MEMBERS, "a group", "members")?;
-                within(self.members + 1, MAX_MEMBERS, "a coordinator", "members")?;
+                self.check_seat(group)?;
                 let growth = join.topics.iter().map(|topic| group.growth(topic, iter::empty()));
                 self.check_room(&key, growth.sum())?;
-                self.change(key, |group| {
-                    group.join(id, join, now);
-                    Ok(())
-                })
+                self.change(key, |group| group.join(id, join, now));
+                Ok(())
             }
             Action::Attach(attach) => {
                 let partitions = attach.partitions.iter().copied();
@@ -188,6 +248,11 @@ impl State {
         }
     }
 
+    fn check_seat(&self, group: &Group) -> Result<(), Error> {
+        within(group.member_count() + 1, MAX_GROUP_MEMBERS, "a group", "members")?;
+        within(self.members + 1, MAX_MEMBERS, "a coordinator", "members")
+    }
+
     fn check_room(&self, key: &Key, growth: usize) -> Result<(), Error> {
         let group = self.group(key);
         if group.is_none() {
@@ -203,23 +268,26 @@ impl State {
     }
 
     /// Makes the group if there is none. A change that fails has changed nothing.
-    fn change(
-        &mut self,
-        key: Key,
-        change: impl FnOnce(&mut Group) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let group = self.groups.entry(key).or_insert_with_key(|key| Group::new(key.lone));
-        let (members, partitions) = (group.member_count(), group.partition_count());
-        change(group)?;
-        self.members = self.members - members + group.member_count();
-        self.partitions = self.partitions - partitions + group.partition_count();
-        Ok(())
+    fn change<T>(&mut self, key: Key, change: impl FnOnce(&mut Group) -> T) -> T {
+        let new = |key: &Key| Group { generation: self.first_generation, ..Group::new(key.lone) };
+        let group = self.groups.entry(key).or_insert_with_key(new);
+        self.members -= group.member_count();
+        self.partitions -= group.partition_count();
+        self.bytes -= group.bytes();
+        let result = change(group);
+        self.members += group.member_count();
+        self.partitions += group.partition_count();
+        self.bytes += group.bytes();
+        result
     }
 
     /// The group has no members.
     fn remove(&mut self, key: &Key) -> bool {
-        let removed = self.groups.remove(key);
-        removed.inspect(|group| self.partitions -= group.partition_count()).is_some()
+        let Some(group) = self.groups.remove(key) else { return false };
+        self.partitions -= group.partition_count();
+        self.bytes -= group.bytes();
+        self.first_generation = self.first_generation.max(group.generation);
+        true
     }
 
     fn follow(&mut self, follow: &FollowAction, at: u64) {
@@ -236,6 +304,7 @@ impl State {
     pub(super) fn recount(&mut self) {
         self.members = self.groups.values().map(Group::member_count).sum();
         self.partitions = self.groups.values().map(Group::partition_count).sum();
+        self.bytes = self.groups.values().map(Group::bytes).sum();
     }
 
     fn remember(&mut self, scope: u32, id: u64, result: Result<(), Error>) {
@@ -251,7 +320,7 @@ fn scope(key: &Key, request: &str) -> u32 {
     checksum(format!("{} {} {request}", key.stream_id, key.name).as_bytes())
 }
 
-fn within(count: usize, most: usize, whose: &str, what: &str) -> Result<(), Error> {
+pub(super) fn within(count: usize, most: usize, whose: &str, what: &str) -> Result<(), Error> {
     if count > most {
         let why = format!("{whose} has at most {most} {what}, and this would make {count}");
         return Err(Error::new(ErrorCode::LimitExceeded, why));

@@ -1,5 +1,7 @@
 //! Stories and properties of the state machine, told through its log.
 
+mod kafka;
+mod kafka_properties;
 mod properties;
 
 use stamplog_proto::peer::group_command::Action;

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use stamplog_proto::peer::{StoredMember, StoredOffset, TopicShape};
-use stamplog_proto::v1::{AssignedPartition, AssignedTopic, Assignment, GroupState, GroupSummary};
+use stamplog_proto::peer::{KafkaPhase, StoredMember, StoredOffset, TopicShape};
+use stamplog_proto::v1::{
+    AssignedPartition, AssignedTopic, Assignment, GroupState, GroupSummary, KafkaGroupDetails,
+};
 
-use super::{Group, Key, Membership, Native, Owner, Owners, Partition};
+use super::{Classic, Group, Key, Membership, Native, Owner, Owners, Partition};
 
 impl Group {
     pub(in crate::machine::coordinator) fn native(&self) -> Option<&Native> {
@@ -18,7 +20,7 @@ impl Group {
     pub(in crate::machine::coordinator) fn owners(&self) -> &Owners {
         static NONE: Owners = BTreeMap::new();
         match &self.membership {
-            Membership::Empty => &NONE,
+            Membership::Empty | Membership::Kafka(_) => &NONE,
             Membership::Native(native) => &native.owners,
             Membership::Lone(owners) => owners,
         }
@@ -35,6 +37,11 @@ impl Group {
             Membership::Lone(owners) => owners.len(),
             _ => self.topics.values().map(|topic| topic.partitions as usize).sum(),
         }
+    }
+
+    /// What Kafka's clients have stored in it.
+    pub(in crate::machine::coordinator) fn bytes(&self) -> usize {
+        self.metadata_bytes + self.classic().map_or(0, Classic::bytes)
     }
 
     /// What `partition_count` would gain from these partitions of `topic`.
@@ -71,21 +78,26 @@ impl Group {
         self.positions.range((topic_id, 0)..=(topic_id, u32::MAX)).map(|(_, stored)| stored)
     }
 
+    pub(crate) fn has_positions(&self) -> bool {
+        !self.positions.is_empty()
+    }
+
+    /// Those of Stamplog's own protocol.
     pub(crate) fn members(&self) -> impl Iterator<Item = &StoredMember> {
         self.native().into_iter().flat_map(|native| native.members.values())
     }
 
+    /// Of either protocol.
     pub(crate) fn member_count(&self) -> usize {
-        self.native().map_or(0, |native| native.members.len())
+        match &self.membership {
+            Membership::Native(native) => native.members.len(),
+            Membership::Kafka(classic) => classic.members.len(),
+            Membership::Empty | Membership::Lone(_) => 0,
+        }
     }
 
     pub(crate) fn member(&self, id: u64) -> Option<&StoredMember> {
         self.native()?.members.get(&id)
-    }
-
-    /// The member that owns a group's partition.
-    pub(crate) fn member_at(&self, partition: Partition) -> Option<u64> {
-        Some(self.native()?.owners.get(&partition)?.member)
     }
 
     /// Whether a partition of one of its topics is its concern.
@@ -104,7 +116,7 @@ impl Group {
         })
     }
 
-    /// When a group lost its last member or was last sought: the entry, and its time. A lone
+    /// When a group lost its last member or was last written to: the entry, and its time. A lone
     /// consumer never counts as unused, because nothing tells an idle reader from none.
     pub(crate) fn unused_since(&self) -> Option<(u64, i64)> {
         matches!(self.membership, Membership::Empty).then_some((self.used_at, self.used_ms))
@@ -136,11 +148,17 @@ impl Group {
 
     /// Without the stream's name, which a coordinator does not keep.
     pub(crate) fn summary(&self, key: &Key) -> GroupSummary {
-        let state = match self.native() {
-            None => GroupState::Empty,
-            Some(native) if native.revocations.is_empty() => GroupState::Stable,
-            Some(_) => GroupState::Rebalancing,
+        let state = match &self.membership {
+            Membership::Empty | Membership::Lone(_) => GroupState::Empty,
+            Membership::Native(native) if native.revocations.is_empty() => GroupState::Stable,
+            Membership::Kafka(classic) if classic.phase == KafkaPhase::Stable => GroupState::Stable,
+            _ => GroupState::Rebalancing,
         };
+        let kafka = self.protocol_type.clone().map(|protocol_type| KafkaGroupDetails {
+            protocol_type,
+            protocol: self.classic().map(|classic| classic.protocol.clone()).unwrap_or_default(),
+            generation: self.generation,
+        });
         GroupSummary {
             stream: String::new(),
             name: key.name.clone(),
@@ -148,6 +166,7 @@ impl Group {
             state: state.into(),
             members: self.member_count() as u32,
             topics: self.topics.keys().cloned().collect(),
+            kafka,
         }
     }
 }

@@ -1,0 +1,152 @@
+//! Kafka's commits, and its questions about positions. Topics are named without their stream.
+
+use std::collections::BTreeMap;
+
+use stamplog_proto::name::TopicName;
+use stamplog_proto::peer::kafka_action::Request;
+use stamplog_proto::peer::{
+    KafkaCaller, KafkaCommit, KafkaDeleteOffsets, KafkaOffset, KafkaTopicOffsets, StoredOffset,
+    TopicShape,
+};
+
+use crate::broker::Broker;
+use crate::broker::groups::shape;
+use crate::broker::metadata::PATIENCE;
+use crate::machine::{Catalog, Denial, Group, MAX_OFFSET_METADATA_BYTES};
+
+/// Something for each of some partitions, by topic. So nothing is named twice, and no answer can be
+/// made to repeat what is large.
+pub(crate) type Wanted<T> = BTreeMap<String, BTreeMap<i32, T>>;
+
+pub(crate) type Position = Option<StoredOffset>;
+
+impl Broker {
+    /// Stores all positions that are not refused by themselves, or none. The `partition` of each is
+    /// that of its place in `offsets`.
+    pub(crate) async fn kafka_commit(
+        &self,
+        (stream, group): (&str, &str),
+        caller: KafkaCaller,
+        offsets: Wanted<KafkaOffset>,
+    ) -> Wanted<Result<(), Denial>> {
+        let prepare = async {
+            let seat = self.seat(stream, group).await?;
+            self.peek(&seat, |group| {
+                if let Some(Ok((_, member))) = group.map(|group| group.caller(&caller)) {
+                    self.kafka_timers(&seat).on_heartbeat(member);
+                }
+            })?;
+            // This node's own catalog may show a topic that has since been made again.
+            Ok::<_, Denial>((seat, self.current_catalog(PATIENCE).await?))
+        };
+        let (seat, catalog) = match prepare.await {
+            Ok(prepared) => prepared,
+            Err(denial) => {
+                let denied =
+                    |all: BTreeMap<_, _>| all.into_keys().map(|p| (p, Err(denial.clone())));
+                return offsets
+                    .into_iter()
+                    .map(|(name, all)| (name, denied(all).collect()))
+                    .collect();
+            }
+        };
+        let (topics, mut results) = sort_out(offsets, stream, &catalog);
+        let commit = Request::Commit(KafkaCommit { caller: Some(caller), topics });
+        if let Err(denial) = self.propose_kafka(&seat, commit).await {
+            results.values_mut().for_each(|partitions| deny(partitions, &denial));
+        }
+        results
+    }
+
+    pub(crate) async fn kafka_delete_offsets(
+        &self,
+        (stream, group): (&str, &str),
+        partitions: Wanted<KafkaOffset>,
+    ) -> Result<Wanted<Result<(), Denial>>, Denial> {
+        let seat = self.seat(stream, group).await?;
+        let catalog = self.current_catalog(PATIENCE).await?;
+        let (topics, mut results) = sort_out(partitions, stream, &catalog);
+        let names: Vec<_> =
+            topics.iter().flat_map(|it| &it.topic).map(bare).map(String::from).collect();
+        let delete = Request::DeleteOffsets(KafkaDeleteOffsets { topics });
+        for (index, denial) in self.propose_kafka(&seat, delete).await? {
+            results.entry(names[index].clone()).and_modify(|partitions| deny(partitions, &denial));
+        }
+        Ok(results)
+    }
+
+    /// The positions in these partitions, or all that there are, with every commit that was
+    /// acknowledged before the call.
+    pub(crate) async fn kafka_positions(
+        &self,
+        (stream, group): (&str, &str),
+        wanted: Option<&Wanted<()>>,
+    ) -> Result<Wanted<Position>, Denial> {
+        let seat = self.seat(stream, group).await?;
+        let catalog = self.current_catalog(PATIENCE).await?;
+        self.confirmed(seat.coordinator).await?;
+        let all = |group: &Group| {
+            let topics = group.topics().filter(|topic| !catalog.is_deleted(topic.id));
+            let topics = topics.map(|topic| {
+                let each =
+                    group.positions_in(topic.id).map(|it| (it.partition as i32, Some(it.clone())));
+                (bare(topic).to_owned(), each.collect::<BTreeMap<_, _>>())
+            });
+            topics.filter(|(_, partitions)| !partitions.is_empty()).collect()
+        };
+        let some = |group: Option<&Group>, name: &String, partitions: &BTreeMap<i32, ()>| {
+            let topic_id = find(&catalog, stream, name).map(|topic| topic.id);
+            let position = |p: i32| group?.position((topic_id?, p.try_into().ok()?)).cloned();
+            (name.clone(), partitions.keys().map(|&p| (p, position(p))).collect())
+        };
+        Ok(self.peek(&seat, |group| match wanted {
+            Some(wanted) => wanted.iter().map(|(name, each)| some(group, name, each)).collect(),
+            None => group.map(all).unwrap_or_default(),
+        })?)
+    }
+}
+
+/// Sets apart what the coordinator can take, and says of each partition whether it is among that.
+fn sort_out(
+    offsets: Wanted<KafkaOffset>,
+    stream: &str,
+    catalog: &Catalog,
+) -> (Vec<KafkaTopicOffsets>, Wanted<Result<(), Denial>>) {
+    let (mut topics, mut results) = (Vec::new(), Wanted::new());
+    for (name, offsets) in offsets {
+        let (topic, mut partitions) = (find(catalog, stream, &name), Vec::new());
+        let count = topic.as_ref().map_or(0, |topic| topic.partitions);
+        let mut take = |number: i32, offset: KafkaOffset| {
+            let partition = u32::try_from(number).ok().filter(|&partition| partition < count);
+            let partition = partition.ok_or(Denial::UnknownPartition)?;
+            if offset.metadata.len() > MAX_OFFSET_METADATA_BYTES {
+                return Err(Denial::MetadataTooLarge);
+            }
+            partitions.push(KafkaOffset { partition, ..offset });
+            Ok(())
+        };
+        results.insert(name, offsets.into_iter().map(|(p, it)| (p, take(p, it))).collect());
+        if !partitions.is_empty() {
+            topics.push(KafkaTopicOffsets { topic, partitions });
+        }
+    }
+    (topics, results)
+}
+
+fn deny(partitions: &mut BTreeMap<i32, Result<(), Denial>>, denial: &Denial) {
+    partitions.values_mut().filter(|it| it.is_ok()).for_each(|it| *it = Err(denial.clone()));
+}
+
+/// A name with a slash is of no topic, so it cannot reach into another stream.
+pub(super) fn find(catalog: &Catalog, stream: &str, name: &str) -> Option<TopicShape> {
+    let name = TopicName::parse(name, stream).ok().filter(|parsed| parsed.topic() == name)?;
+    catalog.named(&name).ok().map(|topic| shape(topic))
+}
+
+fn bare(topic: &TopicShape) -> &str {
+    without_stream(&topic.name)
+}
+
+pub(super) fn without_stream(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(_, topic)| topic)
+}

@@ -1,0 +1,149 @@
+//! Shows the groups of each protocol to the tools of the other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use stamplog_proto::peer::coordinator_call::Call;
+use stamplog_proto::peer::{KafkaMember, KafkaPhase, StoredMember, TopicShape};
+use stamplog_proto::v1::{
+    AssignedPartition, AssignedTopic, Assignment, Error, GroupMember, KafkaMemberDetails,
+};
+
+use super::offsets::{find, without_stream};
+use crate::broker::Broker;
+use crate::machine::{Catalog, Classic, Denial, Group, consumer_protocol, coordinators, member_id};
+
+/// What Kafka's tools show as the assignor of a group of Stamplog's own protocol.
+const NATIVE_PROTOCOL: &str = "stamplog";
+
+/// A group in Kafka's terms.
+pub(crate) struct Report {
+    /// `None` if it is empty.
+    pub(crate) phase: Option<KafkaPhase>,
+    pub(crate) protocol_type: String,
+    pub(crate) protocol: String,
+    /// Each with its metadata, and without its protocols. A list leaves them out.
+    pub(crate) members: Vec<(KafkaMember, Bytes)>,
+}
+
+impl Broker {
+    /// The groups of the coordinators that this node leads. Kafka's tools ask every node and merge
+    /// the answers, so this waits until each coordinator has a primary: otherwise its groups would
+    /// be missing without a word.
+    pub(crate) async fn kafka_groups(&self, stream: &str) -> Result<Vec<(String, Report)>, Error> {
+        let stream_id = self.stream_id(stream).await?;
+        let located = coordinators().map(|each| self.ask(each, Call::Locate(true)));
+        let mut reports = Vec::new();
+        for (coordinator, answer) in coordinators().zip(try_join_all(located).await?) {
+            if answer.is_some_and(|answer| answer.primary == self.context.id().0) {
+                let state = self.state(coordinator)?;
+                let state = state.borrow();
+                let own = state.groups().filter(|(key, _)| key.stream_id == stream_id && !key.lone);
+                reports.extend(own.map(|(key, group)| (key.name.clone(), outline(group))));
+            }
+        }
+        Ok(reports)
+    }
+
+    pub(crate) async fn kafka_describe(
+        &self,
+        stream: &str,
+        group: &str,
+    ) -> Result<Option<Report>, Denial> {
+        let seat = self.seat(stream, group).await?;
+        self.confirmed(seat.coordinator).await?;
+        let report = |group: &Group| {
+            let native = group.members().map(|member| as_kafka(group, member));
+            let kafka = group.classic().into_iter().flat_map(own_members);
+            Report { members: native.chain(kafka).collect(), ..outline(group) }
+        };
+        Ok(self.peek(&seat, |group| group.map(report))?)
+    }
+}
+
+fn outline(group: &Group) -> Report {
+    let (phase, protocol) = match group.classic() {
+        Some(it) if it.phase == KafkaPhase::Stable => (Some(it.phase), &*it.protocol),
+        Some(it) => (Some(it.phase), ""),
+        None if group.member_count() == 0 => (None, ""),
+        None if group.revocations().next().is_none() => (Some(KafkaPhase::Stable), NATIVE_PROTOCOL),
+        None => (Some(KafkaPhase::Syncing), NATIVE_PROTOCOL),
+    };
+    let protocol_type = group.protocol_type().unwrap_or(consumer_protocol::TYPE).to_owned();
+    Report { phase, protocol_type, protocol: protocol.to_owned(), members: Vec::new() }
+}
+
+/// As in Kafka, only a stable group shows metadata and assignments.
+fn own_members(classic: &Classic) -> impl Iterator<Item = (KafkaMember, Bytes)> {
+    classic.members().map(|member| {
+        let shown = KafkaMember { protocols: Vec::new(), ..member.clone() };
+        match classic.phase {
+            KafkaPhase::Stable => (shown, classic.metadata(member).unwrap_or_default()),
+            _ => (KafkaMember { assignment: Bytes::new(), ..shown }, Bytes::new()),
+        }
+    })
+}
+
+fn as_kafka(group: &Group, member: &StoredMember) -> (KafkaMember, Bytes) {
+    let owned = group.assignment(member.id).topics;
+    let numbers = |topic: &AssignedTopic| topic.partitions.iter().map(|it| it.partition).collect();
+    let owned: Vec<_> = owned.iter().map(|it| (without_stream(&it.topic), numbers(it))).collect();
+    let topics: Vec<_> = member.topics.iter().map(|name| without_stream(name)).collect();
+    let shown = KafkaMember {
+        member_id: member_id(member.id),
+        client_id: member.client_name.clone(),
+        assignment: consumer_protocol::write_assignment(&owned),
+        ..KafkaMember::default()
+    };
+    (shown, consumer_protocol::write_subscription(&topics))
+}
+
+/// The topics that exist, of those that a group's Kafka members name.
+pub(in crate::broker::groups) fn subscribed(
+    group: &Group,
+    stream: &str,
+    catalog: &Catalog,
+) -> Vec<TopicShape> {
+    let members = group.classic().into_iter().flat_map(Classic::members);
+    let names: BTreeSet<_> = members.filter_map(|it| group.subscription(it)).flatten().collect();
+    names.into_iter().filter_map(|name| find(catalog, stream, name)).collect()
+}
+
+/// A group's Kafka members in Stamplog's terms, in the order in which they joined.
+pub(in crate::broker::groups) fn report_members(
+    group: &Group,
+    stream: &str,
+    catalog: &Catalog,
+) -> Vec<GroupMember> {
+    let mut members: Vec<_> = group.classic().into_iter().flat_map(Classic::members).collect();
+    members.sort_by_key(|member| member.joined_at);
+    let report = |member: &KafkaMember| {
+        let names = BTreeSet::from_iter(group.subscription(member).unwrap_or_default());
+        let topics = names.into_iter().filter_map(|name| find(catalog, stream, name));
+        let assigned = consumer_protocol::assignment(&member.assignment);
+        let assigned =
+            BTreeMap::from_iter(assigned.filter(|_| group.has_consumers()).unwrap_or_default());
+        let assigned = assigned.into_iter().filter_map(|(name, partitions)| {
+            let TopicShape { name: topic, id: topic_id, .. } = find(catalog, stream, name)?;
+            let each = |partition| AssignedPartition { partition, ..Default::default() };
+            let partitions = BTreeSet::from_iter(partitions).into_iter().map(each).collect();
+            Some(AssignedTopic { topic, topic_id, partitions, ..Default::default() })
+        });
+        let digits = member.member_id.rsplit('-').next().unwrap_or_default();
+        GroupMember {
+            member_id: u64::from_str_radix(digits, 16).unwrap_or(member.joined_at),
+            client_name: member.client_id.clone(),
+            topics: topics.map(|topic| topic.name).collect(),
+            assignment: Some(Assignment { version: 1, topics: assigned.collect() }),
+            session_timeout_ms: member.session_timeout_ms,
+            join_time_ms: member.join_time_ms,
+            kafka: Some(KafkaMemberDetails {
+                member_id: member.member_id.clone(),
+                instance_id: member.instance_id.clone(),
+                host: member.client_host.clone(),
+            }),
+        }
+    };
+    members.into_iter().map(report).collect()
+}

@@ -1,0 +1,104 @@
+//! Consumer groups: finding a group's coordinator, and the error codes of all its requests.
+
+mod admin;
+mod members;
+mod offsets;
+
+use std::mem;
+
+use stamplog_proto::kafka::{
+    Code, FindCoordinatorRequest, FindCoordinatorResponse, FoundCoordinator, Head,
+};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::NodeId;
+
+use super::Session;
+use crate::machine::Denial;
+
+const GROUP_KEY: i8 = 0;
+
+impl Session {
+    pub(super) async fn find_coordinator(
+        &self,
+        head: &Head,
+        request: FindCoordinatorRequest,
+    ) -> FindCoordinatorResponse {
+        let keys = if head.version < 4 { vec![request.key] } else { request.keys };
+        let mut coordinators = match request.key_type {
+            GROUP_KEY => self.coordinators(&keys).await,
+            _ => vec![no_transactions(head); keys.len()],
+        };
+        coordinators.iter_mut().zip(keys).for_each(|(found, key)| found.key = key);
+        let first = coordinators.first_mut().filter(|_| head.version < 4).map(mem::take);
+        let FoundCoordinator { node_id, host, port, error_code, error_message, .. } =
+            first.unwrap_or_default();
+        FindCoordinatorResponse {
+            throttle_time_ms: 0,
+            error_code,
+            error_message,
+            node_id,
+            host,
+            port,
+            coordinators,
+        }
+    }
+
+    async fn coordinators(&self, groups: &[String]) -> Vec<FoundCoordinator> {
+        let primaries = self.broker.kafka_coordinators(&self.stream, groups).await;
+        let primaries = primaries.unwrap_or_else(|error| vec![Err(error); groups.len()]);
+        let nodes = self.broker.kafka_nodes();
+        let found = |primary: Result<NodeId, Error>| {
+            let primary = primary.map_err(|error| error.message)?;
+            let node = nodes.iter().find(|node| node.id == primary);
+            let node = node.ok_or_else(|| format!("node {primary} has no Kafka listener"))?;
+            let (node_id, host, port) = (primary.0 as i32, node.host.clone(), node.port.into());
+            Ok(FoundCoordinator { node_id, host, port, ..FoundCoordinator::default() })
+        };
+        let unavailable = |why| not_found(Code::COORDINATOR_NOT_AVAILABLE, why);
+        primaries.into_iter().map(|primary| found(primary).unwrap_or_else(unavailable)).collect()
+    }
+}
+
+/// librdkafka, which stops at version 2, retries after any error but a denied permission. The Java
+/// client shows the message with any error but that.
+fn no_transactions(head: &Head) -> FoundCoordinator {
+    let code = match head.version {
+        ..=2 => Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        _ => Code::INVALID_REQUEST,
+    };
+    not_found(code, "Stamplog has no transactions yet; unset transactional.id".into())
+}
+
+fn not_found(error_code: Code, why: String) -> FoundCoordinator {
+    FoundCoordinator { error_code, error_message: Some(why), ..FoundCoordinator::default() }
+}
+
+/// `too_much` is the request's own code for a limit that it would pass.
+fn code(denial: &Denial, too_much: Code) -> Code {
+    match denial {
+        Denial::InvalidGroup => Code::INVALID_GROUP_ID,
+        Denial::InvalidSessionTimeout => Code::INVALID_SESSION_TIMEOUT,
+        Denial::MemberIdRequired(_) => Code::MEMBER_ID_REQUIRED,
+        Denial::UnknownMember => Code::UNKNOWN_MEMBER_ID,
+        Denial::FencedInstance => Code::FENCED_INSTANCE_ID,
+        Denial::IllegalGeneration => Code::ILLEGAL_GENERATION,
+        Denial::Rebalancing => Code::REBALANCE_IN_PROGRESS,
+        Denial::InconsistentProtocol => Code::INCONSISTENT_GROUP_PROTOCOL,
+        Denial::Subscribed => Code::GROUP_SUBSCRIBED_TO_TOPIC,
+        Denial::UnknownPartition => Code::UNKNOWN_TOPIC_OR_PARTITION,
+        Denial::MetadataTooLarge => Code::OFFSET_METADATA_TOO_LARGE,
+        Denial::Failed(error) => match error.code() {
+            ErrorCode::LimitExceeded => too_much,
+            ErrorCode::InvalidArgument => Code::INVALID_REQUEST,
+            ErrorCode::UnknownGroup => Code::GROUP_ID_NOT_FOUND,
+            ErrorCode::GroupInUse => Code::NON_EMPTY_GROUP,
+            ErrorCode::NotPrimary => Code::NOT_COORDINATOR,
+            // Also if the outcome is unknown. The client looks for the coordinator, and tries again.
+            _ => Code::COORDINATOR_NOT_AVAILABLE,
+        },
+    }
+}
+
+fn code_of<T>(result: &Result<T, Denial>) -> Code {
+    result.as_ref().map_or_else(|denial| code(denial, Code::INVALID_REQUEST), |_| Code::NONE)
+}

@@ -1,0 +1,129 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use stamplog_proto::kafka::{
+    Code, CommitPartition, CommittedGroup, CommittedPartition, CommittedTopic, Head,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchGroup, OffsetFetchRequest, OffsetFetchResponse, OffsetPartitionResult, OffsetTopic,
+    OffsetTopicResult,
+};
+use stamplog_proto::peer::{KafkaCaller, KafkaOffset};
+
+use super::{code, code_of};
+use crate::broker::kafka_groups::{Position, Wanted};
+use crate::kafka::Session;
+use crate::machine::Denial;
+
+impl Session {
+    pub(in crate::kafka) async fn offset_commit(
+        &self,
+        _: &Head,
+        request: OffsetCommitRequest,
+    ) -> OffsetCommitResponse {
+        let OffsetCommitRequest { group_id, member_id, instance_id, generation, .. } = request;
+        let mut offsets = Wanted::new();
+        for topic in request.topics {
+            let each = |CommitPartition { index, offset, leader_epoch, metadata }| {
+                // Kafka would store a negative offset, and its clients take that for none.
+                let (offset, metadata) = (offset.try_into().ok(), metadata.unwrap_or_default());
+                let leader_epoch = (leader_epoch >= 0).then_some(leader_epoch);
+                (index, KafkaOffset { offset, leader_epoch, metadata, ..KafkaOffset::default() })
+            };
+            offsets.entry(topic.name).or_default().extend(topic.partitions.into_iter().map(each));
+        }
+        let caller = KafkaCaller { member_id, instance_id, generation };
+        let results = self.broker.kafka_commit((&self.stream, &group_id), caller, offsets).await;
+        OffsetCommitResponse { throttle_time_ms: 0, topics: results_of(results) }
+    }
+
+    pub(in crate::kafka) async fn offset_delete(
+        &self,
+        _: &Head,
+        request: OffsetDeleteRequest,
+    ) -> OffsetDeleteResponse {
+        let mut partitions = Wanted::new();
+        gather(&mut partitions, request.topics);
+        let group = (&*self.stream, &*request.group_id);
+        let results = self.broker.kafka_delete_offsets(group, partitions).await;
+        let error_code = code_of(&results);
+        let topics = results.map(results_of).unwrap_or_default();
+        OffsetDeleteResponse { error_code, throttle_time_ms: 0, topics }
+    }
+
+    pub(in crate::kafka) async fn offset_fetch(
+        &self,
+        head: &Head,
+        request: OffsetFetchRequest,
+    ) -> OffsetFetchResponse {
+        let OffsetFetchRequest { group_id, topics, mut groups, .. } = request;
+        if head.version < 8 {
+            groups.push(OffsetFetchGroup { group_id, topics });
+        }
+        let mut asked = BTreeMap::new();
+        for OffsetFetchGroup { group_id, topics } in groups {
+            match (asked.entry(group_id).or_insert(Some(Wanted::new())), topics) {
+                (Some(wanted), Some(topics)) => gather(wanted, topics),
+                (wanted, _) => *wanted = None,
+            }
+        }
+        let mut groups = Vec::new();
+        for (group_id, wanted) in asked {
+            let found =
+                self.broker.kafka_positions((&self.stream, &group_id), wanted.as_ref()).await;
+            let error_code = code_of(&found);
+            let topics = match found {
+                Ok(found) => committed(found, position),
+                // Version 1 has no other place for the error.
+                Err(_) => {
+                    committed(wanted.filter(|_| head.version < 2).unwrap_or_default(), |()| {
+                        CommittedPartition { error_code, ..CommittedPartition::default() }
+                    })
+                }
+            };
+            groups.push(CommittedGroup { group_id, topics, error_code });
+        }
+        let only = groups.first_mut().filter(|_| head.version < 8).map(mem::take);
+        let CommittedGroup { topics, error_code, .. } = only.unwrap_or_default();
+        OffsetFetchResponse { throttle_time_ms: 0, topics, error_code, groups }
+    }
+}
+
+fn gather<T: Default>(wanted: &mut Wanted<T>, topics: Vec<OffsetTopic>) {
+    for OffsetTopic { name, partitions } in topics {
+        wanted.entry(name).or_default().extend(partitions.into_iter().map(|p| (p, T::default())));
+    }
+}
+
+fn results_of(results: Wanted<Result<(), Denial>>) -> Vec<OffsetTopicResult> {
+    let partition = |(index, result): (i32, Result<(), Denial>)| OffsetPartitionResult {
+        index,
+        error_code: result
+            .err()
+            .map_or(Code::NONE, |it| code(&it, Code::INVALID_COMMIT_OFFSET_SIZE)),
+    };
+    let topics = results.into_iter().map(|(name, partitions)| OffsetTopicResult {
+        name,
+        partitions: partitions.into_iter().map(partition).collect(),
+    });
+    topics.collect()
+}
+
+fn committed<T>(found: Wanted<T>, each: impl Fn(T) -> CommittedPartition) -> Vec<CommittedTopic> {
+    let partition = |(index, found)| CommittedPartition { index, ..each(found) };
+    let topics = found.into_iter().map(|(name, partitions)| CommittedTopic {
+        name,
+        partitions: partitions.into_iter().map(partition).collect(),
+    });
+    topics.collect()
+}
+
+fn position(position: Position) -> CommittedPartition {
+    position.map_or_else(CommittedPartition::default, |stored| CommittedPartition {
+        offset: stored.offset.try_into().unwrap_or(i64::MAX),
+        leader_epoch: stored.leader_epoch.unwrap_or(-1),
+        metadata: Some(stored.metadata),
+        ..CommittedPartition::default()
+    })
+}
