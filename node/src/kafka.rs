@@ -3,6 +3,8 @@
 //! `connection` frames requests and keeps their order, and `dispatch` gives each to the method of
 //! [`Session`] that answers it.
 
+mod admin;
+mod configs;
 mod connection;
 mod dispatch;
 mod errors;

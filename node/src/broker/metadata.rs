@@ -20,10 +20,15 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(2500);
 const RETRY: Duration = Duration::from_millis(20);
 
 impl Broker {
+    /// For a change that may have to be repeated.
+    pub(crate) fn new_request_id(&self) -> u64 {
+        self.context.environment.random()
+    }
+
     /// Commits a change.
     pub(super) async fn change(&self, request_id: u64, change: Change) -> Result<Changed, Error> {
         let request_id = match request_id {
-            0 => self.context.environment.random(),
+            0 => self.new_request_id(),
             id => id,
         };
         let command = Command { format: COMMAND_FORMAT, request_id, change: Some(change) };

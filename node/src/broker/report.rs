@@ -102,7 +102,13 @@ impl Broker {
         ReportResponse { replicas, problems, unreachable: down, incomplete }
     }
 
-    async fn size_of(&self, group: GroupId) -> Option<u64> {
+    /// The free space on this node's disk, if that can be found out.
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        self.context.dir.available_bytes().ok()
+    }
+
+    /// The size of this node's replica, if that is running.
+    pub(crate) async fn size_of(&self, group: GroupId) -> Option<u64> {
         let log = self.shards.ask(group, |reply| Command::Upkeep(Chore::Survey(reply))).await?.log;
         let _turn = self.reads.acquire().await;
         Some(offload(&*self.context.host, move || log.bytes()).await)

@@ -39,6 +39,15 @@ impl Session {
             DeleteGroups => delete_groups,
 
             // Administration.
+            CreateTopics => create_topics,
+            DeleteTopics => delete_topics,
+            DeleteRecords => delete_records,
+            DescribeConfigs => describe_configs,
+            AlterConfigs => alter_configs,
+            DescribeLogDirs => describe_log_dirs,
+            CreatePartitions => create_partitions,
+            IncrementalAlterConfigs => incremental_alter_configs,
+            ListPartitionReassignments => list_partition_reassignments,
         }
     }
 }

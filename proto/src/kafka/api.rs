@@ -98,4 +98,13 @@ apis! {
     42 DeleteGroups(DeleteGroupsRequest, DeleteGroupsResponse) 0..=2, 2;
 
     // Administration.
+    19 CreateTopics(CreateTopicsRequest, CreateTopicsResponse) 0..=7, 5;
+    20 DeleteTopics(DeleteTopicsRequest, DeleteTopicsResponse) 0..=6, 4;
+    21 DeleteRecords(DeleteRecordsRequest, DeleteRecordsResponse) 0..=2, 2;
+    32 DescribeConfigs(DescribeConfigsRequest, DescribeConfigsResponse) 0..=4, 4;
+    33 AlterConfigs(AlterConfigsRequest, AlterConfigsResponse) 0..=2, 2;
+    35 DescribeLogDirs(DescribeLogDirsRequest, DescribeLogDirsResponse) 0..=4, 2;
+    37 CreatePartitions(CreatePartitionsRequest, CreatePartitionsResponse) 0..=3, 2;
+    44 IncrementalAlterConfigs(IncrementalAlterConfigsRequest, AlterConfigsResponse) 0..=1, 1;
+    46 ListPartitionReassignments(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse) 0..=0, 0;
 }

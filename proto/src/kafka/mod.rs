@@ -19,6 +19,7 @@
 #[macro_use]
 mod field;
 
+mod admin;
 mod api;
 mod code;
 mod data;
@@ -30,6 +31,7 @@ mod reader;
 mod tests;
 mod writer;
 
+pub use admin::*;
 pub use api::{APIS, Api, Call, Request};
 pub use code::Code;
 pub use data::*;

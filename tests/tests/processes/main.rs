@@ -18,6 +18,7 @@ mod files;
 mod full_disk;
 mod grpc;
 mod inspect;
+mod kafka_admin;
 mod kafka_groups;
 mod kafka_input;
 mod kafka_records;

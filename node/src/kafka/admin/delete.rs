@@ -1,0 +1,110 @@
+//! DeleteTopics and DeleteRecords.
+
+use stamplog_proto::kafka::{
+    Code, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+    DeletedTopic, Head, PartitionToTruncate, TopicToDelete, TruncatedPartition, TruncatedTopic,
+};
+use stamplog_proto::v1::{Error, ErrorCode, TruncateRequest};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Refusal, deadline, distinct, each, persist, verdict};
+use crate::kafka::names::Names;
+use crate::kafka::{Session, errors};
+
+/// As an offset: all that is committed.
+const END: i64 = -1;
+
+impl Session {
+    pub(in crate::kafka) async fn delete_topics(
+        &self,
+        _: &Head,
+        request: DeleteTopicsRequest,
+    ) -> DeleteTopicsResponse {
+        let DeleteTopicsRequest { mut topics, names, timeout_ms } = request;
+        topics.extend(names.into_iter().map(|name| TopicToDelete { name: Some(name), id: 0 }));
+        let deadline = deadline(timeout_ms);
+        let answer = |(mut topic, is_repeated): (TopicToDelete, bool)| async move {
+            let (error_code, error_message) = verdict(match is_repeated {
+                true => Err(Refusal::repeated("topic")),
+                false => self.delete_topic(&mut topic, deadline).await,
+            });
+            DeletedTopic { name: topic.name, id: topic.id, error_code, error_message }
+        };
+        let topics = each(distinct(topics, |topic| (topic.name.clone(), topic.id)), answer).await;
+        DeleteTopicsResponse { throttle_time_ms: 0, topics }
+    }
+
+    /// Fills in the name or the id, whichever was not given.
+    async fn delete_topic(
+        &self,
+        wanted: &mut TopicToDelete,
+        deadline: Instant,
+    ) -> Result<(), Refusal> {
+        let unknown = match (&wanted.name, wanted.id) {
+            (Some(_), 0) => Code::UNKNOWN_TOPIC_OR_PARTITION,
+            (None, 1..) => Code::UNKNOWN_TOPIC_ID,
+            _ => return Err(Refusal(Code::INVALID_REQUEST, "give either a name or an id".into())),
+        };
+        let refuse = |error: Error| match error.code() {
+            ErrorCode::UnknownTopic | ErrorCode::InvalidArgument => Refusal(unknown, error.message),
+            _ => error.into(),
+        };
+        let find = || async {
+            let names = self.names().await;
+            let no_id = || Error::new(ErrorCode::UnknownTopic, "there is no topic with this id");
+            match (names.doubt(), &wanted.name) {
+                (Some(doubt), _) => Err(doubt.clone()),
+                (None, Some(name)) => names.topic(name).cloned(),
+                (None, None) => names.with_uuid(wanted.id).cloned().ok_or_else(no_id),
+            }
+        };
+        let topic = persist(deadline, find).await.map_err(refuse)?;
+        (wanted.name, wanted.id) = (Some(topic.name.topic().into()), self.topic_uuid(&topic));
+        let request_id = self.broker.new_request_id();
+        let delete = || self.broker.delete_topic_with_id(topic.id, request_id);
+        persist(deadline, delete).await.map_err(refuse)
+    }
+
+    pub(in crate::kafka) async fn delete_records(
+        &self,
+        _: &Head,
+        request: DeleteRecordsRequest,
+    ) -> DeleteRecordsResponse {
+        let (deadline, names) = (deadline(request.timeout_ms), &self.names().await);
+        let mut response = DeleteRecordsResponse::default();
+        for topic in request.topics {
+            let name = &*topic.name;
+            let answer = |wanted: PartitionToTruncate| async move {
+                let start = timeout_at(deadline, self.truncate(names, name, &wanted)).await;
+                let (low_watermark, error_code) = match start {
+                    Ok(Ok(start)) => (start as i64, Code::NONE),
+                    Ok(Err(code)) => (-1, code),
+                    Err(_) => (-1, Code::REQUEST_TIMED_OUT),
+                };
+                TruncatedPartition { index: wanted.index, low_watermark, error_code }
+            };
+            let partitions = each(topic.partitions, answer).await;
+            response.topics.push(TruncatedTopic { name: topic.name, partitions });
+        }
+        response
+    }
+
+    async fn truncate(
+        &self,
+        names: &Names<'_>,
+        name: &str,
+        wanted: &PartitionToTruncate,
+    ) -> Result<u64, Code> {
+        let code = |error| errors::code(&error);
+        let (group, _) = self.led(names, (name, wanted.index), -1)?;
+        if self.configs_of(names.topic(name).map_err(code)?).only_compacts() {
+            return Err(Code::POLICY_VIOLATION);
+        }
+        let (topic_id, partition) = (group.topic, group.partition);
+        let offset = match wanted.offset {
+            END => self.broker.offsets(topic_id, partition).await.map_err(code)?.end,
+            offset => offset.try_into().map_err(|_| Code::OFFSET_OUT_OF_RANGE)?,
+        };
+        self.broker.truncate(TruncateRequest { topic_id, partition, offset }).await.map_err(code)
+    }
+}

@@ -1,0 +1,40 @@
+//! Kafka's configs: a topic's can be read and altered, and a node's can be read.
+
+mod alter;
+mod describe;
+mod node;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use stamplog_proto::kafka::Code;
+use stamplog_vsr::Durability;
+
+use super::Session;
+use super::admin::Refusal;
+use crate::machine::Topic;
+pub(super) use topic::Configs;
+use topic::Facts;
+
+// The kinds of resource that have configs here.
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+impl Session {
+    pub(super) fn facts(&self, replicas: u32, durability: Durability) -> Facts {
+        let config = self.broker.config();
+        let sync_interval_ms = config.sync_interval.as_millis() as u64;
+        Facts { replicas, durability, max_record_bytes: config.max_record_bytes, sync_interval_ms }
+    }
+
+    pub(super) fn configs_of(&self, topic: &Topic) -> Configs {
+        let facts = self.facts(topic.replicas, topic.durability);
+        Configs::of(&topic.settings, topic.notes.clone(), facts)
+    }
+}
+
+fn unknown_resource(kind: i8) -> Refusal {
+    let why = format!("only topics and brokers have configs here, not resources of type {kind}");
+    Refusal(Code::INVALID_REQUEST, why)
+}
