@@ -90,7 +90,12 @@ impl Broker {
         name::check_stream(stream).and(name::check_group(name)).map_err(misnamed)?;
         GroupKind::try_from(kind).map_err(|_| invalid(format!("there is no group kind {kind}")))?;
         let catalog = self.current_catalog(PATIENCE).await?;
-        let key = GroupKey { stream_id: catalog.stream(stream)?.id, name: name.to_owned(), kind };
+        let found = catalog.stream(stream).map_err(|error| {
+            let hint =
+                format!("if the slash is part of the name, write {DEFAULT_STREAM}/{stream}/{name}");
+            Error::new(error.code(), format!("{}; {hint}", error.message))
+        })?;
+        let key = GroupKey { stream_id: found.id, name: name.to_owned(), kind };
         Ok(Named { key, stream: stream.to_owned(), catalog })
     }
 

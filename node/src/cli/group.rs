@@ -145,10 +145,6 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
 }
 
-fn protocol(group: &GroupInfo) -> &'static str {
-    if group.kafka.is_some() { "kafka" } else { "stamplog" }
-}
-
 fn group_json(group: &GroupInfo) -> Value {
     let kafka = group.kafka.as_ref().map(|it| {
         json!({"protocol_type": it.protocol_type, "protocol": it.protocol, "generation": it.generation})
@@ -160,7 +156,7 @@ fn group_json(group: &GroupInfo) -> Value {
         "state": group.state.to_string(),
         "member_count": group.members,
         "topics": group.topics,
-        "protocol": protocol(group),
+        "protocol": if kafka.is_some() { "kafka" } else { "stamplog" },
         "kafka": kafka,
     })
 }
@@ -178,9 +174,10 @@ fn list_text(groups: &[GroupInfo], with_streams: bool) -> String {
             GroupKind::LoneConsumer => ["-".into(), "-".into()],
             _ => [state.to_string(), members.to_string()],
         };
-        [name, kind.to_string(), protocol(group).into(), state, members, topics.join(",")]
+        let kind = if group.kafka.is_some() { "kafka-group".into() } else { kind.to_string() };
+        [name, kind, state, members, topics.join(",")]
     };
-    table(["NAME", "KIND", "PROTOCOL", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
+    table(["NAME", "KIND", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
 }
 
 fn owned<'a>(

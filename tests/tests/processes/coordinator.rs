@@ -298,7 +298,7 @@ async fn a_bad_request_is_refused_by_its_cause() {
     let good = v1::JoinRequest { group, topics, member_id: 1, ..Default::default() };
     let invalid = ErrorCode::InvalidArgument;
     for (request, code) in [
-        (v1::JoinRequest { group: "a b".into(), ..good.clone() }, invalid),
+        (v1::JoinRequest { group: "a\nb".into(), ..good.clone() }, invalid),
         (v1::JoinRequest { group: "none/app".into(), ..good.clone() }, ErrorCode::UnknownStream),
         (v1::JoinRequest { topics: vec!["none".into()], ..good.clone() }, ErrorCode::UnknownTopic),
         (v1::JoinRequest { topics: vec!["other/orders".into()], ..good.clone() }, invalid),

@@ -287,6 +287,7 @@ fn the_command_shows_a_kafka_group_of_any_name_with_its_owners_and_lag() {
     assert!(cluster.run("group list").succeeds().text().contains(&format!("default/{name}")));
     assert_eq!(listed(&cluster, 0, &["stable"]).unwrap()[0].group_id, name);
     assert_eq!(listed(&cluster, 0, &["Empty"]).unwrap(), []);
+    cluster.run("group describe app/v1").exits(1, &["no stream app", "write default/app/v1"]);
 }
 
 #[test]
