@@ -8,10 +8,10 @@ use std::thread;
 
 use serde_json::json;
 use stamplog_proto::kafka::*;
-use stamplog_tests::{Process, Signal, wait_until};
+use stamplog_tests::{Process, Signal, wait_for, wait_until};
 
 use crate::support::{Fixture, text};
-use member::{Member, assigning, coordinator, subscription};
+use member::{Member, assigning, commit_code, coordinator, is_elsewhere, subscription};
 
 fn one_node() -> Fixture {
     let cluster = Fixture::healthy(1);
@@ -200,6 +200,33 @@ fn a_failover_causes_no_rebalance_and_each_group_is_listed_once() {
         found.sort();
         found == names
     });
+}
+
+#[test]
+fn a_coordinator_that_wakes_deposed_sends_its_clients_on_and_stores_nothing() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("t");
+    let mut names = (0..).map(|n| format!("g{n}"));
+    // Node 0 stays awake, to be asked.
+    let (name, old) = wait_for("a group of another node", || {
+        let name = names.next()?;
+        Some((name.clone(), coordinator(&cluster, &name))).filter(|&(_, node)| node != 0)
+    });
+    let mut a = Member::new(&cluster, &name);
+    a.settle_among(1);
+    let (commit, state) = (a.commit_request(0, 1), (a.id.clone(), a.generation));
+    let join = JoinGroupRequest { member_id: String::new(), ..a.join_request() };
+    let (mut joiner, mut committer) = (cluster.kafka(old), cluster.kafka(old));
+    let waiting = joiner.send(3, &join);
+
+    cluster.pause(old);
+    wait_until("a successor", || coordinator(&cluster, &name) != old);
+    let late = committer.send(8, &commit);
+    assert_eq!(Member::resume(&cluster, &name, state).commit(0, 9), Code::NONE);
+    cluster.resume(old);
+    assert!(is_elsewhere(commit_code(&committer.receive(late))));
+    assert!(is_elsewhere(joiner.receive(waiting).error_code));
+    assert_eq!(Member::new(&cluster, &name).positions(), [(0, 9)]);
 }
 
 #[test]

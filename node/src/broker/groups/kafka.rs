@@ -21,7 +21,7 @@ use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{DeleteAction, KafkaAction};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
-use stamplog_vsr::NodeId;
+use stamplog_vsr::{NodeId, View};
 use tokio::time::timeout;
 
 pub(crate) use members::{Generation, Joining};
@@ -42,6 +42,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 /// A group, which need not exist, whose coordinator this node led a moment ago.
 struct Seat {
     coordinator: GroupId,
+    view: View,
     key: Key,
 }
 
@@ -71,7 +72,7 @@ impl Broker {
     }
 
     pub(crate) async fn kafka_delete_group(&self, stream: &str, group: &str) -> Result<(), Denial> {
-        let Seat { coordinator, key } = self.seat(stream, group).await?;
+        let Seat { coordinator, key, .. } = self.seat(stream, group).await?;
         let delete = command(Some(&key), self.request_id(0), Action::Delete(DeleteAction {}));
         Ok(patiently(self.execute(coordinator, delete)).await.map(drop)?)
     }
@@ -89,11 +90,19 @@ impl Broker {
         let stream_id = self.stream_id(stream).await?;
         let key = Key { stream_id, name: group.to_owned(), lone: false };
         let coordinator = coordinator_of(&key.to_wire());
-        self.led(coordinator)?;
-        Ok(Seat { coordinator, key })
+        Ok(Seat { coordinator, view: self.led(coordinator)?.0.view, key })
+    }
+
+    /// If another node has led in between, that may have taken the client's later requests.
+    fn check_seat(&self, seat: &Seat) -> Result<(), Error> {
+        let is_kept = self.led(seat.coordinator)?.0.view == seat.view;
+        is_kept
+            .then_some(())
+            .ok_or_else(|| Error::new(ErrorCode::NotPrimary, "the coordinator has moved"))
     }
 
     async fn propose_kafka(&self, seat: &Seat, request: Request) -> Result<Denied, Denial> {
+        self.check_seat(seat)?;
         let command = command(Some(&seat.key), 0, action(request));
         let verdict = patiently(self.append(seat.coordinator, &command)).await;
         let verdict = verdict.map_err(Denial::from).and_then(|op| {

@@ -27,6 +27,15 @@ pub(super) fn assigning(partitions: &[i32]) -> Bytes {
     subscription()[..9].iter().copied().chain(numbers).collect()
 }
 
+pub(super) fn commit_code(response: &OffsetCommitResponse) -> Code {
+    response.topics[0].partitions[0].error_code
+}
+
+pub(super) fn is_elsewhere(code: Code) -> bool {
+    matches!(code, Code::NOT_COORDINATOR | Code::COORDINATOR_NOT_AVAILABLE)
+}
+
+/// As the first running node has it.
 pub(super) fn coordinator(cluster: &Cluster, group: &str) -> usize {
     let node = cluster.nodes().find(|&node| cluster.is_started(node)).unwrap();
     let mut kafka = cluster.kafka(node);
@@ -73,7 +82,7 @@ impl<'a> Member<'a> {
     fn call<C: Call>(&mut self, request: &C, code: impl Fn(&C::Response) -> Code) -> C::Response {
         wait_for("the coordinator's answer", || {
             let response = self.kafka.call(request);
-            if matches!(code(&response), Code::NOT_COORDINATOR | Code::COORDINATOR_NOT_AVAILABLE) {
+            if is_elsewhere(code(&response)) {
                 self.kafka = connect(self.cluster, &self.group);
                 return None;
             }
@@ -175,21 +184,20 @@ impl<'a> Member<'a> {
         self.call(&request, |it| it.error_code).members[0].error_code
     }
 
-    pub(super) fn commit(&mut self, index: i32, offset: i64) -> Code {
-        let SyncGroupRequest { group_id, generation, member_id, instance_id, .. } =
-            self.sync_request(&[]);
+    pub(super) fn commit_request(&self, index: i32, offset: i64) -> OffsetCommitRequest {
         let partitions = vec![CommitPartition { index, offset, ..Default::default() }];
-        let topics = vec![CommitTopic { name: "t".into(), partitions }];
-        let request = OffsetCommitRequest {
-            group_id,
-            generation,
-            member_id,
-            instance_id,
-            topics,
+        OffsetCommitRequest {
+            group_id: self.group.clone(),
+            generation: self.generation,
+            member_id: self.id.clone(),
+            instance_id: self.instance.clone(),
             retention_time_ms: -1,
-        };
-        let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;
-        code(&self.call(&request, code))
+            topics: vec![CommitTopic { name: "t".into(), partitions }],
+        }
+    }
+
+    pub(super) fn commit(&mut self, index: i32, offset: i64) -> Code {
+        commit_code(&self.call(&self.commit_request(index, offset), commit_code))
     }
 
     /// All of the group's, as partitions and offsets.

@@ -180,7 +180,7 @@ impl Broker {
     ) -> Result<T, Denial> {
         loop {
             let deposed = pin!(self.groups.desk(seat.coordinator).deposed.notified());
-            self.led(seat.coordinator)?;
+            self.check_seat(seat)?;
             let mut state = self.state(seat.coordinator)?;
             let found = state.borrow_and_update().group(&seat.key).map(&look);
             if let Some(answer) = found.ok_or(Denial::UnknownMember)?? {
