@@ -4,6 +4,7 @@
 //! decoded there, and run when the answering half reaches them.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use stamplog_proto::kafka::{
 };
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::produce::Writes;
@@ -33,6 +34,9 @@ const FIRST_BYTES: usize = 64 << 10;
 
 /// How long a client may take to send its next request, or to take an answer. As in Kafka.
 const IDLE: Duration = Duration::from_secs(600);
+
+/// Enough for a last commit, and short enough that a dead client's long poll costs nothing.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// Why a connection is closed.
 #[derive(Debug, thiserror::Error)]
@@ -145,15 +149,19 @@ fn hint(length: i32) -> &'static str {
     }
 }
 
-/// Once `is_read`, a request that would have to wait is given up: its client has most likely gone.
-/// Writes are always seen through, since a producer with acks=0 hangs up without waiting.
+/// What a client has sent is carried out even if it hangs up, as one with acks=0 does at once. Only
+/// a request that still waits long after `is_read` is given up, with all but the writes behind it.
 async fn answer_requests(
     session: &Session,
     output: impl AsyncWrite + Unpin,
     mut queued: mpsc::Receiver<Queued>,
     is_read: &CancellationToken,
 ) -> Result<(), Closing> {
-    let mut output = Some(output);
+    let (mut output, mut has_given_up) = (Some(output), false);
+    let mut is_abandoned = pin!(async {
+        is_read.cancelled().await;
+        sleep(GRACE).await;
+    });
     while let Some((head, work, _share)) =
         timeout(IDLE, queued.recv()).await.map_err(|_| Closing::Idle)?
     {
@@ -164,13 +172,14 @@ async fn answer_requests(
                 Err(why) => return Err(Closing::Unacknowledged(why)),
             },
             Work::Downgrade => Some(kafka::encode_response(&head, &metadata::downgrade())),
-            Work::Other(_) if output.is_none() => continue,
+            Work::Other(_) if has_given_up => continue,
             Work::Other(request) => tokio::select! {
                 biased;
                 answer = Box::pin(session.answer(&head, request)) => Some(answer),
-                () = is_read.cancelled() => None,
+                () = &mut is_abandoned => None,
             },
         };
+        has_given_up |= answer.is_none();
         // No answer may follow a missing one.
         let is_sent = match output.as_mut().zip(answer) {
             Some((output, answer)) => send(output, answer).await?,

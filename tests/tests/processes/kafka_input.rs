@@ -51,8 +51,10 @@ fn a_bad_request_closes_only_its_own_connection_and_the_log_says_why() {
     ] {
         let mut bad = cluster.kafka(0);
         let before = bad.send(9, &write("t", batch_of(&[record(words, 1)], None)));
+        let also_before = bad.send(12, &about(&["t"]));
         bad.write(&bytes);
         assert_eq!(outcome(&bad.receive(before)).0, Code::NONE, "{words}");
+        assert_eq!(bad.receive(also_before).topics.len(), 1, "{words}");
         assert_eq!(bad.read_frame(), None, "{words}");
         wait_until(words, || cluster.process(0).stderr().contains(words));
     }
