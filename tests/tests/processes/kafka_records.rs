@@ -131,7 +131,7 @@ fn writes_without_acknowledgement_outlive_their_connection_and_a_failure_closes_
         ..write(topic, batch_of(&[record(value, 1)], None))
     };
     let mut kafka = cluster.kafka(0);
-    (0..1000).for_each(|number| drop(kafka.send(9, &unacknowledged("t", &number.to_string()))));
+    (0..1000).for_each(|number| _ = kafka.send(9, &unacknowledged("t", &number.to_string())));
     drop(kafka);
     let expected: String = (0..1000).map(|number| format!("{number}\n")).collect();
     wait_until("all writes", || cluster.consume("t") == expected);
