@@ -177,8 +177,10 @@ impl Broker {
         self.change_topic(request_id, change, false).await.map(drop)
     }
 
-    pub(crate) async fn delete_topic_with_id(&self, id: u64, request_id: u64) -> Result<(), Error> {
-        let change = Change::DeleteTopic(DeleteTopic { name: String::new(), id: Some(id) });
+    /// Spares a later topic of the same name.
+    pub(crate) async fn delete_exactly(&self, topic: &Topic, request_id: u64) -> Result<(), Error> {
+        let (name, id) = (topic.name.to_string(), Some(topic.id));
+        let change = Change::DeleteTopic(DeleteTopic { name, id });
         self.change_topic(request_id, change, false).await.map(drop)
     }
 

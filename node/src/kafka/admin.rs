@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use stamplog_proto::kafka::Code;
 use stamplog_proto::v1::{AlterTopicRequest, Error, ErrorCode};
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Session, errors};
@@ -85,6 +86,8 @@ pub(super) async fn each<T, F: Future>(items: Vec<T>, answer: impl Fn(T) -> F) -
     while items.len() > 0 {
         let turn: Vec<_> = items.by_ref().take(AT_ONCE).map(&answer).collect();
         answers.extend(join_all(turn).await);
+        // Thousands of answers that wait for nothing must not hold up the node's heartbeats.
+        consume_budget().await;
     }
     answers
 }

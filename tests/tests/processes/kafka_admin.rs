@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::thread;
 
 use serde_json::{Value, json};
-use stamplog_proto::batch::{self, BatchBuilder, ProducerStamp, Record};
+use stamplog_proto::batch::{self, ProducerStamp};
 use stamplog_proto::kafka::*;
 use stamplog_tests::Kafka;
 
+use crate::kafka_support::{about, batch_of, record, write};
 use crate::support::{Fixture, array, text};
 
 const TOPIC: i8 = 2;
@@ -39,8 +40,7 @@ fn create(kafka: &mut Kafka, topic: NewTopic) -> CreatedTopic {
 }
 
 fn metadata(kafka: &mut Kafka, name: &str) -> MetadataTopic {
-    let topics = Some(vec![WantedTopic { id: 0, name: Some(name.into()) }]);
-    kafka.call(&MetadataRequest { topics, ..Default::default() }).topics.remove(0)
+    kafka.call(&about(&[name])).topics.remove(0)
 }
 
 fn describe(kafka: &mut Kafka, resource_type: i8, name: &str) -> DescribedConfigs {
@@ -368,13 +368,9 @@ fn a_write_gets_its_topics_limit_and_time_and_a_missing_max_timestamp() {
     cluster.partitions("stamped", "primary");
     cluster.partitions("plain", "primary");
     let mut produce = |name: &str, bytes: usize| {
-        let (mut builder, value) = (BatchBuilder::new(), Some(vec![b'x'; bytes].into()));
-        builder.push(&Record { value, timestamp_ms: 1_700_000_000_000, ..Default::default() });
-        let built = builder.finish(Some(ProducerStamp { id: 1, epoch: 0, sequence: 0 }));
-        let records = Some(batch::retime(built, -1, false).unwrap());
-        let partitions = vec![ProducePartition { index: 0, records }];
-        let topics = vec![ProduceTopic { name: name.into(), partitions }];
-        let request = ProduceRequest { acks: 1, topics, ..Default::default() };
+        let stamp = ProducerStamp { id: 1, epoch: 0, sequence: 0 };
+        let built = batch_of(&[record(&"x".repeat(bytes), 1_700_000_000_000)], Some(stamp));
+        let request = write(name, batch::retime(built, -1, false).unwrap());
         kafka.call(&request).topics.remove(0).partitions.remove(0)
     };
     assert_eq!(produce("stamped", 200).error_code, Code::MESSAGE_TOO_LARGE);

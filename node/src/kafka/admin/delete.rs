@@ -61,7 +61,7 @@ impl Session {
         let topic = persist(deadline, find).await.map_err(refuse)?;
         (wanted.name, wanted.id) = (Some(topic.name.topic().into()), self.topic_uuid(&topic));
         let request_id = self.broker.new_request_id();
-        let delete = || self.broker.delete_topic_with_id(topic.id, request_id);
+        let delete = || self.broker.delete_exactly(&topic, request_id);
         persist(deadline, delete).await.map_err(refuse)
     }
 

@@ -1,5 +1,7 @@
 //! DescribeConfigs.
 
+use std::future::ready;
+
 use stamplog_proto::kafka::{
     Code, ConfigSynonym, CreatedConfig, DescribeConfigsRequest, DescribeConfigsResponse,
     DescribedConfig, DescribedConfigs, Head, WantedConfigs,
@@ -8,7 +10,7 @@ use stamplog_proto::kafka::{
 use super::table::{CONFIGS, Config, Kind};
 use super::{BROKER, Configs, TOPIC, unknown_resource};
 use crate::kafka::Session;
-use crate::kafka::admin::{Refusal, deadline, distinct, persist, verdict};
+use crate::kafka::admin::{Refusal, deadline, distinct, each, persist, verdict};
 use crate::kafka::names::Names;
 
 // Where a value comes from.
@@ -47,7 +49,7 @@ impl Session {
         };
         // Each is answered once, so the cluster's topics bound the size of the answer.
         let resources = distinct(request.resources, |it| (it.resource_type, it.name.clone()));
-        let resources = resources.into_iter().map(describe).collect();
+        let resources = each(resources, |wanted| ready(describe(wanted))).await;
         DescribeConfigsResponse { throttle_time_ms: 0, resources }
     }
 

@@ -1,5 +1,7 @@
 //! The names of topic configs, the values that each takes, and its default.
 
+use std::collections::BTreeSet;
+
 use Kind::{Bool, Int, Long, OneOf, Policy, Ratio, Replicas};
 
 /// What a config's text must be.
@@ -141,7 +143,7 @@ impl Config {
 
 /// The list without spaces and repeats, if all its items are valid.
 fn list(text: &str, is_valid: impl Fn(&str) -> bool) -> Option<String> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let distinct = || items(text).filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",");
     items(text).all(is_valid).then(distinct)
 }

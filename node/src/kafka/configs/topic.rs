@@ -4,6 +4,8 @@
 //! reads back as it was set for as long as the settings agree with it. So `retention.ms` can lie
 //! dormant under `cleanup.policy=compact`, and an alteration over the other protocol still shows.
 
+use std::collections::BTreeSet;
+
 use stamplog_vsr::Durability;
 
 use super::table::{self, Config, items};
@@ -193,8 +195,8 @@ impl Configs {
             }
             Edit::Append(more) => config.check(&format!("{},{more}", self.value(name)))?,
             Edit::Subtract(less) => {
-                let old = self.value(name);
-                let kept = items(&old).filter(|item| items(less).all(|gone| gone != *item));
+                let (old, gone) = (self.value(name), items(less).collect::<BTreeSet<_>>());
+                let kept = items(&old).filter(|item| !gone.contains(item));
                 kept.collect::<Vec<_>>().join(",")
             }
         };
