@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use serde_json::Value;
+use stamplog_client::{Client, ProducerOptions, Record};
 use stamplog_tests::{wait_for, wait_until};
 
 use crate::support::{Fixture, files_containing, number, position, text};
@@ -23,9 +24,18 @@ fn preferred(cluster: &Fixture, topic: &str) -> usize {
         .unwrap()
 }
 
-/// A few batches, so that there are a few segments.
+/// Each hundred is exactly one batch, and so one small segment. `produce` would now and then split it.
 fn fill(cluster: &Fixture, topic: &str, hundreds: std::ops::Range<usize>) {
-    hundreds.for_each(|at| cluster.produce(topic, text(at * 100..at * 100 + 100)));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let client = Client::connect(&cluster.url()).await.unwrap();
+        let producer = client.producer(topic, ProducerOptions::default()).await.unwrap();
+        for at in hundreds {
+            let lines = text(at * 100..at * 100 + 100);
+            let records: Vec<_> = lines.lines().map(|line| Record::new(line.to_owned())).collect();
+            producer.send_batch(0, &records).await.unwrap().await.unwrap();
+        }
+    });
 }
 
 #[test]
