@@ -224,7 +224,8 @@ pub(super) async fn drain(stage: &Stage) {
     tracing::info!("the group has no lag left");
 }
 
-/// With explicit commits, some member has had each acknowledged record that is there in the end.
+/// With explicit commits, some member has had each acknowledged record that is there in the end,
+/// unless an earlier primary may have compacted it away. The history judges when that was allowed.
 pub(in crate::cluster) fn check_delivered(stage: &Stage, logs: &[ReadLog]) {
     let Name { name, commits, .. } = &group(stage);
     if !stage.plan.has_consumers || *commits == Commits::Auto {
@@ -236,6 +237,7 @@ pub(in crate::cluster) fn check_delivered(stage: &Stage, logs: &[ReadLog]) {
             logs[partition as usize].records.get(&offset) == Some(&id)
                 && !history.has_start_fallen(partition)
                 && !positions.of(name, partition).has_delivered(offset)
+                && !history.may_be_compacted(partition, offset, id)
         })
     };
     if let Some((id, partition, offset)) = missed {

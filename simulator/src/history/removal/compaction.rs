@@ -41,6 +41,11 @@ impl History {
         self.removals.copies.push((place, copy, self.moment()));
     }
 
+    /// Whether some replica may have compacted a record away by now. Each does so in its own time.
+    pub fn may_be_compacted(&self, partition: u32, offset: u64, id: RecordId) -> bool {
+        self.keyed(partition).may_be_gone(offset, id, self.moment())
+    }
+
     /// Whether a reader may find no record at `offsets`, for all that is known yet.
     pub(in crate::history) fn may_pass_over(
         &mut self,
