@@ -127,6 +127,12 @@ impl Broker {
     fn led(&self, group: GroupId) -> Result<(Progress, watch::Receiver<Progress>), Error> {
         let mut watch = self.shards.progress(group).ok_or_else(|| self.absent(group))?;
         let progress = *watch.borrow_and_update();
+        // A reader at the end would otherwise be told for ever that there is nothing new.
+        if self.shards.is_hung(group) {
+            let (own, what) = (self.context.id(), self.context.describe(group));
+            let why = format!("the shard that has {what} on node {own} makes no progress");
+            return Err(Error::new(ErrorCode::Unavailable, why));
+        }
         progress.check_primary(&self.context, group)?;
         Ok((progress, watch))
     }

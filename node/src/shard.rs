@@ -118,6 +118,12 @@ struct Handle {
     last_tick: Arc<Mutex<Instant>>,
 }
 
+impl Handle {
+    fn beats(&self) -> bool {
+        self.last_tick.lock().unwrap().elapsed() < SILENCE
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Shards {
     handles: Vec<Handle>,
@@ -160,8 +166,17 @@ impl Shards {
 
     /// Whether each shard is making progress.
     pub(crate) fn pulses(&self) -> Vec<bool> {
-        let beats = |handle: &Handle| handle.last_tick.lock().unwrap().elapsed() < SILENCE;
-        self.handles.iter().map(beats).collect()
+        self.handles.iter().map(Handle::beats).collect()
+    }
+
+    /// If the shard of `group` hangs, its progress stands still while the others elect a primary.
+    pub(crate) fn is_hung(&self, group: GroupId) -> bool {
+        !self.handles[shard_of(group, self.handles.len())].beats()
+    }
+
+    /// The progress of `group` as it is now, unless this node has no replica of it that runs.
+    pub(crate) fn live_progress(&self, group: GroupId) -> Option<Progress> {
+        self.progress(group).filter(|_| !self.is_hung(group)).map(|watch| *watch.borrow())
     }
 
     /// `None` if this node has no replica of `group`.
@@ -210,7 +225,7 @@ impl Shards {
             loop {
                 let deadline = *handle.last_tick.lock().unwrap() + SILENCE;
                 let waited = tokio::time::timeout_at(deadline, &mut sent).await;
-                if waited.is_ok() || handle.last_tick.lock().unwrap().elapsed() >= SILENCE {
+                if waited.is_ok() || !handle.beats() {
                     break;
                 }
             }

@@ -83,8 +83,7 @@ impl Broker {
     }
 
     fn own_lead(&self, group: GroupId) -> Lead {
-        let Some(watch) = self.shards.progress(group) else { return Lead::default() };
-        let progress = *watch.borrow();
+        let Some(progress) = self.shards.live_progress(group) else { return Lead::default() };
         let primary = progress.primary(self.context.id()).filter(|&node| self.is_up(node));
         Lead { view: progress.view, primary }
     }
@@ -106,7 +105,7 @@ impl Broker {
     pub(crate) fn primaries(&self, topics: Vec<u64>) -> PrimariesResponse {
         let (topics, groups) = (BTreeSet::from_iter(topics), self.shards.groups());
         let led = groups.into_iter().filter(|it| topics.contains(&it.topic)).filter_map(|group| {
-            let progress = *self.shards.progress(group)?.borrow();
+            let progress = self.shards.live_progress(group)?;
             let led = LedGroup { group: Some(group_to_wire(group)), view: progress.view.0 };
             (progress.role == Role::Primary).then_some(led)
         });

@@ -49,7 +49,7 @@ impl Broker {
 
     /// The controller, if this node is in touch with one. Only then is its catalog kept up to date.
     pub(crate) fn controller(&self) -> Option<NodeId> {
-        self.shards.progress(GroupId::METADATA)?.borrow().primary(self.context.id())
+        self.shards.live_progress(GroupId::METADATA)?.primary(self.context.id())
     }
 
     async fn through_controller(

@@ -231,7 +231,7 @@ impl Broker {
 
     pub(crate) fn locate(&self, topic: &Topic, first_partition: u32) -> LocateResponse {
         let route = |group| {
-            let progress = self.shards.progress(group).map(|watch| *watch.borrow());
+            let progress = self.shards.live_progress(group);
             Route {
                 partition: group.partition,
                 replicas: replica_ids(topic, group.partition),

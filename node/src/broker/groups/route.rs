@@ -92,7 +92,7 @@ impl Broker {
         let deadline = Instant::now() + PATIENCE;
         let (mut hint, mut in_doubt) = (None, false);
         let mut error = loop {
-            let known = || self.shards.progress(coordinator)?.borrow().primary(own);
+            let known = || self.shards.live_progress(coordinator)?.primary(own);
             let node = hint.or_else(known).or_else(|| *desk.primary.lock().unwrap());
             let node = node.or_else(|| replicas.next()).expect("a group has replicas");
             let waits = matches!(&call, Call::Heartbeat(heartbeat) if !heartbeat.at_once);

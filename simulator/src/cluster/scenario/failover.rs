@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use stamplog_client::{ReaderOptions, Start};
 use stamplog_storage::GroupId;
 
 use super::script::{SECOND, Script};
 use crate::cluster::control::Outcome;
 use crate::cluster::trouble::Trouble;
+use crate::cluster::workload::{self, TOPIC};
 
 pub(super) fn view_change(s: &mut Script<'_>) -> Outcome {
     let [a, ..] = s.cast();
@@ -45,12 +47,20 @@ pub(super) fn partition(s: &mut Script<'_>) -> Outcome {
 pub(super) fn hung_shard(s: &mut Script<'_>) -> Outcome {
     let [a, ..] = s.cast();
     s.write(20)?;
+    let waiting = s.cluster.spawn(async |stage| {
+        let client = workload::connect(stage, 21).await;
+        let options = ReaderOptions::default().from(Start::Offset(20));
+        client.reader(TOPIC, options).await?.next().await.map(drop)
+    });
+    s.cluster.run_for(SECOND)?;
     let metadata_reigns = s.cluster.timeline.record().reigns(GroupId::METADATA);
     // A topic's first partition is on the shard of the topic's id.
     let hang = Trouble::HungShard(a, s.group.topic as usize);
     s.impose("hung-shard", &format!("the partition's shard on node {a} hangs"), [hang]);
     let took = s.write(20)?;
     s.expect(s.primary() != a && took < 3 * SECOND, "the partition failed over within 3 s")?;
+    let read = s.cluster.finish(waiting, "a reader at the end still waits on the hung shard")?;
+    s.expect(read.is_ok(), "a reader that waited at the end has followed it")?;
     let what =
         format!("node {a} is still up, and the metadata on its other shard has had no view change");
     let reigns = s.cluster.timeline.record().reigns(GroupId::METADATA);
