@@ -1,0 +1,1 @@
+"""Processes, a cluster, and the clients as the scenarios see them."""

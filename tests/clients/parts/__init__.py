@@ -1,0 +1,1 @@
+"""What `tests/clients.sh` can run: one module for each client or tool."""

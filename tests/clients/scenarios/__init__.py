@@ -1,0 +1,1 @@
+"""Stories that several clients play in the same way."""
