@@ -6,6 +6,7 @@
 mod admin;
 mod configs;
 mod connection;
+mod directions;
 mod dispatch;
 mod errors;
 mod fetch;

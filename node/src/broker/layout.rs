@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stamplog_proto::peer::{LedGroup, PrimariesRequest, PrimariesResponse};
+use stamplog_proto::peer::{
+    LedGroup, PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse,
+};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Role, View};
 use tokio::time::{Instant, sleep, timeout};
@@ -43,6 +45,33 @@ impl Broker {
         node == self.context.id() || self.context.liveness.get(node).is_up()
     }
 
+    /// Whether the controller is out of reach. It is asked only if there is cause to think so.
+    pub(crate) async fn lacks_controller(&self) -> bool {
+        let nodes = self.config().nodes();
+        let up = nodes.iter().filter(|&&node| self.is_up(node)).count();
+        (self.controller().is_none() || 2 * up <= nodes.len())
+            && self.confirmed_catalog().await.is_err()
+    }
+
+    /// Whether a node that is down for this one answers another.
+    pub(crate) async fn misses_live_node(&self) -> bool {
+        let others = self.config().others().map(|(node, _)| node);
+        let (up, down): (Vec<_>, Vec<_>) = others.partition(|&node| self.is_up(node));
+        let ask = async |asked, node: NodeId| {
+            let request = ProbeRequest { sender: Some(self.context.roster.sender()), node: node.0 };
+            let mut client = self.context.liveness.client(asked)?;
+            timeout(2 * ELECTION, client.probe(request)).await.ok()?.ok()
+        };
+        let mut probes = Vec::new();
+        up.iter().for_each(|&asked| probes.extend(down.iter().map(|&node| ask(asked, node))));
+        join_all(probes).await.into_iter().flatten().any(|probed| probed.get_ref().answers)
+    }
+
+    /// It makes a call, because the heartbeats take a moment to notice a death.
+    pub(crate) async fn probe(&self, node: NodeId) -> ProbeResponse {
+        ProbeResponse { answers: self.ask_primaries(node, &BTreeSet::new()).await.is_some() }
+    }
+
     /// The nodes that are up and listen for Kafka's clients, in order.
     pub(crate) fn kafka_nodes(&self) -> Vec<KafkaNode> {
         let locate = |id| {
@@ -72,7 +101,8 @@ impl Broker {
                 return leads;
             }
             let asked = self.config().others().map(|(node, _)| self.ask_primaries(node, &unled));
-            for (group, lead) in join_all(asked.collect::<Vec<_>>()).await.into_iter().flatten() {
+            let answers = join_all(asked.collect::<Vec<_>>()).await;
+            for (group, lead) in answers.into_iter().flatten().flatten() {
                 leads.entry(group).and_modify(|known| *known = lead.max(*known));
             }
             if leads.values().all(|lead| lead.primary.is_some()) || Instant::now() >= deadline {
@@ -88,17 +118,21 @@ impl Broker {
         Lead { view: progress.view, primary }
     }
 
-    async fn ask_primaries(&self, node: NodeId, topics: &BTreeSet<u64>) -> Vec<(GroupId, Lead)> {
-        let Some(mut client) = self.context.liveness.client(node) else { return Vec::new() };
+    async fn ask_primaries(
+        &self,
+        node: NodeId,
+        topics: &BTreeSet<u64>,
+    ) -> Option<Vec<(GroupId, Lead)>> {
+        let mut client = self.context.liveness.client(node)?;
         let (sender, topics) =
             (Some(self.context.roster.sender()), topics.iter().copied().collect());
         let answer = timeout(ELECTION, client.primaries(PrimariesRequest { sender, topics })).await;
-        let Ok(Ok(answer)) = answer else { return Vec::new() };
+        let answer = answer.ok()?.ok()?;
         let lead = |LedGroup { group, view }| {
             let lead = Lead { view: View(view), primary: Some(node) };
             (group_from_wire(group.unwrap_or_default()), lead)
         };
-        answer.into_inner().groups.into_iter().map(lead).collect()
+        Some(answer.into_inner().groups.into_iter().map(lead).collect())
     }
 
     /// The partitions of these topics that this node leads.

@@ -8,8 +8,8 @@ use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
     BasePart, BaseRequest, CoordinateRequest, CoordinatorAnswer, FindOffsetRequest, Frame,
     IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping, Pong,
-    PrimariesRequest, PrimariesResponse, ProposeRequest, ProposeResponse, ReportRequest,
-    ReportResponse, Sender,
+    PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse, ProposeRequest,
+    ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::WriteError;
@@ -153,6 +153,12 @@ impl Peer for Service {
         let PrimariesRequest { sender, topics } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(self.0.broker()?.primaries(topics)))
+    }
+
+    async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {
+        let ProbeRequest { sender, node } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.probe(NodeId(node)).await))
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {

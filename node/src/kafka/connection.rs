@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::directions::CutOff;
 use super::produce::Writes;
 use super::{Session, metadata};
 
@@ -51,6 +52,8 @@ enum Closing {
     Request(#[from] DecodeError),
     #[error("a write with acks=0 failed: {0}")]
     Unacknowledged(String),
+    #[error(transparent)]
+    CutOff(#[from] CutOff),
 }
 
 enum Work {
@@ -175,7 +178,7 @@ async fn answer_requests(
             Work::Other(_) if has_given_up => continue,
             Work::Other(request) => tokio::select! {
                 biased;
-                answer = Box::pin(session.answer(&head, request)) => Some(answer),
+                answer = Box::pin(session.answer(&head, request)) => Some(answer?),
                 () = &mut is_abandoned => None,
             },
         };

@@ -2,17 +2,22 @@
 
 use stamplog_proto::kafka::{Frame, Head, Request, encode_response};
 
+use super::directions::CutOff;
 use super::{Session, metadata};
 
 impl Session {
-    pub(super) async fn answer(&self, head: &Head, request: Request) -> Frame {
+    pub(super) async fn answer(&self, head: &Head, request: Request) -> Result<Frame, CutOff> {
         macro_rules! answers {
             ($($api:ident => $method:ident,)*) => {
                 match request {
                     Request::Produce(_) => unreachable!("a write starts when it is read"),
-                    Request::ApiVersions(_) => encode_response(head, &metadata::api_versions()),
+                    Request::ApiVersions(_) => Ok(encode_response(head, &metadata::api_versions())),
+                    Request::Metadata(it) => Box::pin(self.direct_to_leaders(head, it)).await,
+                    Request::FindCoordinator(it) => {
+                        Box::pin(self.direct_to_coordinators(head, it)).await
+                    }
                     $(Request::$api(request) => {
-                        encode_response(head, &Box::pin(self.$method(head, request)).await)
+                        Ok(encode_response(head, &Box::pin(self.$method(head, request)).await))
                     })*
                 }
             };
@@ -21,12 +26,10 @@ impl Session {
             Fetch => fetch,
             ListOffsets => list_offsets,
             InitProducerId => init_producer_id,
-            Metadata => metadata,
             OffsetForLeaderEpoch => offset_for_leader_epoch,
             DescribeCluster => describe_cluster,
 
             // Groups.
-            FindCoordinator => find_coordinator,
             JoinGroup => join_group,
             SyncGroup => sync_group,
             Heartbeat => heartbeat,
