@@ -10,6 +10,7 @@ mod damage;
 mod disks;
 mod ending;
 mod host;
+mod kafka;
 mod ledger;
 mod nemesis;
 mod nodes;
@@ -64,7 +65,7 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     cluster.finish(writing, "writes did not commit again")?;
     // A primary that commits stays, even if it reads slowly or cannot open its older segments.
     cluster.troubles.lift(|trouble| matches!(trouble, Trouble::NoFiles(_) | Trouble::SlowDisk(..)));
-    let topics = cluster.finish(work, "the group was not assigned, or kept some lag")?;
+    let topics = cluster.finish(work, "a group was not assigned, or some reader kept a lag")?;
     let logs = cluster.conclude()?;
     workload::groups::check_delivered(&stage, &logs);
     let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
@@ -81,9 +82,11 @@ fn simulate(
     let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
     let shape = format!("nodes {nodes}, replicas {replicas}, partitions {partitions}");
     let groups = if plan.has_consumers { "consumers, " } else { "" };
+    let kafka = if plan.has_kafka { "Kafka clients, " } else { "" };
     let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
     let time = if plan.log_append_time { "append times, " } else { "" };
-    let setup = format!("{shape}, {groups}{limit}{time}{}{durability}", plan.policy.describe());
+    let setup =
+        format!("{shape}, {groups}{kafka}{limit}{time}{}{durability}", plan.policy.describe());
     let mut report = Report { seed, setup, ..Report::default() };
     let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
     let run = AssertUnwindSafe(|| {

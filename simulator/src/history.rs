@@ -6,6 +6,7 @@
 
 mod check;
 mod removal;
+mod unmarked;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use check::{Loss, Verdict};
 use removal::Removals;
 pub use removal::{Key, Retention};
+use unmarked::Unmarked;
 
 /// A record's place among all records sent. Its value is made from it, and so is unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +116,7 @@ pub struct History {
     seen: BTreeMap<(u32, u64), RecordId>,
     acknowledged_ends: BTreeMap<u32, u64>,
     removals: Removals,
+    unmarked: Vec<Unmarked>,
     violations: Vec<String>,
 }
 

@@ -98,6 +98,8 @@ bugs! {
     UnfencedCommit = "unfenced-commit",
     /// Any replica of a coordinator reports its positions, without asking a quorum.
     StalePositions = "stale-positions",
+    /// A coordinator stores a Kafka commit whatever its member and generation.
+    UnfencedKafkaCommit = "unfenced-kafka-commit",
 }
 
 #[cfg(feature = "planted")]

@@ -42,6 +42,8 @@ pub(crate) struct Plan {
     pub(crate) policy: Policy,
     /// Groups and lone consumers read the topic, and so the coordinators exist.
     pub(crate) has_consumers: bool,
+    /// Clients of Kafka's protocol work beside the others.
+    pub(crate) has_kafka: bool,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -84,6 +86,7 @@ impl Plan {
             log_append_time: false,
             policy: Policy::default(),
             has_consumers: false,
+            has_kafka: false,
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -134,6 +137,7 @@ impl Plan {
         settings.compaction_bytes = pick(random, &[200, 1000, 1 << 20]);
         plan.policy = Policy::draw(random);
         plan.has_consumers = plan.random(6).random_ratio(2, 5);
+        plan.has_kafka = plan.random(8).random();
         let random = &mut plan.random(7);
         // The largest record just fits, and a producer's full batch would not.
         plan.max_batch_bytes = random.random_ratio(1, 4).then_some(2120);

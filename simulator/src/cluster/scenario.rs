@@ -7,6 +7,7 @@ mod compaction;
 mod damage;
 mod failover;
 mod groups;
+mod kafka;
 mod memory;
 mod resources;
 mod retention;
@@ -120,6 +121,13 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(groups::small_snapshots),
     scenario("lost-coordinator", groups::lost_quorum, "An operator recovers a coordinator; its member joins again, and reads on")
         .tuned(groups::consumers),
+    scenario("kafka-gap", kafka::gap, "A power cut takes a tail that Kafka's clients have seen; both notice, and go on")
+        .with(&[Replicated]),
+    scenario("kafka-stranded-node", kafka::stranded_node, "The node that Kafka's clients use loses its peers; they turn to the others"),
+    scenario("kafka-cut-link", kafka::cut_link, "Two nodes lose each other; Kafka's clients find all leaders from either")
+        .tuned(|plan| (plan.partitions, plan.has_consumers) = (3, true)),
+    scenario("kafka-coordinator-moves", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
+        .tuned(groups::consumers),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("back-pressure", resources::back_pressure, "A backup stalls, then the disks do; nothing piles up")
@@ -155,8 +163,11 @@ impl Scenario {
     fn run_with(&self, seed: u64, durability: Durability, options: &Options) -> (Report, String) {
         let mut plan = Plan::plain(seed, durability);
         (self.tune)(&mut plan);
-        let mut story =
-            vec![format!("{}: {} nodes, and one {durability} partition", self.name, plan.nodes)];
+        let partitions = match plan.partitions {
+            1 => format!("one {durability} partition"),
+            count => format!("{count} {durability} partitions"),
+        };
+        let mut story = vec![format!("{}: {} nodes, and {partitions}", self.name, plan.nodes)];
         let mut gaps = String::new();
         let report = simulate(plan, options, |cluster| {
             let mut script = Script::begin(cluster, &mut story)?;

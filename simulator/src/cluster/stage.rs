@@ -7,6 +7,7 @@ use stamplog_storage::memory::MemoryDisk;
 use tokio_util::sync::CancellationToken;
 
 use super::host::Condition;
+use super::kafka::Kafka;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::positions::Positions;
@@ -20,6 +21,7 @@ pub(super) struct Stage {
     pub(super) history: RefCell<History>,
     pub(super) ledger: RefCell<Ledger>,
     pub(super) positions: RefCell<Positions>,
+    pub(super) kafka: RefCell<Kafka>,
     /// Cancelled once no more faults begin.
     pub(super) calm: CancellationToken,
     /// Cancelled once the last writes have committed.
@@ -35,6 +37,7 @@ impl Stage {
             history: RefCell::default(),
             ledger: RefCell::new(Ledger::new(&plan)),
             positions: RefCell::default(),
+            kafka: RefCell::default(),
             calm: CancellationToken::new(),
             written: CancellationToken::new(),
             plan,

@@ -4,13 +4,14 @@ pub(super) mod admin;
 pub(super) mod consumer;
 pub(super) mod content;
 pub(super) mod groups;
+pub(super) mod kafka;
 pub(super) mod records;
 mod removal;
 mod streams;
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use stamplog_client::{Client, Error, ErrorKind};
 use tokio::time::sleep;
 
@@ -28,11 +29,13 @@ pub(super) async fn run(stage: &Stage) -> admin::Topics {
         let topics = write(stage).await;
         stage.written.cancel();
         groups::drain(stage).await;
+        kafka::drain(stage).await;
         topics
     };
     tokio::select! {
         topics = work => topics,
         never = groups::consume(stage) => match never {},
+        never = kafka::consume(stage) => match never {},
     }
 }
 
@@ -42,7 +45,7 @@ async fn write(stage: &Stage) -> admin::Topics {
         let producers = (0..stage.plan.producers).map(|index| records::produce(stage, index));
         let readers = (0..stage.plan.partitions).map(|partition| records::follow(stage, partition));
         tokio::select! {
-            _ = join_all(producers) => {}
+            _ = join(join_all(producers), kafka::produce(stage)) => {}
             _ = join_all(readers) => {}
             () = records::browse(stage) => {}
             () = removal::operate(stage) => {}

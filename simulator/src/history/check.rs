@@ -49,6 +49,7 @@ impl History {
         for log in logs {
             self.check_present(log, &excuse, &mut verdict);
             self.check_missing(log, &excuse, &mut verdict);
+            verdict.violations.extend(self.check_unmarked(log, &excuse));
         }
         verdict.violations.extend(self.check_removals(&excuse));
         verdict

@@ -32,7 +32,7 @@ pub struct Retention {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Moment {
-    at: Duration,
+    pub(super) at: Duration,
     /// How many records had been sent.
     sent: usize,
     /// The most by which two readings of the nodes' clocks had been wrong of each other.
@@ -63,6 +63,18 @@ pub(super) struct Removals {
 impl Removals {
     pub(super) fn has_gap_at(&self, partition: u32, offset: u64) -> bool {
         self.gaps.iter().any(|&(p, from, to)| p == partition && (from..to).contains(&offset))
+    }
+
+    /// The parts of `offsets` that lie in no known gap.
+    pub(super) fn outside_gaps(&self, partition: u32, offsets: Range<u64>) -> Vec<Range<u64>> {
+        let (mut parts, mut next) = (Vec::new(), offsets.start);
+        for &(_, from, to) in self.gaps.iter().filter(|gap| gap.0 == partition) {
+            parts.push(next..from.min(offsets.end));
+            next = next.max(to);
+        }
+        parts.push(next..offsets.end);
+        parts.retain(|part| !part.is_empty());
+        parts
     }
 }
 

@@ -114,7 +114,7 @@ impl Script<'_> {
     }
 
     /// The one that has been used most, and its primary.
-    fn coordinator(&self) -> (GroupId, usize) {
+    pub(super) fn coordinator(&self) -> (GroupId, usize) {
         let length = |group: &GroupId| (0..3).map(|node| self.log_of(node, *group).head()).max();
         let group = self.cluster.stage.plan.coordinators().max_by_key(length).expect("it has some");
         (group, self.cluster.timeline.record().leader(group).expect("it has had a primary").1)

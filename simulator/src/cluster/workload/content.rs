@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use stamplog_client::{Header, Record};
+use stamplog_proto::batch;
 
 use crate::cluster::stage::Stage;
 use crate::history::{Key, RecordId};
@@ -16,6 +17,17 @@ pub(super) fn record(id: RecordId, key: Option<Key>) -> Record {
         Some(key) if key.is_tombstone => Record::null().key(name(key)).header("id", id.value()),
         Some(key) => Record::new(id.value()).key(name(key)),
     }
+}
+
+/// The same, for a client that builds its own batches.
+pub(super) fn in_batch(id: RecordId, key: Option<Key>) -> batch::Record {
+    let mut record = batch::Record { key: key.map(name), ..batch::Record::default() };
+    let value = Some(id.value().into());
+    match key.is_some_and(|key| key.is_tombstone) {
+        true => record.headers.push(Header { name: "id".into(), value }),
+        false => record.value = value,
+    }
+    record
 }
 
 /// The bytes that [`RecordId::of`] knows a record by.

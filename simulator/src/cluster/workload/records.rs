@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 use stamplog_client::{
-    Client, Codec, Delivery, Error, ErrorKind, Event, Overtaken, Producer, ProducerOptions,
+    Client, Codec, Delivery, Error, ErrorKind, Event, Header, Overtaken, Producer, ProducerOptions,
     ReadRecord, ReaderOptions, Record, Reset, Start,
 };
 use tokio::sync::mpsc;
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::{PAUSE, TOPIC, choices, connect, content, judge, pause, persist};
 use crate::cluster::plan::{pick, up_to};
 use crate::cluster::stage::Stage;
-use crate::history::{ReadLog, RecordId};
+use crate::history::{Key, ReadLog, RecordId};
 
 /// A record on its way.
 pub(in crate::cluster) struct Sent(
@@ -89,11 +90,22 @@ pub(in crate::cluster) fn next_record(
     index: usize,
     partition: u32,
 ) -> (RecordId, Record) {
+    let (id, key) = next_id(stage, index, partition);
+    (id, content::record(id, key).partition(partition))
+}
+
+pub(super) fn next_id(stage: &Stage, index: usize, partition: u32) -> (RecordId, Option<Key>) {
     let mut history = stage.history.borrow_mut();
     let id = history.on_sent(index, partition);
     let key = stage.plan.policy.key_of(id);
     key.inspect(|&key| history.set_key(id, key));
-    (id, content::record(id, key).partition(partition))
+    (id, key)
+}
+
+pub(super) fn on_acknowledged(stage: &Stage, id: RecordId, partition: u32, offset: u64) {
+    tracing::debug!(acked_partition = partition, acked_offset = offset, "{id}");
+    stage.history.borrow_mut().on_acknowledged(id, offset);
+    stage.on_committed(id, partition, offset);
 }
 
 /// Records how a write ended, and gives its offset.
@@ -103,11 +115,7 @@ pub(in crate::cluster) async fn settle(
 ) -> Result<u64, Error> {
     let result = async { delivery?.await }.await;
     match &result {
-        Ok(ack) => {
-            tracing::debug!(acked_partition = ack.partition, acked_offset = ack.offset, "{id}");
-            stage.history.borrow_mut().on_acknowledged(id, ack.offset);
-            stage.on_committed(id, ack.partition, ack.offset);
-        }
+        Ok(ack) => on_acknowledged(stage, id, ack.partition, ack.offset),
         Err(error) => {
             tracing::debug!("{id} ends as {:?}", error.kind());
             judge(stage, error);
@@ -238,10 +246,19 @@ async fn read(
 }
 
 pub(super) fn on_record(stage: &Stage, log: &mut ReadLog, record: &ReadRecord) {
-    let ReadRecord { partition, offset, key, value, headers, .. } = record;
-    let id = stage.history.borrow_mut().on_record(log, *offset, content::identity(value, headers));
+    on_content(stage, log, record.offset, (&record.key, &record.value, &record.headers));
+}
+
+pub(super) fn on_content(
+    stage: &Stage,
+    log: &mut ReadLog,
+    offset: u64,
+    (key, value, headers): (&Option<Bytes>, &Option<Bytes>, &[Header]),
+) {
+    let partition = log.partition;
+    let id = stage.history.borrow_mut().on_record(log, offset, content::identity(value, headers));
     if let Some(id) = id {
-        stage.on_committed(id, log.partition, *offset);
+        stage.on_committed(id, partition, offset);
         if let Err(why) = content::check(stage, key, value, headers) {
             stage.violate(format!("{partition}@{offset} holds {why}"));
         }

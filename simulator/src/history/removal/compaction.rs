@@ -104,6 +104,12 @@ impl Keyed<'_> {
             .any(|(at, other)| at != Some(offset) || self.is_spent_tombstone(other, moment))
     }
 
+    /// Whether compaction may have left no record at `offsets`.
+    pub(in crate::history) fn may_be_empty(&self, offsets: Range<u64>, moment: Moment) -> bool {
+        self.history.removals.tombstone_time.is_some()
+            && self.known.range(offsets).all(|(&at, &id)| self.may_be_gone(at, id, moment))
+    }
+
     /// Whether `log` may lack a record: it has a later one of that key, or the key was deleted.
     pub(in crate::history) fn explains(
         &self,

@@ -8,6 +8,7 @@ use stamplog_proto::peer::{
     StoredOffset,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::planted::Bug;
 
 use super::{Group, Membership, stored};
 use crate::machine::coordinator::{Classic, Denial, Denied, Moment, consumer_protocol};
@@ -165,7 +166,8 @@ impl Group {
         &self,
         caller: &KafkaCaller,
     ) -> Result<(), Denial> {
-        if caller.generation < 0 && self.membership == Membership::Empty {
+        let is_unowned = caller.generation < 0 && self.membership == Membership::Empty;
+        if is_unowned || Bug::UnfencedKafkaCommit.is_planted() {
             return Ok(());
         }
         match self.caller(caller)?.0.phase {
