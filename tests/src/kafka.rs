@@ -36,6 +36,13 @@ impl Kafka {
         self.call_as(*C::API.versions.end(), request)
     }
 
+    /// The same, but `None` if the node hangs up, as it does while there is no controller.
+    #[track_caller]
+    pub fn try_call<C: Call>(mut self, request: &C) -> Option<C::Response> {
+        let Sent { version, .. } = self.send(*C::API.versions.end(), request);
+        Some(decode_response::<C>(version, self.read_frame()?.into()).expect("an answer").1)
+    }
+
     /// Asks in `version`, and waits for the answer.
     #[track_caller]
     pub fn call_as<C: Call>(&mut self, version: i16, request: &C) -> C::Response {

@@ -31,9 +31,10 @@ fn stamped(id: i64, epoch: i16, sequence: i32) -> ProduceRequest {
 }
 
 /// The leader of partition 0 of `t`, and its epoch.
-fn leader(kafka: &mut Kafka, is_wanted: impl Fn(usize) -> bool) -> (usize, i32) {
+fn leader(cluster: &Fixture, asked: usize, is_wanted: impl Fn(usize) -> bool) -> (usize, i32) {
     wait_for("a leader", || {
-        let partition = kafka.call(&about(&["t"])).topics.pop()?.partitions.pop()?;
+        let partition =
+            cluster.kafka(asked).try_call(&about(&["t"]))?.topics.pop()?.partitions.pop()?;
         let leader = usize::try_from(partition.leader_id).ok().filter(|&node| is_wanted(node))?;
         Some((leader, partition.leader_epoch))
     })
@@ -183,7 +184,7 @@ fn offsets_are_found_by_time_and_clients_get_past_what_is_gone() {
 fn an_idempotent_producer_is_recognised_by_the_next_primary() {
     let mut cluster = Fixture::healthy(3);
     cluster.create("t");
-    let (first, epoch) = leader(&mut cluster.kafka(0), |_| true);
+    let (first, epoch) = leader(&cluster, 0, |_| true);
     let (mut kafka, mut other) = (cluster.kafka(first), cluster.kafka((first + 1) % 3));
     let id = other.call(&InitProducerIdRequest::default()).producer_id;
     assert_ne!(id, other.call(&InitProducerIdRequest::default()).producer_id);
@@ -194,7 +195,7 @@ fn an_idempotent_producer_is_recognised_by_the_next_primary() {
     }
 
     cluster.kill(first);
-    let (next, next_epoch) = leader(&mut other, |node| node != first);
+    let (next, next_epoch) = leader(&cluster, (first + 1) % 3, |node| node != first);
     assert!(next_epoch > epoch);
     let mut kafka = cluster.kafka(next);
     let retried = wait_for("the new primary to serve", || {
@@ -235,7 +236,7 @@ fn a_producer_counts_on_into_a_new_topic_but_no_batch_overtakes_a_refused_one() 
     let mut kafka = cluster.kafka(0);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 40))).0, Code::UNKNOWN_TOPIC_OR_PARTITION);
     cluster.create("t");
-    leader(&mut kafka, |_| true);
+    leader(&cluster, 0, |_| true);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 41))).0, Code::OUT_OF_ORDER_SEQUENCE_NUMBER);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 40))), (Code::NONE, 0));
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 41))), (Code::NONE, 1));

@@ -38,10 +38,9 @@ pub(super) fn is_elsewhere(code: Code) -> bool {
 /// As the first running node has it.
 pub(super) fn coordinator(cluster: &Cluster, group: &str) -> usize {
     let node = cluster.nodes().find(|&node| cluster.is_started(node)).unwrap();
-    let mut kafka = cluster.kafka(node);
     let request = FindCoordinatorRequest { keys: vec![group.into()], ..Default::default() };
     wait_for("a coordinator", || {
-        let found = kafka.call(&request).coordinators.remove(0);
+        let found = cluster.kafka(node).try_call(&request)?.coordinators.remove(0);
         let node = usize::try_from(found.node_id).ok().filter(|&node| cluster.is_started(node))?;
         assert_eq!(format!("{}:{}", found.host, found.port), cluster.ports().kafka(node));
         Some(node)
