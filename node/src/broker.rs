@@ -1,5 +1,6 @@
 //! The one interface that all listeners call. It checks a request and routes it to its group.
 
+mod borrow;
 mod control;
 mod fetch;
 mod find;
@@ -14,7 +15,7 @@ mod streams;
 mod topics;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use stamplog_proto::v1::{Error, ErrorCode, Gap};
 use stamplog_storage::GroupId;
@@ -57,6 +58,8 @@ pub(crate) struct Broker {
     metadata_budget: Budget,
     coordinator_budget: Budget,
     groups: Groups,
+    /// The last catalog that another node gave, while this one has no controller.
+    borrowed: Mutex<Option<Arc<Catalog>>>,
     reads: Semaphore,
     decompressions: Arc<Semaphore>,
 }
@@ -70,6 +73,7 @@ impl Broker {
             metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
             coordinator_budget: Budget::new(COORDINATOR_BUDGET_BYTES),
             groups: Groups::default(),
+            borrowed: Mutex::default(),
             reads: Semaphore::new(CONCURRENT_READS),
             decompressions: Arc::new(Semaphore::new(CONCURRENT_DECOMPRESSIONS)),
         }

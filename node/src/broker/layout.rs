@@ -13,6 +13,7 @@ use stamplog_vsr::{NodeId, Role, View};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Broker;
+use super::metadata::PATIENCE;
 use crate::machine::Topic;
 use crate::peer::wire::{group_from_wire, group_to_wire};
 
@@ -50,7 +51,7 @@ impl Broker {
         let nodes = self.config().nodes();
         let up = nodes.iter().filter(|&&node| self.is_up(node)).count();
         (self.controller().is_none() || 2 * up <= nodes.len())
-            && self.confirmed_catalog().await.is_err()
+            && self.current_catalog(PATIENCE).await.is_err()
     }
 
     /// Whether a node that is down for this one answers another.

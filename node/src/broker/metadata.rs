@@ -42,11 +42,6 @@ impl Broker {
         self.through_controller(None, patience).await
     }
 
-    /// The same, with the usual patience.
-    pub(crate) async fn confirmed_catalog(&self) -> Result<Arc<Catalog>, Error> {
-        self.current_catalog(PATIENCE).await
-    }
-
     /// The controller, if this node is in touch with one. Only then is its catalog kept up to date.
     pub(crate) fn controller(&self) -> Option<NodeId> {
         self.shards.live_progress(GroupId::METADATA)?.primary(self.context.id())

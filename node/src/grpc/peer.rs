@@ -6,10 +6,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
-    BasePart, BaseRequest, CoordinateRequest, CoordinatorAnswer, FindOffsetRequest, Frame,
-    IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer, OverruleRequest, Ping, Pong,
-    PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse, ProposeRequest,
-    ProposeResponse, ReportRequest, ReportResponse, Sender,
+    BasePart, BaseRequest, CatalogRequest, CatalogResponse, CoordinateRequest, CoordinatorAnswer,
+    FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer,
+    OverruleRequest, Ping, Pong, PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse,
+    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::WriteError;
@@ -153,6 +153,12 @@ impl Peer for Service {
         let PrimariesRequest { sender, topics } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(self.0.broker()?.primaries(topics)))
+    }
+
+    async fn lend_catalog(&self, request: Request<CatalogRequest>) -> Answer<CatalogResponse> {
+        let CatalogRequest { sender, end_offset } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.lend_catalog(end_offset).await?))
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {

@@ -51,7 +51,9 @@ impl Session {
     pub(super) async fn names(&self) -> Names<'_> {
         match self.broker.confirmed_catalog().await {
             Ok(catalog) => {
-                self.is_confirmed.store(true, Ordering::Relaxed);
+                // Another node's catalog says nothing for this node's own.
+                let is_own = self.broker.catalog().end_offset() >= catalog.end_offset();
+                self.is_confirmed.store(is_own, Ordering::Relaxed);
                 Names { session: self, catalog, doubt: None, is_recent: true }
             }
             Err(error) => Names { doubt: Some(error), ..self.own_names() },

@@ -124,7 +124,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("kafka-gap", kafka::gap, "A power cut takes a tail that Kafka's clients have seen; both notice, and go on")
         .with(&[Replicated]),
     scenario("kafka-stranded-node", kafka::stranded_node, "The node that Kafka's clients use loses its peers; they turn to the others"),
-    scenario("kafka-cut-link", kafka::cut_link, "Two nodes lose each other; Kafka's clients find all leaders from either")
+    scenario("kafka-cut-link", kafka::cut_link, "Each link is cut in turn; Kafka's clients reach all leaders from any node")
         .tuned(|plan| (plan.partitions, plan.has_consumers) = (3, true)),
     scenario("kafka-coordinator-moves", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
         .tuned(groups::consumers),

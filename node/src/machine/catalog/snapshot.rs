@@ -15,7 +15,7 @@ use super::{
 const FORMAT: u32 = 1;
 
 impl Catalog {
-    pub(in crate::machine) fn snapshot(&self) -> Vec<u8> {
+    pub(crate) fn snapshot(&self) -> Vec<u8> {
         let cohort = |cohort: &Cohort| StoredCohort {
             created_at: cohort.created_at,
             partitions: cohort.partitions.len() as u32,
@@ -48,7 +48,7 @@ impl Catalog {
         snapshot.encode_to_vec()
     }
 
-    pub(in crate::machine) fn restore(bytes: &[u8]) -> Result<Self, String> {
+    pub(crate) fn restore(bytes: &[u8]) -> Result<Self, String> {
         let malformed = |why: String| format!("the snapshot of the metadata is malformed: {why}");
         let snapshot = CatalogSnapshot::decode(bytes).map_err(|why| malformed(why.to_string()))?;
         match snapshot.format {

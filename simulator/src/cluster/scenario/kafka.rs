@@ -12,6 +12,8 @@ use crate::cluster::workload::kafka::member::Member;
 use crate::cluster::workload::kafka::producer::Producer;
 use crate::cluster::workload::kafka::reader::Reader;
 
+const BORROWED: &str = "kafka-catalog-borrowed";
+
 /// A producer and a reader of the one partition.
 type Pair = (Producer, Reader);
 
@@ -136,5 +138,18 @@ pub(super) fn cut_link(s: &mut Script<'_>) -> Outcome {
     meet_all(s, 400)?;
     let sent_away = s.reached("kafka-client-sent-away");
     s.expect(sent_away > 0, "new clients find each leader and the coordinator, from any node")?;
+    s.lift("the link is back");
+    s.await_health()?;
+
+    for node in [1, 2] {
+        s.impose("cut-link", &format!("node {node} loses the controller"), [Trouble::Cut(0, node)]);
+        s.cluster.run_for(3 * SECOND)?;
+        let (settings, before) = (s.cluster.stage.plan.topic_settings(), s.reached(BORROWED));
+        s.call(async move |client| client.create_topic(&format!("late-{node}"), settings).await)?;
+        meet_all(s, 400 + 200 * node as u64)?;
+        s.expect(s.reached(BORROWED) > before, "it serves what it leads, by another's catalog")?;
+        s.lift("the link is back");
+        s.await_health()?;
+    }
     s.write(10).map(drop)
 }

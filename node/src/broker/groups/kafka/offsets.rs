@@ -11,7 +11,6 @@ use stamplog_proto::peer::{
 
 use crate::broker::Broker;
 use crate::broker::groups::shape;
-use crate::broker::metadata::PATIENCE;
 use crate::machine::{Catalog, Denial, Group, MAX_OFFSET_METADATA_BYTES};
 
 /// Something for each of some partitions, by topic. So nothing is named twice, and no answer can be
@@ -37,7 +36,7 @@ impl Broker {
                 }
             })?;
             // This node's own catalog may show a topic that has since been made again.
-            Ok::<_, Denial>((seat, self.current_catalog(PATIENCE).await?))
+            Ok::<_, Denial>((seat, self.confirmed_catalog().await?))
         };
         let (seat, catalog) = match prepare.await {
             Ok(prepared) => prepared,
@@ -64,7 +63,7 @@ impl Broker {
         partitions: Wanted<KafkaOffset>,
     ) -> Result<Wanted<Result<(), Denial>>, Denial> {
         let seat = self.seat(stream, group).await?;
-        let catalog = self.current_catalog(PATIENCE).await?;
+        let catalog = self.confirmed_catalog().await?;
         let (topics, mut results) = sort_out(partitions, stream, &catalog);
         let names: Vec<_> =
             topics.iter().flat_map(|it| &it.topic).map(bare).map(String::from).collect();
@@ -83,7 +82,7 @@ impl Broker {
         wanted: Option<&Wanted<()>>,
     ) -> Result<Wanted<Position>, Denial> {
         let seat = self.seat(stream, group).await?;
-        let catalog = self.current_catalog(PATIENCE).await?;
+        let catalog = self.confirmed_catalog().await?;
         self.confirmed(seat.coordinator).await?;
         let all = |group: &Group| {
             let topics = group.topics().filter(|topic| !catalog.is_deleted(topic.id));
