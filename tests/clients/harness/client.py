@@ -17,6 +17,13 @@ class Change(NamedTuple):
     partitions: frozenset[int]
 
 
+class Assignors(NamedTuple):
+    """A client's values for `partition.assignment.strategy`."""
+
+    range: str = "range"
+    cooperative: str = "cooperative-sticky"
+
+
 class Producer(ABC):
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -62,7 +69,7 @@ class Consumer(ABC):
 
 
 class Client(ABC):
-    cooperative = "partition.assignment.strategy=cooperative-sticky"
+    assignors = Assignors()
 
     @abstractmethod
     def producer(self, cluster: Cluster, topic: str, *settings: str) -> Producer: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from harness.client import Change, Client, Consumer, Producer
+from harness.client import Assignors, Change, Client, Consumer, Producer
 from harness.cluster import Cluster
 from harness.process import Process
 from harness.record import Record, Stored
@@ -47,9 +47,9 @@ class Admin:
 
 
 class Probe(Client):
-    def __init__(self, command: list[str], cooperative: str = Client.cooperative) -> None:
+    def __init__(self, command: list[str], assignors: Assignors = Client.assignors) -> None:
         self._command = command
-        self.cooperative = cooperative
+        self.assignors = assignors
 
     def _start(self, cluster: Cluster, role: str, *arguments: str) -> Process:
         command = [*self._command, role, cluster.bootstrap, *arguments]

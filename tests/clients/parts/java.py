@@ -1,12 +1,14 @@
 """Kafka's own Java client."""
 
+from harness.client import Assignors
 from harness.jvm import jar_version, java
 from harness.part import Part
 from harness.probe import Probe
 from scenarios import library
 
-ASSIGNOR = "org.apache.kafka.clients.consumer.CooperativeStickyAssignor"
-PROBE = Probe(java("kafka-clients", "Probe"), f"partition.assignment.strategy={ASSIGNOR}")
+PACKAGE = "org.apache.kafka.clients.consumer"
+ASSIGNORS = Assignors(f"{PACKAGE}.RangeAssignor", f"{PACKAGE}.CooperativeStickyAssignor")
+PROBE = Probe(java("kafka-clients", "Probe"), ASSIGNORS)
 
 PART = Part(
     installs=["java"],

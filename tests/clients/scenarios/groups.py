@@ -81,9 +81,10 @@ def default(client: Client, cluster: Cluster) -> None:
 
 def cooperative(client: Client, cluster: Cluster) -> None:
     group = Group(client, cluster, "cooperative")
-    first = group.join(client.cooperative, BRISK)
+    assignor = f"partition.assignment.strategy={client.assignors.cooperative}"
+    first = group.join(assignor, BRISK)
     group.wait_for_shares(first)
-    second = group.join(client.cooperative, BRISK)
+    second = group.join(assignor, BRISK)
     group.wait_for_shares(first, second)
     moved = second.assignment()
     group.write_and_read()
@@ -98,9 +99,12 @@ def cooperative(client: Client, cluster: Cluster) -> None:
 def static(client: Client, cluster: Cluster) -> None:
     """Each member is replaced in turn, so one of them is the group's leader."""
     group = Group(client, cluster, "static")
+    # franz-go's new leader plans afresh, and asks for a rebalance if that plan differs from the one
+    # in force. Its default assignor's often does; that of `range` depends only on the instances.
+    assignor = f"partition.assignment.strategy={client.assignors.range}"
 
     def join(index: int) -> Consumer:
-        return group.join(f"group.instance.id=instance-{index}", BRISK)
+        return group.join(f"group.instance.id=instance-{index}", assignor, BRISK)
 
     members = [join(0), join(1)]
     group.wait_for_shares(*members)

@@ -55,6 +55,7 @@ func option(setting string) kgo.Opt {
 		return kgo.HeartbeatInterval(time.Duration(integer(value)) * time.Millisecond)
 	case "partition.assignment.strategy":
 		return kgo.Balancers(map[string]kgo.GroupBalancer{
+			"range":              kgo.RangeBalancer(),
 			"cooperative-sticky": kgo.CooperativeStickyBalancer(),
 		}[value])
 	}
