@@ -6,6 +6,7 @@ use futures_util::future::select_all;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset};
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
@@ -83,6 +84,7 @@ impl Broker {
     pub(crate) async fn haul(&self, hauls: &mut [Haul], appetite: Appetite) {
         self.fill(hauls, appetite).await;
         for haul in hauls {
+            consume_budget().await;
             haul.progress = self.shards.progress(haul.group).map(|watch| *watch.borrow());
             // A shard shows its commit only at the end of the turn in which it served the read.
             if let Some((progress, last)) = haul.progress.as_mut().zip(haul.entries.last()) {
@@ -97,6 +99,7 @@ impl Broker {
         loop {
             let (mut idle, mut is_over) = (Vec::new(), hauls.is_empty());
             for haul in hauls.iter_mut() {
+                consume_budget().await;
                 let entries = match self.read(haul.group, haul.next, haul.room.min(room)).await {
                     Ok(Found::Entries(entries)) => entries,
                     Ok(Found::Nothing(watch)) => {
@@ -109,7 +112,8 @@ impl Broker {
                         continue;
                     }
                 };
-                let bytes = entries.iter().map(|entry| entry.extent().bytes as usize).sum();
+                let bytes = entries.iter().map(|entry| entry.payload.len().max(1)).sum();
+                let stored = entries.iter().map(|entry| entry.extent().bytes as usize).sum();
                 is_over |= entries.is_empty() || bytes >= haul.room;
                 if bytes <= haul.room.min(room) || taken == 0 {
                     haul.next = entries.last().map_or(haul.next, |last| last.end_offset);
@@ -118,7 +122,7 @@ impl Broker {
                     taken += bytes;
                 }
                 // What did not fit counts too, or one request could have every log read in vain.
-                room = room.saturating_sub(bytes);
+                room = room.saturating_sub(stored);
                 if room == 0 {
                     return;
                 }

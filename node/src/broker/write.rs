@@ -124,8 +124,8 @@ fn refusal(error: BatchError) -> Error {
         BatchError::RecordTooLarge { .. }
         | BatchError::DecompressedTooLarge
         | BatchError::TooLargeForTopic { .. } => ErrorCode::RecordTooLarge,
-        BatchError::NoKey => ErrorCode::InvalidArgument,
-        _ => ErrorCode::CorruptBatch,
+        BatchError::Checksum { .. } => ErrorCode::CorruptBatch,
+        _ => ErrorCode::InvalidArgument,
     };
     Error::new(code, error.to_string())
 }

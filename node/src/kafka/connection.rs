@@ -1,20 +1,25 @@
 //! One connection: requests are taken and answered in order, and their waits for commits overlap.
 //!
-//! The reading half queues each write with its partition at once. All other requests are only
-//! decoded there, and run when the answering half reaches them.
+//! The reading half queues each write with its partition at once, unless a request other than a
+//! fetch is unanswered before it. All other requests wait as they came, since they can be far larger
+//! once decoded, and run when the answering half reaches them.
 
+use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use futures_util::future::OptionFuture;
 use stamplog_client::transport::Io;
 use stamplog_proto::kafka::{
-    self, Api, ApiVersionsRequest, Call, DecodeError, Frame, Head, ProduceRequest, Request,
+    self, Api, ApiVersionsRequest, Call, DecodeError, FetchRequest, Frame, Head, ProduceRequest,
+    Request,
 };
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +34,8 @@ const MAX_OTHER_BYTES: usize = 8 << 20;
 /// A connection that has this much unanswered is not read until some has been answered.
 const UNANSWERED_REQUESTS: usize = 256;
 const UNANSWERED_BYTES: usize = 16 << 20;
+/// What each topic and partition of a write adds to that, with the text of its refusal.
+const PART_BYTES: usize = 512;
 
 /// How much of a request's length is believed before its bytes have come.
 const FIRST_BYTES: usize = 64 << 10;
@@ -57,13 +64,12 @@ enum Closing {
 }
 
 enum Work {
-    Writes(Writes),
-    Other(Request),
-    /// An ApiVersions request that is too new.
-    Downgrade,
+    Writes(Head, Writes),
+    /// A write waits for the end of the sender: it must not overtake its own topic's deletion.
+    Other(Bytes, Option<oneshot::Sender<Infallible>>),
 }
 
-type Queued = (Head, Work, OwnedSemaphorePermit);
+type Queued = (Work, OwnedSemaphorePermit);
 
 pub(super) async fn serve(session: Session, io: Box<dyn Io>, close: CancellationToken) {
     let (input, output) = tokio::io::split(io);
@@ -97,26 +103,45 @@ async fn take_requests(
     queue: mpsc::Sender<Queued>,
 ) -> Result<(), Closing> {
     let room = Arc::new(Semaphore::new(UNANSWERED_BYTES));
+    let share = async |bytes: usize| {
+        let share = room.clone().acquire_many_owned(bytes.min(UNANSWERED_BYTES) as u32);
+        share.await.expect("it is never closed")
+    };
+    let mut barrier = None;
     while let Ok(place) = queue.reserve().await {
-        let frame = read_frame(&mut input).await?;
-        let share = room.clone().acquire_many_owned(frame.len().min(UNANSWERED_BYTES) as u32);
-        let share = share.await.expect("it is never closed");
-        let (head, work) = match kafka::decode_request(frame) {
-            Ok((head, Request::Produce(request))) => {
-                (head, Work::Writes(session.produce(request).await))
-            }
-            Ok((head, request)) => (head, Work::Other(request)),
-            Err(DecodeError::Version(head)) if head.api == ApiVersionsRequest::API => {
-                (Head { version: 0, ..head }, Work::Downgrade)
-            }
-            Err(error) => return Err(error.into()),
+        let (api, frame) = read_frame(&mut input).await?;
+        let length = frame.len();
+        if api != ProduceRequest::API {
+            let answered = (api != FetchRequest::API).then(|| {
+                let (answered, wait) = oneshot::channel();
+                barrier = Some(wait);
+                answered
+            });
+            place.send((Work::Other(frame, answered), share(length).await));
+            continue;
+        }
+        OptionFuture::from(barrier.take()).await;
+        let (head, Request::Produce(request)) = decode(frame).await? else {
+            unreachable!("it has the key of Produce")
         };
-        place.send((head, work, share));
+        let parts: usize = request.topics.iter().map(|topic| 1 + topic.partitions.len()).sum();
+        let share = share(length + parts * PART_BYTES).await;
+        place.send((Work::Writes(head, session.produce(request).await), share));
     }
     Ok(())
 }
 
-async fn read_frame(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Bytes, Closing> {
+/// A shard may share this thread, and many large requests in a row would cost it its primaries.
+async fn decode(frame: Bytes) -> Result<(Head, Request), DecodeError> {
+    if frame.len() > FIRST_BYTES {
+        yield_now().await;
+    }
+    kafka::decode_request(frame)
+}
+
+async fn read_frame(
+    input: &mut (impl AsyncBufRead + Unpin),
+) -> Result<(&'static Api, Bytes), Closing> {
     let claimed = input.read_i32().await?;
     let within = |limit| {
         let length = usize::try_from(claimed).ok().filter(|length| (2..=limit).contains(length));
@@ -140,7 +165,7 @@ async fn read_frame(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Bytes, Cl
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
     }
-    Ok(frame.into())
+    Ok((api, frame.into()))
 }
 
 /// The first bytes of another protocol read as an absurd length.
@@ -165,20 +190,19 @@ async fn answer_requests(
         is_read.cancelled().await;
         sleep(GRACE).await;
     });
-    while let Some((head, work, _share)) =
+    while let Some((work, _share)) =
         timeout(IDLE, queued.recv()).await.map_err(|_| Closing::Idle)?
     {
         let answer = match work {
-            Work::Writes(writes) => match session.settle(writes).await {
+            Work::Writes(head, writes) => match session.settle(writes).await {
                 Ok(Some(response)) => Some(kafka::encode_response(&head, &response)),
                 Ok(None) => continue,
                 Err(why) => return Err(Closing::Unacknowledged(why)),
             },
-            Work::Downgrade => Some(kafka::encode_response(&head, &metadata::downgrade())),
-            Work::Other(_) if has_given_up => continue,
-            Work::Other(request) => tokio::select! {
+            Work::Other(..) if has_given_up => continue,
+            Work::Other(frame, _answered) => tokio::select! {
                 biased;
-                answer = Box::pin(session.answer(&head, request)) => Some(answer?),
+                answer = Box::pin(answer(session, frame)) => Some(answer?),
                 () = &mut is_abandoned => None,
             },
         };
@@ -191,6 +215,16 @@ async fn answer_requests(
         output.take_if(|_| !is_sent);
     }
     Ok(())
+}
+
+async fn answer(session: &Session, frame: Bytes) -> Result<Frame, Closing> {
+    match decode(frame).await {
+        Ok((head, request)) => Ok(session.answer(&head, request).await?),
+        Err(DecodeError::Version(head)) if head.api == ApiVersionsRequest::API => {
+            Ok(kafka::encode_response(&Head { version: 0, ..head }, &metadata::downgrade()))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// False if the connection is broken.

@@ -8,6 +8,7 @@ use stamplog_proto::kafka::{
     Code, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, Head, Records,
 };
 use stamplog_vsr::{Entry, Offset};
+use tokio::task::coop::consume_budget;
 
 use super::names::leader_epoch;
 use super::{Session, errors};
@@ -22,22 +23,26 @@ impl Session {
             let error_code = Code::FETCH_SESSION_ID_NOT_FOUND;
             return FetchResponse { error_code, ..Default::default() };
         }
-        let wanted = request
+        let named = request
             .topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it)));
-        let wanted: Vec<_> = wanted.collect();
-        let names =
-            self.names_for(wanted.iter().map(|(name, it)| (*name, it.index)).collect()).await;
+            .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
+        let names = self.names_for(named.collect()).await;
 
         let (mut hauls, mut refusals) = (Vec::new(), Vec::new());
-        for (name, wanted) in wanted {
-            let led = self.led(&names, (name, wanted.index), wanted.current_leader_epoch);
-            let haul = led.and_then(|(group, _)| {
-                let offset = wanted.fetch_offset.try_into().or(Err(Code::OFFSET_OUT_OF_RANGE))?;
-                Ok(Haul::new(group, offset, size(wanted.max_bytes)))
-            });
-            refusals.push(haul.map(|haul| hauls.push(haul)).err());
+        for topic in &request.topics {
+            consume_budget().await;
+            let found = names.find(&topic.name);
+            for wanted in &topic.partitions {
+                consume_budget().await;
+                let led = self.led(&found, wanted.index, wanted.current_leader_epoch);
+                let haul = led.and_then(|(group, _)| {
+                    let offset =
+                        wanted.fetch_offset.try_into().or(Err(Code::OFFSET_OUT_OF_RANGE))?;
+                    Ok(Haul::new(group, offset, size(wanted.max_bytes)))
+                });
+                refusals.push(haul.map(|haul| hauls.push(haul)).err());
+            }
         }
         let appetite = Appetite {
             min_bytes: if hauls.len() < refusals.len() { 0 } else { size(request.min_bytes) },

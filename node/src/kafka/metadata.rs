@@ -13,6 +13,7 @@ use stamplog_proto::kafka::{
 use stamplog_proto::v1::{CreateTopicRequest, Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
+use tokio::task::coop::consume_budget;
 
 use super::names::{Names, leader_epoch};
 use super::{Session, errors};
@@ -99,6 +100,7 @@ impl Session {
 
         let (mut found, mut failed, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
         for WantedTopic { id, name } in wanted {
+            consume_budget().await;
             let topic = match name.as_deref().filter(|_| id == 0) {
                 Some(name) => names.last_named(name).map_err(|error| {
                     match (error.code(), refusals.get(name)) {
@@ -129,15 +131,20 @@ impl Session {
     async fn create_missing<'a>(
         &'a self,
         names: &mut Names<'a>,
-        mut wanted: BTreeSet<&String>,
+        wanted: Vec<&String>,
     ) -> BTreeMap<String, Code> {
         let is_missing = |error: Error| error.code() == ErrorCode::UnknownTopic;
-        wanted.retain(|name| names.last_named(name).is_err_and(is_missing));
-        let mut refusals = BTreeMap::new();
-        if wanted.is_empty() {
+        let (mut missing, mut refusals) = (BTreeSet::new(), BTreeMap::new());
+        for name in wanted {
+            consume_budget().await;
+            if missing.len() < CREATIONS_AT_ONCE && names.last_named(name).is_err_and(is_missing) {
+                missing.insert(name);
+            }
+        }
+        if missing.is_empty() {
             return refusals;
         }
-        for name in wanted.into_iter().take(CREATIONS_AT_ONCE) {
+        for name in missing {
             let topic = format!("{}/{name}", self.stream);
             match self.broker.create_topic(CreateTopicRequest { topic, ..Default::default() }).await
             {

@@ -13,6 +13,7 @@ use stamplog_proto::name::{NameError, TopicName};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
+use tokio::task::coop::consume_budget;
 
 use super::{Session, errors};
 use crate::machine::{Catalog, Topic};
@@ -39,12 +40,15 @@ impl Session {
         self.broker.cluster_id() << 64 | u128::from(topic.id)
     }
 
-    /// Enough for a request about these partitions.
-    pub(super) async fn names_for(&self, partitions: Vec<(&str, i32)>) -> Names<'_> {
+    /// Enough for a request about these topics, each with the highest partition that it names.
+    pub(super) async fn names_for(&self, topics: Vec<(&str, Option<i32>)>) -> Names<'_> {
         let names = self.own_names();
-        let are_known =
-            partitions.iter().all(|&(name, index)| names.partition(name, index).is_ok());
-        if names.is_recent && are_known { names } else { self.names().await }
+        let mut is_enough = names.is_recent;
+        for (name, highest) in topics {
+            consume_budget().await;
+            is_enough = is_enough && names.find(name).partition(highest.unwrap_or(0)).is_ok();
+        }
+        if is_enough { names } else { self.names().await }
     }
 
     /// With every change that was acknowledged before, if the controller can be reached.
@@ -69,14 +73,11 @@ impl Session {
     /// A partition that this node leads in the view that the client believes, unless that is -1.
     pub(super) fn led(
         &self,
-        names: &Names,
-        (name, index): (&str, i32),
+        topic: &Found,
+        index: i32,
         epoch: i32,
     ) -> Result<(GroupId, View), Code> {
-        let group = names.partition(name, index).map_err(|error| match error.code() {
-            ErrorCode::InvalidArgument => Code::UNKNOWN_TOPIC_OR_PARTITION,
-            _ => errors::code(&error),
-        })?;
+        let group = topic.partition(index).map_err(|error| errors::code(&error))?;
         let view = self.broker.led_view(group).map_err(|error| errors::code(&error))?;
         match epoch {
             ..0 => Ok((group, view)),
@@ -112,13 +113,30 @@ impl Names<'_> {
             .then_some(topic)
     }
 
-    pub(super) fn partition(&self, name: &str, index: i32) -> Result<GroupId, Error> {
-        let topic = self.topic(name)?;
+    /// Once for each topic of a request, since a name may be long and its partitions many.
+    pub(super) fn find(&self, name: &str) -> Found<'_> {
+        let topic = self.topic(name).map_err(|error| match error.code() {
+            ErrorCode::InvalidArgument => Error::new(ErrorCode::UnknownTopic, error.message),
+            _ => error,
+        });
+        Found { topic, doubt: self.doubt() }
+    }
+}
+
+/// A topic whose partitions a request names, or why there is none.
+pub(super) struct Found<'a> {
+    topic: Result<&'a Arc<Topic>, Error>,
+    doubt: Option<&'a Error>,
+}
+
+impl Found<'_> {
+    pub(super) fn partition(&self, index: i32) -> Result<GroupId, Error> {
+        let topic = self.topic.clone()?;
         match u32::try_from(index) {
             Ok(partition) if partition < topic.partitions => {
                 Ok(GroupId { topic: topic.id, partition })
             }
-            _ => Err(self.doubt.clone().unwrap_or_else(|| {
+            _ => Err(self.doubt.cloned().unwrap_or_else(|| {
                 let why = format!("{} has no partition {index}", topic.name);
                 Error::new(ErrorCode::UnknownPartition, why)
             })),

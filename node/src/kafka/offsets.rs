@@ -1,6 +1,6 @@
 //! ListOffsets and OffsetForLeaderEpoch. Each answer waits for a quorum round.
 
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use stamplog_proto::kafka::{
     Code, EpochEnd, EpochEnds, EpochPartition, Head, ListOffsetsPartition, ListOffsetsRequest,
     ListOffsetsResponse, ListedOffset, ListedOffsets, OffsetForLeaderEpochRequest,
@@ -9,8 +9,9 @@ use stamplog_proto::kafka::{
 use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
+use tokio::task::coop::consume_budget;
 
-use super::names::{Names, leader_epoch};
+use super::names::{Found, leader_epoch};
 use super::{Session, errors};
 
 const PARTITIONS_AT_ONCE: usize = 256;
@@ -29,36 +30,26 @@ impl Session {
         let named = request
             .topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it.index)));
+            .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
         let (names, mut response) =
             (self.names_for(named.collect()).await, ListOffsetsResponse::default());
         for topic in &request.topics {
-            let asked: Vec<_> = topic
-                .partitions
-                .iter()
-                .map(|it| self.list_offset(&names, &topic.name, it))
-                .collect();
-            let partitions = stream::iter(asked).buffered(PARTITIONS_AT_ONCE).collect().await;
+            let found = names.find(&topic.name);
+            let partitions = each(&topic.partitions, |it| self.list_offset(&found, it)).await;
             response.topics.push(ListedOffsets { name: topic.name.clone(), partitions });
         }
         response
     }
 
-    async fn list_offset(
-        &self,
-        names: &Names<'_>,
-        topic: &str,
-        wanted: &ListOffsetsPartition,
-    ) -> ListedOffset {
+    async fn list_offset(&self, topic: &Found<'_>, wanted: &ListOffsetsPartition) -> ListedOffset {
         let none = ListedOffset { index: wanted.index, ..Default::default() };
-        let (group, view) =
-            match self.led(names, (topic, wanted.index), wanted.current_leader_epoch) {
-                Ok(_) if wanted.timestamp < LATEST_TIMESTAMP => {
-                    return ListedOffset { error_code: Code::UNSUPPORTED_VERSION, ..none };
-                }
-                Ok(led) => led,
-                Err(error_code) => return ListedOffset { error_code, ..none },
-            };
+        let (group, view) = match self.led(topic, wanted.index, wanted.current_leader_epoch) {
+            Ok(_) if wanted.timestamp < LATEST_TIMESTAMP => {
+                return ListedOffset { error_code: Code::UNSUPPORTED_VERSION, ..none };
+            }
+            Ok(led) => led,
+            Err(error_code) => return ListedOffset { error_code, ..none },
+        };
         match Box::pin(self.offset_at(group, wanted.timestamp)).await {
             Ok(Some((offset, timestamp))) => {
                 // The view may have ended meanwhile, below the offset that was found.
@@ -89,31 +80,40 @@ impl Session {
         let named = request
             .topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it.index)));
+            .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
         let names = self.names_for(named.collect()).await;
         let mut response = OffsetForLeaderEpochResponse::default();
         for topic in &request.topics {
-            let asked: Vec<_> =
-                topic.partitions.iter().map(|it| self.epoch_end(&names, &topic.name, it)).collect();
-            let partitions = stream::iter(asked).buffered(PARTITIONS_AT_ONCE).collect().await;
+            let found = names.find(&topic.name);
+            let partitions = each(&topic.partitions, |it| self.epoch_end(&found, it)).await;
             response.topics.push(EpochEnds { name: topic.name.clone(), partitions });
         }
         response
     }
 
-    async fn epoch_end(&self, names: &Names<'_>, topic: &str, wanted: &EpochPartition) -> EpochEnd {
+    async fn epoch_end(&self, topic: &Found<'_>, wanted: &EpochPartition) -> EpochEnd {
         let &EpochPartition { index, current_leader_epoch, leader_epoch } = wanted;
         let none = EpochEnd { index, ..Default::default() };
-        let (group, view) =
-            match (self.led(names, (topic, index), current_leader_epoch), leader_epoch) {
-                (Err(error_code), _) => return EpochEnd { error_code, ..none },
-                (_, ..0) => return none,
-                (Ok((group, _)), epoch) => (group, View(epoch as u64)),
-            };
+        let (group, view) = match (self.led(topic, index, current_leader_epoch), leader_epoch) {
+            (Err(error_code), _) => return EpochEnd { error_code, ..none },
+            (_, ..0) => return none,
+            (Ok((group, _)), epoch) => (group, View(epoch as u64)),
+        };
         match Box::pin(self.broker.end_of_view(group, view)).await {
             Ok(Some(end)) => EpochEnd { leader_epoch, end_offset: end.0 as i64, ..none },
             Ok(None) => none,
             Err(error) => EpochEnd { error_code: errors::code(&error), ..none },
         }
     }
+}
+
+/// Answers for many partitions at once, so that they share their quorum rounds.
+async fn each<'a, T, F: Future>(wanted: &'a [T], answer: impl Fn(&'a T) -> F) -> Vec<F::Output> {
+    let mut answers = Vec::with_capacity(wanted.len());
+    consume_budget().await;
+    for run in wanted.chunks(PARTITIONS_AT_ONCE) {
+        consume_budget().await;
+        answers.extend(join_all(run.iter().map(&answer).collect::<Vec<_>>()).await);
+    }
+    answers
 }

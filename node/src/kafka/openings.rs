@@ -27,13 +27,22 @@ pub(super) struct Place {
     records: u32,
 }
 
-impl Place {
-    /// `None` unless it is idempotent.
-    pub(super) fn of(topic: &str, partition: i32, batch: &[u8]) -> Option<Self> {
+/// The lines into one topic.
+pub(super) struct Lines(SipHasher13);
+
+impl Lines {
+    pub(super) fn of(topic: &str) -> Self {
+        let mut hasher = SipHasher13::new();
+        topic.hash(&mut hasher);
+        Self(hasher)
+    }
+
+    /// `None` unless the batch is idempotent.
+    pub(super) fn place(&self, partition: i32, batch: &[u8]) -> Option<Place> {
         let BatchHeader { producer, records, .. } = BatchHeader::parse(batch).ok()?;
-        let (stamp, mut hasher) = (producer?, SipHasher13::new());
-        (topic, partition, stamp.id, stamp.epoch).hash(&mut hasher);
-        Some(Self { line: hasher.finish(), sequence: stamp.sequence, records })
+        let (stamp, mut hasher) = (producer?, self.0);
+        (partition, stamp.id, stamp.epoch).hash(&mut hasher);
+        Some(Place { line: hasher.finish(), sequence: stamp.sequence, records })
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use stamplog_proto::kafka::{
     Code, Head, InitProducerIdRequest, InitProducerIdResponse, ProducePartition, ProduceRequest,
     ProduceResponse, ProducedPartition, ProducedTopic,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
-use super::names::Names;
-use super::openings::Place;
+use super::openings::{Lines, Place};
 use super::{Session, errors};
 use crate::broker::Pending;
 use crate::machine::Opening;
@@ -38,30 +39,32 @@ struct Write {
 
 impl Session {
     pub(super) async fn produce(&self, request: ProduceRequest) -> Writes {
-        let ProduceRequest { transactional_id, acks, timeout_ms, topics } = request;
+        let ProduceRequest { acks, timeout_ms, topics, .. } = request;
         let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
         let least = if acks == -1 { LEAST_TIMEOUT } else { UNACKNOWLEDGED_TIMEOUT };
         let deadline = Instant::now() + timeout.clamp(least, MOST_TIMEOUT);
-        let refusal = match acks {
-            -1..=1 if transactional_id.is_none() => None,
-            -1..=1 => Some((Code::UNSUPPORTED_VERSION, "transactions are not served".to_owned())),
-            _ => Some((Code::INVALID_REQUIRED_ACKS, format!("acks is -1, 0 or 1, not {acks}"))),
-        };
         let named = topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it.index)));
+            .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
         let names = self.names_for(named.collect()).await;
 
         let mut writes = Writes { wants_answer: acks != 0, deadline, topics: Vec::new() };
         for topic in topics {
+            consume_budget().await;
+            let (found, lines) = (names.find(&topic.name), Lines::of(&topic.name));
             let mut partitions = Vec::with_capacity(topic.partitions.len());
-            for partition in topic.partitions {
-                partitions.push(match refusal.clone() {
-                    Some(refusal) => {
-                        Write { index: partition.index, place: None, queued: Err(refusal) }
-                    }
-                    None => self.queue(&names, &topic.name, partition, deadline).await,
-                });
+            for ProducePartition { index, records } in topic.partitions {
+                consume_budget().await;
+                let batch = records.unwrap_or_default();
+                let place = lines.place(index, &batch);
+                let queued = match acks {
+                    -1..=1 => self.queue(found.partition(index), batch, place, deadline).await,
+                    _ => Err((
+                        Code::INVALID_REQUIRED_ACKS,
+                        format!("acks is -1, 0 or 1, not {acks}"),
+                    )),
+                };
+                partitions.push(Write { index, place, queued });
             }
             writes.topics.push((topic.name, partitions));
         }
@@ -70,23 +73,16 @@ impl Session {
 
     async fn queue(
         &self,
-        names: &Names<'_>,
-        topic: &str,
-        ProducePartition { index, records }: ProducePartition,
+        group: Result<GroupId, Error>,
+        batch: Bytes,
+        place: Option<Place>,
         deadline: Instant,
-    ) -> Write {
-        let batch = records.unwrap_or_default();
-        let place = Place::of(topic, index, &batch);
+    ) -> Result<(GroupId, Pending), Refusal> {
+        // Even for a topic that is missing: it may be there when the next batch comes.
         let opening = place.map_or(Opening::AtZero, |it| self.openings.lock().unwrap().on_sent(it));
-        let queued = async {
-            let group = names.partition(topic, index).map_err(|error| match error.code() {
-                ErrorCode::InvalidArgument => (Code::UNKNOWN_TOPIC_OR_PARTITION, error.message),
-                _ => refuse(error),
-            })?;
-            let write = self.broker.write(group.topic, group.partition, batch, opening);
-            Ok((group, by(deadline, write).await?))
-        };
-        Write { index, place, queued: queued.await }
+        let group = group.map_err(refuse)?;
+        let write = self.broker.write(group.topic, group.partition, batch, opening);
+        Ok((group, by(deadline, write).await?))
     }
 
     /// Waits for the writes' outcomes. Where no answer is wanted, a failure is the error: closing
@@ -96,6 +92,7 @@ impl Session {
         for (name, queued) in writes.topics {
             let mut partitions = Vec::with_capacity(queued.len());
             for write in queued {
+                consume_budget().await;
                 partitions.push(self.settle_one(write, writes.deadline).await);
             }
             response.topics.push(ProducedTopic { name, partitions });

@@ -64,7 +64,7 @@ fn a_bad_request_closes_only_its_own_connection_and_the_log_says_why() {
     let large = batch_of(&[record(&"x".repeat(9 << 20), 1)], None);
     for (batch, code) in [
         (flipped.into(), Code::CORRUPT_MESSAGE),
-        (Default::default(), Code::CORRUPT_MESSAGE),
+        (Default::default(), Code::INVALID_RECORD),
         (large, Code::MESSAGE_TOO_LARGE),
     ] {
         assert_eq!(outcome(&good.call(&write("t", batch))), (code, -1));

@@ -80,8 +80,9 @@ fn a_fetch_keeps_to_its_limits_but_always_gets_somewhere() {
     cluster.create("t");
     cluster.create("u");
     let mut kafka = cluster.kafka(0);
+    let batch = batch_of(&[record("a", 1), record("b", 2)], None);
     for topic in ["t", "t", "u"] {
-        kafka.call(&write(topic, batch_of(&[record("a", 1), record("b", 2)], None)));
+        kafka.call(&write(topic, batch.clone()));
     }
     let mut both = FetchRequest { max_bytes: 1, ..read("t", 1) };
     both.topics.extend(read("u", 0).topics);
@@ -93,6 +94,10 @@ fn a_fetch_keeps_to_its_limits_but_always_gets_somewhere() {
     assert_eq!(counts(kafka.call(&both)), [4, 2]);
     both.topics[0].partitions[0].max_bytes = 1;
     assert_eq!(counts(kafka.call(&both)), [2, 2]);
+    both.topics[1].partitions[0].max_bytes = batch.len() as i32;
+    assert_eq!(counts(kafka.call(&both)), [2, 2]);
+    both.topics[1].partitions[0].max_bytes -= 1;
+    assert_eq!(counts(kafka.call(&both)), [2, 0]);
 
     for (topic, offset, code) in [
         ("t", 5, Code::OFFSET_OUT_OF_RANGE),
@@ -121,6 +126,23 @@ fn a_long_poll_waits_for_its_bytes_and_the_writes_behind_it_go_ahead() {
     assert_eq!(records(&kafka.receive(poll).topics[0].partitions[0]).len(), 2);
     assert_eq!(outcome(&kafka.receive(small)), (Code::NONE, 0));
     assert_eq!(outcome(&kafka.receive(large)), (Code::NONE, 1));
+}
+
+#[test]
+fn a_write_does_not_overtake_the_truncation_that_was_sent_before_it() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("t");
+    cluster.produce("t", "old\n");
+    let mut kafka = cluster.kafka(0);
+    let partitions = vec![PartitionToTruncate { index: 0, offset: -1 }];
+    let topics = vec![TopicToTruncate { name: "t".into(), partitions }];
+    let delay = kafka.send(12, &FetchRequest { max_wait_ms: 200, ..read("t", 1) });
+    let truncation = kafka.send(2, &DeleteRecordsRequest { topics, timeout_ms: 30_000 });
+    let written = kafka.send(9, &write("t", batch_of(&[record("new", 1)], None)));
+    kafka.receive(delay);
+    kafka.receive(truncation);
+    assert_eq!(outcome(&kafka.receive(written)), (Code::NONE, 1));
+    assert_eq!(cluster.consume("t"), "new\n");
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl Session {
         wanted: &PartitionToTruncate,
     ) -> Result<u64, Code> {
         let code = |error| errors::code(&error);
-        let (group, _) = self.led(names, (name, wanted.index), -1)?;
+        let (group, _) = self.led(&names.find(name), wanted.index, -1)?;
         if self.configs_of(names.topic(name).map_err(code)?).only_compacts() {
             return Err(Code::POLICY_VIOLATION);
         }
