@@ -124,7 +124,7 @@ fn every_node_shows_a_creation_a_growth_and_a_deletion_at_once() {
 fn each_topic_of_a_request_gets_kafkas_code_for_its_own_flaw() {
     let cluster = Fixture::healthy(1);
     let kafka = &mut cluster.kafka(0);
-    cluster.create("old");
+    cluster.create_led("old");
     let long = (0..900).map(|n| format!("{n}:0,")).collect::<String>();
     let cases = [
         (new("good", "min.insync.replicas=2 segment.ms=1"), Code::NONE),
@@ -263,7 +263,7 @@ fn configs_become_settings_and_read_back_whichever_protocol_alters_them() {
 fn a_description_gives_sources_synonyms_and_the_nodes_own_configs() {
     let cluster = Fixture::healthy(1);
     let kafka = &mut cluster.kafka(0);
-    cluster.create("t --compact");
+    cluster.create_led("t --compact");
     let keys = Some(["cleanup.policy", "retention.ms", "unheard.of"].map(String::from).into());
     let resources = vec![WantedConfigs { resource_type: TOPIC, name: "t".into(), keys }];
     let request =
@@ -301,7 +301,7 @@ fn a_description_gives_sources_synonyms_and_the_nodes_own_configs() {
 fn edits_that_race_through_different_nodes_all_take_effect() {
     const LIST: &str = "leader.replication.throttled.replicas";
     let cluster = Fixture::healthy(3);
-    cluster.create("t");
+    cluster.create_led("t");
     thread::scope(|scope| {
         for node in cluster.nodes() {
             let mut kafka = cluster.kafka(node);
@@ -337,7 +337,7 @@ fn records_are_deleted_up_to_an_offset_unless_the_topic_only_compacts() {
     let cluster = Fixture::healthy(1);
     let kafka = &mut cluster.kafka(0);
     for topic in ["t", "compacted --compact"] {
-        cluster.create(topic);
+        cluster.create_led(topic);
     }
     cluster.produce("t", text(0..10));
     cluster.produce("compacted -k key", "kept\n");

@@ -15,7 +15,7 @@ use member::{Member, assigning, commit_code, coordinator, is_elsewhere, subscrip
 
 fn one_node() -> Fixture {
     let cluster = Fixture::healthy(1);
-    cluster.create("t --partitions 2");
+    cluster.create_led("t --partitions 2");
     cluster
 }
 
@@ -162,7 +162,7 @@ fn a_silent_member_is_removed_and_one_that_waits_is_not() {
 #[test]
 fn a_failover_causes_no_rebalance_and_each_group_is_listed_once() {
     let mut cluster = Fixture::healthy(3);
-    cluster.create("t --partitions 2");
+    cluster.create_led("t --partitions 2");
     let mut names: Vec<_> = (0..12).map(|n| format!("group {n:02}")).collect();
     for name in &names {
         assert_eq!(Member::new(&cluster, name).commit(0, 1), Code::NONE);
@@ -205,7 +205,7 @@ fn a_failover_causes_no_rebalance_and_each_group_is_listed_once() {
 #[test]
 fn a_coordinator_that_wakes_deposed_sends_its_clients_on_and_stores_nothing() {
     let mut cluster = Fixture::healthy(3);
-    cluster.create("t");
+    cluster.create_led("t");
     let mut names = (0..).map(|n| format!("g{n}"));
     // Node 0 stays awake, to be asked.
     let (name, old) = wait_for("a group of another node", || {
@@ -232,7 +232,7 @@ fn a_coordinator_that_wakes_deposed_sends_its_clients_on_and_stores_nothing() {
 #[test]
 fn positions_keep_their_epoch_and_metadata_and_go_with_their_topic() {
     let cluster = one_node();
-    cluster.create("u");
+    cluster.create_led("u");
     let mut admin = Member::new(&cluster, "g");
     let topic = |name: &str, each: &[(i32, usize)]| {
         let partition = |&(index, bytes)| CommitPartition {
@@ -279,7 +279,7 @@ fn positions_keep_their_epoch_and_metadata_and_go_with_their_topic() {
     member.leave();
 
     cluster.run("topic delete t").succeeds();
-    cluster.create("t");
+    cluster.create_led("t");
     assert_eq!(admin.positions(), []);
     assert_eq!([admin.delete(), admin.delete()], [ok, Code::GROUP_ID_NOT_FOUND]);
     assert_eq!(admin.kafka.call(&delete).error_code, Code::GROUP_ID_NOT_FOUND);

@@ -36,7 +36,7 @@ fn a_client_that_is_too_new_is_told_the_versions_on_an_open_connection() {
 #[test]
 fn a_bad_request_closes_only_its_own_connection_and_the_log_says_why() {
     let mut cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     let mut good = cluster.kafka(0);
     for (bytes, words) in [
         (i32::MAX.to_be_bytes().to_vec(), "claims 2147483647 bytes"),
@@ -75,7 +75,7 @@ fn a_bad_request_closes_only_its_own_connection_and_the_log_says_why() {
 #[test]
 fn requests_with_random_damage_leave_the_node_serving() {
     let mut cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     let partitions = vec![ListOffsetsPartition::default()];
     let times = vec![ListOffsetsTopic { name: "t".into(), partitions }];
     let epochs = vec![EpochTopic { name: "t".into(), partitions: vec![Default::default()] }];

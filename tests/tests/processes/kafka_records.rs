@@ -43,7 +43,7 @@ fn leader(cluster: &Fixture, asked: usize, is_wanted: impl Fn(usize) -> bool) ->
 #[test]
 fn what_one_protocol_writes_the_other_reads() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     let mut kafka = cluster.kafka(0);
     let header =
         |value: Option<&'static str>| Header { name: "h".into(), value: value.map(Into::into) };
@@ -61,7 +61,7 @@ fn what_one_protocol_writes_the_other_reads() {
     let expected = json!({"partition": 0, "offset": 0, "timestamp": 7, "key": "", "value": null, "headers": []});
     assert_eq!(first, expected);
 
-    cluster.create("copy");
+    cluster.create_led("copy");
     cluster.produce("copy --json", lines);
     let expected: Vec<_> = (0..10).zip(written.iter().cloned().cycle()).collect();
     for version in FetchRequest::API.versions.clone() {
@@ -77,8 +77,8 @@ fn what_one_protocol_writes_the_other_reads() {
 #[test]
 fn a_fetch_keeps_to_its_limits_but_always_gets_somewhere() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t");
-    cluster.create("u");
+    cluster.create_led("t");
+    cluster.create_led("u");
     let mut kafka = cluster.kafka(0);
     let batch = batch_of(&[record("a", 1), record("b", 2)], None);
     for topic in ["t", "t", "u"] {
@@ -116,7 +116,7 @@ fn a_fetch_keeps_to_its_limits_but_always_gets_somewhere() {
 #[test]
 fn a_long_poll_waits_for_its_bytes_and_the_writes_behind_it_go_ahead() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     let mut kafka = cluster.kafka(0);
     let poll =
         kafka.send(12, &FetchRequest { max_wait_ms: 60_000, min_bytes: 5000, ..read("t", 0) });
@@ -131,7 +131,7 @@ fn a_long_poll_waits_for_its_bytes_and_the_writes_behind_it_go_ahead() {
 #[test]
 fn a_write_does_not_overtake_the_truncation_that_was_sent_before_it() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     cluster.produce("t", "old\n");
     let mut kafka = cluster.kafka(0);
     let partitions = vec![PartitionToTruncate { index: 0, offset: -1 }];
@@ -148,7 +148,7 @@ fn a_write_does_not_overtake_the_truncation_that_was_sent_before_it() {
 #[test]
 fn writes_without_acknowledgement_outlive_their_connection_and_a_failure_closes_it() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t --durability persisted");
+    cluster.create_led("t --durability persisted");
     let unacknowledged = |topic, value: &str| ProduceRequest {
         acks: 0,
         ..write(topic, batch_of(&[record(value, 1)], None))
@@ -170,7 +170,7 @@ fn writes_without_acknowledgement_outlive_their_connection_and_a_failure_closes_
 #[test]
 fn offsets_are_found_by_time_and_clients_get_past_what_is_gone() {
     let cluster = Fixture::healthy(1);
-    cluster.create("t");
+    cluster.create_led("t");
     let mut kafka = cluster.kafka(0);
     assert_eq!(offset_at(&mut kafka, "t", -3), (-1, -1));
     for times in [[900, 20], [10, 50], [70, 70]] {
@@ -183,7 +183,7 @@ fn offsets_are_found_by_time_and_clients_get_past_what_is_gone() {
     assert_eq!(fetch(&mut kafka, &read("t", 0)).error_code, Code::OFFSET_OUT_OF_RANGE);
     assert_eq!(fetch(&mut kafka, &read("t", 1)).log_start_offset, 1);
 
-    cluster.create("c --compact --tombstone-time 100ms --compaction-delay 100ms");
+    cluster.create_led("c --compact --tombstone-time 100ms --compaction-delay 100ms");
     let keyed = |value: Option<&'static str>| Record {
         key: Some("k".into()),
         value: value.map(Into::into),
@@ -205,7 +205,7 @@ fn offsets_are_found_by_time_and_clients_get_past_what_is_gone() {
 #[test]
 fn an_idempotent_producer_is_recognised_by_the_next_primary() {
     let mut cluster = Fixture::healthy(3);
-    cluster.create("t");
+    cluster.create_led("t");
     let (first, epoch) = leader(&cluster, 0, |_| true);
     let (mut kafka, mut other) = (cluster.kafka(first), cluster.kafka((first + 1) % 3));
     let id = other.call(&InitProducerIdRequest::default()).producer_id;
@@ -257,7 +257,7 @@ fn a_producer_counts_on_into_a_new_topic_but_no_batch_overtakes_a_refused_one() 
     let cluster = Fixture::healthy(1);
     let mut kafka = cluster.kafka(0);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 40))).0, Code::UNKNOWN_TOPIC_OR_PARTITION);
-    cluster.create("t");
+    cluster.create_led("t");
     leader(&cluster, 0, |_| true);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 41))).0, Code::OUT_OF_ORDER_SEQUENCE_NUMBER);
     assert_eq!(outcome(&kafka.call(&stamped(5, 0, 40))), (Code::NONE, 0));
@@ -270,9 +270,9 @@ fn any_node_knows_every_leader_and_creates_topics_only_where_it_may() {
     cluster.start_with(0, "--auto-create-topics true");
     (1..3).for_each(|node| cluster.start(node));
     cluster.wait_healthy();
-    cluster.create("single --partitions 3 --replicas 1");
+    cluster.create_led("single --partitions 3 --replicas 1");
     cluster.run("stream create other").succeeds();
-    cluster.create("other/hidden");
+    cluster.create_led("other/hidden");
     let primaries: Vec<_> = cluster.partitions("single", "primary");
     let mut kafka = cluster.kafka(1);
     for version in MetadataRequest::API.versions.clone() {

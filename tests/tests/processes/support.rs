@@ -81,6 +81,13 @@ impl Fixture {
         self.run(&format!("topic create {topic_and_flags}")).succeeds();
     }
 
+    /// For raw requests, which do not try again while a new partition has no primary.
+    #[track_caller]
+    pub(crate) fn create_led(&self, topic_and_flags: &str) {
+        self.create(topic_and_flags);
+        self.partitions(topic_and_flags.split(' ').next().expect("a topic"), "primary");
+    }
+
     #[track_caller]
     pub(crate) fn produce(&self, topic_and_flags: &str, input: impl AsRef<[u8]>) {
         self.feed(&format!("produce {topic_and_flags}"), input).succeeds();
