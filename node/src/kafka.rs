@@ -11,6 +11,7 @@ mod dispatch;
 mod errors;
 mod fetch;
 mod groups;
+mod items;
 mod metadata;
 mod names;
 mod offsets;

@@ -16,8 +16,8 @@ pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSetting
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
 pub(crate) use coordinator::{
     Classic, Coordinator, Denial, Denied, GROUP_COMMAND_FORMAT, Group, Key,
-    MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, check_group_command, consumer_protocol,
-    member_id, unknown_group, unknown_member,
+    MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, check_group_command, check_kafka_member,
+    consumer_protocol, member_id, unknown_group, unknown_member, without_stream,
 };
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};

@@ -44,6 +44,6 @@ impl Broker {
 
     /// The topic with every change that was acknowledged before this call.
     pub(crate) async fn current_topic(&self, id: u64) -> Result<Arc<Topic>, Error> {
-        self.current_catalog(PATIENCE).await?.with_id(id).cloned()
+        self.confirmed_catalog().await?.with_id(id).cloned()
     }
 }

@@ -29,7 +29,6 @@ use tokio::sync::Notify;
 use tonic::transport::Channel;
 
 use super::Broker;
-use super::metadata::PATIENCE;
 use crate::machine::{COORDINATORS, Catalog, Topic};
 use timers::Timers;
 
@@ -89,7 +88,7 @@ impl Broker {
         let (stream, name) = name.split_once('/').unwrap_or((DEFAULT_STREAM, name));
         name::check_stream(stream).and(name::check_group(name)).map_err(misnamed)?;
         GroupKind::try_from(kind).map_err(|_| invalid(format!("there is no group kind {kind}")))?;
-        let catalog = self.current_catalog(PATIENCE).await?;
+        let catalog = self.confirmed_catalog().await?;
         let found = catalog.stream(stream).map_err(|error| {
             let hint =
                 format!("if the slash is part of the name, write {DEFAULT_STREAM}/{stream}/{name}");

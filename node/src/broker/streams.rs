@@ -7,7 +7,7 @@ use stamplog_proto::v1::{
 };
 
 use super::Broker;
-use super::metadata::{PATIENCE, reused_request_id};
+use super::metadata::reused_request_id;
 use crate::machine::Catalog;
 
 impl Broker {
@@ -28,7 +28,7 @@ impl Broker {
     }
 
     pub(crate) async fn list_streams(&self) -> Result<Vec<Stream>, Error> {
-        Ok(self.current_catalog(PATIENCE).await?.streams().cloned().collect())
+        Ok(self.confirmed_catalog().await?.streams().cloned().collect())
     }
 
     pub(crate) async fn describe_stream(
@@ -36,7 +36,7 @@ impl Broker {
         name: &str,
     ) -> Result<DescribeStreamResponse, Error> {
         Catalog::check_stream_name(name)?;
-        let catalog = self.current_catalog(PATIENCE).await?;
+        let catalog = self.confirmed_catalog().await?;
         let stream = catalog.stream(name)?;
         let topics = catalog.topics_in(stream.id).map(|topic| topic.to_wire()).collect();
         Ok(DescribeStreamResponse { stream: Some(stream.clone()), topics })

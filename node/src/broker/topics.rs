@@ -64,8 +64,10 @@ impl Broker {
             notes: extras.notes.map(notes_to_wire),
         };
         Catalog::check_creation(&create)?;
-        let change = Change::CreateTopic(create);
-        self.change_topic(request.request_id, change, extras.is_rehearsal).await
+        if extras.is_rehearsal {
+            return Ok(self.confirmed_catalog().await?.rehearse_creation(&create)?.to_wire());
+        }
+        self.change_topic(request.request_id, Change::CreateTopic(create)).await
     }
 
     /// The nodes that have not been given up.
@@ -109,24 +111,18 @@ impl Broker {
         let name = Catalog::check_alteration(&alter)?;
         if partitions.is_some() {
             // A missing topic is for the log to judge: this may be the retry of a success.
-            let replicas = self.current_catalog(PATIENCE).await?.named(&name).map(|it| it.replicas);
+            let replicas = self.confirmed_catalog().await?.named(&name).map(|it| it.replicas);
             let replicas = replicas.map_or(DEFAULT_REPLICAS, |count| count as usize);
             alter.nodes = self.place(&extras.assignment, replicas)?;
         }
-        self.change_topic(request.request_id, Change::AlterTopic(alter), extras.is_rehearsal).await
+        if extras.is_rehearsal {
+            return Ok(self.confirmed_catalog().await?.rehearse_alteration(&alter)?.to_wire());
+        }
+        self.change_topic(request.request_id, Change::AlterTopic(alter)).await
     }
 
-    async fn change_topic(
-        &self,
-        request_id: u64,
-        change: Change,
-        is_rehearsal: bool,
-    ) -> Result<v1::Topic, Error> {
-        let changed = match is_rehearsal {
-            true => self.current_catalog(PATIENCE).await?.rehearse(change)?,
-            false => self.change(request_id, change).await?,
-        };
-        changed.topic.ok_or_else(reused_request_id)
+    async fn change_topic(&self, request_id: u64, change: Change) -> Result<v1::Topic, Error> {
+        self.change(request_id, change).await?.topic.ok_or_else(reused_request_id)
     }
 
     /// The `nodes` of a command that makes partitions.
@@ -174,14 +170,14 @@ impl Broker {
     pub(crate) async fn delete_topic(&self, name: &str, request_id: u64) -> Result<(), Error> {
         let name = Catalog::parse_name(name)?.to_string();
         let change = Change::DeleteTopic(DeleteTopic { name, id: None });
-        self.change_topic(request_id, change, false).await.map(drop)
+        self.change_topic(request_id, change).await.map(drop)
     }
 
     /// Spares a later topic of the same name.
     pub(crate) async fn delete_exactly(&self, topic: &Topic, request_id: u64) -> Result<(), Error> {
         let (name, id) = (topic.name.to_string(), Some(topic.id));
         let change = Change::DeleteTopic(DeleteTopic { name, id });
-        self.change_topic(request_id, change, false).await.map(drop)
+        self.change_topic(request_id, change).await.map(drop)
     }
 
     pub(crate) async fn list_topics(
@@ -189,7 +185,7 @@ impl Broker {
         request: &ListTopicsRequest,
     ) -> Result<Vec<v1::Topic>, Error> {
         if request.all_streams {
-            let catalog = self.current_catalog(PATIENCE).await?;
+            let catalog = self.confirmed_catalog().await?;
             return Ok(catalog.topics().map(|topic| topic.to_wire()).collect());
         }
         let stream = if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream };
@@ -201,7 +197,7 @@ impl Broker {
     pub(super) async fn learn_of(&self, group: GroupId) -> Result<(), Error> {
         let known = self.context.catalog.borrow().with_id(group.topic).map(|it| it.partitions);
         if known.is_ok_and(|partitions| group.partition >= partitions) {
-            Box::pin(self.current_catalog(PATIENCE)).await?;
+            Box::pin(self.confirmed_catalog()).await?;
         }
         Ok(())
     }
@@ -210,7 +206,7 @@ impl Broker {
     /// a topic that has since been replaced, whose old replicas would still take writes.
     pub(crate) async fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Error> {
         let name = Catalog::parse_name(name)?;
-        self.current_catalog(PATIENCE).await?.named(&name).cloned()
+        self.confirmed_catalog().await?.named(&name).cloned()
     }
 
     /// For reports, which matter most when there is no controller: they then show the topic that

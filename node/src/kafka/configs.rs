@@ -21,6 +21,10 @@ use topic::Facts;
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
+/// For one topic in one request. Both are well above what a topic can keep.
+const MAX_GIVEN: usize = 100;
+const MAX_GIVEN_BYTES: usize = 16 << 10;
+
 impl Session {
     pub(super) fn facts(&self, replicas: u32, durability: Durability) -> Facts {
         let config = self.broker.config();
@@ -32,6 +36,20 @@ impl Session {
         let facts = self.facts(topic.replicas, topic.durability);
         Configs::of(&topic.settings, topic.notes.clone(), facts)
     }
+}
+
+/// Bounds the work on one topic's configs, which does not yield.
+pub(super) fn check_size<'a>(
+    values: impl ExactSizeIterator<Item = &'a Option<String>>,
+) -> Result<(), String> {
+    let (count, bytes) = (values.len(), values.flatten().map(String::len).sum::<usize>());
+    if count > MAX_GIVEN || bytes > MAX_GIVEN_BYTES {
+        return Err(format!(
+            "a request gives a topic at most {MAX_GIVEN} configs with {MAX_GIVEN_BYTES} bytes of \
+             values, not {count} with {bytes}"
+        ));
+    }
+    Ok(())
 }
 
 fn unknown_resource(kind: i8) -> Refusal {

@@ -4,6 +4,7 @@ mod admin;
 mod members;
 mod offsets;
 
+use std::future::ready;
 use std::mem;
 
 use stamplog_proto::kafka::{
@@ -13,6 +14,7 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::NodeId;
 
 use super::Session;
+use super::items::{distinct, each};
 use crate::machine::Denial;
 
 const GROUP_KEY: i8 = 0;
@@ -24,6 +26,8 @@ impl Session {
         request: FindCoordinatorRequest,
     ) -> FindCoordinatorResponse {
         let keys = if head.version < 4 { vec![request.key] } else { request.keys };
+        let keys = distinct(keys, String::clone).await.into_iter().map(|(key, _)| key);
+        let keys: Vec<_> = keys.collect();
         let mut coordinators = match request.key_type {
             GROUP_KEY => self.coordinators(&keys).await,
             _ => vec![no_transactions(head); keys.len()],
@@ -55,7 +59,7 @@ impl Session {
             Ok(FoundCoordinator { node_id, host, port, ..FoundCoordinator::default() })
         };
         let unavailable = |why| not_found(Code::COORDINATOR_NOT_AVAILABLE, why);
-        primaries.into_iter().map(|primary| found(primary).unwrap_or_else(unavailable)).collect()
+        each(primaries, |primary| ready(found(primary).unwrap_or_else(unavailable))).await
     }
 }
 

@@ -54,6 +54,12 @@ pub(crate) struct Catalog {
     outcomes: VecDeque<(u64, Outcome)>,
 }
 
+/// A topic as a command would leave it, and the catalog's rotation after that.
+struct Draft {
+    topic: Topic,
+    rotation: u64,
+}
+
 impl Catalog {
     pub(crate) fn applied(&self) -> OpNumber {
         self.applied.op
@@ -132,17 +138,21 @@ impl Catalog {
         self.outcomes.push_back((request_id, outcome));
     }
 
-    /// What `change` would do if it were the next entry.
-    pub(crate) fn rehearse(&self, change: Change) -> Outcome {
-        let mut copy = self.clone();
-        copy.applied.end_offset.0 += 1;
-        copy.carry_out(change)
+    /// What a creation would make if it were the next entry.
+    pub(crate) fn rehearse_creation(&self, create: &CreateTopic) -> Result<Topic, Error> {
+        Ok(self.created(create, self.end_offset() + 1)?.topic)
+    }
+
+    /// The same for an alteration.
+    pub(crate) fn rehearse_alteration(&self, alter: &AlterTopic) -> Result<Topic, Error> {
+        Ok(self.altered(alter, self.end_offset() + 1)?.topic)
     }
 
     fn carry_out(&mut self, change: Change) -> Outcome {
+        let at = self.end_offset();
         match change {
-            Change::CreateTopic(create) => self.create(&create),
-            Change::AlterTopic(alter) => self.alter(&alter),
+            Change::CreateTopic(create) => self.created(&create, at).map(|it| self.adopt(it)),
+            Change::AlterTopic(alter) => self.altered(&alter, at).map(|it| self.adopt(it)),
             Change::DeleteTopic(delete) => self.delete(&delete),
             Change::CreateStream(create) => self.create_stream(&create.name),
             Change::DeleteStream(delete) => self.delete_stream(&delete),
@@ -178,7 +188,8 @@ impl Catalog {
         Self::parse_name(&alter.name)
     }
 
-    fn create(&mut self, create: &CreateTopic) -> Outcome {
+    /// `at` is the end offset of the entry.
+    fn created(&self, create: &CreateTopic, at: u64) -> Result<Draft, Error> {
         let (name, settings) = Self::check_creation(create)?;
         let stream = name.stream();
         let advise = |error: Error| {
@@ -190,8 +201,8 @@ impl Catalog {
         if self.by_name.contains_key(&name) {
             return Err(Error::new(ErrorCode::TopicExists, format!("topic {name} exists already")));
         }
-        let mut topic = Topic {
-            id: self.end_offset(),
+        let topic = Topic {
+            id: at,
             stream_id,
             name,
             partitions: 0,
@@ -203,20 +214,19 @@ impl Catalog {
             },
             settings,
             notes: notes::from_wire(create.notes.as_ref())?,
-            version: self.end_offset(),
+            version: at,
             cohorts: Vec::new(),
         };
-        self.grow(&mut topic, create.partitions, &create.nodes, create.assigned)?;
-        Ok(self.put(topic))
+        self.grown(topic, create.partitions, &create.nodes, create.assigned)
     }
 
-    fn alter(&mut self, alter: &AlterTopic) -> Outcome {
+    fn altered(&self, alter: &AlterTopic, at: u64) -> Result<Draft, Error> {
         let mut topic = Topic::clone(self.named(&Self::check_alteration(alter)?)?);
         if alter.version.is_some_and(|version| version != topic.version) {
             let why = format!("another request has changed {} meanwhile", topic.name);
             return Err(Error::new(ErrorCode::Fenced, why));
         }
-        topic.version = self.end_offset();
+        topic.version = at;
         topic.settings = topic.settings.altered(alter.settings)?;
         if alter.notes.is_some() {
             topic.notes = notes::from_wire(alter.notes.as_ref())?;
@@ -228,19 +238,20 @@ impl Catalog {
                 topic.name
             )));
         }
-        if wants > has {
-            self.grow(&mut topic, wants - has, &alter.nodes, alter.assigned)?;
+        match wants - has {
+            0 => Ok(Draft { topic, rotation: self.rotation }),
+            count => self.grown(topic, count, &alter.nodes, alter.assigned),
         }
-        Ok(self.put(topic))
     }
 
-    fn grow(
-        &mut self,
-        topic: &mut Topic,
+    /// The topic has the version of the entry that adds the partitions.
+    fn grown(
+        &self,
+        mut topic: Topic,
         count: u32,
         nodes: &[Placement],
         assigned: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Draft, Error> {
         let existing: u32 = self.topics().map(|topic| topic.partitions).sum();
         if existing + count > MAX_CLUSTER_PARTITIONS {
             return Err(Error::new(
@@ -251,11 +262,16 @@ impl Catalog {
             ));
         }
         if assigned {
-            return topic.add_assigned(self.end_offset(), count, nodes);
+            topic.add_assigned(topic.version, count, nodes)?;
+            return Ok(Draft { topic, rotation: self.rotation });
         }
-        topic.add_cohort(self.end_offset(), count, nodes, self.rotation)?;
-        self.rotation = self.rotation.wrapping_add(count.into());
-        Ok(())
+        topic.add_cohort(topic.version, count, nodes, self.rotation)?;
+        Ok(Draft { topic, rotation: self.rotation.wrapping_add(count.into()) })
+    }
+
+    fn adopt(&mut self, draft: Draft) -> Changed {
+        self.rotation = draft.rotation;
+        self.put(draft.topic)
     }
 
     fn put(&mut self, topic: Topic) -> Changed {

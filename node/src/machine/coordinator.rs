@@ -26,9 +26,10 @@ use tokio::sync::watch;
 
 pub(crate) use check::{
     GROUP_COMMAND_FORMAT, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, check_group_command,
+    check_kafka_member,
 };
 pub(crate) use classic::{Classic, Denial};
-pub(crate) use group::{Group, Key};
+pub(crate) use group::{Group, Key, without_stream};
 pub(crate) use state::{Denied, State, member_id, unknown_group, unknown_member};
 
 use super::gap_of;

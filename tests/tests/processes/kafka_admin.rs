@@ -136,6 +136,7 @@ fn each_topic_of_a_request_gets_kafkas_code_for_its_own_flaw() {
         (new("d", "retention.days=1"), Code::INVALID_CONFIG),
         (new("e", "retention.ms"), Code::INVALID_CONFIG),
         (new("f", &format!("leader.replication.throttled.replicas={long}")), Code::INVALID_CONFIG),
+        (new("many", &"segment.ms=1 ".repeat(101)), Code::INVALID_CONFIG),
         (assigned("g", &[(1, &[0])]), Code::INVALID_REPLICA_ASSIGNMENT),
         (assigned("h", &[(0, &[-1])]), Code::INVALID_REPLICA_ASSIGNMENT),
         (assigned("i", &[(0, &[0, 0])]), Code::INVALID_REPLICA_ASSIGNMENT),
@@ -234,6 +235,7 @@ fn configs_become_settings_and_read_back_whichever_protocol_alters_them() {
         ("+retention.ms=1", Code::INVALID_CONFIG),
         ("retention.ms=1 retention.ms=2", Code::INVALID_REQUEST),
         ("retention.ms", Code::INVALID_REQUEST),
+        (&format!("-cleanup.policy={}", "x,".repeat(9000)), Code::INVALID_CONFIG),
         ("durability=persisted", Code::NONE),
     ] {
         assert_eq!(edit(kafka, "t", pairs), code, "{pairs}");
@@ -353,6 +355,7 @@ fn records_are_deleted_up_to_an_offset_unless_the_topic_only_compacts() {
     assert_eq!(delete("t", 0, 11), (Code::OFFSET_OUT_OF_RANGE, -1));
     assert_eq!(delete("t", 0, -2), (Code::OFFSET_OUT_OF_RANGE, -1));
     assert_eq!(delete("t", 1, 0), (Code::UNKNOWN_TOPIC_OR_PARTITION, -1));
+    assert_eq!(delete(&"x".repeat(32_000), 0, 0), (Code::UNKNOWN_TOPIC_OR_PARTITION, -1));
     assert_eq!(delete("compacted", 0, 1), (Code::POLICY_VIOLATION, -1));
     cluster.assert_holds("t", &text(4..10));
     assert_eq!(delete("t", 0, -1), (Code::NONE, 10));

@@ -93,6 +93,10 @@ fn the_oldest_versions_work_and_bad_joins_are_refused() {
             Code::INCONSISTENT_GROUP_PROTOCOL,
             JoinGroupRequest { protocols: vec![], ..request.clone() },
         ),
+        (
+            Code::GROUP_MAX_SIZE_REACHED,
+            JoinGroupRequest { protocols: vec![Default::default(); 33], ..request.clone() },
+        ),
     ] {
         for version in [0, 5, 9] {
             assert_eq!(a.kafka.call_as(version, &bad).error_code, expected, "{bad:?}");
@@ -115,6 +119,20 @@ fn the_oldest_versions_work_and_bad_joins_are_refused() {
     let refused = a.kafka.call_as(3, &find);
     assert_eq!(refused.error_code, Code::INVALID_REQUEST);
     assert!(refused.error_message.unwrap().contains("no transactions"));
+}
+
+#[test]
+fn what_a_request_repeats_is_answered_once() {
+    let cluster = one_node();
+    let mut a = Member::new(&cluster, "g");
+    assert_eq!(a.commit(0, 1), Code::NONE);
+    let groups: Vec<_> = ["g", "h", "g", "g"].map(String::from).into();
+    let find = FindCoordinatorRequest { keys: groups.clone(), ..Default::default() };
+    assert!(a.kafka.call(&find).coordinators.iter().map(|it| &it.key).eq(["g", "h"]));
+    let describe = DescribeGroupsRequest { groups: groups.clone(), ..Default::default() };
+    assert!(a.kafka.call(&describe).groups.iter().map(|it| &it.state).eq(["Empty", "Dead"]));
+    let deleted = a.kafka.call(&DeleteGroupsRequest { groups }).results;
+    assert!(deleted.iter().map(|it| it.error_code).eq([Code::NONE, Code::GROUP_ID_NOT_FOUND]));
 }
 
 #[test]
@@ -291,13 +309,15 @@ fn the_command_shows_a_kafka_group_of_any_name_with_its_owners_and_lag() {
     cluster.produce("t -p 0", text(0..10));
     let (mut a, b) =
         pair(Member::of_instance(&cluster, name, "web-1"), Member::new(&cluster, name));
-    assert_eq!(cluster.json("group list")[0]["topics"], json!(["default/t"]));
-    assert_eq!(a.commit(0, 7), Code::NONE);
-
     let describe = |flags: &str| {
         let mut command = cluster.command(&format!("group describe {flags}"));
         Process::run(command.arg(format!("default/{name}")), b"").succeeds()
     };
+    let listed_topics = || cluster.json("group list")[0]["topics"].clone();
+    assert_eq!(listed_topics(), json!([]), "a list reads no subscription");
+    assert_eq!(describe("--json").json()["topics"], json!(["default/t"]));
+    assert_eq!((a.commit(0, 7), listed_topics()), (Code::NONE, json!(["default/t"])));
+
     let report = describe("--json").json();
     let expected = json!({"protocol_type": "consumer", "protocol": "range", "generation": 2});
     assert_eq!((&report["kafka"], &report["lag"]), (&expected, &json!(3)));

@@ -1,5 +1,7 @@
 //! What the Kafka listener does with requests that no client should send.
 
+mod damage;
+
 use std::net::TcpListener;
 
 use bytes::Buf;
@@ -87,21 +89,28 @@ fn requests_with_random_damage_leave_the_node_serving() {
         bytes_of(7, &ListOffsetsRequest { topics: times, ..Default::default() }),
         bytes_of(2, &OffsetForLeaderEpochRequest { topics: epochs, ..Default::default() }),
     ];
+    let answered = answered_if_damaged(&mut cluster, whole.into_iter().cycle().take(1500));
+    assert!((500..1400).contains(&answered), "{answered} were answered");
+}
+
+/// Sends each request with one byte damaged, and checks that the topic `t` then takes a write.
+fn answered_if_damaged(cluster: &mut Fixture, whole: impl IntoIterator<Item = Vec<u8>>) -> usize {
     let (mut random, mut answered) = (StdRng::seed_from_u64(1), 0);
-    for mut bytes in whole.iter().cycle().take(1500).cloned() {
+    let next = bytes_of(12, &about(&["t"]));
+    for mut bytes in whole {
         let at = random.random_range(8..bytes.len());
         bytes[at] = [0, 1, 0x7f, 0x80, 0xff][random.random_range(0..5)];
         let mut kafka = cluster.kafka(0);
         // A write may now have acks=0, and so get no answer.
-        kafka.write(&[&bytes[..], &whole[3]].concat());
+        kafka.write(&[&bytes[..], &next].concat());
         answered += usize::from(kafka.read_frame().is_some());
     }
-    assert!((500..1400).contains(&answered), "{answered} were answered");
     assert!(!cluster.process(0).stderr().contains("panicked"));
     assert_eq!(
         outcome(&cluster.kafka(0).call(&write("t", batch_of(&[record("r", 1)], None)))).0,
         Code::NONE
     );
+    answered
 }
 
 #[test]

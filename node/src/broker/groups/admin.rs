@@ -11,19 +11,19 @@ use stamplog_proto::v1::{
     DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, Error, ErrorCode,
     GetPositionsRequest, GroupMember, GroupSummary, PartitionLag, PartitionState, StoredPosition,
 };
+use tokio::task::coop::consume_budget;
 
 use super::Named;
-use super::kafka::{report_members, subscribed};
+use super::kafka::report_members;
 use super::lag::{lag, missed};
 use crate::broker::Broker;
-use crate::broker::metadata::PATIENCE;
 use crate::machine::{Catalog, Group, Key, coordinator_of, coordinators};
 
 impl Broker {
     pub(crate) async fn list_groups(&self, stream: &str) -> Result<Vec<GroupSummary>, Error> {
         let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
         Catalog::check_stream_name(stream)?;
-        let id = self.current_catalog(PATIENCE).await?.stream(stream)?.id;
+        let id = self.confirmed_catalog().await?.stream(stream)?.id;
         let answers =
             try_join_all(coordinators().map(|each| self.ask(each, Call::List(id)))).await?;
         let groups = answers.into_iter().flatten().flat_map(|answer| answer.groups);
@@ -62,16 +62,17 @@ impl Broker {
             kafka: None,
         };
         let mut members: Vec<_> = members.into_iter().map(member).collect();
-        members.extend(report_members(&group, &named.stream, &named.catalog));
+        let (kafka, subscribed) = report_members(&group, &named.stream, &named.catalog).await;
+        members.extend(kafka);
         let mut owners = BTreeMap::new();
         for member in &members {
             for topic in member.assignment.iter().flat_map(|assignment| &assignment.topics) {
                 let owned = topic.partitions.iter().map(|each| (topic.topic_id, each.partition));
                 owners.extend(owned.map(|partition| (partition, member.member_id)));
+                consume_budget().await;
             }
         }
 
-        let subscribed = subscribed(&group, &named.stream, &named.catalog);
         let topics = subscribed.iter().chain(named.topics_of(&group));
         let topics: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic)).collect();
         // The ends are read after the positions, so none lies before its position.

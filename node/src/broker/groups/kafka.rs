@@ -3,7 +3,9 @@
 //! They cannot be passed on like Stamplog's own, because a Kafka commit has no sequence. A node that
 //! woke from a pause and passed on what it had been sent meanwhile, or a repeat whose original was
 //! only late, would undo the commits made since. Proposed once, and only by the primary of one view,
-//! a command is in the log before all that its client sends later, or never.
+//! a command is in the log before all that later primaries take, or never. One primary keeps the order
+//! of each connection, and none between connections: as in Kafka, a commit that waits behind a long
+//! poll on a closed connection may still run after one that its client has sent on a new one.
 
 mod members;
 mod offsets;
@@ -22,18 +24,17 @@ use stamplog_proto::peer::{DeleteAction, KafkaAction};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, View};
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 pub(crate) use members::{Generation, Joining};
 pub(crate) use offsets::{Position, Wanted};
-pub(crate) use reports::Report;
-pub(super) use reports::{report_members, subscribed};
+pub(super) use reports::report_members;
 pub(crate) use timers::Timers;
 
 use super::serve::forgotten;
 use super::upkeep::command;
 use crate::broker::Broker;
-use crate::broker::metadata::PATIENCE;
 use crate::machine::{Denial, Denied, Group, Key, coordinator_of};
 
 /// Kafka's `offsets.commit.timeout.ms`, which bounds all its writes for groups.
@@ -57,6 +58,7 @@ impl Broker {
         self.ensure_coordinators().await?;
         let (mut located, mut nodes) = (BTreeMap::new(), Vec::new());
         for name in groups {
+            consume_budget().await;
             let key = Key { stream_id, name: name.clone(), lone: false };
             let coordinator = coordinator_of(&key.to_wire());
             let node = match located.remove(&coordinator) {
@@ -81,7 +83,7 @@ impl Broker {
     async fn stream_id(&self, stream: &str) -> Result<u64, Error> {
         match self.catalog().stream(stream) {
             Ok(stream) => Ok(stream.id),
-            Err(_) => Ok(self.current_catalog(PATIENCE).await?.stream(stream)?.id),
+            Err(_) => Ok(self.confirmed_catalog().await?.stream(stream)?.id),
         }
     }
 
@@ -110,13 +112,7 @@ impl Broker {
             let state = state.borrow();
             state.kafka_verdict(op).ok_or_else(forgotten)?.clone()
         });
-        // Kafka's answers have no room for a reason.
-        if let Err(Denial::Failed(error)) = &verdict
-            && matches!(error.code(), ErrorCode::LimitExceeded | ErrorCode::InvalidArgument)
-        {
-            tracing::warn!(group = seat.key.name, "a Kafka request is refused: {}", error.message);
-        }
-        verdict
+        verdict.inspect_err(|denial| log_refusal(seat, denial))
     }
 
     /// Looks at the group as this replica has it.
@@ -147,6 +143,15 @@ impl Broker {
 
 pub(super) fn action(request: Request) -> Action {
     Action::Kafka(KafkaAction { request: Some(request) })
+}
+
+/// Kafka's answers have no room for a reason.
+fn log_refusal(seat: &Seat, denial: &Denial) {
+    if let Denial::Failed(error) = denial
+        && matches!(error.code(), ErrorCode::LimitExceeded | ErrorCode::InvalidArgument)
+    {
+        tracing::warn!(group = seat.key.name, "a Kafka request is refused: {}", error.message);
+    }
 }
 
 async fn patiently<T>(write: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -47,9 +47,7 @@ impl Broker {
         if self.catalog_for_groups().await?.coordinators().is_some() {
             return Ok(());
         }
-        let mut nodes = self.context.config.nodes();
-        nodes.retain(|&node| !self.context.roster.is_written_off(node));
-        let replicas = nodes.len().min(REPLICAS);
+        let replicas = self.usable_nodes().len().min(REPLICAS);
         let create =
             CreateCoordinators { replicas: replicas as u32, nodes: self.placement(replicas) };
         let created = self.change(0, Change::CreateCoordinators(create)).await;
@@ -64,7 +62,7 @@ impl Broker {
     async fn catalog_for_groups(&self) -> Result<Arc<Catalog>, Error> {
         match self.catalog() {
             catalog if catalog.coordinators().is_some() => Ok(catalog),
-            _ => self.current_catalog(PATIENCE).await,
+            _ => self.confirmed_catalog().await,
         }
     }
 

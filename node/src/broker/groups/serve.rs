@@ -16,9 +16,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::invalid;
-use super::kafka::subscribed;
 use crate::broker::Broker;
-use crate::machine::{Group, Key, State, check_group_command, coordinators, unknown_member};
+use crate::machine::{Key, State, check_group_command, coordinators, unknown_member};
 
 pub(super) const MAX_HEARTBEAT_WAIT: Duration = Duration::from_secs(2);
 
@@ -65,17 +64,7 @@ impl Broker {
                 let state = self.state(coordinator)?;
                 let state = state.borrow();
                 let groups = state.groups().filter(|(key, _)| key.stream_id == stream_id);
-                let catalog = self.catalog();
-                let stream = catalog.streams().find(|stream| stream.id == stream_id);
-                let summary = |(key, group): (&Key, &Group)| {
-                    let mut summary = group.summary(key);
-                    let read = stream.iter().flat_map(|it| subscribed(group, &it.name, &catalog));
-                    summary.topics.extend(read.map(|topic| topic.name));
-                    summary.topics.sort();
-                    summary.topics.dedup();
-                    summary
-                };
-                answer.groups = groups.map(summary).collect();
+                answer.groups = groups.map(|(key, group)| group.summary(key)).collect();
             }
             Call::Locate(_) => {
                 self.confirmed(coordinator).await?;

@@ -19,9 +19,6 @@ use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators, me
 const SWEEP: Duration = Duration::from_millis(100);
 const REVIEW: Duration = Duration::from_millis(300);
 
-/// Many Kafka programs make up a group for each run, and commit nothing. Kafka drops those as soon.
-const WITHOUT_POSITIONS: Duration = Duration::from_secs(10 * 60);
-
 /// Leaves room for the clients' commands. The others wait for the next round.
 const COMMANDS_AT_ONCE: usize = 256;
 
@@ -90,14 +87,9 @@ impl Broker {
             let commands = {
                 let state = state.borrow();
                 let expired = state.groups().filter_map(|(key, group)| {
-                    let (used_at, used_ms) = group.unused_since()?;
-                    let unused_ms = u128::try_from(now_ms.saturating_sub(used_ms)).ok()?;
-                    let is_idle = group.protocol_type().is_some() && !group.has_positions();
-                    let kept = if is_idle { retention.min(WITHOUT_POSITIONS) } else { retention };
-                    (unused_ms >= kept.as_millis()).then(|| {
-                        tracing::info!(group = key.name, "an unused group expires");
-                        command(Some(key), 0, Action::Expire(ExpireAction { used_at }))
-                    })
+                    let used_at = group.expiry(now_ms, retention)?;
+                    tracing::info!(group = key.name, "an unused group expires");
+                    Some(command(Some(key), 0, Action::Expire(ExpireAction { used_at })))
                 });
                 let follow =
                     news(&state, &catalog).map(|news| command(None, 0, Action::Follow(news)));

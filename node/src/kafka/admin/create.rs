@@ -7,10 +7,11 @@ use stamplog_proto::v1::{self, CreateTopicRequest};
 use stamplog_vsr::Durability;
 use tokio::time::Instant;
 
-use super::{Refusal, deadline, distinct, each, persist};
-use crate::broker::Extras;
+use super::{Refusal, deadline};
+use crate::broker::{Extras, persist};
 use crate::kafka::Session;
-use crate::kafka::configs::Configs;
+use crate::kafka::configs::{Configs, check_size};
+use crate::kafka::items::{distinct, each};
 use crate::kafka::names::Names;
 use crate::machine::PARTITIONS;
 
@@ -45,7 +46,7 @@ impl Session {
                 ..Default::default()
             })
         };
-        let topics = each(distinct(topics, |topic| topic.name.clone()), answer).await;
+        let topics = each(distinct(topics, |topic| topic.name.clone()).await, answer).await;
         CreateTopicsResponse { throttle_time_ms: 0, topics }
     }
 
@@ -127,6 +128,7 @@ impl Session {
     }
 
     fn new_configs(&self, new: &NewTopic, replicas: u32) -> Result<Configs, String> {
+        check_size(new.configs.iter().map(|config| &config.value))?;
         if let Some(config) = new.configs.iter().find(|config| config.value.is_none()) {
             return Err(format!("the config {:.100} has no value", config.name));
         }

@@ -5,10 +5,13 @@ use stamplog_proto::kafka::{
     DeletedTopic, Head, PartitionToTruncate, TopicToDelete, TruncatedPartition, TruncatedTopic,
 };
 use stamplog_proto::v1::{Error, ErrorCode, TruncateRequest};
+use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Refusal, deadline, distinct, each, persist, verdict};
-use crate::kafka::names::Names;
+use super::{Refusal, deadline, verdict};
+use crate::broker::persist;
+use crate::kafka::items::{distinct, each};
+use crate::kafka::names::Found;
 use crate::kafka::{Session, errors};
 
 /// As an offset: all that is committed.
@@ -30,7 +33,8 @@ impl Session {
             });
             DeletedTopic { name: topic.name, id: topic.id, error_code, error_message }
         };
-        let topics = each(distinct(topics, |topic| (topic.name.clone(), topic.id)), answer).await;
+        let topics =
+            each(distinct(topics, |topic| (topic.name.clone(), topic.id)).await, answer).await;
         DeleteTopicsResponse { throttle_time_ms: 0, topics }
     }
 
@@ -73,9 +77,13 @@ impl Session {
         let (deadline, names) = (deadline(request.timeout_ms), &self.names().await);
         let mut response = DeleteRecordsResponse::default();
         for topic in request.topics {
-            let name = &*topic.name;
+            consume_budget().await;
+            let found = &names.find(&topic.name);
+            let only_compacts =
+                names.topic(&topic.name).is_ok_and(|it| self.configs_of(it).only_compacts());
             let answer = |wanted: PartitionToTruncate| async move {
-                let start = timeout_at(deadline, self.truncate(names, name, &wanted)).await;
+                let start =
+                    timeout_at(deadline, self.truncate(found, only_compacts, &wanted)).await;
                 let (low_watermark, error_code) = match start {
                     Ok(Ok(start)) => (start as i64, Code::NONE),
                     Ok(Err(code)) => (-1, code),
@@ -91,13 +99,13 @@ impl Session {
 
     async fn truncate(
         &self,
-        names: &Names<'_>,
-        name: &str,
+        topic: &Found<'_>,
+        only_compacts: bool,
         wanted: &PartitionToTruncate,
     ) -> Result<u64, Code> {
         let code = |error| errors::code(&error);
-        let (group, _) = self.led(&names.find(name), wanted.index, -1)?;
-        if self.configs_of(names.topic(name).map_err(code)?).only_compacts() {
+        let (group, _) = self.led(topic, wanted.index, -1)?;
+        if only_compacts {
             return Err(Code::POLICY_VIOLATION);
         }
         let (topic_id, partition) = (group.topic, group.partition);

@@ -5,9 +5,10 @@ use stamplog_proto::kafka::{
 };
 use stamplog_proto::v1::AlterTopicRequest;
 
-use super::{Refusal, deadline, distinct, each, verdict};
+use super::{Refusal, deadline, verdict};
 use crate::broker::Extras;
 use crate::kafka::Session;
+use crate::kafka::items::{distinct, each};
 use crate::machine::Topic;
 
 impl Session {
@@ -30,7 +31,7 @@ impl Session {
             });
             GrownTopic { name: wanted.name, error_code, error_message }
         };
-        let topics = each(distinct(request.topics, |topic| topic.name.clone()), answer).await;
+        let topics = each(distinct(request.topics, |topic| topic.name.clone()).await, answer).await;
         CreatePartitionsResponse { throttle_time_ms: 0, topics }
     }
 

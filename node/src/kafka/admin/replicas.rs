@@ -5,12 +5,13 @@ use std::path;
 
 use stamplog_proto::kafka::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, Head, ListPartitionReassignmentsRequest,
-    ListPartitionReassignmentsResponse, LogDir, LogDirPartition, LogDirTopic,
+    ListPartitionReassignmentsResponse, LogDir, LogDirPartition, LogDirTopic, NamedPartitions,
 };
 use stamplog_storage::GroupId;
+use tokio::task::coop::consume_budget;
 
-use super::each;
 use crate::kafka::Session;
+use crate::kafka::items::each;
 
 impl Session {
     /// Leaves out the partitions that have no replica here, as Kafka does.
@@ -19,16 +20,19 @@ impl Session {
         _: &Head,
         request: DescribeLogDirsRequest,
     ) -> DescribeLogDirsResponse {
-        let catalog = self.names().await.catalog;
-        let wanted: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
-            let all = topics.iter().flat_map(|it| it.partitions.iter().map(|&at| (&*it.name, at)));
-            all.collect()
-        });
+        let (names, mut wanted) = (self.names().await, BTreeSet::new());
+        for NamedPartitions { name, partitions } in request.topics.iter().flatten() {
+            consume_budget().await;
+            let Ok(topic) = names.last_named(name) else { continue };
+            for &index in partitions {
+                consume_budget().await;
+                wanted.insert(GroupId { topic: topic.id, partition: index as u32 });
+            }
+        }
         let named = |group: GroupId| {
-            let name = &catalog.with_id(group.topic).ok()?.name;
-            let key = (name.topic(), group.partition as i32);
-            let is_wanted = wanted.as_ref().is_none_or(|wanted| wanted.contains(&key));
-            (is_wanted && name.stream() == self.stream).then(|| (group, key.0.to_owned()))
+            let name = &names.catalog.with_id(group.topic).ok()?.name;
+            let is_wanted = request.topics.is_none() || wanted.contains(&group);
+            (is_wanted && name.stream() == self.stream).then(|| (group, name.topic().to_owned()))
         };
         let groups: Vec<_> = self.broker.shards().groups().into_iter().filter_map(named).collect();
         let measure = |(group, name): (GroupId, String)| async move {

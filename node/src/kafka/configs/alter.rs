@@ -10,10 +10,11 @@ use stamplog_proto::v1::AlterTopicRequest;
 use tokio::time::Instant;
 
 use super::topic::Edit;
-use super::{BROKER, TOPIC, unknown_resource};
+use super::{BROKER, TOPIC, check_size, unknown_resource};
 use crate::broker::Extras;
 use crate::kafka::Session;
-use crate::kafka::admin::{Refusal, deadline, distinct, each, verdict};
+use crate::kafka::admin::{Refusal, deadline, verdict};
+use crate::kafka::items::{distinct, each};
 use crate::machine::Topic;
 
 const SET: i8 = 0;
@@ -73,12 +74,14 @@ impl Session {
             let ConfigEdits { resource_type, name, .. } = resource;
             AlteredConfigs { error_code, error_message, resource_type, name }
         };
-        let resources = distinct(resources, |it| (it.resource_type, it.name.clone()));
+        let resources = distinct(resources, |it| (it.resource_type, it.name.clone())).await;
         AlterConfigsResponse { throttle_time_ms: 0, resources: each(resources, answer).await }
     }
 
     async fn alter_topic(&self, resource: &ConfigEdits, manner: Manner) -> Result<(), Refusal> {
         let Manner { replaces, is_rehearsal, deadline } = manner;
+        let values = resource.configs.iter().map(|config| &config.value);
+        check_size(values).map_err(|why| Refusal(Code::INVALID_CONFIG, why))?;
         let edits = read_edits(&resource.configs)?;
         let plan = |topic: &Topic| {
             let old = self.configs_of(topic);

@@ -6,11 +6,14 @@ use stamplog_proto::kafka::{
     Code, ConfigSynonym, CreatedConfig, DescribeConfigsRequest, DescribeConfigsResponse,
     DescribedConfig, DescribedConfigs, Head, WantedConfigs,
 };
+use tokio::task::coop::consume_budget;
 
 use super::table::{CONFIGS, Config, Kind};
 use super::{BROKER, Configs, TOPIC, unknown_resource};
+use crate::broker::persist;
 use crate::kafka::Session;
-use crate::kafka::admin::{Refusal, deadline, distinct, each, persist, verdict};
+use crate::kafka::admin::{Refusal, deadline, verdict};
+use crate::kafka::items::{distinct, each};
 use crate::kafka::names::Names;
 
 // Where a value comes from.
@@ -24,11 +27,11 @@ impl Session {
         _: &Head,
         request: DescribeConfigsRequest,
     ) -> DescribeConfigsResponse {
+        // Each is answered once, so the cluster's topics bound the size of the answer.
+        let resources = distinct(request.resources, |it| (it.resource_type, it.name.clone())).await;
         let mut names = self.names().await;
         // Through an election, a topic that this node knows is described as it was last known.
-        let is_unknown =
-            |it: &WantedConfigs| it.resource_type == TOPIC && names.topic(&it.name).is_err();
-        if names.doubt().is_some() && request.resources.iter().any(is_unknown) {
+        if names.doubt().is_some() && names_unknown_topic(&resources, &names).await {
             let confirmed = persist(deadline(0), || self.broker.confirmed_catalog()).await;
             if confirmed.is_ok() {
                 names = self.names().await;
@@ -47,8 +50,6 @@ impl Session {
             let (resource_type, name) = (wanted.resource_type, wanted.name);
             DescribedConfigs { error_code, error_message, resource_type, name, configs }
         };
-        // Each is answered once, so the cluster's topics bound the size of the answer.
-        let resources = distinct(request.resources, |it| (it.resource_type, it.name.clone()));
         let resources = each(resources, |wanted| ready(describe(wanted))).await;
         DescribeConfigsResponse { throttle_time_ms: 0, resources }
     }
@@ -74,6 +75,16 @@ impl Session {
             other => Err(unknown_resource(other)),
         }
     }
+}
+
+async fn names_unknown_topic(resources: &[(WantedConfigs, bool)], names: &Names<'_>) -> bool {
+    for (wanted, _) in resources {
+        consume_budget().await;
+        if wanted.resource_type == TOPIC && names.topic(&wanted.name).is_err() {
+            return true;
+        }
+    }
+    false
 }
 
 /// One config, without its synonyms.

@@ -1,7 +1,5 @@
 //! ListGroups, DescribeGroups and DeleteGroups.
 
-use std::collections::BTreeSet;
-
 use bytes::Bytes;
 use stamplog_proto::kafka::{
     Code, DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup, DescribeGroupsRequest,
@@ -11,8 +9,8 @@ use stamplog_proto::kafka::{
 use stamplog_proto::peer::{KafkaMember, KafkaPhase};
 
 use super::code_of;
-use crate::broker::kafka_groups::Report;
 use crate::kafka::Session;
+use crate::kafka::items::{distinct, each};
 
 const GROUP_TYPE: &str = "classic";
 
@@ -29,18 +27,20 @@ impl Session {
             let error_code = Code::COORDINATOR_NOT_AVAILABLE;
             return ListGroupsResponse { error_code, ..ListGroupsResponse::default() };
         };
-        let [states, types] = [request.states, request.types]
-            .map(|words| BTreeSet::from_iter(words.iter().map(|word| word.trim().to_lowercase())));
-        let allows = |filter: &BTreeSet<_>, word: &str| {
-            filter.is_empty() || filter.contains(&word.to_lowercase())
+        let allows = |filter: &[String], word: &str| {
+            filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(word))
         };
-        let groups = reports.into_iter().map(|(group_id, report)| ListedGroup {
+        let mut phases = vec![None];
+        phases.extend([KafkaPhase::Joining, KafkaPhase::Syncing, KafkaPhase::Stable].map(Some));
+        phases
+            .retain(|&it| allows(&request.states, state(it)) && allows(&request.types, GROUP_TYPE));
+        let wanted = reports.into_iter().filter(|(_, report)| phases.contains(&report.phase));
+        let groups = wanted.map(|(group_id, report)| ListedGroup {
             group_id,
-            state: state(&report),
+            state: state(report.phase).into(),
             protocol_type: report.protocol_type,
             group_type: GROUP_TYPE.into(),
         });
-        let groups = groups.filter(|it| allows(&states, &it.state) && allows(&types, GROUP_TYPE));
         ListGroupsResponse { groups: groups.collect(), ..ListGroupsResponse::default() }
     }
 
@@ -49,14 +49,13 @@ impl Session {
         _: &Head,
         request: DescribeGroupsRequest,
     ) -> DescribeGroupsResponse {
-        let mut groups = Vec::new();
-        for group_id in distinct(request.groups) {
+        let describe = |(group_id, _): (String, bool)| async move {
             let found = self.broker.kafka_describe(&self.stream, &group_id).await;
             let mut group =
                 DescribedGroup { error_code: code_of(&found), group_id, ..Default::default() };
             match found {
                 Ok(Some(report)) => {
-                    group.state = state(&report);
+                    group.state = state(report.phase).into();
                     (group.protocol_type, group.protocol) = (report.protocol_type, report.protocol);
                     group.members = report.members.into_iter().map(described).collect();
                 }
@@ -66,8 +65,9 @@ impl Session {
             if request.include_authorized_operations {
                 group.authorized_operations = GROUP_OPERATIONS;
             }
-            groups.push(group);
-        }
+            group
+        };
+        let groups = each(distinct(request.groups, String::clone).await, describe).await;
         DescribeGroupsResponse { throttle_time_ms: 0, groups }
     }
 
@@ -76,29 +76,22 @@ impl Session {
         _: &Head,
         request: DeleteGroupsRequest,
     ) -> DeleteGroupsResponse {
-        let mut results = Vec::new();
-        for group_id in distinct(request.groups) {
+        let delete = |(group_id, _): (String, bool)| async move {
             let result = self.broker.kafka_delete_group(&self.stream, &group_id).await;
-            results.push(DeletedGroup { group_id, error_code: code_of(&result) });
-        }
+            DeletedGroup { group_id, error_code: code_of(&result) }
+        };
+        let results = each(distinct(request.groups, String::clone).await, delete).await;
         DeleteGroupsResponse { throttle_time_ms: 0, results }
     }
 }
 
-/// Keeps their order. A small request must not get a large group many times over.
-fn distinct(mut groups: Vec<String>) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    groups.retain(|group| seen.insert(group.clone()));
-    groups
-}
-
-fn state(report: &Report) -> String {
-    String::from(match report.phase {
+fn state(phase: Option<KafkaPhase>) -> &'static str {
+    match phase {
         None => "Empty",
         Some(KafkaPhase::Joining) => "PreparingRebalance",
         Some(KafkaPhase::Syncing) => "CompletingRebalance",
         Some(KafkaPhase::Stable) => "Stable",
-    })
+    }
 }
 
 fn described((member, metadata): (KafkaMember, Bytes)) -> DescribedMember {

@@ -10,6 +10,7 @@ use stamplog_proto::kafka::{
     OffsetTopicResult,
 };
 use stamplog_proto::peer::{KafkaCaller, KafkaOffset};
+use tokio::task::coop::consume_budget;
 
 use super::{code, code_of};
 use crate::broker::kafka_groups::{Position, Wanted};
@@ -31,7 +32,7 @@ impl Session {
                 let leader_epoch = (leader_epoch >= 0).then_some(leader_epoch);
                 (index, KafkaOffset { offset, leader_epoch, metadata, ..KafkaOffset::default() })
             };
-            offsets.entry(topic.name).or_default().extend(topic.partitions.into_iter().map(each));
+            add(&mut offsets, topic.name, topic.partitions.into_iter().map(each)).await;
         }
         let caller = KafkaCaller { member_id, instance_id, generation };
         let results = self.broker.kafka_commit((&self.stream, &group_id), caller, offsets).await;
@@ -44,7 +45,7 @@ impl Session {
         request: OffsetDeleteRequest,
     ) -> OffsetDeleteResponse {
         let mut partitions = Wanted::new();
-        gather(&mut partitions, request.topics);
+        gather(&mut partitions, request.topics).await;
         let group = (&*self.stream, &*request.group_id);
         let results = self.broker.kafka_delete_offsets(group, partitions).await;
         let error_code = code_of(&results);
@@ -63,13 +64,15 @@ impl Session {
         }
         let mut asked = BTreeMap::new();
         for OffsetFetchGroup { group_id, topics } in groups {
+            consume_budget().await;
             match (asked.entry(group_id).or_insert(Some(Wanted::new())), topics) {
-                (Some(wanted), Some(topics)) => gather(wanted, topics),
+                (Some(wanted), Some(topics)) => gather(wanted, topics).await,
                 (wanted, _) => *wanted = None,
             }
         }
         let mut groups = Vec::new();
         for (group_id, wanted) in asked {
+            consume_budget().await;
             let found =
                 self.broker.kafka_positions((&self.stream, &group_id), wanted.as_ref()).await;
             let error_code = code_of(&found);
@@ -90,9 +93,18 @@ impl Session {
     }
 }
 
-fn gather<T: Default>(wanted: &mut Wanted<T>, topics: Vec<OffsetTopic>) {
+async fn gather<T: Default>(wanted: &mut Wanted<T>, topics: Vec<OffsetTopic>) {
     for OffsetTopic { name, partitions } in topics {
-        wanted.entry(name).or_default().extend(partitions.into_iter().map(|p| (p, T::default())));
+        add(wanted, name, partitions.into_iter().map(|index| (index, T::default()))).await;
+    }
+}
+
+async fn add<T>(wanted: &mut Wanted<T>, topic: String, partitions: impl Iterator<Item = (i32, T)>) {
+    consume_budget().await;
+    let known = wanted.entry(topic).or_default();
+    for (index, value) in partitions {
+        consume_budget().await;
+        known.insert(index, value);
     }
 }
 

@@ -78,6 +78,32 @@ fn primaries_spread_across_topics_as_well_as_partitions() {
 }
 
 #[test]
+fn a_rehearsal_foretells_the_topic_or_the_refusal() {
+    let mut catalog = Catalog::default();
+    let grow = |name, count| alteration(name, Some(count), Default::default());
+    for (change, succeeds) in [
+        (creation("t", 2, 3, &[0, 1, 2]), true),
+        (creation("t", 1, 1, &[0]), false),
+        (creation("u", 1, 3, &[0, 1, 2]), true),
+        (grow("t", 5), true),
+        (grow("t", 5), true),
+        (grow("t", 4), false),
+        (grow("none", 4), false),
+    ] {
+        let foretold = match &change {
+            Change::CreateTopic(create) => catalog.rehearse_creation(create),
+            Change::AlterTopic(alter) => catalog.rehearse_alteration(alter),
+            _ => unreachable!(),
+        };
+        assert_eq!(foretold.is_ok(), succeeds, "{change:?}");
+        match foretold {
+            Ok(topic) => assert_eq!(*catalog.topic(change), topic),
+            Err(error) => assert_eq!(catalog.run(change), Err(error.code())),
+        }
+    }
+}
+
+#[test]
 fn a_late_retry_of_a_deletion_spares_the_next_topic_of_that_name() {
     let mut catalog = Catalog::default();
     let first = catalog.topic(creation("t", 1, 1, &[0]));

@@ -8,7 +8,8 @@ use stamplog_proto::name;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{
-    GroupCommand, JoinAction, KafkaAction, KafkaCommit, KafkaDeleteOffsets, KafkaJoin, TopicShape,
+    GroupCommand, JoinAction, KafkaAction, KafkaCommit, KafkaDeleteOffsets, KafkaJoin, KafkaMember,
+    TopicShape,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 
@@ -113,16 +114,20 @@ fn check_kafka(action: &KafkaAction, stream_id: u64) -> Result<(), Error> {
 fn check_kafka_join(join: &KafkaJoin) -> Result<(), Error> {
     let member = join.member.as_ref().filter(|member| !member.member_id.is_empty());
     let member = member.ok_or_else(|| invalid("a join names no member"))?;
+    check_kafka_member(member, &join.protocol_type)
+}
+
+pub(crate) fn check_kafka_member(member: &KafkaMember, protocol_type: &str) -> Result<(), Error> {
     within(member.protocols.len(), MAX_PROTOCOLS, "a member", "protocols")?;
     let bytes = member.protocols.iter().map(|protocol| protocol.metadata.len()).sum();
     within(bytes, MAX_MEMBER_BYTES, "a member", "bytes of metadata")?;
 
     // Reports and the log show them as they are.
     let is_fit =
-        |text: &String| text.len() <= MAX_KAFKA_NAME_BYTES && text.chars().all(name::is_printable);
-    let names = [&member.member_id, &member.client_id, &member.client_host, &join.protocol_type];
-    let protocols = member.protocols.iter().map(|protocol| &protocol.name);
-    if !names.into_iter().chain(&member.instance_id).chain(protocols).all(is_fit) {
+        |text: &str| text.len() <= MAX_KAFKA_NAME_BYTES && text.chars().all(name::is_printable);
+    let names = [&*member.member_id, &member.client_id, &member.client_host, protocol_type];
+    let protocols = member.protocols.iter().map(|protocol| &*protocol.name);
+    if !names.into_iter().chain(member.instance_id.as_deref()).chain(protocols).all(is_fit) {
         return Err(invalid(format!(
             "an instance id, a protocol type and a protocol's name have at most \
              {MAX_KAFKA_NAME_BYTES} bytes each, and no control characters"

@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
@@ -31,12 +32,13 @@ pub(crate) enum Denial {
     Subscribed,
     UnknownPartition,
     MetadataTooLarge,
-    Failed(Box<Error>),
+    /// Shared, since each partition of a request may get a copy.
+    Failed(Arc<Error>),
 }
 
 impl From<Error> for Denial {
     fn from(error: Error) -> Self {
-        Self::Failed(Box::new(error))
+        Self::Failed(Arc::new(error))
     }
 }
 

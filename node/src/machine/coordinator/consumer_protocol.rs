@@ -7,23 +7,33 @@ use bytes::{Buf, BufMut, Bytes};
 
 pub(crate) const TYPE: &str = "consumer";
 
+/// A subscription or an assignment that names more counts as unreadable.
+pub(super) const MAX_TOPICS: usize = 10_000;
+
 const NO_USER_DATA: i32 = -1;
 
 /// The topics of a subscription.
 pub(crate) fn subscription(mut bytes: &[u8]) -> Option<Vec<&str>> {
     bytes.try_get_i16().ok()?;
-    array(&mut bytes, string)
+    array(&mut bytes, MAX_TOPICS, string)
 }
 
 /// The topics and partitions of an assignment.
 pub(crate) fn assignment(mut bytes: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
     bytes.try_get_i16().ok()?;
-    array(&mut bytes, |bytes| Some((string(bytes)?, array(bytes, |it| it.try_get_u32().ok())?)))
+    array(&mut bytes, MAX_TOPICS, |bytes| {
+        Some((string(bytes)?, array(bytes, usize::MAX, |it| it.try_get_u32().ok())?))
+    })
 }
 
 /// Grows with what is there, whatever length is claimed.
-fn array<'a, T>(bytes: &mut &'a [u8], item: impl Fn(&mut &'a [u8]) -> Option<T>) -> Option<Vec<T>> {
-    (0..bytes.try_get_i32().ok()?).map(|_| item(bytes)).collect()
+fn array<'a, T>(
+    bytes: &mut &'a [u8],
+    most: usize,
+    item: impl Fn(&mut &'a [u8]) -> Option<T>,
+) -> Option<Vec<T>> {
+    let count = Some(bytes.try_get_i32().ok()?.max(0) as usize).filter(|&count| count <= most)?;
+    (0..count).map(|_| item(bytes)).collect()
 }
 
 fn string<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
@@ -75,5 +85,14 @@ mod tests {
         (0..bytes.len() - 4).for_each(|end| assert_eq!(assignment(&bytes[..end]), None));
         assert_eq!(subscription(b"\0\0\x7f\xff\xff\xff\0\x01a"), None);
         assert_eq!(subscription(b"\0\0\0\0\0\x01\xff\xffa"), None);
+    }
+
+    #[test]
+    fn what_names_too_many_topics_is_unreadable() {
+        for (count, is_read) in [(MAX_TOPICS, true), (MAX_TOPICS + 1, false)] {
+            assert_eq!(subscription(&write_subscription(&vec!["t"; count])).is_some(), is_read);
+            let assigned = write_assignment(&vec![("t", vec![]); count]);
+            assert_eq!(assignment(&assigned).is_some(), is_read);
+        }
     }
 }

@@ -12,6 +12,8 @@ use stamplog_proto::peer::{
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_vsr::planted::Bug;
 
+pub(crate) use kafka::without_stream;
+
 use super::classic::Classic;
 use super::native::Native;
 use super::{Moment, Partition};

@@ -4,6 +4,7 @@ mod kafka;
 mod kafka_properties;
 mod properties;
 
+use proptest::sample::Index;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::{
     AttachAction, CommitAction, DeleteAction, ExpireAction, FollowAction, JoinAction, LeaveAction,
@@ -53,6 +54,17 @@ fn seeking(topic: TopicShape, offset: u64) -> Action {
 }
 
 impl Log {
+    /// What is restored from its snapshot with one of these bits flipped, unless that is refused.
+    fn damaged(&self, bits: Vec<(Index, u32)>) -> impl Iterator<Item = Log> {
+        let snapshot = self.machine.snapshot();
+        bits.into_iter().filter_map(move |(at, bit)| {
+            let mut bytes = snapshot.clone();
+            *at.get_mut(&mut bytes) ^= 1 << bit;
+            let machine = Coordinator::restore(&bytes).ok()?;
+            Some(Log { machine, op: self.op, key: self.key.clone() })
+        })
+    }
+
     fn new(lone: bool) -> Self {
         Self {
             machine: Coordinator::default(),

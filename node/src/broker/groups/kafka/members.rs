@@ -12,9 +12,9 @@ use stamplog_proto::peer::{
 };
 use tokio::time::sleep;
 
-use super::Seat;
+use super::{Seat, log_refusal};
 use crate::broker::Broker;
-use crate::machine::{Denial, Denied, Group, SESSION_TIMEOUT_MS, member_id};
+use crate::machine::{Denial, Denied, Group, SESSION_TIMEOUT_MS, check_kafka_member, member_id};
 
 /// How much of a client's id is kept.
 const MAX_CLIENT_ID_BYTES: usize = 255;
@@ -61,6 +61,9 @@ impl Broker {
             // Clients tell by this form whether a leader's id was their instance's.
             let prefix = member.instance_id.as_ref().unwrap_or(&member.client_id);
             member.member_id = format!("{prefix}-{}", member_id(self.request_id(0)));
+            // First, since each protocol is compared with all those of all members.
+            let checked = check_kafka_member(&member, &protocol_type).map_err(Denial::from);
+            checked.inspect_err(|denial| log_refusal(&seat, denial))?;
             self.judge(&seat, |group| Group::admits(group, &protocol_type, &member)).await?;
             if fetches_id && member.instance_id.is_none() {
                 self.kafka_timers(&seat).invite(&seat.key, &member);

@@ -8,10 +8,11 @@ use stamplog_proto::peer::{
     KafkaCaller, KafkaCommit, KafkaDeleteOffsets, KafkaOffset, KafkaTopicOffsets, StoredOffset,
     TopicShape,
 };
+use tokio::task::coop::consume_budget;
 
 use crate::broker::Broker;
 use crate::broker::groups::shape;
-use crate::machine::{Catalog, Denial, Group, MAX_OFFSET_METADATA_BYTES};
+use crate::machine::{Catalog, Denial, Group, MAX_OFFSET_METADATA_BYTES, without_stream};
 
 /// Something for each of some partitions, by topic. So nothing is named twice, and no answer can be
 /// made to repeat what is large.
@@ -49,7 +50,7 @@ impl Broker {
                     .collect();
             }
         };
-        let (topics, mut results) = sort_out(offsets, stream, &catalog);
+        let (topics, mut results) = sort_out(offsets, stream, &catalog).await;
         let commit = Request::Commit(KafkaCommit { caller: Some(caller), topics });
         if let Err(denial) = self.propose_kafka(&seat, commit).await {
             results.values_mut().for_each(|partitions| deny(partitions, &denial));
@@ -64,7 +65,7 @@ impl Broker {
     ) -> Result<Wanted<Result<(), Denial>>, Denial> {
         let seat = self.seat(stream, group).await?;
         let catalog = self.confirmed_catalog().await?;
-        let (topics, mut results) = sort_out(partitions, stream, &catalog);
+        let (topics, mut results) = sort_out(partitions, stream, &catalog).await;
         let names: Vec<_> =
             topics.iter().flat_map(|it| &it.topic).map(bare).map(String::from).collect();
         let delete = Request::DeleteOffsets(KafkaDeleteOffsets { topics });
@@ -93,27 +94,34 @@ impl Broker {
             });
             topics.filter(|(_, partitions)| !partitions.is_empty()).collect()
         };
-        let some = |group: Option<&Group>, name: &String, partitions: &BTreeMap<i32, ()>| {
-            let topic_id = find(&catalog, stream, name).map(|topic| topic.id);
-            let position = |p: i32| group?.position((topic_id?, p.try_into().ok()?)).cloned();
-            (name.clone(), partitions.keys().map(|&p| (p, position(p))).collect())
-        };
+        let mut ids = Vec::new();
+        for name in wanted.into_iter().flat_map(BTreeMap::keys) {
+            ids.push(find(&catalog, stream, name).await.map(|topic| topic.id));
+        }
+        let some =
+            |group: Option<&Group>, topic_id: Option<u64>, partitions: &BTreeMap<i32, ()>| {
+                let position = |p: i32| group?.position((topic_id?, p.try_into().ok()?)).cloned();
+                partitions.keys().map(|&p| (p, position(p))).collect()
+            };
         Ok(self.peek(&seat, |group| match wanted {
-            Some(wanted) => wanted.iter().map(|(name, each)| some(group, name, each)).collect(),
+            Some(wanted) => {
+                let topics = wanted.iter().zip(ids);
+                topics.map(|((name, each), id)| (name.clone(), some(group, id, each))).collect()
+            }
             None => group.map(all).unwrap_or_default(),
         })?)
     }
 }
 
 /// Sets apart what the coordinator can take, and says of each partition whether it is among that.
-fn sort_out(
+async fn sort_out(
     offsets: Wanted<KafkaOffset>,
     stream: &str,
     catalog: &Catalog,
 ) -> (Vec<KafkaTopicOffsets>, Wanted<Result<(), Denial>>) {
     let (mut topics, mut results) = (Vec::new(), Wanted::new());
     for (name, offsets) in offsets {
-        let (topic, mut partitions) = (find(catalog, stream, &name), Vec::new());
+        let (topic, mut partitions) = (find(catalog, stream, &name).await, Vec::new());
         let count = topic.as_ref().map_or(0, |topic| topic.partitions);
         let mut take = |number: i32, offset: KafkaOffset| {
             let partition = u32::try_from(number).ok().filter(|&partition| partition < count);
@@ -136,16 +144,14 @@ fn deny(partitions: &mut BTreeMap<i32, Result<(), Denial>>, denial: &Denial) {
     partitions.values_mut().filter(|it| it.is_ok()).for_each(|it| *it = Err(denial.clone()));
 }
 
-/// A name with a slash is of no topic, so it cannot reach into another stream.
-pub(super) fn find(catalog: &Catalog, stream: &str, name: &str) -> Option<TopicShape> {
+/// A name with a slash is of no topic, so it cannot reach into another stream. This yields, because
+/// a client chooses how many names there are.
+pub(super) async fn find(catalog: &Catalog, stream: &str, name: &str) -> Option<TopicShape> {
+    consume_budget().await;
     let name = TopicName::parse(name, stream).ok().filter(|parsed| parsed.topic() == name)?;
     catalog.named(&name).ok().map(|topic| shape(topic))
 }
 
 fn bare(topic: &TopicShape) -> &str {
     without_stream(&topic.name)
-}
-
-pub(super) fn without_stream(name: &str) -> &str {
-    name.split_once('/').map_or(name, |(_, topic)| topic)
 }

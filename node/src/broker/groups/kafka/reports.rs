@@ -9,10 +9,13 @@ use stamplog_proto::peer::{KafkaMember, KafkaPhase, StoredMember, TopicShape};
 use stamplog_proto::v1::{
     AssignedPartition, AssignedTopic, Assignment, Error, GroupMember, KafkaMemberDetails,
 };
+use tokio::task::coop::consume_budget;
 
-use super::offsets::{find, without_stream};
+use super::offsets::find;
 use crate::broker::Broker;
-use crate::machine::{Catalog, Classic, Denial, Group, consumer_protocol, coordinators, member_id};
+use crate::machine::{
+    Catalog, Classic, Denial, Group, consumer_protocol, coordinators, member_id, without_stream,
+};
 
 /// What Kafka's tools show as the assignor of a group of Stamplog's own protocol.
 const NATIVE_PROTOCOL: &str = "stamplog";
@@ -99,43 +102,34 @@ fn as_kafka(group: &Group, member: &StoredMember) -> (KafkaMember, Bytes) {
     (shown, consumer_protocol::write_subscription(&topics))
 }
 
-/// The topics that exist, of those that a group's Kafka members name.
-pub(in crate::broker::groups) fn subscribed(
+/// A group's Kafka members in Stamplog's terms, in the order in which they joined, and the topics
+/// that exist of those that they subscribe to. They may name millions, so this yields.
+pub(in crate::broker::groups) async fn report_members(
     group: &Group,
     stream: &str,
     catalog: &Catalog,
-) -> Vec<TopicShape> {
-    let members = group.classic().into_iter().flat_map(Classic::members);
-    let names: BTreeSet<_> = members.filter_map(|it| group.subscription(it)).flatten().collect();
-    names.into_iter().filter_map(|name| find(catalog, stream, name)).collect()
-}
-
-/// A group's Kafka members in Stamplog's terms, in the order in which they joined.
-pub(in crate::broker::groups) fn report_members(
-    group: &Group,
-    stream: &str,
-    catalog: &Catalog,
-) -> Vec<GroupMember> {
+) -> (Vec<GroupMember>, Vec<TopicShape>) {
     let mut members: Vec<_> = group.classic().into_iter().flat_map(Classic::members).collect();
     members.sort_by_key(|member| member.joined_at);
-    let report = |member: &KafkaMember| {
-        let names = BTreeSet::from_iter(group.subscription(member).unwrap_or_default());
-        let topics = names.into_iter().filter_map(|name| find(catalog, stream, name));
-        let assigned = consumer_protocol::assignment(&member.assignment);
-        let assigned =
-            BTreeMap::from_iter(assigned.filter(|_| group.has_consumers()).unwrap_or_default());
-        let assigned = assigned.into_iter().filter_map(|(name, partitions)| {
-            let TopicShape { name: topic, id: topic_id, .. } = find(catalog, stream, name)?;
-            let each = |partition| AssignedPartition { partition, ..Default::default() };
-            let partitions = BTreeSet::from_iter(partitions).into_iter().map(each).collect();
-            Some(AssignedTopic { topic, topic_id, partitions, ..Default::default() })
-        });
+    let (mut reports, mut subscribed) = (Vec::new(), BTreeMap::new());
+    for member in members {
+        let mut topics = BTreeSet::new();
+        for name in group.subscription(member).unwrap_or_default() {
+            if let Some(topic) = find(catalog, stream, name).await {
+                topics.insert(topic.name.clone());
+                subscribed.insert(name, topic);
+            }
+        }
+        let assigned = match group.has_consumers() {
+            true => assigned(member, stream, catalog).await,
+            false => Vec::new(),
+        };
         let digits = member.member_id.rsplit('-').next().unwrap_or_default();
-        GroupMember {
+        reports.push(GroupMember {
             member_id: u64::from_str_radix(digits, 16).unwrap_or(member.joined_at),
             client_name: member.client_id.clone(),
-            topics: topics.map(|topic| topic.name).collect(),
-            assignment: Some(Assignment { version: 1, topics: assigned.collect() }),
+            topics: topics.into_iter().collect(),
+            assignment: Some(Assignment { version: 1, topics: assigned }),
             session_timeout_ms: member.session_timeout_ms,
             join_time_ms: member.join_time_ms,
             kafka: Some(KafkaMemberDetails {
@@ -143,7 +137,25 @@ pub(in crate::broker::groups) fn report_members(
                 instance_id: member.instance_id.clone(),
                 host: member.client_host.clone(),
             }),
+        });
+    }
+    (reports, subscribed.into_values().collect())
+}
+
+/// The partitions that exist, of those that a consumer was assigned.
+async fn assigned(member: &KafkaMember, stream: &str, catalog: &Catalog) -> Vec<AssignedTopic> {
+    let mut topics = BTreeMap::new();
+    for (name, numbers) in consumer_protocol::assignment(&member.assignment).unwrap_or_default() {
+        let Some(shape) = find(catalog, stream, name).await else { continue };
+        let mut existing = BTreeSet::new();
+        for number in numbers {
+            consume_budget().await;
+            existing.extend((number < shape.partitions).then_some(number));
         }
-    };
-    members.into_iter().map(report).collect()
+        let each = |partition| AssignedPartition { partition, ..Default::default() };
+        let partitions = existing.into_iter().map(each).collect();
+        let TopicShape { name: topic, id: topic_id, .. } = shape;
+        topics.insert(name, AssignedTopic { topic, topic_id, partitions, ..Default::default() });
+    }
+    topics.into_values().collect()
 }

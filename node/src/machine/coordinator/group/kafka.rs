@@ -13,6 +13,10 @@ use stamplog_vsr::planted::Bug;
 use super::{Group, Membership, stored};
 use crate::machine::coordinator::{Classic, Denial, Denied, Moment, consumer_protocol};
 
+/// How many names of all subscriptions together one command may read. Every replica does so without
+/// a pause.
+const MAX_SCANNED_NAMES: usize = 1_000_000;
+
 impl Group {
     pub(crate) fn classic(&self) -> Option<&Classic> {
         match &self.membership {
@@ -205,20 +209,12 @@ impl Group {
         &mut self,
         topics: &[KafkaTopicOffsets],
     ) -> Result<Denied, Denial> {
-        let mut subscribed = BTreeSet::new();
-        for member in self.classic().into_iter().flat_map(Classic::members) {
-            let why = "what the group's members read is unknown; stop them first";
-            let unknown = || Error::new(ErrorCode::GroupInUse, why);
-            subscribed.extend(self.subscription(member).ok_or_else(unknown)?);
-        }
-        let is_read = |name: &str| {
-            self.native().is_some_and(|native| native.subscribes_to(name))
-                || name.split_once('/').is_some_and(|(_, topic)| subscribed.contains(topic))
-        };
+        let names = topics.iter().flat_map(|each| &each.topic).map(|topic| &*topic.name);
+        let unread = self.unread(names.map(without_stream).collect())?;
         let (mut denied, mut doomed) = (Denied::new(), Vec::new());
         for (index, KafkaTopicOffsets { topic, partitions }) in topics.iter().enumerate() {
             match topic {
-                Some(topic) if !is_read(&topic.name) => {
+                Some(topic) if unread.contains(without_stream(&topic.name)) => {
                     doomed.extend(partitions.iter().map(|each| (topic.id, each.partition)));
                 }
                 _ => denied.push((index, Denial::Subscribed)),
@@ -228,4 +224,25 @@ impl Group {
         self.drop_unused_topics();
         Ok(denied)
     }
+
+    /// Those of `topics` that no member subscribes to. All are without their stream.
+    fn unread<'a>(&self, mut topics: BTreeSet<&'a str>) -> Result<BTreeSet<&'a str>, Error> {
+        for name in self.members().flat_map(|member| &member.topics) {
+            topics.remove(without_stream(name));
+        }
+        let mut allowance = MAX_SCANNED_NAMES;
+        for member in self.classic().into_iter().flat_map(Classic::members) {
+            let Some(names) = self.subscription(member).filter(|it| it.len() <= allowance) else {
+                let why = "what the group's members read is unknown; stop them first";
+                return Err(Error::new(ErrorCode::GroupInUse, why));
+            };
+            allowance -= names.len();
+            names.into_iter().for_each(|name| _ = topics.remove(name));
+        }
+        Ok(topics)
+    }
+}
+
+pub(crate) fn without_stream(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(_, topic)| topic)
 }

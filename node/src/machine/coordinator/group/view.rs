@@ -1,6 +1,7 @@
 //! What a group shows of itself.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use stamplog_proto::peer::{KafkaPhase, StoredMember, StoredOffset, TopicShape};
 use stamplog_proto::v1::{
@@ -8,6 +9,9 @@ use stamplog_proto::v1::{
 };
 
 use super::{Classic, Group, Key, Membership, Native, Owner, Owners, Partition};
+
+/// Many Kafka programs make up a group for each run, and commit nothing. Kafka drops those as soon.
+const WITHOUT_POSITIONS: Duration = Duration::from_secs(10 * 60);
 
 impl Group {
     pub(in crate::machine::coordinator) fn native(&self) -> Option<&Native> {
@@ -120,6 +124,15 @@ impl Group {
     /// consumer never counts as unused, because nothing tells an idle reader from none.
     pub(crate) fn unused_since(&self) -> Option<(u64, i64)> {
         matches!(self.membership, Membership::Empty).then_some((self.used_at, self.used_ms))
+    }
+
+    /// The entry of its last use, if that is so long ago that it is to be deleted.
+    pub(crate) fn expiry(&self, now_ms: i64, retention: Duration) -> Option<u64> {
+        let (used_at, used_ms) = self.unused_since()?;
+        let unused_ms = u128::try_from(now_ms.saturating_sub(used_ms)).ok()?;
+        let is_idle = self.protocol_type().is_some() && !self.has_positions();
+        let kept = if is_idle { retention.min(WITHOUT_POSITIONS) } else { retention };
+        (unused_ms >= kept.as_millis()).then_some(used_at)
     }
 
     /// What a member or a reader owns.

@@ -1,5 +1,7 @@
 //! Stories of Kafka's group protocol.
 
+use std::time::Duration;
+
 use stamplog_proto::peer::KafkaPhase::{self, Joining, Stable, Syncing};
 use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{
@@ -276,6 +278,51 @@ fn positions_are_deleted_only_where_no_member_reads() {
 }
 
 #[test]
+fn a_deletion_of_positions_spares_the_topics_of_stamplogs_own_members() {
+    let mut log = Log::new(false);
+    log.join(1, &[topic("t", 1, 2)]);
+    let topics = [offsets(topic("u", 2, 1), 0, ""), offsets(topic("t", 1, 2), 0, "")].concat();
+    let delete = Request::DeleteOffsets(KafkaDeleteOffsets { topics });
+    assert_eq!(log.kafka(delete), Ok(vec![(1, Denial::Subscribed)]));
+}
+
+#[test]
+fn a_deletion_of_positions_reads_a_bounded_number_of_names() {
+    let topics = offsets(topic("t", 1, 2), 0, "");
+    let delete = Request::DeleteOffsets(KafkaDeleteOffsets { topics });
+    let subscription = consumer_protocol::write_subscription(&vec!["u"; 10_000]);
+    let mut log = Log::new(false);
+    for id in 0..100 {
+        let mut member = member(&id.to_string(), &["range"]);
+        member.protocols[0].metadata = subscription.clone();
+        log.offer(member, true).unwrap();
+    }
+    assert_eq!(log.kafka(delete.clone()), Ok(vec![]));
+    log.enter("one more");
+    assert_eq!(failure(log.kafka(delete)), ErrorCode::GroupInUse);
+}
+
+#[test]
+fn a_group_without_positions_expires_after_ten_minutes_and_another_after_its_retention() {
+    let expiry = |log: &Log, minutes: i64| {
+        let group = log.group().unwrap();
+        group.expiry(group.used_ms + minutes * 60_000, Duration::from_secs(3600))
+    };
+    for (commits, minutes) in [(false, 10), (true, 60)] {
+        let mut log = Log::stable(&["a", "b"]);
+        if commits {
+            log.store("a", 2, 1).unwrap();
+        }
+        assert_eq!(expiry(&log, 1000), None, "it has members");
+        ["a", "b"].iter().for_each(|id| _ = log.depart(id));
+        assert_eq!(expiry(&log, minutes - 1), None);
+        let used_at = expiry(&log, minutes).unwrap();
+        log.run(0, Action::Expire(ExpireAction { used_at })).unwrap();
+        assert!(log.group().is_none());
+    }
+}
+
+#[test]
 fn what_members_store_is_bounded() {
     let large = |id: usize, bytes: usize| {
         let mut member = member(&id.to_string(), &["range"]);
@@ -297,8 +344,6 @@ fn what_members_store_is_bounded() {
 }
 
 mod timers {
-    use std::time::Duration;
-
     use tokio::time::Instant;
 
     use super::*;

@@ -210,12 +210,7 @@ proptest! {
     ) {
         let mut world = World::new();
         steps.iter().for_each(|step| world.take(step));
-        let snapshot = world.log.machine.snapshot();
-        for (at, bit) in damage {
-            let mut bytes = snapshot.clone();
-            *at.get_mut(&mut bytes) ^= 1 << bit;
-            let Ok(machine) = Coordinator::restore(&bytes) else { continue };
-            let mut log = Log { machine, op: world.log.op, key: world.log.key.clone() };
+        for mut log in world.log.damaged(damage) {
             for id in log.ids().iter().chain(&["0/new".into()]) {
                 _ = log.offer(member(id, &["y", "x"]), true);
                 _ = log.sync(id, world.generation());

@@ -226,12 +226,7 @@ proptest! {
     ) {
         let mut world = World::new([3, 2, 1]);
         steps.iter().for_each(|step| world.take(step));
-        let snapshot = world.log.machine.snapshot();
-        for (at, bit) in damage {
-            let mut bytes = snapshot.clone();
-            *at.get_mut(&mut bytes) ^= 1 << bit;
-            let Ok(machine) = Coordinator::restore(&bytes) else { continue };
-            let mut log = Log { machine, op: world.log.op, key: world.log.key.clone() };
+        for mut log in world.log.damaged(damage) {
             let _ = log.run(u64::MAX, joining(&world.topics));
             log.held().into_iter().for_each(|held| _ = log.commit(held, 9, Some(1), true));
             log.members().into_iter().for_each(|id| _ = log.run(id, Action::Leave(LeaveAction {})));
