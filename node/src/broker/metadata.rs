@@ -37,7 +37,7 @@ impl Broker {
         catalog.outcome(request_id).ok_or_else(forgotten)?.clone()
     }
 
-    /// A catalog that shows every change acknowledged before this call.
+    /// This node's own catalog, once it shows every change acknowledged before this call.
     pub(super) async fn current_catalog(&self, patience: Duration) -> Result<Arc<Catalog>, Error> {
         self.through_controller(None, patience).await
     }

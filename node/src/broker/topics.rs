@@ -197,7 +197,7 @@ impl Broker {
     pub(super) async fn learn_of(&self, group: GroupId) -> Result<(), Error> {
         let known = self.context.catalog.borrow().with_id(group.topic).map(|it| it.partitions);
         if known.is_ok_and(|partitions| group.partition >= partitions) {
-            Box::pin(self.confirmed_catalog()).await?;
+            Box::pin(self.current_catalog(PATIENCE)).await?;
         }
         Ok(())
     }

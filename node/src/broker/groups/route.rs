@@ -62,7 +62,7 @@ impl Broker {
     async fn catalog_for_groups(&self) -> Result<Arc<Catalog>, Error> {
         match self.catalog() {
             catalog if catalog.coordinators().is_some() => Ok(catalog),
-            _ => self.confirmed_catalog().await,
+            _ => self.current_catalog(PATIENCE).await,
         }
     }
 
