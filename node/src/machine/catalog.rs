@@ -80,6 +80,12 @@ impl Catalog {
         (1..=self.end_offset()).contains(&end_offset) && !self.gaps.iter().any(is_lost)
     }
 
+    /// Whether a command that was lost may have made the same groups as `cohort`, of the topic with
+    /// this id. Their replicas may then still be there, with other entries under the same views.
+    pub(crate) fn may_repeat(&self, topic: u64, cohort: &Cohort) -> bool {
+        self.gaps.iter().any(|gap| topic <= gap.start.0 && gap.end.0 < cohort.created_at)
+    }
+
     /// In the order of their names.
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()

@@ -55,6 +55,35 @@ fn a_lone_survivor_goes_on_and_empty_nodes_make_the_cluster_whole_again() {
 }
 
 #[test]
+fn what_a_lost_command_may_have_made_is_not_taken_to_be_new() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("old");
+    cluster.wait_healthy();
+    cluster.kill(1);
+    cluster.kill(2);
+    cluster.run("cluster recover --yes --uncommitted keep").succeeds();
+    for node in [1, 2] {
+        cluster.wipe(node);
+        cluster.start(node);
+    }
+    cluster.wait_healthy();
+
+    cluster.create("new");
+    let first_offsets = ["old", "new"].map(|topic| {
+        cluster.run(&format!("topic alter {topic} --partitions 2")).succeeds();
+        let ack = cluster.feed(&format!("produce {topic} -p 1 --print-acks"), "x\n").succeeds();
+        ack.text()["1 ".len()..].trim().parse::<u64>().unwrap()
+    });
+    assert!(first_offsets[0] >= 1 << 32 && first_offsets[1] == 0, "{first_offsets:?}");
+
+    assert_eq!(cluster.consume("new -g readers"), "x\n");
+    cluster.wait_healthy();
+    let status = cluster.json("cluster status");
+    let own = array(&status["losses"]).iter().filter(|loss| loss["topic"] == "");
+    assert!(own.filter_map(|loss| number(&loss["partition"])).eq(0..5), "{status}");
+}
+
+#[test]
 fn the_operator_must_decide_about_records_that_may_not_be_committed() {
     for (choice, bound) in [("keep", "stored_offset"), ("drop", "kept_offset")] {
         let mut cluster = Fixture::healthy(3);

@@ -119,7 +119,8 @@ impl Worker {
         for topic in catalog.topics() {
             for cohort in topic.cohorts().iter().filter(|c| c.created_at > created_through) {
                 let trusted = cohort.was_created_on(own, incarnation)
-                    && (shows_deletions || cohort.created_at > deleted_through);
+                    && (shows_deletions || cohort.created_at > deleted_through)
+                    && !catalog.may_repeat(topic.id, cohort);
                 for partition in cohort.partitions.clone() {
                     let id = GroupId { topic: topic.id, partition };
                     let configuration = topic.configuration(partition);
@@ -132,7 +133,8 @@ impl Worker {
         if let Some(all) = catalog.coordinators().filter(|c| c.cohort.created_at > created_through)
         {
             // They are never deleted, so only a wipe can have taken one from this node.
-            let trusted = all.cohort.was_created_on(own, incarnation);
+            let trusted = all.cohort.was_created_on(own, incarnation)
+                && !catalog.may_repeat(GroupId::METADATA.topic, &all.cohort);
             for (id, configuration) in all.groups() {
                 let record =
                     new_record(configuration, Durability::Persisted, context.config.snapshot_bytes);
