@@ -96,7 +96,7 @@ impl Args {
 }
 
 fn scenario_list() -> String {
-    let line = |scenario: &Scenario| format!("\n  {:22}{}", scenario.name, scenario.about);
+    let line = |scenario: &Scenario| format!("\n  {:21} {}", scenario.name, scenario.about);
     format!("Scenarios:{}", SCENARIOS.iter().map(line).collect::<String>())
 }
 

@@ -126,7 +126,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("kafka-stranded-node", kafka::stranded_node, "The node that Kafka's clients use loses its peers; they turn to the others"),
     scenario("kafka-cut-link", kafka::cut_link, "Each link is cut in turn; Kafka's clients reach all leaders from any node")
         .tuned(|plan| (plan.partitions, plan.has_consumers) = (3, true)),
-    scenario("kafka-coordinator-moves", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
+    scenario("kafka-group-stays", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
         .tuned(groups::consumers),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
