@@ -37,7 +37,7 @@ impl Cluster {
             }
             let waited = self.now() - began;
             if waited >= HOLE_PATIENCE
-                && let Some(hole) = self.unfillable_hole()
+                && let Some(hole) = self.unfillable_hole().or_else(|| self.unreadable_base())
             {
                 tracing::info!("{hole}, which no replica can fill, so it is beyond recovery");
                 return Ok(false);
@@ -140,6 +140,21 @@ impl Cluster {
             })?;
             Some(format!("node {node} has a hole at op {} of group {group}", best.next()))
         })
+    }
+
+    /// Compacted records that are damaged in every copy. They stop readers, and excuse no write.
+    fn unreadable_base(&self) -> Option<String> {
+        let (stage, journals) = (&self.stage, Survey::take(&self.stage).journals);
+        let is_unreadable = |group: &GroupId| {
+            let holders = journals.iter().zip(stage.disks.iter()).filter(|(journal, _)| {
+                journal.as_ref().is_some_and(|journal| journal.groups.contains_key(group))
+            });
+            let bases = Vec::from_iter(holders.map(|(_, disk)| StoredLog::of(disk, *group).base));
+            !bases.is_empty() && bases.iter().all(|it| it.compacted_file.is_some() && !it.is_whole)
+        };
+        let group = stage.ledger.borrow().lasting_groups().find(is_unreadable)?;
+        let hole = format!("group {group} has a hole in its compacted records");
+        stage.written.is_cancelled().then_some(hole)
     }
 }
 
