@@ -3,6 +3,7 @@
 //! A turn takes all that is waiting, then flushes each group that got something. So under load one
 //! acknowledgement, one sync, one journal commit and one frame serve many writes.
 
+mod done;
 mod lifecycle;
 mod restart;
 
@@ -12,15 +13,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use stamplog_storage::{GroupId, Identity, ReadError};
+use stamplog_storage::{GroupId, Identity};
 use stamplog_vsr::{Input, Replica, WriteId};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::group::{Group, Services, survivable};
-use super::jobs::{self, Done, Jobs};
-use super::journal::{Awaiting, JournalWriter};
+use super::group::{Group, Services};
+use super::jobs::Jobs;
+use super::journal::JournalWriter;
 use super::peers::Peers;
 use super::recover::Recovered;
 use super::space::Space;
@@ -273,67 +274,6 @@ impl Worker {
             }
         }
         Ok(())
-    }
-
-    fn on_done(&mut self, done: Done) -> Result {
-        match done {
-            Done::Journal(outcome) => match survivable(self.io.journal.on_committed(outcome))? {
-                Ok(durable) => {
-                    for (id, awaiting) in durable {
-                        match awaiting {
-                            Awaiting::Save(save) => self.step(id, Input::Saved(save))?,
-                            Awaiting::Verdict => self.on_verdict_saved(id),
-                            Awaiting::Removal => self.remove_files(id),
-                        }
-                    }
-                }
-                Err(failure) => {
-                    tracing::error!("cannot write the journal: {failure}");
-                    self.io.context.faults.note(None, &failure);
-                }
-            },
-            Done::Sync { group, id, job, result } => match survivable(result)? {
-                Ok(()) => {
-                    self.groups.entry(group).and_modify(Group::on_synced);
-                    self.step(group, Input::Synced(id))?;
-                }
-                Err(failure) if let Some(waiting) = self.groups.get_mut(&group) => {
-                    waiting.on_sync_failure(&failure, &self.io.context);
-                    self.io.jobs.retry(jobs::sync(group, id, job));
-                }
-                Err(_) => {}
-            },
-            Done::Load { group, id, to, result } => {
-                self.io.peers.on_loaded(to);
-                let entries = result.unwrap_or_else(|error| {
-                    self.on_load_failed(group, id, &error);
-                    Vec::new()
-                });
-                self.step(group, Input::Loaded { id, entries })?;
-            }
-            Done::Checkpoint { group, result } => {
-                if let Err(failure) = survivable(result)? {
-                    tracing::warn!(%group, "cannot write a checkpoint: {failure}");
-                }
-                self.groups.entry(group).and_modify(|open| open.checkpoints.on_written());
-                let deleted = self.io.context.catalog.borrow().is_deleted(group.topic);
-                if deleted {
-                    self.follow_catalog()?;
-                }
-            }
-            Done::Judged { group, result } => self.on_judged(group, *result)?,
-            Done::Opened { group, result } => self.on_opened(group, *result)?,
-            Done::Removal { group, result } => self.on_removed(group, survivable(result)?),
-        }
-        Ok(())
-    }
-
-    fn on_load_failed(&self, id: GroupId, load: WriteId, error: &ReadError) {
-        // A read for an earlier view may have run into a cut, which is no damage.
-        let is_current = self.groups.get(&id).is_some_and(|group| group.is_load_current(load));
-        if is_current && self.io.context.holes.report_read(id, error).is_none() {
-            tracing::warn!(group = %id, "{error}");
-        }
     }
 
     /// Moves a stop on. Says whether it is complete.
