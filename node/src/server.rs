@@ -37,6 +37,7 @@ pub async fn run(
     let directory = u128::from(environment.random()) << 64 | u128::from(environment.random());
     let (disk, path) = (host.disk(), config.data_dir.clone());
     let dir = offload(&*host, move || DataDir::open(disk, &path)).await?;
+    dir.limit_open_files(config.open_files);
     let (opened, settings) = (dir.clone(), config.clone());
     let identity = offload(&*host, move || load_identity(&opened, &settings)).await?;
     let clients = listen(&*host, &config.listen, "listen").await?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::open_files::OpenFiles;
 use crate::{Disk, Lock, OpenError, WriteError, files};
 
 /// A node's locked data directory. The lock lasts until the last clone is dropped, including
@@ -16,6 +17,7 @@ pub struct DataDir(Arc<Inner>);
 struct Inner {
     disk: Arc<dyn Disk>,
     root: PathBuf,
+    open_files: Arc<OpenFiles>,
     _lock: Lock,
 }
 
@@ -39,7 +41,12 @@ impl DataDir {
             }
             other => other.or_retry("lock", root)?,
         };
-        Ok(Self(Arc::new(Inner { disk, root: root.to_owned(), _lock: lock })))
+        Ok(Self(Arc::new(Inner {
+            disk,
+            root: root.to_owned(),
+            open_files: Arc::default(),
+            _lock: lock,
+        })))
     }
 
     /// Where the directory is.
@@ -92,6 +99,10 @@ impl DataDir {
 
     pub(crate) fn disk(&self) -> &dyn Disk {
         &*self.0.disk
+    }
+
+    pub(crate) fn open_files(&self) -> &Arc<OpenFiles> {
+        &self.0.open_files
     }
 
     pub(crate) fn journal_path(&self) -> PathBuf {

@@ -20,6 +20,7 @@ mod journal;
 mod log;
 #[cfg(feature = "memory")]
 pub mod memory;
+mod open_files;
 mod os_disk;
 
 pub use data_dir::DataDir;
@@ -34,4 +35,5 @@ pub use log::{
     LogView, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek, Snapshot, Span, StagedBase,
     SyncJob,
 };
+pub use open_files::{DEFAULT_OPEN_FILES, FileSync};
 pub use os_disk::{OsDisk, ReadOnlyDisk};

@@ -29,12 +29,13 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result {
-    let Settings { config, log_level } =
+    let Settings { mut config, log_level } =
         Settings::resolve(&args.settings, &|name| env::var_os(name)).map_err(Failure::Usage)?;
     check_node_folder(&config.data_dir, config.id)?;
     abort_on_panic();
     log_to_stderr(log_level);
-    raise_descriptor_limit();
+    // The rest is for connections, the journals, and the files that a job opens for a moment.
+    config.open_files = raise_descriptor_limit().saturating_sub(32) / 2;
     block_on(runtime(half_the_cores())?, async {
         let stop = stop_on_signal()?;
         if args.stop_with_stdin {
@@ -68,12 +69,15 @@ fn log_to_stderr(level: LevelFilter) {
         .init();
 }
 
-/// Every partition keeps files open, and the usual soft limit is 1024.
-fn raise_descriptor_limit() {
+/// Busy partitions are faster with their files open, and the usual soft limit is 1024. Returns the
+/// new limit.
+fn raise_descriptor_limit() -> usize {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(limit = current, %error, "cannot raise the limit on open files");
     }
+    let limit = getrlimit(Resource::Nofile).current;
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 fn stop_with_stdin(stop: CancellationToken) {

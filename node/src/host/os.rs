@@ -85,8 +85,8 @@ impl Host for OsHost {
     }
 }
 
-/// A listener that holds a few descriptors back. Logs keep theirs for good, so they could otherwise
-/// take the last one and shut out the very call that would delete them.
+/// A listener that holds a few descriptors back. Logs and jobs could otherwise take the last one,
+/// and shut out an operator.
 struct Acceptor {
     listener: TcpListener,
     spares: Vec<OwnedFd>,

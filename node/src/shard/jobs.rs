@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use stamplog_storage::{CommitOutcome, GroupId, ReadError, SyncJob, WriteError};
+use stamplog_storage::{CommitOutcome, DataDir, GroupId, ReadError, SyncJob, WriteError};
 use stamplog_vsr::{Entry, NodeId, WriteId};
 
 use super::recover::{Judged, Opened};
@@ -16,6 +16,9 @@ use crate::{Host, NodeError};
 /// How many of the groups' jobs run at once. Each group has only a few, so the rest can wait.
 const RUNNING_LIMIT: usize = 32;
 
+/// How many files are synced at once so that they can be closed.
+const EARLY_SYNC_LIMIT: usize = 8;
+
 pub(super) enum Done {
     Journal(CommitOutcome),
     Sync {
@@ -24,6 +27,7 @@ pub(super) enum Done {
         job: SyncJob,
         result: Result<(), WriteError>,
     },
+    EarlySync(Result<(), WriteError>),
     Load {
         group: GroupId,
         id: WriteId,
@@ -57,6 +61,7 @@ pub(super) struct Jobs {
     waiting: VecDeque<Job>,
     /// Jobs that failed for want of something, such as a file descriptor.
     after_tick: Vec<Job>,
+    early_syncs: usize,
 }
 
 impl Jobs {
@@ -66,6 +71,7 @@ impl Jobs {
             running: FuturesUnordered::new(),
             waiting: VecDeque::new(),
             after_tick: Vec::new(),
+            early_syncs: 0,
         }
     }
 
@@ -87,6 +93,16 @@ impl Jobs {
         self.after_tick.push(Box::new(job));
     }
 
+    /// Syncs files before their turn while too many of the open ones are unsynced.
+    pub(super) fn sync_early(&mut self, dir: &DataDir) {
+        while self.early_syncs < EARLY_SYNC_LIMIT
+            && let Some(job) = dir.early_sync()
+        {
+            self.early_syncs += 1;
+            self.start(move || Done::EarlySync(job.run()));
+        }
+    }
+
     pub(super) fn on_tick(&mut self) {
         self.waiting.extend(self.after_tick.drain(..));
         self.start_waiting();
@@ -95,6 +111,7 @@ impl Jobs {
     /// The next job to finish, or `None` if none is running. Safe to cancel.
     pub(super) async fn next(&mut self) -> Option<Done> {
         let done = self.running.next().await?;
+        self.early_syncs -= usize::from(matches!(done, Done::EarlySync(_)));
         self.start_waiting();
         Some(done)
     }

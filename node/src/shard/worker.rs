@@ -180,6 +180,7 @@ impl Worker {
         }
         self.io.peers.flush();
         self.io.journal.commit(&mut self.io.jobs);
+        self.io.jobs.sync_early(&self.io.context.dir);
         self.io.peers.start_loads(&mut self.io.jobs);
         Ok(())
     }

@@ -142,6 +142,8 @@ impl Plan {
         // The largest record just fits, and a producer's full batch would not.
         plan.max_batch_bytes = random.random_ratio(1, 4).then_some(2120);
         plan.log_append_time = random.random_ratio(1, 4);
+        let random = &mut plan.random(20);
+        plan.settings.open_files = pick(random, &[1, 4, 1000, 1000]);
         plan
     }
 

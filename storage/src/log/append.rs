@@ -40,11 +40,17 @@ impl Log {
             rest = &rest[count..];
         }
 
+        if !rolls.is_empty() {
+            self.contents.dir.data_dir().open_files().make_room()?;
+        }
+        let active = self.contents.active.as_ref().filter(|_| !first.is_empty());
+        let file = active.map(|active| self.contents.change_active(active)).transpose()?;
         let mut created = Vec::new();
-        if let Err(error) = self.write(first, &rolls, &mut created) {
-            self.undo(&rolls[..created.len()])?;
+        if let Err(error) = self.write(file.as_deref(), first, &rolls, &mut created) {
+            self.undo(file.as_deref(), &rolls[..created.len()])?;
             return Err(error);
         }
+        drop(file);
         self.advance(first);
         for (roll, file) in rolls.iter().zip(created) {
             self.roll(roll.segment, file);
@@ -81,17 +87,18 @@ impl Log {
 
     fn write(
         &self,
+        file: Option<&dyn File>,
         first: &[Entry],
         rolls: &[Roll<'_>],
         created: &mut Vec<Arc<dyn File>>,
     ) -> Result<(), WriteError> {
         let dir = &*self.contents.dir;
-        match &self.contents.active {
-            Some(active) if !first.is_empty() => {
-                write_entries(&*active.file, active.end.position, &[], first)
-                    .or_else(|cause| Err(cause).or_retry("write", &dir.data(active.segment)))?;
+        match (&self.contents.active, file) {
+            (Some(active), Some(file)) => {
+                write_entries(file, active.end.position, &[], first)
+                    .or_retry("write", active.file.path())?;
             }
-            None if !rolls.is_empty() => dir.create()?,
+            (None, _) if !rolls.is_empty() => dir.create()?,
             _ => {}
         }
         for roll in rolls {
@@ -105,7 +112,7 @@ impl Log {
     }
 
     /// Takes back a partial write, last file first, so that a kill halfway leaves no gap.
-    fn undo(&mut self, created: &[Roll<'_>]) -> Result<(), WriteError> {
+    fn undo(&mut self, file: Option<&dyn File>, created: &[Roll<'_>]) -> Result<(), WriteError> {
         if self.contents.active.is_none() && created.is_empty() {
             return Ok(());
         }
@@ -116,14 +123,16 @@ impl Log {
         for roll in created.iter().rev() {
             files::remove(dir.disk(), &dir.data(roll.segment)).map_err(WriteError::into_fatal)?;
         }
-        let Some(active) = &self.contents.active else { return Ok(()) };
-        let undone = active.file.set_len(active.end.position);
+        let Some((active, file)) = self.contents.active.as_ref().zip(file) else { return Ok(()) };
+        let undone = file.set_len(active.end.position);
         undone.or_fatal("undo a failed write to", &dir.data(active.segment))
     }
 
     fn roll(&mut self, segment: Segment, file: Arc<dyn File>) {
         let index = IndexTail::new(segment, 0);
-        let next = Active { segment, file, end: segment.start(), index };
+        let kept = self.contents.dir.kept(segment);
+        drop(kept.change_with(file));
+        let next = Active { segment, file: kept, end: segment.start(), index };
         match self.contents.active.replace(next) {
             Some(mut sealed) => {
                 sealed.index.flush(&self.contents.dir);

@@ -12,8 +12,7 @@ use super::scan::Layout;
 use super::segment::Segment;
 use super::witness::Witness;
 use super::{Active, Contents, Hole, MendJob, Patch, ReadJob, Scan, Seek};
-use crate::error::Context;
-use crate::{OpenError, ReadError};
+use crate::OpenError;
 
 /// A log whose scan stopped early. Its whole prefix can be read, and its hole filled; then scan it
 /// again.
@@ -44,16 +43,9 @@ impl Scan {
         }
         let Layout { dir, base, segments, checkpoint, end, end_segment, .. } = self.layout;
         let active = end_segment.map(|segment| {
-            let path = dir.data(segment);
-            let file = dir.disk().open(&path).or_unreadable(&path)?;
-            Ok::<_, ReadError>(Active {
-                segment,
-                file,
-                end,
-                index: IndexTail::new(segment, end.position),
-            })
+            let index = IndexTail::new(segment, end.position);
+            Active { segment, file: dir.kept(segment), end, index }
         });
-        let active = active.transpose()?;
         let segments = base.with_the_first(segments);
         let whole = segments.iter().copied().filter(|&segment| Some(segment) <= end_segment);
 

@@ -11,6 +11,7 @@ use super::index::{self, IndexTail};
 use super::segment::{LogDir, Segment};
 use super::{Active, Log};
 use crate::error::Context;
+use crate::open_files::KeptFile;
 use crate::{File, WriteError, files};
 
 impl Log {
@@ -31,7 +32,9 @@ impl Log {
         }
         let dir = Arc::clone(&self.contents.dir);
         self.flush_index();
+        dir.data_dir().open_files().make_room()?;
         let active = (head > base).then(|| self.active_ending_at(head)).transpose()?;
+        let (active, opened) = active.unzip();
         let shared = if active.is_none() { self.shared_with_base()? } else { None };
         self.begin_cut()?;
         self.witness.lower(&dir, head)?;
@@ -45,16 +48,17 @@ impl Log {
         while let Some(segment) = segments.pop_if(|last| last.first_op > head) {
             remove_segment(&dir, segment).map_err(WriteError::into_fatal)?;
         }
-        match &active {
-            Some(Active { segment, file, end, .. }) => {
-                file.set_len(end.position).or_fatal("cut", &dir.data(*segment))?;
+        match active.as_ref().zip(opened) {
+            Some((Active { file, end, .. }, opened)) => {
+                file.change_with(opened).set_len(end.position).or_fatal("cut", file.path())?;
             }
             None => segments.clear(),
         }
+        let Base { segment, next, .. } = *self.contents.base;
+        let shared = shared.map(|opened| (self.kept(segment), opened));
         self.unsynced.keep_sealed_before(active.as_ref().map_or(Segment::FIRST, |a| a.segment));
-        if let Some(file) = shared {
-            let Base { segment, next, .. } = *self.contents.base;
-            file.set_len(next.position).or_fatal("cut", &dir.data(segment))?;
+        if let Some((file, opened)) = shared {
+            file.change_with(opened).set_len(next.position).or_fatal("cut", file.path())?;
             self.unsynced.note_sealed(segment, file);
         }
         self.contents.spans.forget(|segment| Some(segment) >= active.as_ref().map(|a| a.segment));
@@ -73,13 +77,21 @@ impl Log {
         files::if_present(dir.disk().open(&path)).or_retry("open", &path)
     }
 
-    fn active_ending_at(&self, head: OpNumber) -> Result<Active, WriteError> {
+    fn active_ending_at(&self, head: OpNumber) -> Result<(Active, Arc<dyn File>), WriteError> {
         let found = self.contents.find_op(head);
         let (search, header) = found.map_err(|e| e.blocks("cut", self.contents.dir.path()))?;
         let reader = search.reader;
         let end = reader.cursor.after(&header);
         let index = IndexTail::new(reader.segment, end.position);
-        Ok(Active { segment: reader.segment, file: reader.file, end, index })
+        let file = self.kept(reader.segment);
+        Ok((Active { segment: reader.segment, file, end, index }, reader.file))
+    }
+
+    /// A file that may have unsynced changes must go on with the descriptor that made them.
+    fn kept(&self, segment: Segment) -> Arc<KeptFile> {
+        let active = self.contents.active.as_ref().filter(|active| active.segment == segment);
+        let known = active.map(|active| &active.file).or(self.unsynced.sealed(segment));
+        known.cloned().unwrap_or_else(|| self.contents.dir.kept(segment))
     }
 
     /// Leaves the marker of an unsynced cut, for the next sync job to remove.

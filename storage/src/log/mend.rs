@@ -14,6 +14,7 @@ use super::{Log, ReadJob, Seek};
 use crate::entry_format::{HEADER_BYTES, Header, encode_header, resembles_header};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::open_files::KeptFile;
 use crate::{File, ReadError, WriteError, files};
 
 /// The place of an entry that cannot be read.
@@ -50,7 +51,7 @@ pub struct MendJob {
 pub struct Patch {
     pub(super) dir: Arc<LogDir>,
     pub(super) segments: Arc<Vec<Segment>>,
-    pub(super) active: Option<(Segment, Arc<dyn File>)>,
+    pub(super) active: Option<(Segment, Arc<KeptFile>)>,
     pub(super) era: Arc<Era>,
     pub(super) proof: Proof,
     pub(super) hole: Hole,
@@ -197,8 +198,9 @@ impl Patch {
 
     fn open(&self, segment: Segment) -> Result<Found, WriteError> {
         let path = self.dir.data(segment);
-        let file = match self.active.as_ref().filter(|(active, _)| *active == segment) {
-            Some((_, file)) => Some(Arc::clone(file)),
+        let active = self.active.as_ref().filter(|(active, _)| *active == segment);
+        let file = match active.and_then(|(_, file)| file.get()) {
+            Some(file) => Some(file),
             None => files::if_present(self.dir.disk().open(&path)).or_retry("open", &path)?,
         };
         let mut found = Found { file, len: 0, has_header: false, is_foreign: false };

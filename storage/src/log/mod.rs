@@ -20,6 +20,7 @@ mod outline;
 mod read;
 mod reader;
 mod rebase;
+mod reopen;
 mod rescue;
 mod scan;
 mod search;
@@ -54,7 +55,8 @@ pub use self::sync::SyncJob;
 use self::sync::Unsynced;
 pub use self::view::LogView;
 use self::witness::Witness;
-use crate::{DataDir, File, GroupId, WriteError, files};
+use crate::open_files::KeptFile;
+use crate::{DataDir, GroupId, WriteError, files};
 
 /// An open log. Made by [`Log::scan`] and then [`Scan::open`].
 pub struct Log {
@@ -96,7 +98,7 @@ struct Contents {
 #[derive(Clone)]
 struct Active {
     segment: Segment,
-    file: Arc<dyn File>,
+    file: Arc<KeptFile>,
     end: Cursor,
     index: IndexTail,
 }

@@ -19,7 +19,7 @@ use super::{Active, Contents, Log, Scan, cut, rebase};
 use crate::entry_format::Header;
 use crate::error::Context;
 use crate::files::Staged;
-use crate::{OpenError, ReadError, WriteError, files};
+use crate::{File, OpenError, ReadError, WriteError, files};
 
 impl Scan {
     /// Cuts whatever follows the head, and makes the rest durable. `mark` is how far the log is
@@ -45,11 +45,12 @@ impl Scan {
         layout.remove_beyond_head()?;
         let mut active = None;
         for &segment in &layout.segments[layout.holding(checkpoint)..] {
-            let (opened, rewritten) = layout.open_segment(segment, mark)?;
+            let (opened, file, rewritten) = layout.open_segment(segment, mark)?;
             let is_last = layout.segments.last() == Some(&segment);
             if rewritten || (is_last && must_sync) {
-                opened.file.sync().or_fatal("sync", &layout.dir.data(segment))?;
+                file.sync().or_fatal("sync", &layout.dir.data(segment))?;
             }
+            opened.file.keep(file);
             active = Some(opened);
         }
 
@@ -109,8 +110,12 @@ impl Layout {
     }
 
     /// Walks the part of a segment that the scan verified, to index it and to write again what
-    /// lies above `mark`. Also returns whether anything did.
-    fn open_segment(&self, segment: Segment, mark: OpNumber) -> Result<(Active, bool), OpenError> {
+    /// lies above `mark`. Also returns the open file, and whether anything did.
+    fn open_segment(
+        &self,
+        segment: Segment,
+        mark: OpNumber,
+    ) -> Result<(Active, Arc<dyn File>, bool), OpenError> {
         let path = self.dir.data(segment);
         let mut reader = self.reader(segment).map_err(ReadError::from)?;
         if let Some((_, end)) = self.checkpoint.filter(|(p, _)| p.cursor.op >= segment.first_op) {
@@ -145,7 +150,8 @@ impl Layout {
             return Err(reader.damaged("the file has lost its end since it was scanned").into());
         }
         index.flush(&self.dir);
-        Ok((Active { segment, file: reader.file, end: reader.cursor, index }, rewritten))
+        let active = Active { segment, file: self.dir.kept(segment), end: reader.cursor, index };
+        Ok((active, reader.file, rewritten))
     }
 
     /// Writes the rest of a segment over itself. After a failed sync the kernel calls pages clean

@@ -1,7 +1,7 @@
 //! Mends what no read of the active segment meets: the file's name and its header.
 //!
-//! Appends, syncs and reads all go through the open file, so nothing else would notice until the
-//! next start.
+//! While the file is open, appends, syncs and reads all go through it, so nothing else would notice
+//! until it is closed. From then on, reads meet both as holes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,14 +19,19 @@ impl Log {
     /// damaged, writes that again. Only then does it block, and give the path. After a non-fatal
     /// error nothing has changed.
     pub fn rescue(&mut self) -> Result<Option<PathBuf>, WriteError> {
-        let (dir, active) = (&*self.contents.dir, self.contents.active.as_mut());
+        let (dir, active) = (&*self.contents.dir, self.contents.active.as_ref());
         let Some(active) = active else { return Ok(None) };
         let path = dir.data(active.segment);
-        if files::if_present(dir.disk().open(&path)).or_retry("open", &path)?.is_some() {
-            return Ok(mend_header(dir, active)?.then_some(path));
-        }
-        match copy(dir, active) {
-            Ok(file) => active.file = file,
+        let named = files::if_present(dir.disk().open(&path)).or_retry("open", &path)?;
+        let open = match (active.file.get(), named) {
+            (Some(file), Some(_)) | (None, Some(file)) => {
+                return Ok(mend_header(dir, active, &*file)?.then_some(path));
+            }
+            (Some(open), None) => open,
+            (None, None) => return Ok(None),
+        };
+        match copy(dir, active, &*open) {
+            Ok(file) => active.file.keep(file),
             Err(error) => {
                 // A partial copy would pass for the file that takes the appends.
                 files::remove(dir.disk(), &path).map_err(WriteError::into_fatal)?;
@@ -39,8 +44,8 @@ impl Log {
 
 /// Says whether it had to. The intact header of another segment stays, or the entries under it
 /// could pass for ours.
-fn mend_header(dir: &LogDir, active: &Active) -> Result<bool, WriteError> {
-    let (file, path) = (&*active.file, dir.data(active.segment));
+fn mend_header(dir: &LogDir, active: &Active, file: &dyn File) -> Result<bool, WriteError> {
+    let path = dir.data(active.segment);
     let found = files::read(file, 0, SEGMENT_HEADER_BYTES).or_retry("read", &path)?;
     if !matches!(Format::SEGMENT.body(&path, &found), Ok(None)) {
         return Ok(false);
@@ -50,12 +55,12 @@ fn mend_header(dir: &LogDir, active: &Active) -> Result<bool, WriteError> {
     Ok(true)
 }
 
-fn copy(dir: &LogDir, active: &Active) -> Result<Arc<dyn File>, WriteError> {
+fn copy(dir: &LogDir, active: &Active, open: &dyn File) -> Result<Arc<dyn File>, WriteError> {
     let (disk, path) = (dir.disk(), dir.data(active.segment));
     dir.create()?;
     let file = disk.create(&path).or_retry("create", &path)?;
     for position in (0..active.end.position).step_by(COPY_BYTES) {
-        let bytes = files::read(&*active.file, position, COPY_BYTES).or_retry("read", &path)?;
+        let bytes = files::read(open, position, COPY_BYTES).or_retry("read", &path)?;
         files::write(&*file, position, &bytes).or_retry("write", &path)?;
     }
     file.sync().or_fatal("sync", &path)?;

@@ -3,8 +3,6 @@
 //! The index only shortens the walk. A point is used once the entry that it names is found there,
 //! and an index that is missing or wrong is rebuilt on the way.
 
-use std::sync::Arc;
-
 use stamplog_vsr::{Entry, Offset, OpNumber};
 
 use super::Contents;
@@ -118,9 +116,7 @@ impl<'a> Search<'a> {
         let active = contents.active.as_ref().filter(|active| active.segment == segment);
         let start = contents.base.start_of(segment);
         let mut reader = match active {
-            Some(active) => {
-                Reader::new(dir, segment, start, Arc::clone(&active.file), active.end.position)
-            }
+            Some(active) => contents.read_active(active)?,
             None => Reader::open(dir, segment, start)?,
         };
         reader.read_ahead = INTERVAL as usize + HEADER_BYTES;

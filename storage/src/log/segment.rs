@@ -1,6 +1,7 @@
 //! The names of a log's files, and places within a segment.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::BufMut;
 use stamplog_vsr::{Offset, OpNumber, Position};
@@ -8,6 +9,7 @@ use stamplog_vsr::{Offset, OpNumber, Position};
 use super::index::Rebuilt;
 use crate::entry_format::Header;
 use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
+use crate::open_files::KeptFile;
 use crate::{DataDir, Disk, GroupId, WriteError, files};
 
 /// The size of a segment's file header, and so the position of its first entry.
@@ -171,6 +173,11 @@ impl LogDir {
 
     pub(super) fn data(&self, segment: Segment) -> PathBuf {
         self.file(segment, DATA)
+    }
+
+    /// A segment's data file, closed.
+    pub(super) fn kept(&self, segment: Segment) -> Arc<KeptFile> {
+        KeptFile::closed(&self.data_dir, self.data(segment))
     }
 
     pub(super) fn index(&self, segment: Segment) -> PathBuf {

@@ -8,17 +8,13 @@ use stamplog_vsr::planted::Bug;
 use super::Log;
 use super::era::Era;
 use super::segment::{LogDir, Segment};
-use crate::error::Context;
-use crate::{File, WriteError, files};
-
-/// How many sealed segments stay open until their sync. The kernel may forget a failed write-back
-/// to a file that nobody has open; but tiny segments must not use up the descriptors.
-const MAX_OPEN_SEALED: usize = 2;
+use crate::open_files::KeptFile;
+use crate::{WriteError, files};
 
 /// What the next sync must cover besides the active segment.
 #[derive(Default)]
 pub(super) struct Unsynced {
-    sealed: Vec<(Segment, Option<Arc<dyn File>>)>,
+    sealed: Vec<(Segment, Arc<KeptFile>)>,
     /// Files were created or removed.
     pub(super) directory: bool,
     /// The directory itself may be new, and `groups` too.
@@ -28,8 +24,13 @@ pub(super) struct Unsynced {
 }
 
 impl Unsynced {
-    pub(super) fn note_sealed(&mut self, segment: Segment, file: Arc<dyn File>) {
-        self.sealed.push((segment, (self.sealed.len() < MAX_OPEN_SEALED).then_some(file)));
+    pub(super) fn note_sealed(&mut self, segment: Segment, file: Arc<KeptFile>) {
+        file.close();
+        self.sealed.push((segment, file));
+    }
+
+    pub(super) fn sealed(&self, segment: Segment) -> Option<&Arc<KeptFile>> {
+        self.sealed.iter().find(|(other, _)| *other == segment).map(|(_, file)| file)
     }
 
     pub(super) fn keep_sealed_before(&mut self, active: Segment) {
@@ -45,7 +46,7 @@ impl Log {
         SyncJob {
             dir: Arc::clone(&self.contents.dir),
             era: Arc::clone(&self.contents.era),
-            active: active.map(|active| (active.segment, Arc::clone(&active.file))),
+            active: active.map(|active| Arc::clone(&active.file)),
             unsynced: mem::take(&mut self.unsynced),
         }
     }
@@ -57,7 +58,7 @@ impl Log {
 pub struct SyncJob {
     dir: Arc<LogDir>,
     era: Arc<Era>,
-    active: Option<(Segment, Arc<dyn File>)>,
+    active: Option<Arc<KeptFile>>,
     unsynced: Unsynced,
 }
 
@@ -65,19 +66,8 @@ impl SyncJob {
     /// Syncs. After a non-fatal error, run the same job again.
     pub fn run(&self) -> Result<(), WriteError> {
         let dir = &*self.dir;
-        let sync = |segment, file: &Arc<dyn File>| {
-            file.sync().or_else(|cause| Err(cause).or_fatal("sync", &dir.data(segment)))
-        };
-        for (segment, file) in &self.unsynced.sealed {
-            match file {
-                _ if Bug::NoSealedSync.is_planted() => {}
-                Some(file) => sync(*segment, file)?,
-                None => files::sync_file(dir.disk(), &dir.data(*segment))?,
-            }
-        }
-        if let Some((segment, file)) = &self.active {
-            sync(*segment, file)?;
-        }
+        let sealed = self.unsynced.sealed.iter().filter(|_| !Bug::NoSealedSync.is_planted());
+        sealed.map(|(_, file)| file).chain(&self.active).try_for_each(KeptFile::sync)?;
         if self.unsynced.directory && !Bug::NoDirectorySync.is_planted() {
             files::sync_dir(dir.disk(), dir.path())?;
         }

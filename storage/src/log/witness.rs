@@ -11,11 +11,12 @@ use stamplog_vsr::OpNumber;
 
 use super::segment::LogDir;
 use crate::error::Context;
-use crate::file_format::{Fields, Format};
+use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
+use crate::open_files::KeptFile;
 use crate::{File, ReadError, WriteError, files};
 
 #[derive(Default)]
-pub(super) struct Witness(Option<Arc<dyn File>>);
+pub(super) struct Witness(Option<Arc<KeptFile>>);
 
 impl Witness {
     /// 0 if the note is missing or damaged.
@@ -41,11 +42,27 @@ impl Witness {
         files::remove(dir.disk(), &dir.witness())
     }
 
+    pub(super) fn close(&mut self) {
+        self.0 = None;
+    }
+
     fn write(&mut self, dir: &LogDir, head: OpNumber) -> io::Result<()> {
-        let file = match &self.0 {
+        let file = match self.0.as_ref().and_then(|kept| kept.get()) {
             Some(file) => file,
-            None => self.0.insert(dir.disk().create(&dir.witness())?),
+            None => {
+                let file = open(dir)?;
+                self.0.insert(KeptFile::closed(dir.data_dir(), dir.witness())).keep(file.clone());
+                file
+            }
         };
-        files::write(&**file, 0, &Format::WITNESS.wrap(&head.0.to_le_bytes()))
+        files::write(&*file, 0, &Format::WITNESS.wrap(&head.0.to_le_bytes()))
+    }
+}
+
+/// Empties the file only if its length is wrong, since a kill just after that would lose the note.
+fn open(dir: &LogDir) -> io::Result<Arc<dyn File>> {
+    match files::if_present(dir.disk().open(&dir.witness()))? {
+        Some(file) if file.len()? == (ENVELOPE_BYTES + 8) as u64 => Ok(file),
+        _ => dir.disk().create(&dir.witness()),
     }
 }

@@ -11,5 +11,6 @@ mod log_model;
 mod log_restart;
 mod log_running;
 mod memory_disk;
+mod open_files;
 mod os_disk;
 mod support;

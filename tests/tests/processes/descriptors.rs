@@ -81,20 +81,19 @@ fn a_failed_write_is_not_held_against_a_node_for_ever() {
 }
 
 #[test]
-fn more_partitions_than_descriptors_give_a_clear_error_until_the_topic_is_deleted() {
+fn more_partitions_than_descriptors_take_writes_and_restart() {
     let mut cluster = limited(1);
-    cluster.create("kept");
-    cluster.produce("kept", text(0..100));
-    cluster.create(&format!("wide --partitions {}", 2 * LIMIT));
     let keyed: String = (0..2000).map(|number| format!("{number}={number}\n")).collect();
-    let url = format!("--url {}?timeout=3s", cluster.url());
-    cluster.feed(&format!("produce wide -K = {url}"), keyed).exits(1, &["open files"]);
-
-    let warnings = cluster.process(0).stderr().matches("a sync has to wait").count();
-    assert!(warnings < 2000, "each retry of a sync is logged: {warnings} lines");
-
-    cluster.run("topic delete wide").succeeds();
+    for durability in ["replicated", "persisted"] {
+        cluster
+            .create(&format!("{durability} --partitions {} --durability {durability}", 2 * LIMIT));
+        cluster.feed(&format!("produce {durability} -K ="), keyed.clone()).succeeds();
+    }
+    cluster.kill(0);
+    start_limited(&mut cluster, 0);
     cluster.wait_healthy();
-    cluster.produce("kept", text(100..200));
-    cluster.assert_holds("kept", &text(0..200));
+    for topic in ["replicated", "persisted"] {
+        cluster.feed(&format!("produce {topic} -K ="), keyed.clone()).succeeds();
+        assert_eq!(cluster.consume(topic).lines().count(), 4000);
+    }
 }

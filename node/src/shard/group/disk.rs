@@ -30,7 +30,11 @@ impl Group {
             !self.id.is_internal() && entries.iter().any(|entry| entry.kind == EntryKind::Data);
         let written = match needs_space && io.space.is_exhausted() {
             true => Err(io.space.explain()),
-            false => survivable(self.log.append(entries))?,
+            false => {
+                let result = self.log.append(entries);
+                self.report_hole(&result, &io.context);
+                survivable(result)?
+            }
         };
         if let Err(failure) = written {
             self.on_write_failure(failure, &io.context);
@@ -76,6 +80,14 @@ impl Group {
         context.faults.note(Some(self.id), failure);
     }
 
+    fn report_hole(&self, result: &Result<(), WriteError>, context: &Context) {
+        if let Err(error) = result
+            && let Some(hole) = error.hole()
+        {
+            context.holes.report(self.id, hole.op(), &error.to_string());
+        }
+    }
+
     fn on_write_failure(&mut self, failure: String, context: &Context) {
         context.faults.note(Some(self.id), &failure);
         if self.write_failure.is_none() {
@@ -87,11 +99,8 @@ impl Group {
     pub(super) fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
         if let Some(head) = self.cut {
             let result = self.log.cut(head);
-            let hole = result.as_ref().err().and_then(WriteError::hole).map(|hole| hole.op());
+            self.report_hole(&result, &io.context);
             if let Err(failure) = survivable(result)? {
-                if let Some(op) = hole {
-                    io.context.holes.report(self.id, op, &failure);
-                }
                 self.on_write_failure(failure, &io.context);
                 return Ok(());
             }

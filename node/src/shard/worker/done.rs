@@ -37,6 +37,7 @@ impl Worker {
                 }
                 Err(_) => {}
             },
+            Done::EarlySync(result) => result?,
             Done::Load { group, id, to, result } => {
                 self.io.peers.on_loaded(to);
                 let entries = result.unwrap_or_else(|error| {
