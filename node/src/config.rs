@@ -58,7 +58,8 @@ pub struct Config {
     /// Records are refused below this much free disk space, which is left for the journal,
     /// metadata and control entries.
     pub reserve_bytes: u64,
-    /// The longest that a `replicated` record waits for its sync to start.
+    /// The longest that a `replicated` record waits for its sync to start, or
+    /// [`Config::SYNC_OFF`].
     pub sync_interval: Duration,
     /// How fast the logs are read in the background, in search of damage. 0 turns that off.
     pub scrub_bytes_per_second: u64,
@@ -79,6 +80,10 @@ pub struct Config {
 }
 
 impl Config {
+    /// The `sync_interval` at which neither age nor size starts a sync. It is finite, so that it can
+    /// be added to a time.
+    pub const SYNC_OFF: Duration = Duration::from_secs(u32::MAX as u64);
+
     /// A cluster of one on loopback, with the default ports for `id`.
     pub fn new(id: u32, data_dir: impl Into<PathBuf>) -> Self {
         Self {
@@ -128,8 +133,13 @@ impl Config {
             let bytes = self.max_record_bytes;
             return Err(format!("max-record-size is {bytes} bytes; give 1 byte to 64MiB"));
         }
-        if !(TICK..=Duration::from_secs(24 * 3600)).contains(&self.sync_interval) {
-            return Err(format!("sync-interval is {:?}; give 50ms to 1 day", self.sync_interval));
+        if !(TICK..=Duration::from_secs(24 * 3600)).contains(&self.sync_interval)
+            && self.sync_interval != Self::SYNC_OFF
+        {
+            return Err(format!(
+                "sync-interval is {:?}; give 50ms to 1 day, or off",
+                self.sync_interval
+            ));
         }
         if self.scrub_interval < TICK {
             return Err(format!("scrub-interval is {:?}; give 50ms or more", self.scrub_interval));
@@ -168,7 +178,9 @@ impl Config {
 
     pub(crate) fn replica_limits(&self) -> Limits {
         let sync_ticks = (self.sync_interval.as_millis() / TICK.as_millis()) as u64;
-        Limits { sync_ticks, ..self.limits }
+        let is_off = self.sync_interval == Self::SYNC_OFF;
+        let sync_bytes = if is_off { u64::MAX } else { self.limits.sync_bytes };
+        Limits { sync_ticks, sync_bytes, ..self.limits }
     }
 
     /// The address that clients are sent to, given the port that `listen` was bound to.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs clients from their registries into target/clients, unless the pinned versions are there.
 #
-#   install.sh python|linters|kcat|postgresql|java|franz|kafka-tools|connect|debezium...
+#   install.sh python|linters|kcat|postgresql|java|franz|kafka-tools|kafka-server|connect|debezium...
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 cache=$(realpath -m "$here/../../target/clients")
@@ -64,7 +64,7 @@ for what; do
       cached java compile_java "$here/pom.xml" "$here"/probes/java/*.java
       ;;
     franz) go build -C "$here/probes/franz" -buildvcs=false -o "$cache/franz" ;;
-    kafka-tools | connect | debezium) cached "$what" copy_jars "$here/pom.xml" ;;
+    kafka-tools | kafka-server | connect | debezium) cached "$what" copy_jars "$here/pom.xml" ;;
     *)
       echo "install.sh: there is no client named '$what'" >&2
       exit 2

@@ -43,6 +43,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>kafka-server</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>connect</id>
       <dependencies>
         <dependency>

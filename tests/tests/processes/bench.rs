@@ -1,10 +1,7 @@
-//! `stamplog bench` and its baseline. These tests check what is reported, not how fast it is.
-
-use std::fs;
-use std::process::Command;
+//! `stamplog bench`. These tests check what is reported, not how fast it is.
 
 use serde_json::{Value, json};
-use stamplog_tests::{Process, Signal, wait_until};
+use stamplog_tests::{Signal, wait_until};
 
 use crate::support::{Fixture, array};
 
@@ -44,16 +41,4 @@ fn it_deletes_its_topic_when_it_is_interrupted() {
     bench.signal(Signal::INT);
     bench.finish().exits(1, &["interrupted"]);
     assert_eq!(cluster.json("topic list"), json!([]));
-}
-
-#[test]
-fn the_relay_runs_in_each_mode_and_removes_its_files() {
-    let cluster = Fixture::idle(1);
-    for flags in [&[][..], &["--sync"], &["--sync", "--shared-file"]] {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stamplog-baseline"));
-        command.args(["relay", "--duration", "200ms", "--dir"]).arg(cluster.folder()).args(flags);
-        let report = Process::run(&mut command, b"").succeeds().json();
-        assert!(figure(&report, "mb_per_s") > 0.0, "{report}");
-        assert_eq!(fs::read_dir(cluster.folder()).unwrap().count(), 0);
-    }
 }

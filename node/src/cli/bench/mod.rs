@@ -1,4 +1,4 @@
-//! `stamplog bench`: loads a temporary topic, and counts only what is acknowledged.
+//! `stamplog bench`: loads a topic, and counts only what is acknowledged.
 
 mod load;
 mod report;
@@ -12,7 +12,7 @@ use bytes::Bytes;
 use clap::value_parser;
 use futures_util::future::try_join_all;
 use stamplog_client::{
-    Client, Codec, ConnectionString, Producer, ProducerOptions, ReaderOptions, Record,
+    Client, Codec, ConnectionString, Producer, ProducerOptions, ReaderOptions, Record, Start,
 };
 use stamplog_proto::batch::MAX_DECOMPRESSED_BYTES;
 use tokio::sync::watch;
@@ -24,7 +24,7 @@ use super::failure::{Failure, Result};
 use super::output::{Format, note};
 use super::progress::Progress;
 use super::signals::stop_on_signal;
-use super::topic::{Safety, parse_partitions};
+use super::topic::{Safety, parse_partitions, parse_topic};
 use super::units::{format_size, parse_duration, parse_memory_size};
 use load::{Latencies, Load};
 use report::Report;
@@ -36,6 +36,10 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// Write to this topic and keep it, instead of making one and deleting it
+    #[arg(long, value_parser = parse_topic)]
+    #[arg(conflicts_with_all = ["partitions", "replicas", "durability"])]
+    topic: Option<String>,
     #[command(flatten)]
     safety: Safety,
     /// How many partitions the topic has
@@ -46,7 +50,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 4)]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
     producers: u32,
-    /// How many consumers read, each the whole topic
+    /// How many consumers read, each all that is written
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u32).range(..=10_000))]
     consumers: u32,
@@ -81,11 +85,16 @@ fn parse_run_time(text: &str) -> Result<Duration, String> {
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let client = connect(&url).await?;
     let stop = stop_on_signal()?;
-    let topic = format!("bench-{:016x}", rand::random::<u64>());
-    client.create_topic(&topic, args.safety.settings(args.partitions)).await?;
+    let topic =
+        args.topic.clone().unwrap_or_else(|| format!("bench-{:016x}", rand::random::<u64>()));
+    if args.topic.is_none() {
+        client.create_topic(&topic, args.safety.settings(args.partitions)).await?;
+    }
 
     let result = stop.run_until_cancelled(measure(&client, &topic, &args)).await;
-    if let Err(error) = client.delete_topic(&topic).await {
+    if args.topic.is_none()
+        && let Err(error) = client.delete_topic(&topic).await
+    {
         note(format!("warning: {error}; remove it with `stamplog topic delete {topic}`"));
     }
     let report = result.unwrap_or_else(|| Err(Failure::failed("interrupted")))?;
@@ -95,7 +104,7 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
 async fn measure(client: &Client, topic: &str, args: &Args) -> Result<Report> {
     let url = client.connection_string();
     // The clock starts only when every partition has a primary.
-    for partition in 0..args.partitions {
+    for partition in 0..client.partitions(topic).await? {
         client.offsets(topic, partition).await?;
     }
     let producers = try_join_all((0..args.producers).map(|_| open(url, topic, args))).await?;
@@ -104,7 +113,8 @@ async fn measure(client: &Client, topic: &str, args: &Args) -> Result<Report> {
     let total = watch::Sender::new(u64::MAX);
     let mut consumers = JoinSet::new();
     for _ in 0..args.consumers {
-        let reader = connect(url).await?.reader(topic, ReaderOptions::default()).await?;
+        let reader =
+            connect(url).await?.reader(topic, ReaderOptions::default().from(Start::End)).await?;
         consumers.spawn(load::consume(reader, total.subscribe()));
     }
 

@@ -44,7 +44,11 @@ const SETTINGS: [(&str, &str, &str); 21] = [
     ("shards", "N", "Threads that run partitions [default: half the cores, 1 to 8]"),
     ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
     ("disk-reserve", "SIZE", "Free disk space that records may not use [default: 128MiB]"),
-    ("sync-interval", "DURATION", "How soon a `replicated` write starts to sync [default: 1s]"),
+    (
+        "sync-interval",
+        "DURATION",
+        "How soon a `replicated` write starts to sync, or off [default: 1s]",
+    ),
     ("scrub-rate", "SIZE", "Bytes a second read in search of damage; 0 for none [default: 4MiB]"),
     ("scrub-interval", "DURATION", "The pause between two such passes over the logs [default: 1m]"),
     ("checkpoint-size", "SIZE", "How much a log grows between checkpoints [default: 64MiB]"),

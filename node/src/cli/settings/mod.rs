@@ -67,7 +67,7 @@ impl Settings {
         sources.set(c, |c| &mut c.shards, "shards", values::number)?;
         sources.set(c, |c| &mut c.max_record_bytes, "max-record-size", parse_memory_size)?;
         sources.set(c, |c| &mut c.reserve_bytes, "disk-reserve", parse_size)?;
-        sources.set(c, |c| &mut c.sync_interval, "sync-interval", parse_duration)?;
+        sources.set(c, |c| &mut c.sync_interval, "sync-interval", values::sync_interval)?;
         sources.set(c, |c| &mut c.scrub_bytes_per_second, "scrub-rate", parse_size)?;
         sources.set(c, |c| &mut c.scrub_interval, "scrub-interval", parse_duration)?;
         sources.set(c, |c| &mut c.checkpoint_bytes, "checkpoint-size", parse_size)?;

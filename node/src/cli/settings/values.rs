@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::num::{IntErrorKind, ParseIntError};
 use std::str::FromStr;
+use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::KafkaListen;
+use crate::cli::units::parse_duration;
+use crate::{Config, KafkaListen};
 
 pub(super) fn number<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: ParseIntError| match error.kind() {
@@ -31,6 +33,13 @@ pub(super) fn kafka_listen(text: &str) -> Result<KafkaListen, String> {
     match switch(text) {
         Ok(false) => Ok(KafkaListen::Off),
         _ => address(text).map(KafkaListen::At).map_err(|cause| format!("{cause}, or off")),
+    }
+}
+
+pub(super) fn sync_interval(text: &str) -> Result<Duration, String> {
+    match switch(text) {
+        Ok(false) => Ok(Config::SYNC_OFF),
+        _ => parse_duration(text),
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 
-use crate::relay::spawn;
+use super::serve::spawn;
 
 /// How many frames a connection may write ahead of its syncs before it stops reading.
 const MAX_UNSYNCED_FRAMES: usize = 32;

@@ -11,13 +11,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{fs, process, thread};
 
-use crate::FRAME_BYTES;
-use crate::store::{Log, Storage, Store};
+use super::store::{Log, Storage, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     storage: Storage,
+    #[arg(long)]
+    frame_bytes: usize,
     #[arg(long)]
     dir: PathBuf,
     #[arg(long)]
@@ -44,7 +45,8 @@ pub(crate) fn serve(args: &Args) -> anyhow::Result<()> {
             None => Log::create(&args.dir.join(number.to_string()))?,
         };
         let followers = args.follower.iter().copied().map(connect).collect::<Result<_, _>>()?;
-        spawn(move || relay(upstream, followers, log, sync));
+        let frame = vec![0; args.frame_bytes];
+        spawn(move || relay(upstream, followers, frame, log, sync));
     }
     Ok(())
 }
@@ -52,6 +54,7 @@ pub(crate) fn serve(args: &Args) -> anyhow::Result<()> {
 fn relay(
     mut upstream: TcpStream,
     mut followers: Vec<TcpStream>,
+    mut frame: Vec<u8>,
     log: Arc<Log>,
     sync: bool,
 ) -> io::Result<()> {
@@ -74,7 +77,6 @@ fn relay(
     }
 
     let mut store = Store::new(log, sync, reporter(0));
-    let mut frame = vec![0; FRAME_BYTES];
     loop {
         upstream.read_exact(&mut frame)?;
         for follower in &mut followers {
