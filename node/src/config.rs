@@ -10,6 +10,9 @@ use stamplog_vsr::{Limits, MAX_REPLICAS, NodeId};
 /// The unit of time of every replica.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 
+/// How often an idle node looks at its clock.
+pub(crate) const BEAT: Duration = Duration::from_millis(250);
+
 /// The highest limit on a record that a node can be given. Peers accept entries up to this size
 /// whatever their own setting, so that nodes with different settings can still replicate.
 pub(crate) const RECORD_BYTES_CAP: usize = 64 << 20;

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use stamplog_client::transport::Environment;
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{DataDir, GroupId, OpenError, WriteError};
 use stamplog_vsr::NodeId;
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Liveness, Roster};
+use crate::config::BEAT;
 use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::{Catalog, State};
@@ -32,6 +35,7 @@ pub(crate) struct Context {
     pub(crate) coordinators: Mutex<BTreeMap<GroupId, watch::Receiver<State>>>,
     pub(crate) holes: Holes,
     pub(crate) faults: Faults,
+    pub(crate) started: Instant,
     /// Cancelled when the node ends, for whatever reason.
     pub(crate) ended: CancellationToken,
     pub(crate) failures: mpsc::Sender<NodeError>,
@@ -40,6 +44,14 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn id(&self) -> NodeId {
         NodeId(self.config.id)
+    }
+
+    /// When the timers of an idle node next fire. They share their moments, because waking a thread
+    /// costs more than the work that it then finds.
+    pub(crate) fn next_beat(&self) -> Instant {
+        let now = Instant::now();
+        let into_beat = (now - self.started).as_nanos() % BEAT.as_nanos();
+        now + BEAT - Duration::from_nanos(into_beat as u64)
     }
 
     /// A group's name, for people.

@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 use stamplog_storage::{DataDir, Identity, Journal};
 use stamplog_vsr::NodeId;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 
@@ -57,6 +57,7 @@ pub async fn run(
         coordinators: Default::default(),
         holes: Default::default(),
         faults: Default::default(),
+        started: Instant::now(),
         ended: CancellationToken::new(),
         config,
         host,
@@ -115,7 +116,12 @@ async fn serve(
     gate.set_awaited("it is reading its logs");
     let broker = gate.open(Broker::new(context.clone(), Shards::start(context).await?)).await;
     for (node, address) in context.config.others() {
-        context.spawn(heartbeat::watch(context.clone(), node, address.to_owned()));
+        context.spawn(heartbeat::watch(
+            context.clone(),
+            broker.shards().clone(),
+            node,
+            address.to_owned(),
+        ));
     }
     context.spawn(repair::mend(context.clone(), broker.shards().clone()));
     context.spawn(repair::scrub(context.clone(), broker.shards().clone()));

@@ -15,8 +15,9 @@ mod space;
 mod stalled;
 mod worker;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
 use futures_util::future::join_all;
@@ -32,10 +33,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::NodeError;
+use crate::config::BEAT;
 use crate::context::Context;
 use crate::host::offload;
-use crate::peer::SILENCE;
 use crate::peer::wire::Addressed;
+use crate::peer::{Link, SILENCE};
 use worker::Worker;
 
 /// A full inbox makes its senders wait: a client's call, or a peer's stream.
@@ -116,6 +118,8 @@ struct Handle {
     commands: mpsc::Sender<(GroupId, Command)>,
     deliveries: mpsc::Sender<Delivery>,
     last_tick: Arc<Mutex<Instant>>,
+    is_idle: Arc<AtomicBool>,
+    links: BTreeMap<NodeId, Link>,
 }
 
 impl Handle {
@@ -128,6 +132,8 @@ impl Handle {
 pub(crate) struct Shards {
     handles: Vec<Handle>,
     registry: Arc<Registry>,
+    /// The groups that have come, gone or changed their progress.
+    news: Arc<Mutex<BTreeSet<GroupId>>>,
     stopping: CancellationToken,
 }
 
@@ -138,6 +144,10 @@ pub(crate) fn shard_of(group: GroupId, shards: usize) -> usize {
     (group.topic.wrapping_add(partition + partition / shards) % shards) as usize
 }
 
+fn partitions_of(topic: u64) -> RangeInclusive<GroupId> {
+    GroupId { topic, partition: 0 }..=GroupId { topic, partition: u32::MAX }
+}
+
 impl Shards {
     /// Recovers all groups from the disk, and starts the shards.
     pub(crate) async fn start(context: &Arc<Context>) -> Result<Self, NodeError> {
@@ -146,6 +156,7 @@ impl Shards {
         let mut shards = Self {
             handles: Vec::new(),
             registry: Arc::default(),
+            news: Arc::default(),
             stopping: CancellationToken::new(),
         };
         for (index, recovered) in recovered.into_iter().enumerate() {
@@ -169,6 +180,29 @@ impl Shards {
         self.handles.iter().map(Handle::beats).collect()
     }
 
+    /// When a shard will count as hung unless it goes on, if that is within a beat.
+    pub(crate) fn next_to_hang(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let deadlines = self.handles.iter().map(|it| *it.last_tick.lock().unwrap() + SILENCE);
+        deadlines.filter(|deadline| (now..now + BEAT).contains(deadline)).min()
+    }
+
+    /// Whether all groups are asleep.
+    pub(crate) fn are_idle(&self) -> bool {
+        self.handles.iter().all(|handle| handle.is_idle.load(Ordering::Relaxed))
+    }
+
+    /// Whether every shard can send to `node`.
+    pub(crate) fn is_linked(&self, node: NodeId) -> bool {
+        self.handles.iter().all(|handle| handle.links.get(&node).is_some_and(Link::is_connected))
+    }
+
+    /// The groups that have come, gone or changed their progress since the last call, as of the
+    /// shards' last ticks. Only the upkeep asks.
+    pub(crate) fn take_news(&self) -> BTreeSet<GroupId> {
+        std::mem::take(&mut self.news.lock().unwrap())
+    }
+
     /// If the shard of `group` hangs, its progress stands still while the others elect a primary.
     pub(crate) fn is_hung(&self, group: GroupId) -> bool {
         !self.handles[shard_of(group, self.handles.len())].beats()
@@ -186,6 +220,10 @@ impl Shards {
 
     pub(crate) fn groups(&self) -> Vec<GroupId> {
         self.registry.read().unwrap().keys().copied().collect()
+    }
+
+    pub(crate) fn groups_of(&self, topic: u64) -> Vec<GroupId> {
+        self.registry.read().unwrap().range(partitions_of(topic)).map(|(id, _)| *id).collect()
     }
 
     /// Waits for room in the inbox.

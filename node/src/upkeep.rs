@@ -5,6 +5,7 @@
 //! Each replica then does the work by itself, off its shard, and ends it by moving its log's base.
 //! One task at a time visits a group, so at most one base of a log is ever under way.
 
+mod agenda;
 mod compact;
 mod heal;
 mod keys;
@@ -14,15 +15,16 @@ mod transfer;
 mod visit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
+use agenda::Agenda;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Offset, OpNumber, Role};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep_until};
 pub(crate) use transfer::lend_base;
 use visit::{Memo, Visit};
 
@@ -30,8 +32,6 @@ use crate::broker::Broker;
 use crate::context::Context;
 use crate::machine::TopicSettings;
 
-/// How often the groups are looked over, and so how late retention can be.
-const ROUND: Duration = Duration::from_millis(250);
 const CONCURRENT_VISITS: usize = 16;
 
 /// What calls for a visit when it changes. Most partitions' commits do not.
@@ -69,26 +69,40 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
 
 pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
     let (context, broker, compactor) = (&*context, &*broker, &Semaphore::new(1));
-    let mut visited = BTreeMap::<GroupId, (Signs, Memo)>::new();
+    let mut agenda = Agenda::new(context);
+    let mut visited = BTreeMap::<GroupId, Box<(Signs, Memo)>>::new();
     let (mut busy, mut waiting) = (BTreeSet::new(), VecDeque::new());
     let mut visits = FuturesUnordered::new();
-    let mut rounds = interval(ROUND);
-    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // Once a beat, which is how late retention can be.
+    let mut round = pin!(sleep_until(Instant::now()));
     loop {
         tokio::select! {
             biased;
             Some((group, signs, memo)) = visits.next() => {
                 busy.remove(&group);
-                visited.insert(group, (signs, memo));
+                visited.insert(group, Box::new((signs, memo)));
+                // What changed during the visit was passed over.
+                agenda.add(group);
             }
-            _ = rounds.tick() => {
-                let (groups, now) = (broker.shards().groups(), Instant::now());
-                visited.retain(|group, _| groups.binary_search(group).is_ok());
-                for group in groups {
-                    let Some(signs) = signs(context, broker, group) else { continue };
-                    let is_due = |(seen, memo): &(Signs, Memo)| memo.is_due(now, *seen != signs || signs.owes_sweep);
-                    if signs.is_running && visited.get(&group).is_none_or(is_due) && busy.insert(group) {
-                        waiting.push_back((group, signs));
+            () = &mut round => {
+                round.as_mut().reset(context.next_beat());
+                let now = Instant::now();
+                if agenda.has_date_jumped(context, now) {
+                    for (&group, last) in &mut visited {
+                        last.1.hasten(now);
+                        agenda.add(group);
+                    }
+                }
+                for group in agenda.take(context, broker, now) {
+                    let Some(signs) = signs(context, broker, group) else {
+                        visited.remove(&group);
+                        continue;
+                    };
+                    let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, *seen != signs || signs.owes_sweep);
+                    match visited.get(&group).map_or(Some(now), |last| next(last)).filter(|_| signs.is_running) {
+                        Some(at) if at > now => agenda.set(group, at),
+                        Some(_) if busy.insert(group) => waiting.push_back((group, signs)),
+                        _ => {}
                     }
                 }
             }
@@ -96,7 +110,7 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
         while visits.len() < CONCURRENT_VISITS
             && let Some((group, signs)) = waiting.pop_front()
         {
-            let memo = visited.remove(&group).map(|(_, memo)| memo).unwrap_or_default();
+            let memo = visited.remove(&group).map(|last| last.1).unwrap_or_default();
             let visit = Visit { context, broker, compactor, group };
             visits.push(async move { (group, signs, visit.run(memo).await) });
         }

@@ -70,6 +70,10 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     workload::groups::check_delivered(&stage, &logs);
     let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
     cluster.finish(check, "the files of deleted topics were not removed")?;
+    // The others would spend most of their time waiting for their ceilings to be lowered.
+    if stage.plan.settings.limits.idle_ticks <= 20 {
+        cluster.await_sleep()?;
+    }
     Ok(logs)
 }
 

@@ -75,7 +75,8 @@ pub struct Limits {
     pub view_change_ticks: u64,
     /// How long a handover may keep a primary from taking requests.
     pub handover_ticks: u64,
-    /// How long the preferred replica must keep up before it is made primary again.
+    /// How long the preferred replica must keep up before it is made primary again. With
+    /// `u64::MAX` it never is.
     pub return_ticks: u64,
     /// The longest that a `replicated` entry waits for its sync to start.
     pub sync_ticks: u64,

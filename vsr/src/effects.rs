@@ -14,6 +14,8 @@ use crate::{
 pub enum Input {
     /// One tick of time has passed.
     Tick,
+    /// A node has restarted or cannot send to this one, so [sleep](crate#sleep) may hide a failure.
+    Wake,
     /// No more inputs are waiting.
     Flush,
     /// A new entry. Give it only while [`accepts_requests`](crate::Replica::accepts_requests).

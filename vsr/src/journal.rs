@@ -30,6 +30,10 @@ impl Journal {
         self.saving.is_empty()
     }
 
+    pub(crate) fn shrink(&mut self) {
+        self.saving.shrink_to_fit();
+    }
+
     pub(crate) fn is_saved(&self, id: WriteId) -> bool {
         self.saving.front().is_none_or(|(oldest, _)| *oldest > id)
     }

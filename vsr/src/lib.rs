@@ -29,6 +29,15 @@
 //! that those entries leave. A backup that is behind its primary's base
 //! [says so](Replica::needs_base), and its driver fetches one from any peer, outside the protocol.
 //!
+//! # Sleep
+//!
+//! A replica of an idle group [falls asleep](Replica::is_asleep), and needs no ticks until another
+//! input has come. It no longer watches its peers, so the driver must:
+//!
+//! - Report a node as unreachable if its driver of this group hangs.
+//! - Give [`Input::Wake`] again and again while a reachable node cannot send to this one.
+//! - Send [`Message::wake`] to the other members, once a heartbeat, for a replica that it cannot run.
+//!
 //! # Departures from "Viewstamped Replication Revisited"
 //!
 //! - `StartViewChange` is a pre-vote and changes no state, so a replica that is cut off cannot

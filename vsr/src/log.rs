@@ -151,6 +151,11 @@ impl Log {
         self.appends.clear();
     }
 
+    pub(crate) fn shrink(&mut self) {
+        self.uncommitted.shrink_to_fit();
+        self.appends.shrink_to_fit();
+    }
+
     pub(crate) fn is_syncing(&self) -> bool {
         self.sync.is_some()
     }

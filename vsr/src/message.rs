@@ -14,6 +14,13 @@ pub struct Message {
     pub body: Body,
 }
 
+impl Message {
+    /// A [`Body::Wake`]. It shows no view, so that it need not wait for a disk.
+    pub fn wake() -> Self {
+        Self { view: View(0), waiver: Waiver::default(), body: Body::Wake }
+    }
+}
+
 /// The kinds of message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
@@ -43,6 +50,8 @@ pub enum Body {
         /// As in [`Vote`].
         incarnations: Vec<Incarnation>,
     },
+    /// Between a primary and a backup: do not take my silence for [sleep](crate#sleep).
+    Wake,
 }
 
 /// The next part of the primary's log.
@@ -58,6 +67,8 @@ pub struct Prepare {
     pub base: OpNumber,
     /// Repeated in the answer, which shows that the answer is newer than this message.
     pub round: u64,
+    /// The log is committed through `after`, and the backup may [sleep](crate#sleep) if it ends there.
+    pub lull: bool,
 }
 
 /// A backup's progress. It is cumulative, so any one of these may be lost.
@@ -77,6 +88,8 @@ pub struct PrepareOk {
     pub willing: bool,
     /// Its disk has room for the entries under way, but should be given no new ones.
     pub full: bool,
+    /// It has committed and synced all that it has received, and expects no more heartbeats.
+    pub asleep: bool,
 }
 
 /// Whether a backup counts towards a quorum.

@@ -68,6 +68,8 @@ bugs! {
     NoResend = "no-resend",
     /// A primary whose disk hangs does not step down.
     HungPrimaryStays = "hung-primary-stays",
+    /// A sleeping replica ignores the failure of a node.
+    SleepsThroughFailure = "sleeps-through-failure",
     /// A sync leaves out the directory of a new segment.
     NoDirectorySync = "no-directory-sync",
     /// A sync leaves out the segments that were sealed since the last.

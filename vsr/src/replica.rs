@@ -9,6 +9,7 @@ mod overrule;
 mod primary;
 mod recovery;
 mod role;
+mod sleep;
 mod stall;
 mod view_change;
 
@@ -27,6 +28,7 @@ use crate::{
 use backup::Backup;
 use primary::Primary;
 use recovery::Recovery;
+use sleep::Sleep;
 use view_change::{Election, PreVote};
 
 /// What a replica is, fixed for one run.
@@ -83,11 +85,12 @@ pub struct Replica {
     /// Messages that wait for the journal: the latest of each kind for each receiver.
     held: Vec<(NodeId, Message)>,
     timers: Timers,
+    sleep: Sleep,
     last_id: WriteId,
     outputs: Vec<Output>,
 }
 
-/// Moments, in ticks since the start.
+/// Moments, in ticks since the start. Time asleep does not count.
 #[derive(Debug, Default)]
 struct Timers {
     now: u64,
@@ -156,6 +159,7 @@ impl Replica {
             is_hastened: false,
             held: Vec::new(),
             timers: Timers::default(),
+            sleep: Sleep::default(),
             last_id: setup.last_id,
             outputs: Vec::new(),
             setup,
@@ -164,8 +168,19 @@ impl Replica {
 
     /// Takes one input, and adds what must be done about it to `out`.
     pub fn step(&mut self, input: Input, out: &mut Vec<Output>) {
+        let is_no_news = matches!(input, Input::Tick | Input::Flush)
+            || (Bug::SleepsThroughFailure.is_planted()
+                && matches!(input, Input::Reachable(_, false)));
+        if self.sleep.is_asleep && is_no_news {
+            return;
+        }
+        self.sleep.is_asleep = false;
+        // The caller's buffer serves, so that thousands of replicas need not each keep one.
+        out.append(&mut self.outputs);
+        self.outputs = take(out);
         match input {
             Input::Tick => self.on_tick(),
+            Input::Wake => self.wake(),
             Input::Flush => self.on_flush(),
             Input::Request(request) => self.on_request(request),
             Input::Confirm(ticket) => self.on_confirm(ticket),
@@ -181,12 +196,12 @@ impl Replica {
             Input::Installed(base) => self.on_installed(base),
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
-            Input::Willing(willing) => self.willing = willing,
-            Input::Full(full) => self.full = full,
+            Input::Willing(willing) => self.on_fitness(willing, self.full),
+            Input::Full(full) => self.on_fitness(self.willing, full),
             Input::Overrule(waiver) => self.on_overrule(waiver),
             Input::Close => self.status = Status::Closed,
         }
-        out.append(&mut self.outputs);
+        *out = take(&mut self.outputs);
     }
 
     fn on_tick(&mut self) {
@@ -202,12 +217,26 @@ impl Replica {
         self.flush_primary();
         self.flush_handover();
         self.flush_durability();
+        self.flush_sleep();
+    }
+
+    fn on_fitness(&mut self, willing: bool, full: bool) {
+        if (self.willing, self.full) != (willing, full) {
+            (self.willing, self.full) = (willing, full);
+            self.wake();
+        }
     }
 
     fn on_message(&mut self, from: NodeId, Message { view, waiver, body }: Message) {
         let closed = matches!(self.status, Status::Closed);
         if closed || from == self.setup.id || self.index_of(from).is_none() {
             return;
+        }
+        match body {
+            Body::Wake => return self.on_wake(from),
+            Body::Prepare(_) | Body::PrepareOk(_) => {}
+            // Even from an old view: its sender may be our primary, and have forgotten that.
+            _ => self.wake(),
         }
         if view < waiver.view || !self.accept_waiver(waiver) {
             return;
@@ -219,6 +248,7 @@ impl Replica {
             // A suspect may have forgotten the view, and learns it from the answers.
             Body::Recovery { nonce, incarnations } => self.on_recovery(from, nonce, &incarnations),
             _ if view < self.hard.view => {}
+            Body::Wake => {}
             Body::Prepare(prepare) => self.on_prepare(from, prepare),
             Body::PrepareOk(ok) => self.on_prepare_ok(from, ok),
             Body::StartViewChange(standing) => self.on_start_view_change(from, standing),
@@ -235,6 +265,7 @@ impl Replica {
         if node == self.setup.id || self.index_of(node).is_none() || known == reachable {
             return;
         }
+        self.wake();
         if reachable {
             self.reachable.push(node);
             // What was sent while it was away is lost, so say it again without waiting.
@@ -249,8 +280,8 @@ impl Replica {
         }
     }
 
-    /// The one way out for messages. None leaves before the view, log view, trust and waiver
-    /// that it shows are durable: a replica that forgot them could take back a vote or an acknowledgement.
+    /// The one way out for messages that show anything. None leaves before the view, log view, trust
+    /// and waiver are durable: a replica that forgot them could take back a vote or an acknowledgement.
     fn send(&mut self, to: NodeId, body: Body) {
         let message = Message { view: self.hard.view, waiver: self.hard.waiver, body };
         if self.journal.backs(&self.hard) || Bug::UnsyncedView.is_planted() {

@@ -138,8 +138,9 @@ impl Broker {
 
     /// The partitions of these topics that this node leads.
     pub(crate) fn primaries(&self, topics: Vec<u64>) -> PrimariesResponse {
-        let (topics, groups) = (BTreeSet::from_iter(topics), self.shards.groups());
-        let led = groups.into_iter().filter(|it| topics.contains(&it.topic)).filter_map(|group| {
+        let groups =
+            BTreeSet::from_iter(topics).into_iter().flat_map(|it| self.shards.groups_of(it));
+        let led = groups.filter_map(|group| {
             let progress = self.shards.live_progress(group)?;
             let led = LedGroup { group: Some(group_to_wire(group)), view: progress.view.0 };
             (progress.role == Role::Primary).then_some(led)

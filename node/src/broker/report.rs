@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use stamplog_proto::peer::{Remains, ReplicaReport, ReportRequest, ReportResponse};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Obstacle, Role};
@@ -18,13 +18,14 @@ use crate::shard::{Chore, Command};
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
 const CATCH_UP: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(30);
+const REPORTS_AT_ONCE: usize = 2048;
 
 /// What all nodes say, by node and by group.
 #[derive(Default)]
 pub(super) struct Reports {
     /// What a node says of itself as a whole, or why it did not answer.
     pub(super) nodes: BTreeMap<NodeId, Result<ReportResponse, String>>,
-    groups: BTreeMap<GroupId, BTreeMap<NodeId, ReplicaReport>>,
+    groups: BTreeMap<(GroupId, NodeId), ReplicaReport>,
 }
 
 impl Reports {
@@ -32,7 +33,8 @@ impl Reports {
         &self,
         group: GroupId,
     ) -> impl Iterator<Item = (NodeId, &ReplicaReport)> {
-        self.groups.get(&group).into_iter().flatten().map(|(node, report)| (*node, report))
+        let all = (group, NodeId(0))..=(group, NodeId(u32::MAX));
+        self.groups.range(all).map(|((_, node), report)| (*node, report))
     }
 
     /// The confirmed primary. If two were confirmed in turn, the later one.
@@ -64,7 +66,7 @@ impl Broker {
         for (node, mut answer) in join_all(asked).await {
             for replica in answer.iter_mut().flat_map(|report| report.replicas.drain(..)) {
                 let group = group_from_wire(replica.group.unwrap_or_default());
-                reports.groups.entry(group).or_default().insert(node, replica);
+                reports.groups.insert((group, node), replica);
             }
             reports.nodes.insert(node, answer);
         }
@@ -73,20 +75,21 @@ impl Broker {
 
     pub(crate) async fn report(&self, topic: Option<u64>) -> ReportResponse {
         let deadline = Instant::now() + SILENCE;
-        let mut groups = self.shards.groups();
-        groups.retain(|group| topic.is_none_or(|topic| group.topic == topic));
-        let asked = groups.into_iter().map(async |group| match topic {
-            None => self.report_on(group, deadline, CATCH_UP).await,
-            Some(_) => {
-                let report = self.report_on(group, deadline, Duration::ZERO).await?;
-                let size = timeout_at(deadline + CATCH_UP, self.size_of(group));
-                let bytes = if report.leads { size.await.ok().flatten().unwrap_or(0) } else { 0 };
-                Some(ReplicaReport { bytes, ..report })
+        let groups = topic.map_or_else(|| self.shards.groups(), |it| self.shards.groups_of(it));
+        // Most can answer at once, and take turns so that their questions need little memory.
+        let may_wait = |&group: &GroupId| self.led(group).is_ok() || self.shards.is_hung(group);
+        let (slow, quick): (Vec<_>, Vec<_>) = groups.into_iter().partition(may_wait);
+        let in_turns = async {
+            let mut replicas = Vec::new();
+            for some in quick.chunks(REPORTS_AT_ONCE) {
+                replicas.extend(self.report_on_all(some, topic.is_some(), deadline).await);
             }
-        });
-        let answers = join_all(asked.collect::<Vec<_>>()).await;
-        let incomplete = answers.iter().any(Option::is_none);
-        let replicas = answers.into_iter().flatten().collect();
+            replicas
+        };
+        let (mut replicas, rest) =
+            join(self.report_on_all(&slow, topic.is_some(), deadline), in_turns).await;
+        replicas.extend(rest);
+        let incomplete = replicas.len() < slow.len() + quick.len();
 
         let down =
             self.context.config.others().map(|(node, _)| (node, self.context.liveness.get(node)));
@@ -100,6 +103,26 @@ impl Broker {
             problems.push(format!("its disk is full: less than {reserve} bytes are free"));
         }
         ReportResponse { replicas, problems, unreachable: down, incomplete }
+    }
+
+    /// Leaves out those that do not answer in time. A description has sizes, and waits for no backup.
+    async fn report_on_all(
+        &self,
+        groups: &[GroupId],
+        describes: bool,
+        deadline: Instant,
+    ) -> Vec<ReplicaReport> {
+        let asked = groups.iter().copied().map(async |group| {
+            if !describes {
+                return self.report_on(group, deadline, CATCH_UP).await;
+            }
+            let report = self.report_on(group, deadline, Duration::ZERO).await?;
+            let size = timeout_at(deadline + CATCH_UP, self.size_of(group));
+            let bytes = if report.leads { size.await.ok().flatten().unwrap_or(0) } else { 0 };
+            Some(ReplicaReport { bytes, ..report })
+        });
+        let asked: Vec<_> = asked.collect();
+        join_all(asked).await.into_iter().flatten().collect()
     }
 
     /// The free space on this node's disk, if that can be found out.

@@ -12,6 +12,8 @@ use tonic::transport::Channel;
 pub(crate) struct PeerState {
     /// Whether each of its shards makes progress. Empty while the node is down.
     pub(crate) shards: Vec<bool>,
+    /// Counts the times that it may have had something to say and could not. Each wakes all groups.
+    pub(crate) lapses: u64,
     /// Empty until it has been heard from.
     pub(crate) client_address: String,
     /// The same, and also if it has no Kafka listener.

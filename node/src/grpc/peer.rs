@@ -14,6 +14,7 @@ use stamplog_proto::peer::{
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::WriteError;
 use stamplog_vsr::{Incarnation, NodeId, OpNumber, View};
+use tokio::time::sleep_until;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
@@ -65,8 +66,15 @@ impl Peer for Service {
     async fn heartbeat(&self, request: Request<Streaming<Ping>>) -> Answer<Self::HeartbeatStream> {
         // Anyone gets an answer: it is how a node learns that it is in the wrong cluster.
         let (gate, mut asker) = (self.0.clone(), None);
-        let pongs = request.into_inner().map_ok(move |ping| {
+        let askers = request.into_inner().map_ok(move |ping| {
             asker = asker.or(ping.sender.map(|sender| NodeId(sender.node)));
+            // The next ping may be a beat away, and the news of a shard that hangs must not wait.
+            let hangs_at = gate.broker().ok().and_then(|it| it.shards().next_to_hang());
+            let again = stream::iter(hangs_at).then(sleep_until);
+            stream::iter([()]).chain(again).map(move |()| Ok(asker))
+        });
+        let gate = self.0.clone();
+        let pongs = askers.try_flatten().map_ok(move |asker| {
             let context = &gate.context;
             Pong {
                 sender: Some(context.roster.sender()),
@@ -74,6 +82,9 @@ impl Peer for Service {
                 client_address: context.client_address.clone(),
                 kafka_address: context.kafka_address.clone(),
                 shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
+                linked: asker
+                    .zip(gate.broker().ok())
+                    .is_some_and(|(to, it)| it.shards().is_linked(to)),
             }
         });
         Ok(Response::new(pongs.boxed()))

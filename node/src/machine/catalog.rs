@@ -91,6 +91,25 @@ impl Catalog {
         self.by_name.values()
     }
 
+    /// The ids of the topics that were made, altered or deleted between `before` and this.
+    pub(crate) fn changed_since(&self, before: &Self) -> Vec<u64> {
+        if std::ptr::eq(self, before) {
+            return Vec::new();
+        }
+        let (mut changed, mut old) = (Vec::new(), before.by_id.iter().peekable());
+        for (id, topic) in &self.by_id {
+            while let Some((gone, _)) = old.next_if(|(other, _)| *other < id) {
+                changed.push(*gone);
+            }
+            if old.next_if(|(other, _)| *other == id).is_none_or(|(_, it)| !Arc::ptr_eq(it, topic))
+            {
+                changed.push(*id);
+            }
+        }
+        changed.extend(old.map(|(id, _)| id));
+        changed
+    }
+
     pub(crate) fn named(&self, name: &TopicName) -> Result<&Arc<Topic>, Error> {
         self.by_name.get(name).ok_or_else(|| {
             let mut why = format!("there is no topic {name}");

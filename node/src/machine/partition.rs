@@ -49,6 +49,14 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
+    /// Frees the room that uncommitted batches took.
+    pub(crate) fn shrink(&mut self) {
+        self.uncommitted.shrink_to_fit();
+        if self.at_head.is_empty() {
+            self.at_head = BTreeMap::new();
+        }
+    }
+
     pub(super) fn gaps(&self) -> &[Range<Offset>] {
         &self.gaps
     }

@@ -6,22 +6,24 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use stamplog_proto::peer::{Ping, Pong};
 use stamplog_vsr::NodeId;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{REDIAL, SILENCE, dial};
 use crate::NodeError;
 use crate::cluster::{Roster, decode_id};
 use crate::context::Context;
+use crate::shard::Shards;
 
+/// While some group is awake. An idle node asks once a beat.
 const INTERVAL: Duration = Duration::from_millis(100);
 
 /// Watches `node` for as long as this one runs.
-pub(crate) async fn watch(context: Arc<Context>, node: NodeId, address: String) {
+pub(crate) async fn watch(context: Arc<Context>, shards: Shards, node: NodeId, address: String) {
     loop {
-        let Err(trouble) = exchange(&context, node, &address).await;
+        let Err(trouble) = exchange(&context, &shards, node, &address).await;
         context.liveness.set_client(node, None);
         let news = context.liveness.update(node, |state| {
             state.shards.clear();
@@ -34,7 +36,12 @@ pub(crate) async fn watch(context: Arc<Context>, node: NodeId, address: String) 
     }
 }
 
-async fn exchange(context: &Context, node: NodeId, address: &str) -> Result<Infallible, String> {
+async fn exchange(
+    context: &Arc<Context>,
+    shards: &Shards,
+    node: NodeId,
+    address: &str,
+) -> Result<Infallible, String> {
     let silent = |_| format!("{address} has not answered for {SILENCE:?}");
     let broken = |status: tonic::Status| match stamplog_proto::v1::Error::from_status(&status) {
         Some(error) => error.message,
@@ -42,12 +49,11 @@ async fn exchange(context: &Context, node: NodeId, address: &str) -> Result<Infa
     };
     let mut client = dial(context, address).await?;
     let first = Ping { sender: Some(context.roster.sender()) };
-    let pings = stream::unfold(Some(first), async |first| {
-        if first.is_none() {
-            sleep(INTERVAL).await;
-        }
-        Some((first.unwrap_or_default(), None))
-    });
+    let (clock, shards) = (context.clone(), shards.clone());
+    let next =
+        move || if shards.are_idle() { clock.next_beat() } else { Instant::now() + INTERVAL };
+    let pings = stream::iter([first])
+        .chain(stream::repeat_with(next).then(sleep_until).map(|()| Ping::default()));
     let answer = timeout(SILENCE, client.heartbeat(pings)).await.map_err(silent)?;
     let mut pongs = answer.map_err(broken)?.into_inner();
     loop {
@@ -59,6 +65,7 @@ async fn exchange(context: &Context, node: NodeId, address: &str) -> Result<Infa
             context.liveness.set_client(node, Some(client.clone()));
         }
         context.liveness.update(node, |state| {
+            state.lapses += u64::from(!state.is_up() || !pong.linked);
             state.shards = pong.shards;
             state.client_address = pong.client_address;
             state.kafka_address = pong.kafka_address;

@@ -36,6 +36,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
             commit: prepare.commit.0,
             base: prepare.base.0,
             round: prepare.round,
+            lull: prepare.lull,
         }),
         Body::PrepareOk(ok) => envelope::Body::PrepareOk(wire::PrepareOk {
             received: ok.received.0,
@@ -49,6 +50,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
             }),
             willing: ok.willing,
             full: ok.full,
+            asleep: ok.asleep,
         }),
         Body::StartViewChange(standing) => envelope::Body::StartViewChange(wire::StartViewChange {
             standing: Some(encode_standing(standing)),
@@ -73,6 +75,7 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
                 incarnations: numbers(incarnations),
             })
         }
+        Body::Wake => envelope::Body::Wake(wire::Nothing {}),
     };
     wire::Envelope {
         group: Some(group_to_wire(group)),
@@ -142,6 +145,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             commit: op(prepare.commit)?,
             base: op(prepare.base)?,
             round: bounded(prepare.round)?,
+            lull: prepare.lull,
         }),
         envelope::Body::PrepareOk(ok) => Body::PrepareOk(PrepareOk {
             received: op(ok.received)?,
@@ -155,6 +159,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             },
             willing: ok.willing,
             full: ok.full,
+            asleep: ok.asleep,
         }),
         envelope::Body::StartViewChange(pre_vote) => {
             Body::StartViewChange(decode_standing(pre_vote.standing)?)
@@ -177,6 +182,7 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             head: response.head.map(op).transpose()?,
             incarnations: decode_incarnations(response.incarnations)?,
         },
+        envelope::Body::Wake(_) => Body::Wake,
     };
     Ok(Addressed {
         group: group_from_wire(envelope.group.ok_or("a message names no group")?),
@@ -293,6 +299,7 @@ mod tests {
                 commit,
                 base: OpNumber(2),
                 round: 8,
+                lull: true,
             }),
             Body::PrepareOk(PrepareOk {
                 received,
@@ -302,6 +309,7 @@ mod tests {
                 trust: Trust::Copying,
                 willing: false,
                 full: true,
+                asleep: true,
             }),
             Body::StartViewChange(Standing { suspicion: None, ..standing }),
             Body::DoViewChange(Vote {
@@ -312,6 +320,7 @@ mod tests {
             Body::StartView(StartView { start: after, views, pardon: Some(0) }),
             Body::Recovery { nonce: 5, incarnations: incarnations.clone() },
             Body::RecoveryResponse { nonce: 5, head: Some(OpNumber(0)), incarnations },
+            Body::Wake,
         ];
         let group = GroupId { topic: 3, partition: 1 };
         let waiver = Waiver { view: View(1), excused: 6, keeps_uncommitted: true };
@@ -336,7 +345,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
 
         #[test]
-        fn a_changed_byte_never_gives_a_changed_entry(kind in 0..7usize, at: usize, flip in 1..=255u8) {
+        fn a_changed_byte_never_gives_a_changed_entry(kind in 0..8usize, at: usize, flip in 1..=255u8) {
             let sample = samples().swap_remove(kind);
             let mut bytes = encode(sample.clone()).encode_to_vec();
             let at = at % bytes.len();

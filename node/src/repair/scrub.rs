@@ -12,8 +12,11 @@ use crate::host::offload;
 use crate::shard::{Chore, Command, Shards};
 
 const READ_BYTES: usize = 256 << 10;
-/// What a read costs at least, so that thousands of small logs are paced too.
+/// What a read costs at least, so that reads which fail are paced too.
 const LEAST_READ_BYTES: u64 = 32 << 10;
+/// What a log costs besides its bytes. Thousands of small ones would otherwise keep an idle node
+/// busy opening files.
+const LOG_BYTES: u64 = 1 << 20;
 /// A start has just read each log's tail, and the peers that could help are still connecting.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// How long a pass waits at a hole, before it leaves the rest of that log to the next pass.
@@ -29,11 +32,14 @@ pub(crate) async fn scrub(context: Arc<Context>, shards: Shards) {
         let mut groups = shards.groups();
         let first = context.environment.random() as usize % groups.len().max(1);
         groups.rotate_left(first);
+        let mut pace = Pace::default();
         for group in groups {
             shards.command(group, Command::Rescue).await;
             scrub_base(&context, &shards, group).await;
-            scrub_log(&context, &shards, group).await;
+            scrub_log(&context, &shards, group, &mut pace).await;
+            pace.charge(&context, 0, LOG_BYTES).await;
         }
+        pace.pay(&context).await;
         sleep(context.config.scrub_interval).await;
     }
 }
@@ -52,7 +58,7 @@ async fn scrub_base(context: &Context, shards: &Shards, group: GroupId) {
 }
 
 /// Reads what is committed now. Chasing a log that grows could take for ever.
-async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
+async fn scrub_log(context: &Context, shards: &Shards, group: GroupId, pace: &mut Pace) {
     let Some(last) = shards.progress(group).map(|watch| watch.borrow().commit.op) else { return };
     let mut from = Seek::Offset(Offset(0));
     loop {
@@ -100,7 +106,28 @@ async fn scrub_log(context: &Context, shards: &Shards, group: GroupId) {
                 0
             }
         };
+        pace.charge(context, bytes, bytes.max(LEAST_READ_BYTES)).await;
+    }
+}
+
+/// Keeps to the scrub's rate. A few small logs share one pause, since each pause costs a wake-up.
+#[derive(Default)]
+struct Pace {
+    read_bytes: u64,
+    owed_bytes: u64,
+}
+
+impl Pace {
+    async fn charge(&mut self, context: &Context, read_bytes: u64, cost_bytes: u64) {
+        self.read_bytes += read_bytes;
+        self.owed_bytes += cost_bytes;
+        if self.read_bytes >= READ_BYTES as u64 / 2 || self.owed_bytes >= 8 * LOG_BYTES {
+            self.pay(context).await;
+        }
+    }
+
+    async fn pay(&mut self, context: &Context) {
         let rate = context.config.scrub_bytes_per_second as f64;
-        sleep(Duration::from_secs_f64(bytes.max(LEAST_READ_BYTES) as f64 / rate)).await;
+        sleep(Duration::from_secs_f64(std::mem::take(self).owed_bytes as f64 / rate)).await;
     }
 }

@@ -5,8 +5,8 @@ use stamplog_vsr::{Entry, Position, Replica, ViewTable};
 
 use crate::machine::Machine;
 
-/// A slow partition gets a checkpoint after this long, at a 64th of the usual size. Otherwise a
-/// node with thousands of them would read nearly a full interval of each.
+/// A slow partition gets a checkpoint after this long or when it falls asleep, at a 64th of the
+/// usual size. Otherwise a node with thousands of them would read nearly a full interval of each.
 const PATIENCE_TICKS: u64 = 600;
 
 /// What an entry costs a restart. A small one costs more than its bytes.
@@ -66,7 +66,9 @@ impl Checkpoints {
         machine: &Machine,
         log: &mut Log,
     ) -> Option<CheckpointJob> {
-        let due = self.tail_weight >= self.interval || self.ticks_waited >= PATIENCE_TICKS;
+        let due = self.tail_weight >= self.interval
+            || self.ticks_waited >= PATIENCE_TICKS
+            || (replica.is_asleep() && self.tail_weight >= self.interval / 64);
         if due && matches!(self.stage, Stage::Idle) && replica.commit() > self.last {
             self.last = replica.commit();
             (self.tail_weight, self.ticks_waited) = (0, 0);

@@ -3,6 +3,7 @@
 
 mod admission;
 mod base;
+mod clock;
 mod disk;
 mod report;
 
@@ -26,6 +27,7 @@ use crate::NodeError;
 use crate::context::Context;
 use crate::machine::Machine;
 use crate::peer::wire::Addressed;
+use clock::Clock;
 
 /// What a shard's groups share.
 pub(super) struct Services {
@@ -34,6 +36,8 @@ pub(super) struct Services {
     pub(super) jobs: Jobs,
     pub(super) peers: Peers,
     pub(super) space: Space,
+    /// Empty between steps, and kept for its memory.
+    pub(super) outputs: Vec<Output>,
 }
 
 pub(super) struct Group {
@@ -47,11 +51,11 @@ pub(super) struct Group {
     sync_quiet_ticks: u32,
     /// Ticks for which writes have waited without any commit.
     stuck_ticks: u32,
+    clock: Clock,
     log: Log,
     machine: Machine,
     requests: Requests,
     progress: watch::Sender<Progress>,
-    outputs: Vec<Output>,
     /// A cut, and the sync after it, wait here while the cut fails for want of a descriptor.
     cut: Option<OpNumber>,
     sync: Option<WriteId>,
@@ -84,9 +88,10 @@ impl Group {
             last_id,
         };
         let mut replica = replica(setup, replayed.stored);
-        let mut outputs = Vec::new();
         if log.base().op > OpNumber(0) {
+            let mut outputs = Vec::new();
             replica.step(Input::Trimmed(log.base().op), &mut outputs);
+            assert!(outputs.is_empty(), "only a new replica, which has no base, begins with work");
         }
         let mut group = Self {
             id,
@@ -97,10 +102,10 @@ impl Group {
             is_sync_waiting: false,
             sync_quiet_ticks: 0,
             stuck_ticks: 0,
+            clock: Clock::default(),
             log,
             machine: replayed.machine,
             requests: Requests::default(),
-            outputs,
             cut: None,
             sync: None,
             last_cut_after: Some(last_id),
@@ -168,7 +173,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn on_tick(&mut self) {
+    fn on_tick(&mut self) {
         self.checkpoints.on_tick();
         self.requests.drop_abandoned();
         self.stuck_ticks =
@@ -176,6 +181,19 @@ impl Group {
         self.sync_quiet_ticks = self.sync_quiet_ticks.saturating_sub(1);
         self.failure_ticks = self.failure_ticks.saturating_sub(1);
         self.write_failure.take_if(|_| self.failure_ticks == 0);
+    }
+
+    pub(super) fn tell_of_peers(&mut self, io: &mut Services) -> Result<(), NodeError> {
+        // Gains come first, or a primary could step down for a quorum that it never lacked.
+        for reachable in [true, false] {
+            for index in 0..self.record.configuration.nodes().len() {
+                let node = self.record.configuration.nodes()[index];
+                if io.peers.reaches(node, self.id) == reachable {
+                    self.step(Input::Reachable(node, reachable), io)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the log has not been cut since this load was asked for.
@@ -219,6 +237,7 @@ impl Group {
             self.requests.fail_all(&refusal);
         }
         self.refuse_stuck(io);
+        self.note_sleep();
         Ok(())
     }
 
@@ -238,7 +257,7 @@ impl Group {
     fn publish(&mut self, io: &Services) -> Progress {
         let (progress, before) = (self.progress(), *self.progress.borrow());
         if progress != before {
-            self.stuck_ticks = 0;
+            (self.stuck_ticks, self.clock.has_news) = (0, true);
             self.progress.send_replace(progress);
             self.log_role(&io.context, before, progress);
         }
@@ -247,7 +266,7 @@ impl Group {
 
     /// Gives the core one input, and does what it asks.
     pub(super) fn step(&mut self, input: Input, io: &mut Services) -> Result<(), NodeError> {
-        let mut outputs = std::mem::take(&mut self.outputs);
+        let mut outputs = std::mem::take(&mut io.outputs);
         self.replica.step(input, &mut outputs);
         let (mut entries, mut last_append) = (Vec::new(), None);
         for output in outputs.drain(..) {
@@ -287,7 +306,7 @@ impl Group {
                 Output::Notice(notice) => self.log_notice(&io.context, &notice),
             }
         }
-        self.outputs = outputs;
+        io.outputs = outputs;
         match last_append {
             Some(id) => self.append(id, &entries, io),
             None => Ok(()),

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::jobs::{Done, Jobs};
 use super::shard_of;
+use crate::cluster::PeerState;
 use crate::context::Context;
 use crate::peer::Link;
 use crate::peer::wire::{self, Addressed};
@@ -20,6 +21,7 @@ struct Peer {
     link: Link,
     /// Which of its shards answer. Empty while it is down, or the link is.
     shards: Vec<bool>,
+    lapses: u64,
     waiting: VecDeque<GroupId>,
     /// The latest read for each waiting group. A replica ignores the answer to an earlier one.
     loads: BTreeMap<GroupId, (WriteId, ReadJob)>,
@@ -37,29 +39,35 @@ impl Peers {
         let peer = |(node, address)| {
             let link = Link::open(context, node, address, changed.clone());
             let (waiting, loads) = Default::default();
-            (node, Peer { link, shards: Vec::new(), waiting, loads, loading: 0 })
+            (node, Peer { link, shards: Vec::new(), lapses: 0, waiting, loads, loading: 0 })
         };
         Self { peers: context.config.others().map(peer).collect(), changed }
     }
 
-    /// Looks at the heartbeats and the links. Says whether anything's reachability has changed.
-    pub(super) fn refresh(&mut self, context: &Context) -> bool {
-        let mut changed = false;
+    pub(super) fn links(&self) -> BTreeMap<NodeId, Link> {
+        self.peers.iter().map(|(&node, peer)| (node, peer.link.clone())).collect()
+    }
+
+    /// Looks at the heartbeats and the links. Gives the nodes whose groups must hear of a change.
+    pub(super) fn refresh(&mut self, context: &Context) -> Vec<NodeId> {
+        let mut changed = Vec::new();
         for (&node, peer) in &mut self.peers {
-            let mut shards = context.liveness.get(node).shards;
+            let PeerState { mut shards, lapses, .. } = context.liveness.get(node);
             if !peer.link.is_connected() {
                 shards.clear();
             }
-            changed |= shards != peer.shards;
-            peer.shards = shards;
+            if shards != peer.shards || (lapses != peer.lapses && !shards.is_empty()) {
+                changed.push(node);
+            }
+            (peer.shards, peer.lapses) = (shards, lapses);
         }
         changed
     }
 
-    /// Whether the shard that has `group` on each other node can be reached.
-    pub(super) fn reachability(&self, group: GroupId) -> Vec<(NodeId, bool)> {
+    /// Whether the shard that has `group` on another node can be reached.
+    pub(super) fn reaches(&self, node: NodeId, group: GroupId) -> bool {
         let answers = |shards: &[bool]| !shards.is_empty() && shards[shard_of(group, shards.len())];
-        self.peers.iter().map(|(&node, peer)| (node, answers(&peer.shards))).collect()
+        self.peers.get(&node).is_some_and(|peer| answers(&peer.shards))
     }
 
     pub(super) fn send(&self, to: NodeId, message: Addressed) {

@@ -88,6 +88,12 @@ impl Requests {
         !self.queued.is_empty() || !self.waiters.is_empty()
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.queued.shrink_to_fit();
+        self.waiters.shrink_to_fit();
+        self.confirmations.shrink_to_fit();
+    }
+
     /// Frees what is held for clients that have gone, or each retry against a group that cannot
     /// commit would take more of the budget.
     pub(super) fn drop_abandoned(&mut self) {

@@ -5,16 +5,19 @@
 
 mod done;
 mod lifecycle;
+mod nodes;
 mod restart;
+mod stop;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use stamplog_storage::{GroupId, Identity};
-use stamplog_vsr::{Input, Replica, WriteId};
+use stamplog_vsr::{Input, WriteId};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -28,29 +31,24 @@ use super::space::Space;
 use super::stalled::Stalled;
 use super::{COMMAND_QUEUE, Command, Delivery, FRAME_QUEUE, Handle, Registry, Shards};
 use crate::NodeError;
-use crate::config::TICK;
+use crate::config::{BEAT, TICK};
 use crate::context::Context;
 use lifecycle::Lifecycle;
-
-/// How long a stopping node waits for others to take over its primaries, and then for its disk.
-const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
-const CLOSE_LIMIT: Duration = Duration::from_secs(30);
+use stop::Phase;
 
 type Result<T = ()> = std::result::Result<T, NodeError>;
 
-#[derive(Clone, Copy)]
-enum Phase {
-    Running,
-    HandingOver { until: Instant },
-    Closing { until: Instant },
-}
-
 pub(super) struct Worker {
     index: usize,
-    groups: BTreeMap<GroupId, Group>,
+    groups: BTreeMap<GroupId, Box<Group>>,
     stalled: BTreeMap<GroupId, Stalled>,
     /// The groups that have had an input in this turn.
     touched: BTreeSet<GroupId>,
+    /// The groups that get the next tick. The others cost nothing until an input comes.
+    awake: BTreeSet<GroupId>,
+    /// Those that a stop was last seen to wait for.
+    awaited: Vec<GroupId>,
+    ticks: u64,
     io: Services,
     lifecycle: Lifecycle,
     phase: Phase,
@@ -60,8 +58,11 @@ pub(super) struct Worker {
     deliveries: mpsc::Receiver<Delivery>,
     roster: watch::Receiver<Identity>,
     registry: Arc<Registry>,
+    news: Arc<Mutex<BTreeSet<GroupId>>>,
     stopping: CancellationToken,
     last_tick: Arc<Mutex<Instant>>,
+    /// It ticks only once a beat.
+    is_idle: Arc<AtomicBool>,
 }
 
 impl Worker {
@@ -79,11 +80,15 @@ impl Worker {
             groups: BTreeMap::new(),
             stalled: BTreeMap::new(),
             touched: BTreeSet::new(),
+            awake: BTreeSet::new(),
+            awaited: Vec::new(),
+            ticks: 0,
             io: Services {
                 context: context.clone(),
                 journal: JournalWriter::new(recovered.journal),
                 jobs: Jobs::new(context.host.clone()),
                 peers: Peers::new(context),
+                outputs: Vec::new(),
                 space: Space::new(context.dir.clone(), context.config.reserve_bytes),
             },
             lifecycle: Lifecycle::new(recovered.deleted_through, &recovered.deleting),
@@ -94,8 +99,10 @@ impl Worker {
             deliveries: delivery_inbox,
             roster: context.roster.subscribe(),
             registry: shards.registry.clone(),
+            news: shards.news.clone(),
             stopping: shards.stopping.clone(),
             last_tick: last_tick.clone(),
+            is_idle: Arc::default(),
         };
         worker.update_willingness()?;
         for (id, opened) in recovered.groups {
@@ -108,7 +115,8 @@ impl Worker {
             worker.remove_files(id);
         }
         worker.create_metadata()?;
-        Ok((worker, Handle { commands, deliveries, last_tick }))
+        let (is_idle, links) = (worker.is_idle.clone(), worker.io.peers.links());
+        Ok((worker, Handle { commands, deliveries, last_tick, is_idle, links }))
     }
 
     pub(super) async fn run(mut self) {
@@ -134,13 +142,12 @@ impl Worker {
                     // Slow ticks leave time for the rest. Nor does the clock jump after a pause,
                     // which would fire every timeout before the messages that came are read.
                     let next = (tick.deadline() + TICK).max(Instant::now() + TICK / 2);
-                    tick.as_mut().reset(next);
+                    let is_idle = self.has_nothing_to_time();
+                    self.is_idle.store(is_idle, Ordering::Relaxed);
+                    tick.as_mut().reset(if is_idle { context.next_beat() } else { next });
                 }
-                () = stopping.cancelled(), if matches!(self.phase, Phase::Running) => {
-                    self.phase = Phase::HandingOver { until: Instant::now() + HANDOVER_LIMIT };
-                    self.update_willingness()?;
-                }
-                _ = self.roster.changed() => self.tell_all_groups()?,
+                () = stopping.cancelled(), if matches!(self.phase, Phase::Running) => self.begin_stop()?,
+                _ = self.roster.changed() => self.tell_of_incarnations()?,
                 _ = liveness.changed() => self.on_peers_changed()?,
                 () = links.notified() => self.on_peers_changed()?,
                 _ = catalog.changed() => self.follow_catalog()?,
@@ -153,7 +160,17 @@ impl Worker {
             if self.advance_stop()? {
                 return Ok(());
             }
+            if self.is_idle.load(Ordering::Relaxed) && !self.has_nothing_to_time() {
+                self.is_idle.store(false, Ordering::Relaxed);
+                *self.last_tick.lock().unwrap() = Instant::now();
+                tick.as_mut().reset(Instant::now() + TICK);
+            }
         }
+    }
+
+    /// The shard's other timers only retry or tidy up, and can do with slower ticks.
+    fn has_nothing_to_time(&self) -> bool {
+        self.awake.is_empty() && self.stalled.is_empty() && !self.lifecycle.is_creating()
     }
 
     /// Takes at most one queue's worth from each source, so that none can starve the others.
@@ -176,6 +193,9 @@ impl Worker {
         while let Some(id) = self.touched.pop_first() {
             if let Some(group) = self.groups.get_mut(&id) {
                 group.flush(&mut self.io)?;
+                if group.enlist() {
+                    self.awake.insert(id);
+                }
             }
         }
         self.io.peers.flush();
@@ -200,51 +220,35 @@ impl Worker {
         *self.last_tick.lock().unwrap() = Instant::now();
         self.io.journal.on_tick();
         self.io.jobs.on_tick();
-        self.io.space.on_tick();
+        let is_idle = self.is_idle.load(Ordering::Relaxed);
+        let ticks = if is_idle { BEAT.as_millis() / TICK.as_millis() } else { 1 };
+        (0..ticks).for_each(|_| self.io.space.on_tick());
         self.io.context.faults.forget_old(Instant::now());
         if self.io.space.is_short() {
             self.io.context.faults.note(None, &self.io.space.explain());
         }
-        self.groups.values_mut().for_each(Group::on_tick);
         self.update_willingness()?;
         self.retry_creations()?;
         self.tick_stalled();
-        self.step_all(&Input::Tick)
-    }
-
-    fn update_willingness(&mut self) -> Result {
-        let full = self.io.space.is_short();
-        let willing = matches!(self.phase, Phase::Running) && !full;
-        if (self.willing, self.full) == (willing, full) {
-            return Ok(());
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(self.io.context.config.limits.heartbeat_ticks) {
+            self.speak_for_stalled();
         }
-        (self.willing, self.full) = (willing, full);
-        self.step_all(&Input::Full(full))?;
-        self.step_all(&Input::Willing(willing))
+        self.tick_groups()
     }
 
-    fn on_peers_changed(&mut self) -> Result {
-        if self.io.peers.refresh(&self.io.context) { self.tell_all_groups() } else { Ok(()) }
-    }
-
-    fn tell_all_groups(&mut self) -> Result {
-        let ids: Vec<_> = self.groups.keys().copied().collect();
-        ids.into_iter().try_for_each(|id| self.tell_of_nodes(id))
-    }
-
-    /// Gives a group all that the shard knows of the nodes.
-    fn tell_of_nodes(&mut self, id: GroupId) -> Result {
-        for member in self.io.context.roster.members() {
-            self.step(id, Input::Incarnation(member.node, member.incarnation))?;
-        }
-        let mut nodes = self.io.peers.reachability(id);
-        // Gains come first, or a primary could step down for a quorum that it never lacked.
-        nodes.sort_by_key(|(_, reachable)| !reachable);
-        for (node, reachable) in nodes {
-            self.step(id, Input::Reachable(node, reachable))?;
-        }
-        self.step(id, Input::Full(self.full))?;
-        self.step(id, Input::Willing(self.willing))
+    fn tick_groups(&mut self) -> Result {
+        let (mut news, mut outcome) = (Vec::new(), Ok(()));
+        self.awake.retain(|id| {
+            let Some(group) = self.groups.get_mut(id).filter(|_| outcome.is_ok()) else {
+                return false;
+            };
+            outcome = group.tick(&mut self.io);
+            news.extend(group.take_news().then_some(*id));
+            group.stays_enlisted()
+        });
+        self.news.lock().unwrap().extend(news);
+        outcome
     }
 
     fn on_command(&mut self, id: GroupId, command: Command) -> Result {
@@ -263,7 +267,7 @@ impl Worker {
         // The incarnations that were stored before this frame was read must be known before it.
         if self.roster.has_changed().is_ok_and(|changed| changed) {
             self.roster.mark_unchanged();
-            self.tell_all_groups()?;
+            self.tell_of_incarnations()?;
         }
         if self.io.context.roster.incarnation(from) != incarnation {
             return Ok(());
@@ -275,26 +279,5 @@ impl Worker {
             }
         }
         Ok(())
-    }
-
-    /// Moves a stop on. Says whether it is complete.
-    fn advance_stop(&mut self) -> Result<bool> {
-        let all = |test: fn(&Replica) -> bool| self.groups.values().all(|g| test(&g.replica));
-        match self.phase {
-            Phase::Running => Ok(false),
-            Phase::HandingOver { until } => {
-                if all(|replica| !replica.is_handing_over()) || Instant::now() >= until {
-                    self.phase = Phase::Closing { until: Instant::now() + CLOSE_LIMIT };
-                    self.step_all(&Input::Close)?;
-                    self.flush()?;
-                }
-                Ok(false)
-            }
-            Phase::Closing { until } if Instant::now() >= until => {
-                tracing::warn!("stopping before the disk has caught up");
-                Ok(true)
-            }
-            Phase::Closing { .. } => Ok(all(Replica::is_closed) && self.io.jobs.is_idle()),
-        }
     }
 }

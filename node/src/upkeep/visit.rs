@@ -16,8 +16,9 @@ use crate::machine::Machine;
 use crate::shard::{Adoption, Capture, Chore, Command, Rebase, Survey};
 
 const RETRY: Duration = Duration::from_millis(500);
-/// The date may jump, so no time that is reckoned from it is trusted for longer than this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Keeps a deadline that is centuries away within what the clock can count.
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 /// How long a snapshot waits, so that backups which are only a moment behind need no transfer.
 const SNAPSHOT_DELAY: Duration = Duration::from_secs(1);
 /// How long a staged base waits for a sync, or for a view change to end.
@@ -68,8 +69,14 @@ impl Memo {
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
 
-    pub(super) fn is_due(&self, now: Instant, has_changed: bool) -> bool {
-        self.not_before <= Some(now) && (has_changed || self.due.is_some_and(|due| due <= now))
+    /// The date has jumped, so what was reckoned from it no longer holds.
+    pub(super) fn hasten(&mut self, now: Instant) {
+        self.due = self.due.map(|due| due.min(now));
+    }
+
+    pub(super) fn next_visit(&self, now: Instant, has_changed: bool) -> Option<Instant> {
+        let wanted = if has_changed { now } else { self.due? };
+        self.not_before.max(Some(wanted))
     }
 }
 
@@ -110,7 +117,7 @@ impl Visit<'_> {
         let outcomes = [healed, swept, ordered, bounded, self.sweep(&mut memo).await];
         for failure in outcomes.into_iter().filter_map(Result::err) {
             // Long work that fails is not repeated at once.
-            let again = Instant::now() + RETRY.max(began.elapsed().min(LONGEST_PAUSE));
+            let again = Instant::now() + RETRY.max(began.elapsed().min(LONGEST_RETRY));
             (memo.due, memo.not_before) = (Some(again), Some(again));
             self.report(failure, &mut memo);
         }

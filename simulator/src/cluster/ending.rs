@@ -108,6 +108,19 @@ impl Cluster {
         Ok(())
     }
 
+    /// Waits for every replica of the topic to be asleep at once.
+    pub(super) fn await_sleep(&mut self) -> Outcome {
+        let groups = self.stage.ledger.borrow().groups.clone();
+        let sleeps = |cluster: &Self| {
+            let (record, replicas) = (cluster.timeline.record(), cluster.stage.plan.replicas);
+            groups.iter().all(|&group| record.sleepers(group) == replicas).then_some(())
+        };
+        match self.run_until(PATIENCE, sleeps)? {
+            Some(()) => Ok(()),
+            None => self.fail(format!("the idle topic did not fall asleep within {PATIENCE:?}")),
+        }
+    }
+
     /// Heals all, sees the cluster become whole, and reads every partition.
     pub(super) fn conclude(&mut self) -> Outcome<Vec<ReadLog>> {
         self.heal_all();

@@ -1,6 +1,9 @@
 //! The rare paths, each known by what is logged on it. A path whose message changes is no longer
 //! reached, and the summary says so.
 
+pub(super) const ASLEEP: &str = "replica-asleep";
+pub(super) const WOKEN: &str = "replica-woken";
+pub(super) const WOKEN_TO_ELECT: &str = "election-from-sleep";
 pub(super) const ELECTION: &str = "election";
 pub(super) const STATE_TRANSFER: &str = "state-transfer";
 pub(super) const STARTED: &str = "node-started";
@@ -11,6 +14,9 @@ pub(super) const REBASING: &str = "base-staged";
 
 const PATHS: &[(&str, &str)] = &[
     (STARTED, "serving clients at"),
+    (ASLEEP, "a replica falls asleep"),
+    (WOKEN_TO_ELECT, "a replica wakes role=Unavailable"),
+    (WOKEN, "a replica wakes"),
     (ELECTION, "Unavailable(Electing)"),
     ("no-quorum", "Unavailable(NoQuorum"),
     ("too-few-trusted", "Unavailable(TooFewTrusted)"),

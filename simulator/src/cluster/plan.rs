@@ -49,6 +49,8 @@ pub(crate) struct Plan {
     pub(crate) fault_time: Duration,
     pub(crate) max_fault_interval: Duration,
     pub(crate) max_write_interval: Duration,
+    /// No producer writes in the second half of each such period, so that partitions fall asleep.
+    pub(crate) idle_period: Option<Duration>,
     /// Each start of a node draws one of these numbers of shards.
     pub(crate) shards: RangeInclusive<usize>,
     /// Wipes and damage may exceed their budget.
@@ -92,6 +94,7 @@ impl Plan {
             fault_time: Duration::ZERO,
             max_fault_interval: Duration::ZERO,
             max_write_interval: Duration::ZERO,
+            idle_period: None,
             shards: 2..=2,
             is_reckless: false,
             settings,
@@ -144,6 +147,10 @@ impl Plan {
         plan.log_append_time = random.random_ratio(1, 4);
         let random = &mut plan.random(20);
         plan.settings.open_files = pick(random, &[1, 4, 1000, 1000]);
+        if random.random_ratio(1, 3) {
+            plan.idle_period = Some(millis(random, &[3750, 7500, 15_000]));
+            plan.settings.limits.idle_ticks = plan.settings.limits.idle_ticks.min(20);
+        }
         plan
     }
 

@@ -12,6 +12,7 @@ mod memory;
 mod resources;
 mod retention;
 mod script;
+mod sleep;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -78,6 +79,10 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(|plan| (plan.nodes, plan.replicas) = (5, 5)),
     scenario("lagging-successor", failover::lagging_successor, "The next primary in turn is far behind; it is skipped"),
     scenario("one-way", failover::one_way, "A node is deaf, and later mute; the rest keep committing"),
+    scenario("sleeping-failover", sleep::failover, "A sleeping primary is killed, hangs or is paused; another takes over unasked")
+        .tuned(sleep::soon),
+    scenario("sleeping-mute", sleep::mute, "A sleeping primary answers but cannot connect; its backups wake")
+        .tuned(sleep::soon),
     scenario("lost-reply", failover::lost_reply, "A reply is lost; the retry gets the first offset"),
     scenario("create-while-down", topics::create_while_down, "A topic is created while a node is down; it takes writes at once"),
     scenario("recreated-topic", topics::recreated, "A topic is deleted and created again; no old record shows"),

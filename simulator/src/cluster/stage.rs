@@ -1,9 +1,11 @@
 //! What the nodes, the clients and whoever directs the run all share.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use rand::RngExt;
 use stamplog_storage::memory::MemoryDisk;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::host::Condition;
@@ -41,6 +43,15 @@ impl Stage {
             calm: CancellationToken::new(),
             written: CancellationToken::new(),
             plan,
+        }
+    }
+
+    /// Waits until the producers' idle spell is over, if they are in one.
+    pub(super) async fn sit_out_idleness(&self) {
+        let Some(period) = self.plan.idle_period.map(|it| it.as_millis() as u64) else { return };
+        let left = period - turmoil::elapsed().as_millis() as u64 % period;
+        if left <= period / 2 {
+            self.calm.run_until_cancelled(sleep(Duration::from_millis(left))).await;
         }
     }
 

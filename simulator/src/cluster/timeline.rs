@@ -2,7 +2,7 @@
 
 mod listener;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub(super) struct Record {
     pub(super) view_changes: usize,
     /// The node that led each view of each group.
     leaders: BTreeMap<String, BTreeMap<u64, usize>>,
+    /// The groups and nodes of the replicas that are asleep.
+    sleepers: BTreeSet<(String, usize)>,
     /// Groups with a view that was led twice, and how. Only a quorum that has lost its disks may cause that.
     pub(super) repeated_views: Vec<(String, String)>,
     /// What the nodes reported of each other. No correct node gives cause for it.
@@ -46,6 +48,7 @@ impl Record {
     fn add(&mut self, heard: Heard) {
         if let Some(path) = heard.acknowledged.is_none().then(|| paths::of(&heard.text)).flatten() {
             *self.paths.entry(path.into()).or_default() += 1;
+            self.note_sleep(path, &heard);
             self.cues.extend(heard.node().map(|node| Cue { path, node, backup: heard.backup }));
         }
         if let (Some(view), Some(group), Some(node)) = (heard.led_view, &heard.group, heard.node())
@@ -60,6 +63,23 @@ impl Record {
         self.violations
             .extend(heard.is_violation.then(|| format!("{}: {}", heard.host, heard.text)));
         self.lines.push((self.now, heard));
+    }
+
+    fn note_sleep(&mut self, path: &str, heard: &Heard) {
+        let Some(node) = heard.node() else { return };
+        let replica = (heard.group.clone().unwrap_or_default(), node);
+        match path {
+            paths::ASLEEP => _ = self.sleepers.insert(replica),
+            paths::WOKEN | paths::WOKEN_TO_ELECT => _ = self.sleepers.remove(&replica),
+            paths::STARTED => self.sleepers.retain(|(_, other)| *other != node),
+            _ => {}
+        }
+    }
+
+    /// How many replicas of `group` were last known to be asleep.
+    pub(super) fn sleepers(&self, group: GroupId) -> usize {
+        let group = group.to_string();
+        self.sleepers.iter().filter(|(other, _)| *other == group).count()
     }
 
     /// The latest view of `group` that has had a primary, and its node.

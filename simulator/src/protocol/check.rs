@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_vsr::{
-    Body, Configuration, Durability, HardState, NodeId, Notice, Output, Replica, View,
+    Body, Configuration, Durability, HardState, Message, NodeId, Notice, Output, Replica, View,
 };
 
 pub(super) use self::base::state_of;
@@ -40,6 +40,7 @@ pub(super) enum Promise {
     Trust,
     Liveness,
     Repair,
+    Sleep,
     Protocol,
 }
 
@@ -61,6 +62,7 @@ impl Promise {
             Self::Trust => "a trusted replica has forgotten no record",
             Self::Liveness => "writes commit again",
             Self::Repair => "all replicas become whole again",
+            Self::Sleep => "a quiet group falls asleep",
             Self::Protocol => "no replica gets a message that is impossible",
         }
     }
@@ -127,6 +129,7 @@ impl Checker {
     ) {
         let view = replica.view();
         match output {
+            Output::Send { message, .. } if *message == Message::wake() => {}
             Output::Send { message, .. } => {
                 let log_view = match &message.body {
                     Body::Prepare(_) | Body::StartView(_) => {

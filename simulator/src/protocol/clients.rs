@@ -58,10 +58,19 @@ impl World {
         let delay = 1 + self.up_to(if is_silent { 60 * TICK } else { self.plan.workload.pause });
         self.after(delay, move |world| {
             if world.season != Season::Rest {
-                world.act(client);
+                if world.now() >= world.idle_until {
+                    world.act(client);
+                    world.perhaps_idle();
+                }
                 world.schedule_client(client);
             }
         });
+    }
+
+    fn perhaps_idle(&mut self) {
+        if self.season == Season::Faults && self.chance(self.plan.workload.idleness) {
+            self.idle_until = self.now() + self.up_to(120 * TICK);
+        }
     }
 
     fn act(&mut self, client: usize) {

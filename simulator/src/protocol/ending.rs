@@ -19,6 +19,7 @@ const LIMIT: Time = 1_000 * TICK;
 const OVER_BUDGET_LIMIT: Time = 150 * TICK;
 /// A cut at one hole can bring up another.
 const RECOVERIES: usize = 5;
+const LULL_LIMIT: Time = 150 * TICK;
 const WRITES: usize = 3;
 
 impl World {
@@ -26,8 +27,11 @@ impl World {
         if self.checker.is_done() {
             return;
         }
-        self.cripple_primary();
         self.season = Season::Standstill;
+        if self.plan.workload.idleness > 0.0 && self.chance(0.5) {
+            self.lull();
+        }
+        self.cripple_primary();
         let everyone: Vec<_> = self.nodes().collect();
         // After a recovery, a quorum may mean replicas in particular.
         let quorum = if self.checker.has_recovered() { None } else { self.heal_trusted_quorum() };
@@ -45,7 +49,31 @@ impl World {
 
         self.season = Season::Rest;
         self.heal(&everyone);
-        self.wait(Promise::Repair, true, Self::is_whole);
+        if self.wait(Promise::Repair, true, Self::is_whole) {
+            self.wait(Promise::Sleep, true, |world| world.is_asleep());
+        }
+    }
+
+    /// Gives the group the chance to meet its last faults asleep.
+    fn lull(&mut self) {
+        self.heal(&self.nodes().collect::<Vec<_>>());
+        self.idle_until = self.now() + LULL_LIMIT;
+        while self.now() < self.idle_until && !self.is_asleep() && !self.checker.is_done() {
+            self.run_for(2 * TICK);
+        }
+        if self.is_asleep() {
+            self.trace.reach(paths::STRUCK_ASLEEP);
+        }
+        self.idle_until = 0;
+        for (node, peer) in
+            self.nodes().flat_map(|a| self.nodes().map(move |b| (a, b))).collect::<Vec<_>>()
+        {
+            self.network.link(node, peer).healed = false;
+        }
+    }
+
+    fn is_asleep(&self) -> bool {
+        self.nodes().all(|node| self[node].running().is_some_and(|it| it.replica.is_asleep()))
     }
 
     /// Runs until `done`, and says whether that came.

@@ -91,11 +91,16 @@ pub(super) enum Moment {
     Damage,
     Repair,
     Rebase,
+    Sleep,
+    Waking,
 }
 
 pub(super) const MOMENTS: &[Moment] = {
     use Moment::*;
-    &[Start, ViewChange, ViewStart, Transfer, Cut, Sync, Commit, Trust, Damage, Repair, Rebase]
+    &[
+        Start, ViewChange, ViewStart, Transfer, Cut, Sync, Commit, Trust, Damage, Repair, Rebase,
+        Sleep, Waking,
+    ]
 };
 
 impl World {
@@ -227,7 +232,11 @@ impl World {
                 self.on_node(node, |world| world.begin_stop(node));
             }
             Fault::Pause if is_awake => self.pause(node, "pause", Pause::Process),
-            Fault::ShardHang if is_awake => self.pause(node, "hung shard", Pause::Shard),
+            Fault::ShardHang if is_awake => {
+                // Often later than a backup that is awake gives up, so that this is tested too.
+                let unnoticed = self.up_to(6 * self.plan.limits.silence_ticks * TICK);
+                self.pause(node, "hung shard", Pause::Shard(self.now() + unnoticed));
+            }
             Fault::TickJump if is_awake => {
                 let ticks = 2 + self.up_to(3 * self.plan.limits.silence_ticks);
                 self.trace.fault(node, "clock jump", format_args!(" of {ticks} ticks"));

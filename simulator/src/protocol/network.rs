@@ -56,7 +56,9 @@ impl World {
 
     /// Whether a heartbeat from `node` would get an answer.
     pub(super) fn can_reach(&mut self, node: NodeId, peer: NodeId) -> bool {
-        self[peer].answers_heartbeats() && self.carries(node, peer) && self.carries(peer, node)
+        self[peer].answers_heartbeats(self.now())
+            && self.carries(node, peer)
+            && self.carries(peer, node)
     }
 
     pub(super) fn is_delivered(&mut self, envelope: &Envelope) -> bool {

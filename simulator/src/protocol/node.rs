@@ -79,8 +79,8 @@ pub(super) struct Harm {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pause {
     Process,
-    /// The node's heartbeats go on.
-    Shard,
+    /// The node's heartbeats go on, and show the hang from this time on.
+    Shard(Time),
 }
 
 pub(super) struct Process {
@@ -148,8 +148,12 @@ impl Machine {
         self.process.as_ref().is_some_and(|process| process.pause.is_none())
     }
 
-    pub(super) fn answers_heartbeats(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.pause != Some(Pause::Process))
+    pub(super) fn answers_heartbeats(&self, now: Time) -> bool {
+        self.process.as_ref().is_some_and(|process| match process.pause {
+            None => true,
+            Some(Pause::Process) => false,
+            Some(Pause::Shard(shows_at)) => now < shows_at,
+        })
     }
 
     pub(super) fn is_stopping(&self) -> bool {

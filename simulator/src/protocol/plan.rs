@@ -52,6 +52,8 @@ pub(super) struct Workload {
     pub(super) uniform: bool,
     /// The chance that a client falls silent for long enough to lower the ceilings.
     pub(super) silence: f64,
+    /// The chance that all do, for long enough to let the group sleep.
+    pub(super) idleness: f64,
 }
 
 pub(super) struct Mix {
@@ -119,6 +121,7 @@ impl Plan {
                 payload_bytes,
                 uniform: random.random_bool(0.4),
                 silence: pick(random, &[0.0, 0.03, 0.1]),
+                idleness: pick(random, &[0.0, 0.0, 0.02, 0.1]),
             },
             mix,
         }

@@ -60,6 +60,8 @@ pub(super) struct World {
     pub(super) runs: u64,
     /// No fault is aimed at a moment before this, or each would set off the next.
     pub(super) next_aim: Time,
+    /// No client acts before this, so that the group can fall asleep.
+    pub(super) idle_until: Time,
 }
 
 impl Index<NodeId> for World {
@@ -91,6 +93,7 @@ impl World {
             trace: Trace::new(detail),
             runs: 0,
             next_aim: 0,
+            idle_until: 0,
             machines,
             plan,
             random,

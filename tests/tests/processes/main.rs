@@ -28,6 +28,7 @@ mod records;
 mod recover;
 mod restart;
 mod retention;
+mod sleep;
 mod starts;
 mod streams;
 mod support;

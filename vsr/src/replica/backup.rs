@@ -19,6 +19,8 @@ pub(super) struct Backup {
     pub(super) base: OpNumber,
     round: u64,
     missed: bool,
+    /// The last `Prepare` was a lull at the end of this log, and nothing has happened since.
+    pub(super) is_lulled: bool,
     /// The last answer and its time. `None` when another is owed.
     answered: Option<(PrepareOk, u64)>,
 }
@@ -49,6 +51,7 @@ impl Replica {
             }
             self.forget_pre_votes();
             self.timers.withdrew_at = None;
+            self.sleep.has_lulled = false;
             self.status = Status::Backup(Backup {
                 start,
                 views,
@@ -58,6 +61,7 @@ impl Replica {
                 base: OpNumber(0),
                 round: 0,
                 missed: false,
+                is_lulled: false,
                 answered: None,
             });
         }
@@ -78,6 +82,7 @@ impl Replica {
         backup.commit = backup.commit.max(prepare.commit);
         backup.base = backup.base.max(prepare.base);
         backup.round = backup.round.max(prepare.round);
+        backup.is_lulled = prepare.lull && prepare.after == self.log.head().op;
         if prepare.entries.is_empty() {
             backup.answered = None;
         }
@@ -136,6 +141,7 @@ impl Replica {
     fn answer_primary(&mut self) {
         let acknowledged = self.acknowledgeable();
         let is_persisted = self.durability() == Durability::Persisted;
+        let asleep = matches!(&self.status, Status::Backup(backup) if self.backup_rests(backup));
         let Status::Backup(backup) = &mut self.status else { return };
         let ok = PrepareOk {
             received: self.log.written().op,
@@ -149,6 +155,7 @@ impl Replica {
             },
             willing: self.willing,
             full: self.full,
+            asleep,
         };
         if let Some((last, at)) = backup.answered {
             // Where a sync is under way, its acknowledgement can carry the receipt too.

@@ -128,7 +128,7 @@ impl Replica {
         }
     }
 
-    fn is_mark_stale(&self) -> bool {
+    pub(super) fn is_mark_stale(&self) -> bool {
         let synced = self.log.synced().op;
         (self.hard.mark, self.hard.commit) != (synced, self.log.commit().op.min(synced))
     }

@@ -16,6 +16,8 @@ pub(super) struct Follower {
     /// When it last showed that it counts towards a quorum, or soon will.
     pub(super) counted_at: u64,
     pub(super) sent_at: Option<u64>,
+    /// The end of its log, if its last answer says that it is asleep.
+    pub(super) asleep_at: Option<OpNumber>,
 }
 
 #[derive(Debug)]
@@ -54,12 +56,14 @@ impl Follower {
             confirmed_round: 0,
             counted_at: now,
             sent_at: None,
+            asleep_at: None,
         }
     }
 
     /// Takes in an answer. A rewind of the stream starts a new `round`.
     pub(super) fn on_prepare_ok(&mut self, ok: &PrepareOk, round: &mut u64, now: u64) {
         self.acknowledged = self.acknowledged.max(ok.acknowledged);
+        self.asleep_at = ok.asleep.then_some(ok.received);
         if ok.trust != Trust::Suspect {
             self.counted_at = now;
         }

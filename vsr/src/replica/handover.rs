@@ -61,6 +61,18 @@ impl Replica {
         fit.find(|&node| !self.willing || node == preferred)
     }
 
+    /// Whether a handover is under way, or only waits for its time.
+    pub(super) fn awaits_handover(&self, primary: &Primary) -> bool {
+        let preferred = self.setup.configuration.nodes()[0];
+        let returns = self.setup.limits.return_ticks < u64::MAX;
+        let may_succeed = |follower: &Follower| {
+            ((returns && follower.node == preferred) || !self.willing)
+                && self.reachable.contains(&follower.node)
+                && follower.stream.as_ref().is_some_and(|stream| stream.fit_since.is_some())
+        };
+        primary.handover.is_some() || primary.followers.iter().any(may_succeed)
+    }
+
     /// Whether an unwilling replica still has a part to play in finding its successor.
     pub fn is_handing_over(&self) -> bool {
         match &self.status {

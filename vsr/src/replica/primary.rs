@@ -42,6 +42,10 @@ impl Primary {
         self.followers.iter_mut().find(|follower| follower.node == node)
     }
 
+    pub(super) fn is_confirming(&self) -> bool {
+        self.unasked.is_some() || !self.asked.is_empty()
+    }
+
     /// The backup has restarted or dropped out, so its log must be compared with ours again.
     pub(super) fn restart_follower(&mut self, node: NodeId) {
         if let Some(follower) = self.follower(node) {
@@ -326,6 +330,8 @@ impl Replica {
 
     fn send_prepare(&mut self, index: usize, entries: Vec<Entry>) {
         let (now, commit, base) = (self.timers.now, self.log.commit().op, self.log.base);
+        let lull = entries.is_empty() && self.lulls();
+        self.sleep.has_lulled |= lull;
         let primary = self.primary_mut();
         let follower = &mut primary.followers[index];
         let stream = follower.stream.as_mut().expect("entries go only to a backup that has joined");
@@ -333,7 +339,7 @@ impl Replica {
         stream.on_sent(&entries);
         follower.sent_at = Some(now);
         let (to, round) = (follower.node, primary.round);
-        self.send(to, Body::Prepare(Prepare { after, entries, commit, base, round }));
+        self.send(to, Body::Prepare(Prepare { after, entries, commit, base, round, lull }));
     }
 
     fn follower_at(&self, index: usize) -> &Follower {

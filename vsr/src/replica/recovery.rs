@@ -84,6 +84,7 @@ impl Replica {
             return;
         }
         self.incarnations[index] = incarnation;
+        self.wake();
         self.pre_votes.remove(&node);
         self.recovery.answers.remove(&node);
         if let Status::ViewChange(election) = &mut self.status {

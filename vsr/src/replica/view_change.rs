@@ -92,7 +92,7 @@ impl Replica {
 
     /// A replica whose disk keeps it from leading stays out of elections, since with the best log
     /// it would win them all.
-    fn abstains(&self) -> bool {
+    pub(super) fn abstains(&self) -> bool {
         let silence = self.setup.limits.silence_ticks;
         let sync_hangs =
             self.log.is_syncing() && self.timers.is_due(Some(self.timers.sync_began_at), silence);

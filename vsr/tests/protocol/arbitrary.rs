@@ -191,7 +191,7 @@ impl Forger<'_> {
         let lead = self.random.random_range(0..4);
         let commit = OpNumber(self.near(self.replica.commit().op.0 + lead));
         let (after, base) = (self.op(), self.op());
-        Prepare { after, entries, commit, base, round: self.near(0) }
+        Prepare { after, entries, commit, base, round: self.near(0), lull: self.random.random() }
     }
 
     fn start_view(&mut self) -> StartView {
@@ -212,13 +212,15 @@ impl Forger<'_> {
             missed: self.random.random_bool(0.2),
             trust: *trusts.choose(self.random).expect("a trust"),
             full: self.random.random(),
+            asleep: self.random.random(),
             willing: self.random.random(),
         }
     }
 
     fn body(&mut self) -> Body {
         let (nonce, incarnations) = (self.near(NONCE), self.incarnations());
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..13) {
+            12 => Body::Wake,
             0..3 => Body::Prepare(self.prepare()),
             3..6 => Body::PrepareOk(self.prepare_ok()),
             6 => Body::StartViewChange(self.standing()),
@@ -311,6 +313,7 @@ fn a_backup_refuses_entries_that_do_not_continue_the_log_and_says_so() {
             commit: OpNumber(0),
             base: OpNumber(0),
             round: 0,
+            lull: false,
         };
         lone.receive(from, Body::Prepare(prepare));
         (lone.log.len(), lone.violations.len())

@@ -13,6 +13,7 @@ mod loss;
 mod normal;
 mod random;
 mod serving;
+mod sleep;
 mod stall;
 mod succession;
 mod suspicion;

@@ -61,6 +61,8 @@ struct Mix {
     fault: f64,
     repair: f64,
     request: f64,
+    /// That the clients fall silent, or come back.
+    lull: f64,
     early_tick: f64,
     /// That a message is lost, repeated, or kept for much later.
     mishap: f64,
@@ -74,6 +76,7 @@ struct Run {
     mix: Mix,
     cluster: Cluster,
     requests: u64,
+    is_idle: bool,
     /// Whether a quorum was ever wiped or damaged at once.
     quorum_ruined: bool,
 }
@@ -112,13 +115,14 @@ impl Run {
             fault: chance(&[0.003, 0.01, 0.03]),
             repair: chance(&[0.02, 0.05, 0.15]),
             request: chance(&[0.01, 0.05, 0.2]),
+            lull: chance(&[0.0, 0.001, 0.005]),
             early_tick: chance(&[0.0, 0.01, 0.04]),
             mishap: chance(&[0.0, 0.02, 0.1, 0.3]),
             reorder: chance(&[0.1, 0.5, 1.0]),
             over_budget: random.random_bool(0.3),
         };
         cluster.ids().filter(|_| random.random_bool(0.9)).for_each(|id| cluster.start(id));
-        Self { random, mix, cluster, requests: 0, quorum_ruined: false }
+        Self { random, mix, cluster, requests: 0, is_idle: false, quorum_ruined: false }
     }
 
     fn any_node(&mut self) -> NodeId {
@@ -137,7 +141,8 @@ impl Run {
         if self.random.random_bool(self.mix.repair) {
             self.repair();
         }
-        if self.random.random_bool(self.mix.request) {
+        self.is_idle ^= self.random.random_bool(self.mix.lull);
+        if !self.is_idle && self.random.random_bool(self.mix.request) {
             self.ask();
         }
         if self.random.random_bool(self.mix.mishap / 4.0) && !self.cluster.network.held.is_empty() {
@@ -312,6 +317,12 @@ impl Run {
         for _ in 0..self.random.random_range(FAULTY_STEPS) {
             self.step();
         }
+        // Half of the groups meet their last faults asleep, if they can get there.
+        if self.random.random() {
+            self.cluster.ids().for_each(|id| self.cure(id));
+            self.cluster.run_at_most(100, Cluster::sleeps);
+            (0..3).for_each(|_| self.inject_fault());
+        }
         let healed = self.heal_a_quorum();
         if !self.commits_again(&healed) {
             let roles = self.cluster.roles();
@@ -323,6 +334,8 @@ impl Run {
 
         self.heal(&self.cluster.ids().collect::<Vec<_>>());
         self.cluster.converge();
+        self.cluster.await_sleep();
+        assert!(self.cluster.has_converged(), "it sleeps with roles {:?}", self.cluster.roles());
         let safe = self.cluster.durability == Durability::Persisted && !self.quorum_ruined;
         assert!(!safe || self.cluster.checker.lost == 0, "a persisted entry was lost");
         self.cluster

@@ -29,6 +29,10 @@ pub(super) struct Sweep<'a> {
 }
 
 impl Timers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
     pub(super) fn on_heartbeat(&mut self, member: &StoredMember, now: Instant) {
         self.sessions.insert(member.joined_at, now + millis(member.session_timeout_ms));
     }

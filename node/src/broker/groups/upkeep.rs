@@ -9,15 +9,17 @@ use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::{ExpireAction, FollowAction, GroupCommand, LeaveAction, StoredMember};
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{kafka, shape};
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
 use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators, member_id};
 
+/// While there are members to watch. Otherwise once a beat.
 const SWEEP: Duration = Duration::from_millis(100);
-const REVIEW: Duration = Duration::from_millis(300);
+/// How late an unused group may expire.
+const LONGEST_REVIEW: Duration = Duration::from_secs(60);
 
 /// Leaves room for the clients' commands. The others wait for the next round.
 const COMMANDS_AT_ONCE: usize = 256;
@@ -36,7 +38,10 @@ impl Broker {
     async fn sweep_members(&self, coordinator: GroupId) {
         let desk = self.groups.desk(coordinator);
         loop {
-            sleep(SWEEP).await;
+            let is_idle = desk.timers.lock().unwrap().is_empty()
+                && desk.kafka_timers.lock().unwrap().is_empty();
+            sleep_until(if is_idle { self.context.next_beat() } else { Instant::now() + SWEEP })
+                .await;
             let (Ok((progress, _)), Ok(state)) = (self.led(coordinator), self.state(coordinator))
             else {
                 *desk.timers.lock().unwrap() = Default::default();
@@ -80,11 +85,20 @@ impl Broker {
 
     async fn review_groups(&self, coordinator: GroupId) {
         let retention = self.context.config.group_retention;
+        // What the last review looked at if it found nothing, and when time alone calls for another.
+        let mut in_vain = None;
         loop {
-            sleep(REVIEW).await;
-            let Ok(state) = self.led(coordinator).and(self.state(coordinator)) else { continue };
+            sleep_until(self.context.next_beat()).await;
+            let (Ok((progress, _)), Ok(state)) = (self.led(coordinator), self.state(coordinator))
+            else {
+                continue;
+            };
             let (catalog, now_ms) = (self.catalog(), self.context.environment.now_ms());
-            let commands = {
+            let seen = (progress.commit, catalog.applied());
+            if in_vain.is_some_and(|(last, until)| last == seen && Instant::now() < until) {
+                continue;
+            }
+            let commands: Vec<_> = {
                 let state = state.borrow();
                 let expired = state.groups().filter_map(|(key, group)| {
                     let used_at = group.expiry(now_ms, retention)?;
@@ -95,6 +109,8 @@ impl Broker {
                     news(&state, &catalog).map(|news| command(None, 0, Action::Follow(news)));
                 follow.into_iter().chain(expired).take(COMMANDS_AT_ONCE).collect()
             };
+            let pause = LONGEST_REVIEW.min(retention / 100);
+            in_vain = commands.is_empty().then(|| (seen, Instant::now() + pause));
             self.execute_all(coordinator, commands).await;
         }
     }

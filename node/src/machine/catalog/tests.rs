@@ -67,6 +67,22 @@ impl Catalog {
 }
 
 #[test]
+fn the_topics_that_were_made_altered_or_deleted_count_as_changed() {
+    let mut catalog = Catalog::default();
+    let [a, _, c, d] =
+        ["a", "b", "c", "d"].map(|name| catalog.topic(creation(name, 1, 1, &[0])).id);
+    let before = catalog.clone();
+    assert!(catalog.changed_since(&before).is_empty());
+
+    catalog.run(deletion("a")).unwrap();
+    catalog.run(alteration("c", Some(2), v1::TopicSettings::default())).unwrap();
+    catalog.run(deletion("d")).unwrap();
+    assert_eq!(catalog.changed_since(&before), [a, c, d]);
+    let e = catalog.topic(creation("e", 1, 1, &[0])).id;
+    assert_eq!(catalog.changed_since(&before), [a, c, d, e]);
+}
+
+#[test]
 fn primaries_spread_across_topics_as_well_as_partitions() {
     let mut catalog = Catalog::default();
     let mut primaries = Vec::new();

@@ -4,7 +4,7 @@ use stamplog_storage::{GroupId, ReadError};
 use stamplog_vsr::{Input, WriteId};
 
 use super::{Result, Worker};
-use crate::shard::group::{Group, survivable};
+use crate::shard::group::survivable;
 use crate::shard::jobs::{self, Done};
 use crate::shard::journal::Awaiting;
 
@@ -28,7 +28,7 @@ impl Worker {
             },
             Done::Sync { group, id, job, result } => match survivable(result)? {
                 Ok(()) => {
-                    self.groups.entry(group).and_modify(Group::on_synced);
+                    self.groups.entry(group).and_modify(|open| open.on_synced());
                     self.step(group, Input::Synced(id))?;
                 }
                 Err(failure) if let Some(waiting) = self.groups.get_mut(&group) => {

@@ -1,6 +1,7 @@
 //! Makes a shard's groups follow the catalog: it creates replicas, and removes deleted ones.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use stamplog_storage::{GroupId, GroupRecord, Log};
 use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica, WriteId};
@@ -11,10 +12,12 @@ use crate::shard::group::Group;
 use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
 use crate::shard::recover::open_new;
-use crate::shard::shard_of;
 use crate::shard::stalled::{Stage, Stalled};
+use crate::shard::{partitions_of, shard_of};
 
 const RETRY_TICKS: u32 = 20;
+/// More would keep the shard from its other groups, and could make it seem to hang.
+const CREATIONS_A_TURN: usize = 1024;
 
 pub(super) struct Lifecycle {
     /// The partitions that the metadata made up to this offset have their replicas here.
@@ -23,21 +26,40 @@ pub(super) struct Lifecycle {
     /// such groups, but its copy of the metadata may replay their creation after a restart.
     deleted_through: u64,
     deleting: BTreeSet<GroupId>,
-    /// Ticks until a failed creation is tried again.
+    /// Ticks until the creations that failed, or had to wait for their turn, are taken up again.
     retry_in: Option<u32>,
+    creations_left: usize,
+    followed: Arc<Catalog>,
+    /// The topics whose replicas here may not be as that catalog has them.
+    pub(super) unsettled: BTreeSet<u64>,
 }
 
 impl Lifecycle {
     pub(super) fn new(deleted_through: u64, deleting: &[GroupId]) -> Self {
         let deleting = deleting.iter().copied().collect();
-        Self { created_through: 0, deleted_through, deleting, retry_in: None }
+        let (created_through, retry_in, creations_left, followed, unsettled) = Default::default();
+        Self {
+            created_through,
+            deleted_through,
+            deleting,
+            retry_in,
+            creations_left,
+            followed,
+            unsettled,
+        }
+    }
+
+    pub(super) fn is_creating(&self) -> bool {
+        self.retry_in.is_some()
     }
 }
 
 impl Worker {
     pub(super) fn add(&mut self, id: GroupId, group: Group) -> Result {
         self.registry.write().unwrap().insert(id, group.watch());
-        self.groups.insert(id, group);
+        self.news.lock().unwrap().insert(id);
+        self.lifecycle.unsettled.insert(id.topic);
+        self.groups.insert(id, Box::new(group));
         self.tell_of_nodes(id)
     }
 
@@ -73,31 +95,49 @@ impl Worker {
         if matches!(self.phase, Phase::Closing { .. }) {
             return Ok(());
         }
-        let context = self.io.context.clone();
-        let catalog = context.catalog.borrow().clone();
+        let catalog = self.io.context.catalog.borrow().clone();
         if catalog.end_offset() >= self.lifecycle.deleted_through {
             self.create_replicas(&catalog)?;
         }
 
-        for (id, group) in &mut self.groups {
-            if let Some(topic) = catalog.with_id(id.topic).ok().filter(|_| !id.is_internal()) {
-                group.set_segment_bytes(topic.settings.roll_bytes());
+        let before = std::mem::replace(&mut self.lifecycle.followed, catalog.clone());
+        let mut topics = std::mem::take(&mut self.lifecycle.unsettled);
+        topics.extend(catalog.changed_since(&before));
+        for id in topics.into_iter().filter(|&id| id != GroupId::METADATA.topic) {
+            if let Ok(topic) = catalog.with_id(id) {
+                let groups = self.groups.range_mut(partitions_of(id));
+                groups.for_each(|(_, group)| group.set_segment_bytes(topic.settings.roll_bytes()));
+                continue;
+            }
+            if catalog.is_deleted(id) {
+                self.delete_replicas(id, &catalog);
+            }
+            let mut running = self.groups.range(partitions_of(id));
+            if running.next().is_some() || self.stalled.range(partitions_of(id)).next().is_some() {
+                self.lifecycle.unsettled.insert(id);
             }
         }
+        Ok(())
+    }
 
+    fn delete_replicas(&mut self, topic: u64, catalog: &Catalog) {
         // A checkpoint that is being written would leave its file behind, so that group waits.
-        let is_due = |id: &GroupId, group: &mut Group| {
-            catalog.is_deleted(id.topic) && !group.checkpoints.is_writing()
+        let is_due = |_: &GroupId, group: &mut Box<Group>| !group.checkpoints.is_writing();
+        let running = self
+            .groups
+            .extract_if(partitions_of(topic), is_due)
+            .map(|(id, group)| (id, group.record));
+        let is_due = |_: &GroupId, stalled: &mut Stalled| {
+            matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
         };
-        let running = self.groups.extract_if(.., is_due).map(|(id, group)| (id, group.record));
-        let is_due = |id: &GroupId, stalled: &mut Stalled| {
-            catalog.is_deleted(id.topic)
-                && matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
-        };
-        let stalled = self.stalled.extract_if(.., is_due).map(|(id, stalled)| (id, stalled.record));
+        let stalled = self
+            .stalled
+            .extract_if(partitions_of(topic), is_due)
+            .map(|(id, stalled)| (id, stalled.record));
         for (id, record) in running.chain(stalled) {
-            context.holes.forget_all(id);
+            self.io.context.holes.forget_all(id);
             self.registry.write().unwrap().remove(&id);
+            self.news.lock().unwrap().insert(id);
             self.lifecycle.deleting.insert(id);
             self.lifecycle.deleted_through =
                 self.lifecycle.deleted_through.max(catalog.end_offset());
@@ -105,7 +145,6 @@ impl Worker {
             let record = GroupRecord { deleting: true, ..record };
             self.io.journal.put(id, record, Awaiting::Removal);
         }
-        Ok(())
     }
 
     /// `catalog` reaches as far as this node's last deletion.
@@ -115,8 +154,9 @@ impl Worker {
         let Lifecycle { created_through, deleted_through, .. } = self.lifecycle;
         // A recovery of the metadata can lose a deletion, and so bring back a topic that was here.
         let shows_deletions = catalog.has_applied(deleted_through);
+        self.lifecycle.creations_left = CREATIONS_A_TURN;
 
-        for topic in catalog.topics() {
+        for topic in catalog.topics().filter(|topic| topic.version > created_through) {
             for cohort in topic.cohorts().iter().filter(|c| c.created_at > created_through) {
                 let trusted = cohort.was_created_on(own, incarnation)
                     && (shows_deletions || cohort.created_at > deleted_through)
@@ -152,8 +192,15 @@ impl Worker {
         if !self.lacks(id) || !record.configuration.nodes().contains(&self.io.context.id()) {
             return Ok(());
         }
+        if self.lifecycle.creations_left == 0 {
+            self.lifecycle.retry_in = Some(0);
+            return Ok(());
+        }
         match self.open(id, record, trusted) {
-            Ok(group) => self.add(id, group)?,
+            Ok(group) => {
+                self.lifecycle.creations_left -= 1;
+                self.add(id, group)?;
+            }
             Err(error) => {
                 tracing::error!(group = %id, "cannot create a replica: {error}");
                 self.io.context.faults.note(Some(id), &error.to_string());

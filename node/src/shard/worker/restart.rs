@@ -24,6 +24,7 @@ impl Worker {
 
     pub(super) fn stall(&mut self, id: GroupId, stalled: Stalled) {
         self.registry.write().unwrap().insert(id, stalled.watch());
+        self.lifecycle.unsettled.insert(id.topic);
         self.stalled.insert(id, stalled);
         self.advance_stalled(id);
     }

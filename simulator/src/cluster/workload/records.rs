@@ -59,6 +59,7 @@ pub(super) async fn produce(stage: &Stage, index: usize) {
                 false => stage.plan.max_write_interval,
             };
             sleep(up_to(random, longest)).await;
+            stage.sit_out_idleness().await;
         }
     };
     tokio::join!(sending, join_all(settling));

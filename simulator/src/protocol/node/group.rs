@@ -191,6 +191,7 @@ impl World {
         }
         self.start_disk_work(node)?;
         self.sight_role(node);
+        self.sight_sleep(node);
         self.answer_waiters(node);
         Ok(())
     }

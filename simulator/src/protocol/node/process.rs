@@ -1,7 +1,7 @@
 //! A process's turns and ticks, and the ways in which it ends.
 
 use stamplog_storage::{DataDir, Journal, WriteError};
-use stamplog_vsr::{Input, NodeId, OpNumber};
+use stamplog_vsr::{Input, Message, NodeId, OpNumber};
 
 use super::jobs::JournalWriter;
 use super::{Process, Slot};
@@ -53,6 +53,9 @@ impl World {
         self.watch_space(node)?;
         self.watch_peers(node)?;
         self.tick_stalled(node);
+        if self[node].is_stalled() && self.chance(1.0 / self.plan.limits.heartbeat_ticks as f64) {
+            self.peers_of(node).for_each(|peer| self.send(node, peer, Message::wake()));
+        }
         self.scrub(node)?;
         self.mend(node);
         self.keep_up(node);

@@ -4,7 +4,7 @@ use stamplog_vsr::{Body, Message, NodeId, Notice, Obstacle, Output, Role, View};
 
 use crate::protocol::nemesis::Moment;
 use crate::protocol::paths;
-use crate::protocol::world::World;
+use crate::protocol::world::{Season, World};
 
 /// No gap is this long unless a quorum's ceilings were wiped.
 const WIPE_GAP: u64 = 1 << 32;
@@ -16,6 +16,8 @@ pub(super) struct Sightings {
     start_sent: Option<View>,
     start_received: Option<View>,
     pardon: Option<View>,
+    /// As of the last turn.
+    is_asleep: bool,
 }
 
 /// Whether `view` is news.
@@ -26,6 +28,14 @@ fn note(last: &mut Option<View>, view: View) -> bool {
 impl World {
     pub(super) fn sight_message(&mut self, node: NodeId, message: &Message) {
         let group = self[node].group();
+        if message.body == Body::Wake && group.replica.is_asleep() {
+            let is_primary = group.role == Role::Primary;
+            return self.trace.reach(if is_primary {
+                paths::PRIMARY_CALLED
+            } else {
+                paths::BACKUP_CALLED
+            });
+        }
         if message.view < group.replica.view() {
             return;
         }
@@ -118,6 +128,23 @@ impl World {
                 if group.role == Role::Primary { paths::HANDOVER } else { paths::PASSED_TURN };
             self.trace.reach_at(node, path);
         }
+    }
+
+    pub(super) fn sight_sleep(&mut self, node: NodeId) {
+        let group = self[node].group();
+        let (is_asleep, role) = (group.replica.is_asleep(), group.replica.role());
+        if std::mem::replace(&mut group.sightings.is_asleep, is_asleep) == is_asleep {
+            return;
+        }
+        self.trace.reach(match (is_asleep, role) {
+            (true, Role::Primary) if self.season == Season::Faults => paths::PRIMARY_SLEEPS,
+            (true, _) if self.season == Season::Faults => paths::BACKUP_SLEEPS,
+            (true, _) => paths::SLEEPS_AFTER_FAULTS,
+            (false, Role::Unavailable(_)) => paths::WAKES_TO_ELECT,
+            (false, _) => paths::WAKES,
+        });
+        self.trace.tell(node, format_args!("{}", if is_asleep { "sleeps" } else { "wakes" }));
+        self.aim(node, if is_asleep { Moment::Sleep } else { Moment::Waking });
     }
 
     pub(super) fn sight_role(&mut self, node: NodeId) {

@@ -76,6 +76,7 @@ impl Checker {
     pub(super) fn on_output(&mut self, nodes: &[Node], id: NodeId, output: &Output) {
         let node = &nodes[id.0 as usize];
         match output {
+            Output::Send { message, .. } if *message == Message::wake() => {}
             Output::Send { message, .. } => self.on_send(node, message),
             Output::Append { entry, .. } => self.on_append(nodes, node, entry),
             Output::Cut(head) => self.on_cut(node, *head),
@@ -112,6 +113,13 @@ impl Checker {
         assert_eq!(replica.commit().op, self.commits[node.id.0 as usize], "an untold commit");
         assert!(replica.head().op <= node.disk.head().op, "the head is not on the disk");
         assert!(replica.synced().op.0 <= node.disk.synced as u64, "a sync is taken for done");
+        if replica.is_asleep() {
+            let (head, state) =
+                (node.disk.head(), node.disk.state.expect("it has saved its state"));
+            let is_saved =
+                (state.mark, state.commit, state.ceiling) == (head.op, head.op, head.end_offset);
+            assert!(is_saved && state.suspicion.is_none(), "it sleeps at {head:?} with {state:?}");
+        }
         if replica.role() == Role::Primary {
             self.leads(node, replica.view());
         }
@@ -154,7 +162,7 @@ impl Checker {
                 check_standing(vote.standing.log_view, vote.standing.suspicion);
             }
             Body::RecoveryResponse { .. } => check_standing(View(0), None),
-            Body::Recovery { .. } => {}
+            Body::Recovery { .. } | Body::Wake => {}
         }
     }
 

@@ -116,7 +116,13 @@ impl Cluster {
     }
 
     pub(super) fn can_reach(&self, from: NodeId, to: NodeId) -> bool {
-        self[to].is_up() && self.network.carries(from, to) && self.network.carries(to, from)
+        // Later than a backup that is awake gives up, so that this is tested too.
+        let hangs = self[to].ailments.paused
+            && self[to].ailments.paused_ticks > 2 * self.limits.silence_ticks;
+        self[to].is_up()
+            && !hangs
+            && self.network.carries(from, to)
+            && self.network.carries(to, from)
     }
 
     pub(crate) fn perform(&mut self, event: Event) {
@@ -145,6 +151,8 @@ impl Cluster {
     pub(crate) fn tick(&mut self, mut keeps_time: impl FnMut(NodeId) -> bool) {
         self.trace.now += 1;
         for id in self.ids() {
+            let ailments = &mut self[id].ailments;
+            ailments.paused_ticks = if ailments.paused { ailments.paused_ticks + 1 } else { 0 };
             if self[id].is_running() && keeps_time(id) {
                 self.input(id, Input::Tick);
             }

@@ -24,6 +24,7 @@ pub(crate) enum Kind {
     StartView,
     Recovery,
     RecoveryResponse,
+    Wake,
 }
 
 impl Envelope {
@@ -37,6 +38,7 @@ impl Envelope {
             Body::StartView(_) => Kind::StartView,
             Body::Recovery { .. } => Kind::Recovery,
             Body::RecoveryResponse { .. } => Kind::RecoveryResponse,
+            Body::Wake => Kind::Wake,
         }
     }
 

@@ -28,8 +28,9 @@ pub(super) struct Process {
 /// Faults that last until they are switched off, across restarts too.
 #[derive(Debug, Default)]
 pub(crate) struct Ailments {
-    /// It takes no inputs, though its peers can still reach its node.
+    /// It takes no inputs. Its peers can still reach its node, and are slow to find out.
     pub(crate) paused: bool,
+    pub(super) paused_ticks: u64,
     pub(crate) syncs_stall: bool,
     pub(crate) saves_stall: bool,
     pub(crate) appends_fail: bool,

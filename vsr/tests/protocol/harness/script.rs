@@ -112,6 +112,17 @@ impl Cluster {
         })
     }
 
+    /// Whether every node that is running is asleep.
+    pub(crate) fn sleeps(&self) -> bool {
+        self.nodes.iter().filter(|node| node.is_running()).all(|node| node.replica().is_asleep())
+    }
+
+    /// Returns the ticks that it took.
+    #[track_caller]
+    pub(crate) fn await_sleep(&mut self) -> u64 {
+        self.run_until(|cluster| cluster.sleeps() && cluster.events().is_empty())
+    }
+
     /// Runs until every log is synced, and the journals say so.
     pub(crate) fn rest(&mut self) {
         self.run(self.limits.sync_ticks + self.limits.mark_ticks + 2);

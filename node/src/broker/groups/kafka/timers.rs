@@ -40,6 +40,10 @@ struct Session {
 }
 
 impl Timers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
     pub(crate) fn on_heartbeat(&mut self, member: &KafkaMember) {
         self.sessions.entry(member.joined_at).or_default().heard = None;
     }

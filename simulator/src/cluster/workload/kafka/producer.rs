@@ -68,6 +68,7 @@ pub(super) async fn produce(stage: &Stage, partition: u32) {
         let random = &mut producer.client.random;
         let count = random.random_range(1..=8);
         sleep(up_to(random, 3 * stage.plan.max_write_interval)).await;
+        stage.sit_out_idleness().await;
         // The first batches of an id are those that may overtake each other.
         if random.random_ratio(1, 8) {
             (producer.stamp, producer.latest) = (None, None);
