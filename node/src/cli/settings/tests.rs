@@ -137,6 +137,17 @@ fn a_value_out_of_range_or_under_a_tilde_names_its_source() {
 }
 
 #[test]
+fn with_syncs_off_neither_age_nor_size_starts_one() {
+    let limits = |text| {
+        let settings = resolve(&[DATA_DIR[0], ("sync-interval", text)], &[], "");
+        settings.unwrap().config.replica_limits()
+    };
+    assert_eq!(limits("1d").sync_bytes, 32 << 20);
+    assert_eq!(limits("OFF").sync_bytes, u64::MAX);
+    assert!(limits("off").sync_ticks > 10_000 * limits("1d").sync_ticks);
+}
+
+#[test]
 fn a_missing_setting_says_how_to_give_it() {
     assert_refused(resolve(&[], &[], ""), &["--data-dir", "STAMPLOG_DATA_DIR"]);
     assert_refused(resolve(DATA_DIR, &[], "peers = '0=a:1,1=b:1'"), &["--id", "STAMPLOG_ID"]);

@@ -34,6 +34,9 @@ enum Command {
     /// Be one of the relay's three processes
     #[command(hide = true)]
     Relay(relay::Args),
+    /// Touch memory, and free it
+    #[command(hide = true)]
+    Touch { gib: u16 },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -45,5 +48,9 @@ fn main() -> anyhow::Result<()> {
             report::publish(&results, &out)
         }
         Command::Relay(args) => relay::serve(&args),
+        Command::Touch { gib } => {
+            machine::touch(gib);
+            Ok(())
+        }
     }
 }

@@ -41,7 +41,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DURATION", default_value = "12s", value_parser = parse_duration)]
     pub(crate) rest: Duration,
     /// The longest that Kafka is warmed up, if its speed keeps rising
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "6m", value_parser = parse_duration)]
     pub(crate) warm_up: Duration,
     /// The MB/s that readers follow [default: half of Kafka's bulk rate in the results, or 100]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]

@@ -34,7 +34,16 @@ struct Section {
 const SECTIONS: [Section; 6] = [
     Section {
         title: "Writes",
-        columns: &[SPEED, P50, P99, SERVERS, MEMORY, GENERATOR, ("records_per_s", "Records/s")],
+        columns: &[
+            SPEED,
+            P50,
+            P99,
+            SERVERS,
+            MEMORY,
+            GENERATOR,
+            ("records_per_s", "Records/s"),
+            ("compiler_percent", "Compiling %"),
+        ],
         has: |kind| matches!(kind, Kind::Write { .. }),
     },
     Section {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use super::{REPLAY_MEGABYTES, Trial, agree, costs};
+use super::{REPLAY_MEGABYTES, Trial, agree, costs, wait_for_compilers};
 use crate::load::{self, in_parallel, percentiles_ms};
 use crate::machine::{Meter, evict, files};
 use crate::results::{Figures, figures};
@@ -29,6 +29,7 @@ impl Trial<'_> {
         let mut producers = servers.producers(&topic, BULK)?;
         let readers = (0..topic.partitions).map(|partition| servers.reader(&topic, partition));
         let mut readers = readers.collect::<anyhow::Result<Vec<_>>>()?;
+        wait_for_compilers(&servers.ids())?;
         self.settle(BULK)?;
 
         let spacing = BULK.batch.megabytes(BULK.batch.records) / self.follow_mb_per_s;

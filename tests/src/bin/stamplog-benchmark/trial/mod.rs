@@ -76,6 +76,7 @@ impl Trial<'_> {
     ) -> anyhow::Result<Figures> {
         self.settle(shape)?;
         let lead_in = writer(self.options.lead_in())?;
+        wait_for_compilers(&servers)?;
         let meter = Meter::start(servers)?;
         let written = writer(self.options.duration)?;
         let usage = meter.read()?;
@@ -94,6 +95,7 @@ impl Trial<'_> {
         // Writing back would compete with the readers.
         settle(&self.options.dir, 0)?;
         filled.replay(servers, Duration::ZERO)?;
+        wait_for_compilers(&servers.ids())?;
         let mut all = filled.replay(servers, self.options.duration)?;
         all.extend(filled.agree(servers)?);
         Ok(all)
@@ -174,14 +176,33 @@ impl Filled {
     }
 }
 
+/// A thaw and a new topic take a JVM down rare paths. It compiles those now, and not under load.
+fn wait_for_compilers(servers: &[u32]) -> anyhow::Result<()> {
+    for _ in 0..50 {
+        let meter = Meter::start(servers.to_vec())?;
+        if !meter.sees_compilers() {
+            break;
+        }
+        sleep(Duration::from_millis(100));
+        if meter.read()?.compiler_cpu_seconds < 0.025 {
+            break;
+        }
+    }
+    Ok(())
+}
+
 fn costs(megabytes: f64, seconds: f64, usage: Usage) -> Figures {
-    figures([
+    let mut all = figures([
         ("seconds", seconds),
         ("mb_per_s", megabytes / seconds),
         ("server_cpu_s_per_gb", usage.server_cpu_seconds / megabytes * 1e3),
         ("generator_cpu_s_per_gb", usage.generator_cpu_seconds / megabytes * 1e3),
         ("memory_mib", usage.peak_mib),
-    ])
+    ]);
+    if usage.compiler_cpu_seconds > 0.0 {
+        all.insert("compiler_percent".into(), usage.compiler_percent());
+    }
+    all
 }
 
 fn agree(acknowledged: u64, stored: u64) -> anyhow::Result<Figures> {

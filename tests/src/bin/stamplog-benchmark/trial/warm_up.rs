@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Filled;
 use crate::load::{self, Until};
+use crate::machine::Meter;
 use crate::options::Options;
 use crate::results::{Figures, figures};
 use crate::system::kafka::Kafka;
@@ -21,12 +22,14 @@ const SLICES: [(&str, Shape, bool, Duration); 5] = [
 /// It is flat when the last so many cycles are together no faster than those before them.
 const CYCLES_COMPARED: usize = 3;
 const TOLERANCE: f64 = 1.03;
+/// Noise can look flat, so the compilers too must have next to no share of the last cycle's CPU time.
+const MAX_COMPILER_PERCENT: f64 = 10.0;
 
 /// Returns the MB/s of each slice in each cycle.
 pub(crate) fn warm_up(kafka: &mut Kafka, options: &Options) -> anyhow::Result<Vec<Figures>> {
     let (began, mut cycles, mut speeds) = (Instant::now(), Vec::new(), Vec::new());
-    while began.elapsed() < options.warm_up && !is_flat(&speeds) {
-        let mut cycle = Figures::new();
+    while began.elapsed() < options.warm_up {
+        let (meter, mut cycle) = (Meter::start(kafka.ids())?, Figures::new());
         for (name, shape, persisted, time) in SLICES {
             let topic = Topic::new(shape.partitions, persisted);
             kafka.create(&topic)?;
@@ -45,13 +48,19 @@ pub(crate) fn warm_up(kafka: &mut Kafka, options: &Options) -> anyhow::Result<Ve
         speeds.push(cycle.values().map(|speed| speed.ln()).sum::<f64>() / cycle.len() as f64);
         let shown: Vec<_> =
             cycle.iter().map(|(name, speed)| format!("{name} {speed:.1}")).collect();
-        eprintln!("warming Kafka, {} s: {} MB/s", began.elapsed().as_secs(), shown.join(", "));
-        cycle.extend(figures([("seconds", began.elapsed().as_secs_f64())]));
+        let (seconds, compiling) =
+            (began.elapsed().as_secs_f64(), meter.read()?.compiler_percent());
+        eprintln!(
+            "warming Kafka, {seconds:.0} s: {} MB/s, {compiling:.0}% compiling",
+            shown.join(", ")
+        );
+        cycle.extend(figures([("seconds", seconds), ("compiler_percent", compiling)]));
         cycles.push(cycle);
+        if is_flat(&speeds) && compiling < MAX_COMPILER_PERCENT {
+            return Ok(cycles);
+        }
     }
-    if !is_flat(&speeds) {
-        eprintln!("warning: Kafka may still be getting faster; raise --warm-up");
-    }
+    eprintln!("warning: Kafka may still be getting faster; raise --warm-up");
     Ok(cycles)
 }
 

@@ -24,7 +24,7 @@ use crate::options::Options;
 use crate::workload::Batch;
 use client::check;
 
-pub(crate) const JAVA_FLAGS: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
+pub(crate) const JAVA_FLAGS: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC -XX:+UseTransparentHugePages";
 
 /// What differs from Kafka's defaults, beside addresses. No timeout does.
 const SETTINGS: &str = "\
