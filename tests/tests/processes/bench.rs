@@ -89,18 +89,20 @@ fn the_benchmark_adds_up_its_parts_and_counts_what_is_stored() {
     let runs = array(&results["runs"]);
     assert_eq!(runs.len(), 13, "the last part replaces a run, and the relay has two layouts");
     for run in runs {
-        let [acknowledged, stored] =
-            ["acknowledged", "stored"].map(|it| figure(&run["figures"], it));
-        assert!(acknowledged > 0.0, "{run}");
-        assert!(
-            stored == acknowledged || (run["workload"] == "kill-1000" && stored > acknowledged)
-        );
+        let [acknowledged, resent, stored] =
+            ["acknowledged", "resent", "stored"].map(|name| figure(&run["figures"], name));
+        assert!(acknowledged > 0.0 && (0.0..=resent).contains(&(stored - acknowledged)), "{run}");
+        assert!(resent == 0.0 || run["system"] == "stamplog-kafka", "{run}");
     }
     assert_eq!(fs::read_dir(cluster.folder()).unwrap().count(), 1, "data was left behind");
 
     let (table, chart) = (read("table.md"), read("chart.svg"));
-    for words in ["### Failover", "| Stamplog, Kafka listener |", "≥ 4 × Kafka |  | not measured"]
-    {
+    for words in [
+        "### Failover",
+        "| Relay | --shrink 250 | many-persisted, single |",
+        "| Stamplog, Kafka listener |",
+        "≥ 4 × Kafka |  | not measured",
+    ] {
         assert!(table.contains(words), "no {words:?} in\n{table}");
     }
     assert!(chart.contains(">256 partitions, persisted<") && !chart.contains("NaN"), "{chart}");

@@ -68,9 +68,8 @@ pub(crate) fn read(
     while read < records {
         match reader.read()? {
             0 => ensure!(progressed.elapsed() < PATIENCE, "read only {read} of {records} records"),
-            count => (read, progressed) = (read + count, Instant::now()),
+            count => (read, progressed) = (records.min(read + count), Instant::now()),
         }
-        ensure!(read <= records, "read {read} records where {records} were written");
         if !on_read(read) {
             break;
         }

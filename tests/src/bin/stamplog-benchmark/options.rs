@@ -9,6 +9,7 @@ use clap::value_parser;
 use stamplog_client::parse_duration;
 
 use crate::system::System;
+use crate::system::kafka::JAVA_FLAGS;
 use crate::workload::{WORKLOADS, Workload};
 
 pub(crate) const DEFAULT_OUT: &str = "target/benchmark";
@@ -62,7 +63,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) kafka_setting: Vec<String>,
     /// The flags of Kafka's JVMs
-    #[arg(long, value_name = "FLAGS", default_value = crate::system::kafka::JAVA_FLAGS)]
+    #[arg(long, value_name = "FLAGS", default_value = JAVA_FLAGS)]
     #[arg(allow_hyphen_values = true)]
     pub(crate) java_flags: String,
     /// Divide stored data and large numbers of partitions by this, to try the benchmark itself
@@ -110,6 +111,19 @@ impl Options {
     /// `count` partitions, or fewer with `--shrink`.
     pub(crate) fn partitions(&self, count: u32) -> u32 {
         (count / self.shrink).max(count.min(4))
+    }
+
+    /// The flags that change what a figure of `system` means. Results of several calls share a
+    /// table, which has to say so.
+    pub(crate) fn remarks(&self, system: System) -> Vec<String> {
+        let (is_ours, is_kafka) = (system.title().starts_with("Stamplog"), system == System::Kafka);
+        let remarks = [
+            (self.shrink > 1, format!("--shrink {}", self.shrink)),
+            (is_ours && !self.node_flags.is_empty(), self.node_flags.clone()),
+            (is_kafka && self.java_flags != JAVA_FLAGS, self.java_flags.clone()),
+            (is_kafka && !self.kafka_setting.is_empty(), self.kafka_setting.join(" ")),
+        ];
+        remarks.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
 
     fn has(&self, system: System) -> bool {

@@ -36,6 +36,9 @@ pub(crate) struct Run {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) shared_file: bool,
     pub(crate) round: u32,
+    /// What set it apart from a run with the default flags.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) remarks: Vec<String>,
     pub(crate) figures: Figures,
     /// A run that failed has no figures.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -23,6 +23,7 @@ struct Turns<'a> {
     results: Results,
     /// Every other system gets a new cluster for each run. This one is frozen between its turns.
     kafka: Option<Kafka>,
+    is_kafka_flat: bool,
     failures: usize,
 }
 
@@ -34,7 +35,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let mut results = Results::load(&options.out)?;
     results.machine = machine::describe();
     results.save(&options.out)?;
-    let mut turns = Turns { options, results, kafka: None, failures: 0 };
+    let mut turns = Turns { options, results, kafka: None, is_kafka_flat: false, failures: 0 };
     for workload in options.workloads() {
         for round in 1..=options.rounds {
             for system in options.systems(workload) {
@@ -80,8 +81,20 @@ impl Turns<'_> {
                 began.elapsed().as_secs_f64(),
                 error.clone().unwrap_or_else(|| report::line(workload, &figures)),
             );
+            let mut remarks = self.options.remarks(system);
+            if system == System::Kafka && workload.needs_warmth() && !self.is_kafka_flat {
+                remarks.push("its warm-up ended before it was flat".into());
+            }
             let workload = workload.name.to_owned();
-            self.results.runs.push(Run { workload, system, shared_file, round, figures, error });
+            self.results.runs.push(Run {
+                workload,
+                system,
+                shared_file,
+                round,
+                remarks,
+                figures,
+                error,
+            });
             self.results.save(&self.options.out)?;
         }
         Ok(())
@@ -116,7 +129,8 @@ impl Turns<'_> {
                 };
                 versions.insert("Kafka".into(), kafka.version());
                 if workload.needs_warmth() && !kafka.is_warm {
-                    self.results.warm_up = trial::warm_up(&mut kafka, options)?;
+                    (self.results.warm_up, self.is_kafka_flat) =
+                        trial::warm_up(&mut kafka, options)?;
                     kafka.is_warm = true;
                 }
                 let figures = trial.run(&mut kafka, kind)?;

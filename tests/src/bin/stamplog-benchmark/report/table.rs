@@ -1,5 +1,7 @@
 //! The results as Markdown.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::targets::{self, Against, Target};
 use super::{SECTIONS, Section, number};
 use crate::results::Results;
@@ -20,6 +22,16 @@ pub(super) fn all(results: &Results) -> String {
     let verdicts = targets::all().into_iter().filter_map(|target| verdict(results, &target));
     let headings = ["Workload", "System", "Figure", "Target", "Measured", "Verdict"];
     text += &table("Targets", &headings, verdicts.collect());
+    let mut remarks: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    for run in &results.runs {
+        for remark in &run.remarks {
+            remarks.entry((run.system.title(), remark)).or_default().insert(&run.workload);
+        }
+    }
+    let remarks = remarks.into_iter().map(|((system, remark), workloads)| {
+        vec![system.into(), remark.clone(), Vec::from_iter(workloads).join(", ")]
+    });
+    text += &table("Unusual runs", &["System", "Remark", "Workloads"], remarks.collect());
     let failures = results.runs.iter().filter_map(|run| {
         let error = run.error.as_ref()?.lines().next().unwrap_or_default().replace('|', "/");
         Some(vec![run.workload.clone(), run.system.title().into(), run.round.to_string(), error])

@@ -9,6 +9,8 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -70,11 +72,18 @@ pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) partitions: u32,
     pub(crate) persisted: bool,
+    /// The records that were sent again without idempotence, and so may be there twice.
+    pub(crate) resent: Arc<AtomicU64>,
 }
 
 impl Topic {
     pub(crate) fn new(partitions: u32, persisted: bool) -> Topic {
-        Topic { name: format!("bench-{:08x}", rand::random::<u32>()), partitions, persisted }
+        Topic {
+            name: format!("bench-{:08x}", rand::random::<u32>()),
+            partitions,
+            persisted,
+            resent: Arc::default(),
+        }
     }
 }
 
@@ -94,8 +103,7 @@ pub(crate) trait Servers {
     /// The node that leads the first partition.
     fn primary(&self, topic: &Topic) -> anyhow::Result<usize>;
 
-    /// Unless a node is `doomed` to fail, the producer's first error is final, so that a figure
-    /// cannot hide retries.
+    /// It tries again until it is acknowledged. A peer's may use that a node is `doomed` to fail.
     fn producer(
         &self,
         topic: &Topic,

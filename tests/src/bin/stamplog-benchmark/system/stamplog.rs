@@ -69,7 +69,7 @@ impl Servers for Stamplog {
     }
 
     fn create(&mut self, topic: &Topic) -> anyhow::Result<()> {
-        let Topic { name, partitions, persisted } = topic;
+        let Topic { name, partitions, persisted, .. } = topic;
         let durability = if *persisted { "persisted" } else { "replicated" };
         let flags =
             format!("--partitions {partitions} --replicas {NODES} --durability {durability}");
@@ -86,7 +86,9 @@ impl Servers for Stamplog {
     }
 
     fn primary(&self, topic: &Topic) -> anyhow::Result<usize> {
-        Ok(self.describe(topic)?[0].primary.context("there is no primary")? as usize)
+        retry("a primary", || {
+            Ok(self.describe(topic)?[0].primary.context("there is none")? as usize)
+        })
     }
 
     fn producer(

@@ -4,10 +4,9 @@ use std::sync::OnceLock;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use stamplog_tests::Signal;
 
-use super::{Trial, counts};
+use super::{Trial, agree};
 use crate::load::percentiles_ms;
 use crate::results::{Figures, figures};
 use crate::system::{Servers, Topic};
@@ -54,16 +53,10 @@ impl Trial<'_> {
         })?;
         servers.process(doomed).kill();
 
-        // A producer that is not idempotent may have written a record twice.
         let acknowledged = (before.len() + after.len()) as u64 * u64::from(partitions);
-        let stored = servers.stored(&topic)?;
-        ensure!(
-            stored >= acknowledged,
-            "{acknowledged} records were acknowledged, {stored} stored"
-        );
         let pause = after.into_iter().max().unwrap_or(Duration::ZERO);
         let [sweep_ms] = percentiles_ms(before, [50]);
-        let mut all = counts(acknowledged, stored);
+        let mut all = agree(servers, &topic, acknowledged)?;
         all.extend(figures([("pause_s", pause.as_secs_f64()), ("sweep_ms", sweep_ms)]));
         Ok(all)
     }

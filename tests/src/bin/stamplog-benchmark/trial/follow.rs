@@ -71,7 +71,7 @@ impl Trial<'_> {
         let records = batches * BULK.batch.records * u64::from(topic.partitions);
         let [p50_ms, p99_ms] = percentiles_ms(latencies?.concat(), [50, 99]);
         let mut all = costs(BULK.batch.megabytes(records), usage.seconds, usage);
-        all.extend(agree(records, servers.stored(&topic)?)?);
+        all.extend(agree(servers, &topic, records)?);
         all.extend(figures([
             ("offered_mb_per_s", self.follow_mb_per_s),
             ("p50_ms", p50_ms),

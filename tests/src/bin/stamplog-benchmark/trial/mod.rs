@@ -5,6 +5,7 @@ mod failover;
 mod follow;
 mod warm_up;
 
+use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -45,7 +46,7 @@ impl Trial<'_> {
                 let topic = Topic::new(shape.partitions, persisted);
                 servers.create(&topic)?;
                 let (writer, ids) = (servers.writer(&topic, shape)?, servers.ids());
-                self.write(writer, shape, ids, || servers.stored(&topic))
+                self.write(writer, shape, ids, |records| agree(servers, &topic, records))
             }
             Kind::Replay => self.replay(servers),
             Kind::Follow { beside_replay } => self.follow(servers, beside_replay),
@@ -64,7 +65,9 @@ impl Trial<'_> {
         shared_file: bool,
     ) -> anyhow::Result<Figures> {
         let relay = Relay::start(&self.options.dir, Storage { sync, shared_file }, shape)?;
-        self.write(relay.writer()?, shape, relay.ids(), || Ok(relay.stored()))
+        self.write(relay.writer()?, shape, relay.ids(), |records| {
+            compare(records, 0, relay.stored())
+        })
     }
 
     fn write(
@@ -72,7 +75,7 @@ impl Trial<'_> {
         mut writer: Writer,
         shape: Shape,
         servers: Vec<u32>,
-        stored: impl FnOnce() -> anyhow::Result<u64>,
+        agree: impl FnOnce(u64) -> anyhow::Result<Figures>,
     ) -> anyhow::Result<Figures> {
         self.settle(shape)?;
         let lead_in = writer(self.options.lead_in())?;
@@ -81,7 +84,7 @@ impl Trial<'_> {
         let written = writer(self.options.duration)?;
         let usage = meter.read()?;
         let mut all = costs(shape.batch.megabytes(written.records), written.seconds, usage);
-        all.extend(agree(lead_in.records + written.records, stored()?)?);
+        all.extend(agree(lead_in.records + written.records)?);
         all.extend(figures([
             ("records_per_s", written.records as f64 / written.seconds),
             ("p50_ms", written.p50_ms),
@@ -126,7 +129,7 @@ impl Trial<'_> {
         // The kernel counts CPU time in hundredths of a second, of which an idle node uses few.
         sleep(3 * self.options.duration);
         let usage = meter.read()?;
-        let mut all = agree(partitions.into(), servers.stored(&topic)?)?;
+        let mut all = agree(servers, &topic, partitions.into())?;
         all.extend(figures([
             ("cpu_percent", 100.0 * usage.server_cpu_seconds / usage.seconds),
             ("memory_mib", usage.resident_mib),
@@ -172,7 +175,7 @@ impl Filled {
     }
 
     fn agree(&self, servers: &dyn Servers) -> anyhow::Result<Figures> {
-        agree(self.records * u64::from(self.topic.partitions), servers.stored(&self.topic)?)
+        agree(servers, &self.topic, self.records * u64::from(self.topic.partitions))
     }
 }
 
@@ -205,11 +208,15 @@ fn costs(megabytes: f64, seconds: f64, usage: Usage) -> Figures {
     all
 }
 
-fn agree(acknowledged: u64, stored: u64) -> anyhow::Result<Figures> {
-    ensure!(acknowledged == stored, "{acknowledged} records were acknowledged, {stored} stored");
-    Ok(counts(acknowledged, stored))
+fn agree(servers: &dyn Servers, topic: &Topic, acknowledged: u64) -> anyhow::Result<Figures> {
+    compare(acknowledged, topic.resent.load(Ordering::Relaxed), servers.stored(topic)?)
 }
 
-fn counts(acknowledged: u64, stored: u64) -> Figures {
-    figures([("acknowledged", acknowledged as f64), ("stored", stored as f64)])
+fn compare(acknowledged: u64, resent: u64, stored: u64) -> anyhow::Result<Figures> {
+    ensure!(
+        (acknowledged..=acknowledged + resent).contains(&stored),
+        "{acknowledged} records were acknowledged and {resent} sent again, but {stored} are stored"
+    );
+    let counts = [("acknowledged", acknowledged), ("resent", resent), ("stored", stored)];
+    Ok(figures(counts.map(|(name, count)| (name, count as f64))))
 }

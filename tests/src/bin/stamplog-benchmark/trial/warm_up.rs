@@ -25,8 +25,11 @@ const TOLERANCE: f64 = 1.03;
 /// Noise can look flat, so the compilers too must have next to no share of the last cycle's CPU time.
 const MAX_COMPILER_PERCENT: f64 = 10.0;
 
-/// Returns the MB/s of each slice in each cycle.
-pub(crate) fn warm_up(kafka: &mut Kafka, options: &Options) -> anyhow::Result<Vec<Figures>> {
+/// Returns the MB/s of each slice in each cycle, and whether they became flat in time.
+pub(crate) fn warm_up(
+    kafka: &mut Kafka,
+    options: &Options,
+) -> anyhow::Result<(Vec<Figures>, bool)> {
     let (began, mut cycles, mut speeds) = (Instant::now(), Vec::new(), Vec::new());
     while began.elapsed() < options.warm_up {
         let (meter, mut cycle) = (Meter::start(kafka.ids())?, Figures::new());
@@ -57,11 +60,11 @@ pub(crate) fn warm_up(kafka: &mut Kafka, options: &Options) -> anyhow::Result<Ve
         cycle.extend(figures([("seconds", seconds), ("compiler_percent", compiling)]));
         cycles.push(cycle);
         if is_flat(&speeds) && compiling < MAX_COMPILER_PERCENT {
-            return Ok(cycles);
+            return Ok((cycles, true));
         }
     }
     eprintln!("warning: Kafka may still be getting faster; raise --warm-up");
-    Ok(cycles)
+    Ok((cycles, false))
 }
 
 /// `speeds` are logarithms, so that each slice weighs the same.

@@ -1,5 +1,7 @@
 //! The generator for Iggy. Like that for Kafka, it sends one prebuilt batch again and again.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +29,7 @@ pub(super) struct IggyProducer {
     node: usize,
     connections: [Option<Connection>; NODES],
     doomed: Option<usize>,
+    resent: Arc<AtomicU64>,
 }
 
 impl IggyProducer {
@@ -35,6 +38,7 @@ impl IggyProducer {
         topic: Vec<u8>,
         batch: Batch,
         doomed: Option<usize>,
+        resent: Arc<AtomicU64>,
     ) -> anyhow::Result<IggyProducer> {
         let first = Connection::open(&addresses[0])?;
         if doomed == Some(0) {
@@ -42,7 +46,7 @@ impl IggyProducer {
         }
         let (records, connections) = (batch.records as u32, [Some(first), None, None]);
         let batch = encode(batch)?;
-        Ok(IggyProducer { addresses, topic, records, batch, node: 0, connections, doomed })
+        Ok(IggyProducer { addresses, topic, records, batch, node: 0, connections, doomed, resent })
     }
 
     fn attempt(&mut self, partition: u32) -> anyhow::Result<()> {
@@ -70,15 +74,19 @@ impl IggyProducer {
 impl Producer for IggyProducer {
     /// A request names one partition, and a connection takes one request at a time.
     fn send(&mut self, partitions: &[u32]) -> anyhow::Result<()> {
-        partitions.iter().try_for_each(|&partition| match self.doomed {
-            None => self.attempt(partition),
-            Some(doomed) => retry("a new primary", || {
+        for &partition in partitions {
+            retry("a primary", || {
                 self.attempt(partition).inspect_err(|_| {
-                    let mut others = (1..).map(|step| (self.node + step) % NODES);
-                    self.node = others.find(|&node| node != doomed).expect("two are left");
+                    self.resent.fetch_add(self.records.into(), Ordering::Relaxed);
+                    // Nothing but a failure moves Iggy's primaries.
+                    if let Some(doomed) = self.doomed {
+                        let mut others = (1..).map(|step| (self.node + step) % NODES);
+                        self.node = others.find(|&node| node != doomed).expect("two are left");
+                    }
                 })
-            }),
-        })
+            })?;
+        }
+        Ok(())
     }
 }
 

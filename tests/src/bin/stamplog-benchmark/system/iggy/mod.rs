@@ -152,8 +152,8 @@ impl Servers for Iggy {
         batch: Batch,
         doomed: Option<usize>,
     ) -> anyhow::Result<Box<dyn Producer>> {
-        let topic = self.topics[&topic.name].clone();
-        Ok(Box::new(IggyProducer::open(self.addresses(), topic, batch, doomed)?))
+        let (ids, resent) = (self.topics[&topic.name].clone(), topic.resent.clone());
+        Ok(Box::new(IggyProducer::open(self.addresses(), ids, batch, doomed, resent)?))
     }
 
     fn reader(&self, topic: &Topic, partition: u32) -> anyhow::Result<Box<dyn Reader>> {

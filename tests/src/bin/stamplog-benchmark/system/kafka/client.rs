@@ -1,6 +1,7 @@
 //! The generator for Kafka and for Stamplog's Kafka listener. It sends one prebuilt batch again and
 //! again, which leaves the cores to the servers.
 
+use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -84,20 +85,25 @@ impl Brokers {
         let mut informant = self.connect(doomed.map_or(0, |node| (node + 1) % NODES))?;
         let connections = (0..NODES).map(|node| self.connect(node).map(Some));
         Ok(Box::new(KafkaProducer {
-            leaders: leaders(&mut informant, topic)?,
+            leaders: retry("leaders", || leaders(&mut informant, topic))?,
             connections: connections.collect::<Result<_, _>>()?,
             brokers: self.clone(),
             topic: topic.clone(),
             batch: builder.finish(None),
+            records: batch.records,
             informant,
             doomed,
         }))
     }
 
     pub(crate) fn reader(&self, topic: &Topic, partition: u32) -> anyhow::Result<Box<dyn Reader>> {
-        let connection = self.connect(self.leaders(topic, 0)?[partition as usize])?;
-        let (topic, index) = (topic.name.clone(), partition as i32);
-        Ok(Box::new(KafkaReader { connection, topic, index, offset: 0 }))
+        let connection = retry("a leader", || self.connect_to_leader(topic, partition))?;
+        let (brokers, topic) = (self.clone(), topic.clone());
+        Ok(Box::new(KafkaReader { brokers, connection, topic, partition, offset: 0 }))
+    }
+
+    fn connect_to_leader(&self, topic: &Topic, partition: u32) -> anyhow::Result<Connection> {
+        self.connect(self.leaders(topic, 0)?[partition as usize])
     }
 }
 
@@ -130,6 +136,7 @@ struct KafkaProducer {
     brokers: Brokers,
     topic: Topic,
     batch: Bytes,
+    records: u64,
     leaders: Vec<usize>,
     /// By node. One that has failed is dropped.
     connections: Vec<Option<Connection>>,
@@ -141,12 +148,12 @@ struct KafkaProducer {
 impl Producer for KafkaProducer {
     fn send(&mut self, partitions: &[u32]) -> anyhow::Result<()> {
         let mut pending = partitions.to_vec();
-        let first = self.attempt(&mut pending);
-        if first.is_ok() || self.doomed.is_none() {
-            return first;
+        if self.attempt(&mut pending).is_ok() {
+            return Ok(());
         }
         retry("a new leader", || {
             self.leaders = leaders(&mut self.informant, &self.topic)?;
+            self.topic.resent.fetch_add(pending.len() as u64 * self.records, Ordering::Relaxed);
             self.attempt(&mut pending)
         })
     }
@@ -216,36 +223,50 @@ impl KafkaProducer {
 }
 
 struct KafkaReader {
+    brokers: Brokers,
     connection: Connection,
-    topic: String,
-    index: i32,
+    topic: Topic,
+    partition: u32,
     offset: i64,
+}
+
+impl KafkaReader {
+    fn fetch(&mut self) -> anyhow::Result<Records> {
+        let (index, fetch_offset, max_bytes) =
+            (self.partition as i32, self.offset, FETCH_BYTES as i32);
+        let partitions =
+            vec![FetchPartition { index, fetch_offset, max_bytes, ..Default::default() }];
+        let topics = vec![FetchTopic { name: self.topic.name.clone(), partitions }];
+        let max_wait_ms = FETCH_WAIT.as_millis() as i32;
+        let request = FetchRequest { topics, min_bytes: 1, max_wait_ms, ..Default::default() };
+        let mut answer = self.connection.call(&request)?;
+        check(answer.error_code)?;
+        let partition =
+            answer.topics.pop().unwrap_or_default().partitions.pop().unwrap_or_default();
+        check(partition.error_code).map(|()| partition.records.unwrap_or_default())
+    }
 }
 
 impl Reader for KafkaReader {
     /// Verifies checksums and decodes records, as Kafka's consumer does and Stamplog's.
     fn read(&mut self) -> anyhow::Result<u64> {
-        let (index, fetch_offset, max_bytes) = (self.index, self.offset, FETCH_BYTES as i32);
-        let partitions =
-            vec![FetchPartition { index, fetch_offset, max_bytes, ..Default::default() }];
-        let topics = vec![FetchTopic { name: self.topic.clone(), partitions }];
-        let max_wait_ms = FETCH_WAIT.as_millis() as i32;
-        let request = FetchRequest { topics, min_bytes: 1, max_wait_ms, ..Default::default() };
-        let answer = self.connection.call(&request)?;
-        check(answer.error_code)?;
-        for partition in answer.topics.into_iter().flat_map(|topic| topic.partitions) {
-            check(partition.error_code)?;
-            for mut rest in partition.records.unwrap_or_default().0 {
-                while let Some((base_offset, whole)) = take_batch(&mut rest) {
-                    ensure!(base_offset == self.offset, "offset {base_offset} is out of turn");
-                    for record in batch::records(&whole)? {
-                        record?;
-                        self.offset += 1;
-                    }
+        let Records(pieces) = self.fetch().or_else(|_| {
+            retry("a new leader", || {
+                self.connection = self.brokers.connect_to_leader(&self.topic, self.partition)?;
+                self.fetch()
+            })
+        })?;
+        let first = self.offset;
+        for mut rest in pieces {
+            while let Some((base_offset, whole)) = take_batch(&mut rest) {
+                ensure!(base_offset == self.offset, "offset {base_offset} is out of turn");
+                for record in batch::records(&whole)? {
+                    record?;
+                    self.offset += 1;
                 }
             }
         }
-        Ok((self.offset - fetch_offset) as u64)
+        Ok((self.offset - first) as u64)
     }
 
     fn rewind(&mut self) -> anyhow::Result<()> {

@@ -173,6 +173,8 @@ impl Kafka {
     fn java(&self, flags: &str, class: &str) -> Command {
         let mut command = tethered(java());
         command.args(flags.split_whitespace()).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+        // A compiler thread that ends would take its CPU time out of the count.
+        command.arg("-XX:-UseDynamicNumberOfCompilerThreads");
         command.arg("-cp").arg(self.jars.join("*")).arg(class);
         command
     }
