@@ -76,6 +76,8 @@ pub struct Config {
     pub snapshot_bytes: u64,
     /// The memory for the keys of a compaction. More keys than fit take further passes.
     pub compaction_bytes: u64,
+    /// The most that each shard's redo log takes on the disk. 0 turns it off.
+    pub redo_bytes: u64,
     /// How many files its logs keep open.
     pub open_files: usize,
     /// How long a group without members keeps its positions.
@@ -109,6 +111,7 @@ impl Config {
             checkpoint_bytes: 64 << 20,
             snapshot_bytes: 4 << 20,
             compaction_bytes: 32 << 20,
+            redo_bytes: 64 << 20,
             open_files: stamplog_storage::DEFAULT_OPEN_FILES,
             group_retention: Duration::from_secs(7 * 24 * 3600),
         }

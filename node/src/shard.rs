@@ -10,6 +10,7 @@ mod journal;
 mod peers;
 mod progress;
 mod recover;
+mod redo;
 mod requests;
 mod space;
 mod stalled;

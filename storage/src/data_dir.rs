@@ -49,6 +49,12 @@ impl DataDir {
         })))
     }
 
+    /// The same directory, under the same lock, on another view of its disk.
+    pub(crate) fn seen_through(&self, disk: Arc<dyn Disk>) -> Self {
+        let (root, _lock) = (self.path().to_owned(), Box::new(self.clone()));
+        Self(Arc::new(Inner { disk, root, open_files: Arc::default(), _lock }))
+    }
+
     /// Where the directory is.
     pub fn path(&self) -> &Path {
         &self.0.root

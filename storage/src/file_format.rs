@@ -27,6 +27,7 @@ impl Format {
     pub(crate) const IDENTITY: Self = Self { magic: b"STMPIDNT", version: 1 };
     pub(crate) const PAGE_CACHE: Self = Self { magic: b"STMPPAGE", version: 1 };
     pub(crate) const JOURNAL: Self = Self { magic: b"STMPJRNL", version: 1 };
+    pub(crate) const REDO: Self = Self { magic: b"STMPREDO", version: 1 };
     pub(crate) const SEGMENT: Self = Self { magic: b"STMPSEGM", version: 1 };
     pub(crate) const INDEX: Self = Self { magic: b"STMPINDX", version: 1 };
     pub(crate) const WITNESS: Self = Self { magic: b"STMPHEAD", version: 1 };

@@ -42,4 +42,15 @@ pub struct GroupRecord {
     pub state: HardState,
     /// The group's deletion is committed, and its files may be partly gone.
     pub deleting: bool,
+    /// Only the [redo records](crate::RedoLog) that carry this number count. A new replica draws it
+    /// at random, so that it takes on none of a deleted one's.
+    pub redo_epoch: u64,
+}
+
+impl GroupRecord {
+    /// Whether the syncs of `group` may go through a redo log. That has a single copy, so the
+    /// cluster's own state does not depend on it; and background syncs gain nothing by it.
+    pub fn uses_redo(&self, group: GroupId) -> bool {
+        self.durability == Durability::Persisted && !group.is_internal()
+    }
 }

@@ -18,7 +18,7 @@ use crate::identity::Stored;
 use crate::log::{self, Log, LogSummary, Replay};
 use crate::{
     DataDir, Disk, GroupId, GroupRecord, IDENTITY_FILES, Identity, JournalState, OpenError,
-    ReadError, files, journal,
+    ReadError, files, journal, redo,
 };
 
 /// Is told what an inspection meets as it goes, so that nothing piles up in memory.
@@ -62,7 +62,11 @@ impl Inspector {
         let identity = check_identity(&dir, observer);
         check_page_cache(&dir, observer);
         let is_member = identity.as_ref().is_none_or(|identity| identity.cluster.is_some());
-        let journal = journal::inspect(&dir, is_member, observer);
+        let mut journal = journal::inspect(&dir, is_member, observer);
+        let dir = match &mut journal {
+            Some(state) => redo::inspect(&dir, state, observer),
+            None => dir,
+        };
 
         let mut groups: BTreeSet<_> =
             journal.iter().flat_map(|state| state.groups.keys().copied()).collect();

@@ -22,6 +22,7 @@ mod log;
 pub mod memory;
 mod open_files;
 mod os_disk;
+mod redo;
 
 pub use data_dir::DataDir;
 pub use disk::{Disk, File, Lock, SyncDirError};
@@ -37,3 +38,4 @@ pub use log::{
 };
 pub use open_files::{DEFAULT_OPEN_FILES, FileSync};
 pub use os_disk::{OsDisk, ReadOnlyDisk};
+pub use redo::{RedoJob, RedoLog, RedoOutcome, RedoWrite, Refused, replay_redo};

@@ -106,18 +106,18 @@ impl DataDir {
             queues.claimed = ticket;
             file
         };
-        file.upgrade().map(FileSync)
+        file.upgrade().map(|file| FileSync(vec![file]))
     }
 }
 
-/// A blocking sync of one file.
+/// A blocking sync of some segments.
 #[must_use = "a job does nothing until it is run"]
-pub struct FileSync(pub(crate) Arc<KeptFile>);
+pub struct FileSync(pub(crate) Vec<Arc<KeptFile>>);
 
 impl FileSync {
     /// Any error is fatal.
     pub fn run(self) -> Result<(), WriteError> {
-        self.0.sync()
+        self.0.iter().try_for_each(KeptFile::sync)
     }
 }
 

@@ -143,7 +143,7 @@ impl Disk for ReadOnlyDisk {
     }
 }
 
-fn refuse<T>() -> io::Result<T> {
+pub(crate) fn refuse<T>() -> io::Result<T> {
     Err(io::ErrorKind::ReadOnlyFilesystem.into())
 }
 

@@ -92,6 +92,12 @@ bugs! {
     InstallWithoutSync = "install-without-sync",
     /// A new base replaces only one of the two copies.
     OneBaseCopy = "one-base-copy",
+    /// A start does not replay the redo logs.
+    NoRedoReplay = "no-redo-replay",
+    /// A log is cut while the redo log still has the entries.
+    NoRedoVoiding = "no-redo-voiding",
+    /// The redo log is reused before the segments are synced.
+    RedoReusedEarly = "redo-reused-early",
     /// The node answers a retry before its original has committed.
     EarlyDuplicate = "early-duplicate",
     /// The node gives readers entries that are not committed.

@@ -6,6 +6,7 @@ mod base;
 mod clock;
 mod disk;
 mod report;
+mod void;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use super::jobs::Jobs;
 use super::journal::{Awaiting, JournalWriter};
 use super::peers::Peers;
 use super::recover::Opened;
+use super::redo::{self, Redo};
 use super::requests::{Confirmation, Requests};
 use super::space::Space;
 use super::{Command, Mending, Progress};
@@ -33,6 +35,7 @@ use clock::Clock;
 pub(super) struct Services {
     pub(super) context: Arc<Context>,
     pub(super) journal: JournalWriter,
+    pub(super) redo: Redo,
     pub(super) jobs: Jobs,
     pub(super) peers: Peers,
     pub(super) space: Space,
@@ -56,9 +59,11 @@ pub(super) struct Group {
     machine: Machine,
     requests: Requests,
     progress: watch::Sender<Progress>,
-    /// A cut, and the sync after it, wait here while the cut fails for want of a descriptor.
+    /// A cut, and the sync after it, wait here while the cut fails for want of a descriptor, or
+    /// redo records are being voided.
     cut: Option<OpNumber>,
     sync: Option<WriteId>,
+    voiding: Option<void::Voiding>,
     last_cut_after: Option<WriteId>,
     owes_sweep: bool,
     last_load: Option<WriteId>,
@@ -77,7 +82,10 @@ impl Group {
         last_id: WriteId,
         replica: impl FnOnce(Setup, stamplog_vsr::StoredLog) -> Replica,
     ) -> Self {
-        let Opened { record, log, replayed } = opened;
+        let Opened { record, mut log, replayed } = opened;
+        if record.uses_redo(id) {
+            log.allow_redo(redo::RECORD_BYTES);
+        }
         let setup = Setup {
             id: context.id(),
             configuration: record.configuration.clone(),
@@ -108,6 +116,7 @@ impl Group {
             requests: Requests::default(),
             cut: None,
             sync: None,
+            voiding: None,
             last_cut_after: Some(last_id),
             owes_sweep: false,
             last_load: None,

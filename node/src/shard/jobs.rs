@@ -6,10 +6,13 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use stamplog_storage::{CommitOutcome, DataDir, GroupId, ReadError, SyncJob, WriteError};
+use stamplog_storage::{
+    CommitOutcome, DataDir, GroupId, ReadError, RedoOutcome, SyncJob, WriteError,
+};
 use stamplog_vsr::{Entry, NodeId, WriteId};
 
 use super::recover::{Judged, Opened};
+use super::redo::Tag;
 use crate::host::offload;
 use crate::{Host, NodeError};
 
@@ -28,6 +31,15 @@ pub(super) enum Done {
         result: Result<(), WriteError>,
     },
     EarlySync(Result<(), WriteError>),
+    Redo(RedoOutcome<Tag>),
+    /// Some of the redo log's segments are synced.
+    Settled(Result<(), WriteError>),
+    /// So is the segment that a group's redo records of this epoch belong in.
+    Needless {
+        group: GroupId,
+        epoch: u64,
+        result: Result<(), WriteError>,
+    },
     Load {
         group: GroupId,
         id: WriteId,

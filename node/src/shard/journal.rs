@@ -17,10 +17,18 @@ pub(super) enum Awaiting {
     Removal,
 }
 
+/// What waits for one commit.
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub(super) records: BTreeMap<GroupId, Awaiting>,
+    /// Cuts wait for these redo epochs.
+    pub(super) epochs: BTreeMap<GroupId, u64>,
+}
+
 pub(super) struct JournalWriter {
     journal: Journal,
-    buffered: BTreeMap<GroupId, Awaiting>,
-    committing: BTreeMap<GroupId, Awaiting>,
+    buffered: Waiting,
+    committing: Waiting,
     /// The last commit failed, and the next waits for a tick.
     paused: bool,
     /// No commit has succeeded since one failed.
@@ -31,8 +39,8 @@ impl JournalWriter {
     pub(super) fn new(journal: Journal) -> Self {
         Self {
             journal,
-            buffered: BTreeMap::new(),
-            committing: BTreeMap::new(),
+            buffered: Waiting::default(),
+            committing: Waiting::default(),
             paused: false,
             is_failing: false,
         }
@@ -40,7 +48,12 @@ impl JournalWriter {
 
     pub(super) fn put(&mut self, group: GroupId, record: GroupRecord, awaiting: Awaiting) {
         self.journal.put(group, record);
-        self.buffered.insert(group, awaiting);
+        self.buffered.records.insert(group, awaiting);
+    }
+
+    pub(super) fn put_epoch(&mut self, group: GroupId, record: GroupRecord) {
+        self.buffered.epochs.insert(group, record.redo_epoch);
+        self.journal.put(group, record);
     }
 
     pub(super) fn note_deletion(&mut self, metadata_offset: u64) {
@@ -65,13 +78,11 @@ impl JournalWriter {
     }
 
     /// Gives what is durable now.
-    pub(super) fn on_committed(
-        &mut self,
-        outcome: CommitOutcome,
-    ) -> Result<BTreeMap<GroupId, Awaiting>, WriteError> {
+    pub(super) fn on_committed(&mut self, outcome: CommitOutcome) -> Result<Waiting, WriteError> {
         let mut committed = std::mem::take(&mut self.committing);
         if let Err(error) = self.journal.finish_commit(outcome) {
-            committed.append(&mut self.buffered);
+            committed.records.append(&mut self.buffered.records);
+            committed.epochs.append(&mut self.buffered.epochs);
             self.buffered = committed;
             (self.paused, self.is_failing) = (true, true);
             return Err(error);

@@ -1,12 +1,14 @@
 //! Brings a node's groups back from its disk.
 //!
-//! The order is what makes a crash during recovery harmless: first judge every log without
-//! touching it, then make the verdicts durable, then repair the logs, and only then record that
-//! the page cache can be trusted again.
+//! The order is what makes a crash during recovery harmless: first replay the redo logs, which can
+//! be repeated, then judge every log without touching it, then make the verdicts durable, then
+//! repair the logs, and only then record that the page cache can be trusted again.
 
 use std::collections::BTreeMap;
 
-use stamplog_storage::{BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, Replay, Scan};
+use stamplog_storage::{
+    BrokenLog, DataDir, GroupId, GroupRecord, Journal, Log, Replay, Scan, replay_redo,
+};
 use stamplog_vsr::{OpNumber, Position, StoredLog};
 
 use super::checkpoint::weight;
@@ -68,6 +70,7 @@ pub(super) fn recover(dir: &DataDir, shards: usize) -> Result<Vec<Recovered>, No
     let no_journal = || NodeError::NoJournal { dir: dir.path().into() };
     let mut state = Journal::recover(dir)?.ok_or_else(no_journal)?;
     let page_cache_survived = dir.page_cache_survived();
+    replay_redo(dir, &mut state)?;
 
     let mut verdicts = BTreeMap::new();
     for (&group, record) in state.groups.iter_mut().filter(|(_, record)| !record.deleting) {

@@ -27,6 +27,7 @@ use super::jobs::Jobs;
 use super::journal::JournalWriter;
 use super::peers::Peers;
 use super::recover::Recovered;
+use super::redo::Redo;
 use super::space::Space;
 use super::stalled::Stalled;
 use super::{COMMAND_QUEUE, Command, Delivery, FRAME_QUEUE, Handle, Registry, Shards};
@@ -85,6 +86,11 @@ impl Worker {
             ticks: 0,
             io: Services {
                 context: context.clone(),
+                redo: Redo::new(
+                    recovered
+                        .journal
+                        .redo_log(context.config.redo_bytes, context.environment.random()),
+                ),
                 journal: JournalWriter::new(recovered.journal),
                 jobs: Jobs::new(context.host.clone()),
                 peers: Peers::new(context),
@@ -170,7 +176,10 @@ impl Worker {
 
     /// The shard's other timers only retry or tidy up, and can do with slower ticks.
     fn has_nothing_to_time(&self) -> bool {
-        self.awake.is_empty() && self.stalled.is_empty() && !self.lifecycle.is_creating()
+        self.awake.is_empty()
+            && self.stalled.is_empty()
+            && !self.lifecycle.is_creating()
+            && self.io.redo.has_nothing_to_time()
     }
 
     /// Takes at most one queue's worth from each source, so that none can starve the others.
@@ -199,6 +208,8 @@ impl Worker {
             }
         }
         self.io.peers.flush();
+        let retires = self.full || matches!(self.phase, Phase::Closing { .. });
+        self.io.redo.flush(retires, &mut self.io.jobs);
         self.io.journal.commit(&mut self.io.jobs);
         self.io.jobs.sync_early(&self.io.context.dir);
         self.io.peers.start_loads(&mut self.io.jobs);
@@ -219,6 +230,7 @@ impl Worker {
     fn on_tick(&mut self) -> Result {
         *self.last_tick.lock().unwrap() = Instant::now();
         self.io.journal.on_tick();
+        self.io.redo.on_tick();
         self.io.jobs.on_tick();
         let is_idle = self.is_idle.load(Ordering::Relaxed);
         let ticks = if is_idle { BEAT.as_millis() / TICK.as_millis() } else { 1 };

@@ -56,7 +56,10 @@ impl fmt::Display for Catch {
 /// The protocol level has a driver of its own, so it cannot see a bug in the node's.
 fn level_of(bug: Bug) -> &'static str {
     match bug {
-        Bug::EarlyDuplicate
+        Bug::NoRedoReplay
+        | Bug::NoRedoVoiding
+        | Bug::RedoReusedEarly
+        | Bug::EarlyDuplicate
         | Bug::UncommittedRead
         | Bug::UnfencedCommit
         | Bug::StalePositions

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, HardState, OpNumber};
 
-use super::disks::{StoredBase, StoredLog};
+use super::disks::{StoredBase, StoredLog, durable};
 use super::stage::Stage;
 use super::survey::Survey;
 use super::workload::content;
@@ -29,7 +29,7 @@ impl Audit {
     pub(super) fn check(&mut self, stage: &Stage) -> Result<(), String> {
         let mut committed = BTreeMap::<(GroupId, OpNumber), (usize, Entry)>::new();
         for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
-            let disk = stage.disks[node].synced_view();
+            let disk = durable(&stage.disks[node]);
             for (group, record) in journal.unwrap_or_default().groups {
                 if !stage.ledger.borrow().lasting_groups().any(|lasting| lasting == group) {
                     continue;

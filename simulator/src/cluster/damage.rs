@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use stamplog_storage::{GroupId, IDENTITY_FILES};
+use stamplog_vsr::OpNumber;
 
 use super::control::Cluster;
-use super::disks::{Stored, StoredBase, StoredLog};
+use super::disks::{Stored, StoredBase, StoredLog, is_redo};
 use super::plan::{DATA_DIR, Random, pick};
 use super::survey::Survey;
 
@@ -80,10 +81,33 @@ impl Cluster {
         reckless: bool,
         random: &mut Random,
     ) -> Option<()> {
+        if damage == Damage::Flip
+            && random.random_ratio(1, 3)
+            && self.damage_redo(node, random).is_some()
+        {
+            return Some(());
+        }
         match random.random_ratio(2, 3) {
             true => self.damage_any_log(node, damage, reckless, random),
             false => self.damage_any_other(node, damage, reckless, random),
         }
+    }
+
+    /// After a power cut this may cost any `persisted` log its last entries, so the node counts as
+    /// unsound until its next start. In the last frame it passes for a torn write, which is enough
+    /// only within the budget.
+    pub(super) fn damage_redo(&mut self, node: usize, random: &mut Random) -> Option<()> {
+        let (stage, now) = (self.stage.clone(), self.now());
+        let mut files = stage.disks[node].files();
+        files.retain(|(path, _)| is_redo(path));
+        let (path, _) = files.choose(random).filter(|_| !stage.plan.is_reckless)?;
+        let used = stage.disks[node].contents(path).ok()?.iter().rposition(|byte| *byte != 0)?;
+        Survey::take(&stage).can_spare_node(node, stage.plan.spare_replicas()).then_some(())?;
+        let ledger = &mut *stage.ledger.borrow_mut();
+        ledger.harm[node].on_forgot(now);
+        ledger.groups.iter().for_each(|&group| ledger.harm[node].on_hole(group, OpNumber(0)));
+        self.damage_file(node, path, Damage::Flip, random.random_range(0..=used as u64));
+        Some(())
     }
 
     fn damage_any_log(
@@ -147,7 +171,9 @@ impl Cluster {
             &["/identity", "/journal/", "/page-cache", ".index", "/checkpoint", "/head"],
         );
         let mut files = disk.files();
-        files.retain(|(path, len)| *len > 0 && path.to_string_lossy().contains(kind));
+        files.retain(|(path, len)| {
+            *len > 0 && !is_redo(path) && path.to_string_lossy().contains(kind)
+        });
         let mut paths = vec![files.choose(random)?.0.clone()];
 
         let mut ledger = stage.ledger.borrow_mut();

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use stamplog_proto::batch;
 use stamplog_storage::entry_format::{self, HEADER_BYTES};
 use stamplog_storage::memory::MemoryDisk;
-use stamplog_storage::{DataDir, GroupId, Journal, JournalState, Log, Replay};
+use stamplog_storage::{DataDir, GroupId, Journal, JournalState, Log, Replay, replay_redo};
 use stamplog_vsr::{Entry, OpNumber};
 
 pub(super) use self::base::StoredBase;
@@ -32,20 +32,38 @@ pub(super) fn files_of(disk: &MemoryDisk, topics: &[u64]) -> usize {
         .count()
 }
 
-/// A copy of what a power cut would leave at the least.
-fn synced_dir(disk: &MemoryDisk) -> DataDir {
-    DataDir::open(Arc::new(disk.synced_view()), Path::new(DATA_DIR)).expect("a copy is free")
+pub(super) fn is_redo(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "redo")
+}
+
+fn open(copy: MemoryDisk) -> DataDir {
+    DataDir::open(Arc::new(copy), Path::new(DATA_DIR)).expect("a copy is free")
+}
+
+/// A copy of what a power cut would leave at the least, once a start has replayed its redo logs.
+pub(super) fn durable(disk: &MemoryDisk) -> MemoryDisk {
+    let copy = disk.synced_view();
+    if copy.files().iter().any(|(path, _)| is_redo(path)) {
+        let dir = open(copy.clone());
+        quietly(|| {
+            if let Ok(Some(mut state)) = Journal::recover(&dir) {
+                replay_redo(&dir, &mut state).expect("a copy is readable");
+            }
+        });
+    }
+    copy
 }
 
 /// The synced journal, unless there is none or it cannot be read.
 pub(super) fn journal(disk: &MemoryDisk) -> Option<JournalState> {
-    quietly(|| Journal::recover(&synced_dir(disk))).0.ok().flatten()
+    quietly(|| Journal::recover(&open(disk.synced_view()))).0.ok().flatten()
 }
 
 /// What a start would complain of in the identity, the journal and the checkpoints.
 pub(super) fn complaints(disk: &MemoryDisk) -> Vec<String> {
+    let copy = durable(disk);
     let (read, mut warnings) = quietly(|| {
-        let dir = synced_dir(disk);
+        let dir = open(copy);
         dir.load_identity()?;
         let mut groups = Journal::recover(&dir)?.unwrap_or_default().groups.into_keys();
         groups.try_for_each(|group| Log::scan(&dir, group, |_| {}).map(drop))
@@ -123,7 +141,7 @@ pub(super) struct StoredLog {
 }
 
 impl StoredLog {
-    /// As a process would read it. Give a `synced_view` for the synced part.
+    /// As a process would read it. Give a [`durable`] copy for the synced part.
     pub(super) fn of(disk: &MemoryDisk, group: GroupId) -> Self {
         let dir = log_dir(group);
         let (base, flaw) = StoredBase::of(disk, &dir);
@@ -190,7 +208,8 @@ impl Holdings {
                 holdings.batches.insert(entry.base_offset.0, entry.payload.clone());
             }
         };
-        quietly(|| Log::scan(&synced_dir(disk), group, visit)).0.expect("a copy is readable");
+        let copy = durable(disk);
+        quietly(|| Log::scan(&open(copy), group, visit)).0.expect("a copy is readable");
         holdings
     }
 

@@ -9,7 +9,7 @@ use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{GroupId, JournalState};
 use stamplog_vsr::OpNumber;
 
-use super::disks::{Holdings, StoredLog};
+use super::disks::{Holdings, StoredLog, durable};
 use super::plan::Plan;
 use super::waivers::Waivers;
 use super::workload::TOPIC;
@@ -26,6 +26,8 @@ struct Blow {
     wiped: bool,
     /// That node's records, synced or not.
     before: Vec<Holdings>,
+    /// Its synced ones. After an earlier power cut, some may be in its redo logs alone.
+    synced_before: Snapshot,
     /// The synced records of every node.
     after: Vec<Snapshot>,
 }
@@ -66,8 +68,11 @@ impl Harm {
     pub(super) fn note_repairs(&mut self, disk: &MemoryDisk, journal: &JournalState, sent: usize) {
         let is_gone = |group: &GroupId, op: &mut OpNumber| {
             journal.groups.get(group).is_none_or(|record| {
-                let log = StoredLog::of(&disk.synced_view(), *group);
-                log.flaw.is_none() && log.head() >= record.state.mark.max(*op)
+                // A replay would fill some holes, but a node that runs has them all the same.
+                [disk, &durable(disk)].into_iter().all(|disk| {
+                    let log = StoredLog::of(disk, *group);
+                    log.flaw.is_none() && log.head() >= record.state.mark.max(*op)
+                })
             })
         };
         self.repaired_at.extend(self.holes.extract_if(.., is_gone).map(|(group, _)| (group, sent)));
@@ -122,7 +127,12 @@ impl Ledger {
         let holdings = |disk: &MemoryDisk, groups: &[GroupId]| -> Vec<_> {
             groups.iter().map(|&group| StoredLog::of(disk, group).holdings()).collect()
         };
-        let before = holdings(&disks[node], &self.groups);
+        let snapshot = |disk: &MemoryDisk| {
+            let (disk, groups) = (disk.synced_view(), self.groups.clone());
+            Snapshot::new(Box::new(move || holdings(&durable(&disk), &groups)))
+        };
+        let (before, synced_before) =
+            (holdings(&disks[node], &self.groups), snapshot(&disks[node]));
         if wiped {
             disks[node].wipe();
             let harm = &mut self.harm[node];
@@ -131,12 +141,8 @@ impl Ledger {
         } else {
             disks[node].power_cut();
         }
-        let snapshot = |disk: &MemoryDisk| {
-            let (disk, groups) = (disk.synced_view(), self.groups.clone());
-            Snapshot::new(Box::new(move || holdings(&disk, &groups)))
-        };
         let after = disks.iter().map(snapshot).collect();
-        self.blows.push(Blow { node, sent, wiped, before, after });
+        self.blows.push(Blow { node, sent, wiped, before, synced_before, after });
     }
 
     /// The operator is about to carry out `plan`.
@@ -193,7 +199,7 @@ impl Ledger {
         let at = partition as usize;
         let took_it = |blow: &Blow| {
             (blow.wiped || self.durability == Durability::Replicated)
-                && blow.before[at].has(offset, id)
+                && (blow.before[at].has(offset, id) || blow.synced_before[at].has(offset, id))
                 && !blow.after[node][at].has(offset, id)
         };
         self.harm[node].may_have_cost(self.groups[at], id)

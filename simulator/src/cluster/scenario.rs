@@ -9,6 +9,7 @@ mod failover;
 mod groups;
 mod kafka;
 mod memory;
+mod redo;
 mod resources;
 mod retention;
 mod script;
@@ -65,9 +66,15 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("witness-power-cut", memory::witness_power_cut, "One holder of a record is away, the other loses power; the group waits")
         .with(&[Replicated]),
     scenario("witness-wiped", memory::witness_wiped, "The same, but the other is wiped"),
-    scenario("witness-damaged", memory::witness_damaged, "The same, but its last entry rots"),
-    scenario("witness-cut-short", memory::witness_cut_short, "The same, but its log is cut short"),
+    scenario("witness-damaged", memory::witness_damaged, "The same, but its last entry rots")
+        .tuned(memory::without_redo),
+    scenario("witness-cut-short", memory::witness_cut_short, "The same, but its log is cut short")
+        .tuned(memory::without_redo),
     scenario("unsynced-backup", memory::unsynced_backup, "A backup is killed before a sync, and later loses power; nothing is lost")
+        .with(&[Persisted]),
+    scenario("redo-cut", redo::cut_then_power_cut, "A replica cuts an entry and loses power; its redo log does not bring it back")
+        .with(&[Persisted]),
+    scenario("redo-rot", redo::rot, "A redo log rots in a power cut; its replica is suspect, and nothing is lost")
         .with(&[Persisted]),
     scenario("idle-suspect", memory::idle_suspect, "A suspect returns to an idle partition; it backs a later failover")
         .with(&[Replicated]),

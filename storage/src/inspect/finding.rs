@@ -32,6 +32,13 @@ pub enum Effect {
         /// Whether the replica may have acknowledged what is cut.
         suspect: bool,
     },
+    /// No damage: a redo log has records that the segments may lack. The logs are checked with them.
+    Replays,
+    /// Records of a redo log are lost.
+    LosesRedo {
+        /// Whether the segments have them all the same.
+        page_cache_survived: bool,
+    },
     /// The other copy of the identity, the journal or a base makes up for it.
     UsesOtherCopy,
     /// An index is derived from its segment.
@@ -55,8 +62,8 @@ pub enum Effect {
 impl Effect {
     /// False for what a crash alone can leave.
     pub fn is_damage(self) -> bool {
-        use Effect::{AssumesPowerCut, CutsTornTail, Ignored, Rewritten};
-        !matches!(self, Ignored | Rewritten | AssumesPowerCut | CutsTornTail { .. })
+        use Effect::{AssumesPowerCut, CutsTornTail, Ignored, Replays, Rewritten};
+        !matches!(self, Ignored | Rewritten | Replays | AssumesPowerCut | CutsTornTail { .. })
     }
 }
 
@@ -70,6 +77,13 @@ impl fmt::Display for Effect {
             Self::CutsTornTail { suspect: true } => {
                 "a start cuts off this torn, unsynced tail, and the replica is suspect until it \
                  has caught up"
+            }
+            Self::Replays => "a start writes those bytes to their segments",
+            Self::LosesRedo { page_cache_survived: true } => {
+                "a start syncs the segments, which the page cache has whole"
+            }
+            Self::LosesRedo { page_cache_survived: false } => {
+                "the replicas that may have lost entries by it are suspect, or wait for a repair"
             }
             Self::UsesOtherCopy => "a start rewrites it from the other copy",
             Self::RebuildsIndex => "a start or the scrub rebuilds the index",

@@ -115,7 +115,8 @@ impl Header {
 }
 
 fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
-    let GroupRecord { configuration, durability, segment_bytes, state, deleting } = record;
+    let GroupRecord { configuration, durability, segment_bytes, state, deleting, redo_epoch } =
+        record;
     let HardState { view, log_view, log_view_op, mark, commit, ceiling, suspicion, waiver } = state;
     out.put_u64_le(configuration.epoch());
     out.put_u32_le(configuration.nodes().len() as u32);
@@ -141,6 +142,7 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
     out.put_u8(waiver.excused);
     out.put_u8(waiver.keeps_uncommitted.into());
     out.put_u8((*deleting).into());
+    out.put_u64_le(*redo_epoch);
 }
 
 fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
@@ -175,6 +177,7 @@ fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
             },
         },
         deleting: fields.bool()?,
+        redo_epoch: fields.u64()?,
     };
     record.state.waiver.fits(&record.configuration).then_some(record)
 }

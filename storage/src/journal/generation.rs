@@ -45,6 +45,11 @@ pub(super) fn list(dir: &DataDir) -> Result<Vec<u64>, ReadError> {
     Ok(generations)
 }
 
+/// The latest generation, and its directory.
+pub(crate) fn latest(dir: &DataDir) -> Result<Option<(u64, PathBuf)>, ReadError> {
+    Ok(list(dir)?.pop().map(|generation| (generation, path(dir, generation))))
+}
+
 impl Journal {
     /// Makes sure that a node which has yet to join a cluster has a durable journal.
     pub fn prepare(dir: &DataDir) -> Result<(), OpenError> {
@@ -53,7 +58,8 @@ impl Journal {
     }
 
     /// Replaces whatever journal there is by one that holds `state`, durably, and returns each
-    /// shard's part. A crash leaves the old journal or the new one.
+    /// shard's part. A crash leaves the old journal or the new one. The old one's redo logs go with it,
+    /// so [replay](crate::replay_redo) them first.
     ///
     /// # Panics
     ///

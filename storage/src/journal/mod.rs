@@ -12,9 +12,10 @@ mod writer;
 use std::collections::BTreeMap;
 use std::mem;
 
+pub(crate) use self::generation::latest;
 pub(crate) use self::inspect::inspect;
 use self::writer::Writer;
-use crate::{GroupId, GroupRecord, WriteError};
+use crate::{GroupId, GroupRecord, RedoLog, WriteError};
 
 /// What the journals of a node hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,6 +53,15 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Makes the shard's one redo log, of up to `bytes`. No client may be able to guess `salt`.
+    ///
+    /// # Panics
+    ///
+    /// During a commit.
+    pub fn redo_log<T>(&self, bytes: u64, salt: u64) -> RedoLog<T> {
+        self.writer.as_ref().expect("no commit is running").redo_log(bytes, salt)
+    }
+
     /// Buffers a group's record for the next commit, in place of any that is waiting.
     pub fn put(&mut self, group: GroupId, record: GroupRecord) {
         if record.deleting {

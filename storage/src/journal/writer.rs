@@ -11,7 +11,7 @@ use super::{Changes, JournalState, frame};
 use crate::error::Context;
 use crate::file_format::{Format, MAX_WHOLE_FILE_BYTES};
 use crate::files::{self, Staged};
-use crate::{DataDir, File, WriteError};
+use crate::{DataDir, File, RedoLog, WriteError};
 
 /// Files grow by this many zeros ahead of the frames. A frame then overwrites blocks that exist,
 /// so its sync changes no metadata, and it still fits when the disk has just filled.
@@ -80,6 +80,11 @@ impl Writer {
         let copies = Some(Copies::new([create(a)?, create(b)?], &image));
         let directory = generation::path(dir, shard.generation);
         Ok(Self { dir: dir.clone(), shard, directory, state, number: 1, copies })
+    }
+
+    pub(super) fn redo_log<T>(&self, bytes: u64, salt: u64) -> RedoLog<T> {
+        let Shard { generation, index, .. } = self.shard;
+        RedoLog::new(&self.dir, self.directory.clone(), (generation, index), bytes, salt)
     }
 
     pub(super) fn commit(

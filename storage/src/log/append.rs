@@ -51,6 +51,7 @@ impl Log {
             return Err(error);
         }
         drop(file);
+        self.note_recent(entries, entries.iter().map(stored_bytes).sum());
         self.advance(first);
         for (roll, file) in rolls.iter().zip(created) {
             self.roll(roll.segment, file);

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use stamplog_vsr::OpNumber;
+use stamplog_vsr::planted::Bug;
 
 use super::base::Base;
 use super::era::Era;
@@ -22,11 +23,13 @@ impl Log {
     ///
     /// # Panics
     ///
-    /// If `head` is below the checkpoint or the base.
+    /// If `head` is below the checkpoint or the base, or the log is [`redone_above`](Log::redone_above) it.
     pub fn cut(&mut self, head: OpNumber) -> Result<(), WriteError> {
         let base = self.base().op;
         let least = self.checkpoint.max(base);
         assert!(head >= least, "a cut to {head} passes the checkpoint or the base at {least}");
+        let is_void = self.redone_above(head).is_none() || Bug::NoRedoVoiding.is_planted();
+        assert!(is_void, "a replay would undo a cut to {head}");
         if head >= self.head().op {
             return Ok(());
         }

@@ -123,6 +123,10 @@ impl Rebuilt {
         self.segments().insert(segment);
     }
 
+    pub(super) fn is_pending(&self) -> bool {
+        !self.segments().is_empty()
+    }
+
     /// Blocks. Any error is fatal: what cannot be opened now is kept for the next call, because no
     /// acknowledgement should wait for an index.
     pub(super) fn sync(&self, dir: &LogDir) -> Result<(), WriteError> {

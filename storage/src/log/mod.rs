@@ -20,6 +20,7 @@ mod outline;
 mod read;
 mod reader;
 mod rebase;
+mod redo;
 mod reopen;
 mod rescue;
 mod scan;
@@ -48,9 +49,12 @@ pub use self::outline::Span;
 use self::outline::Spans;
 pub use self::read::ReadJob;
 pub use self::rebase::StagedBase;
+use self::redo::Redone;
+pub(crate) use self::redo::open_for_replay;
 pub use self::scan::{Replay, Scan};
 pub use self::search::Seek;
-use self::segment::{Cursor, LogDir, Segment};
+use self::segment::Cursor;
+pub(crate) use self::segment::{LogDir, Segment};
 pub use self::sync::SyncJob;
 use self::sync::Unsynced;
 pub use self::view::LogView;
@@ -63,6 +67,7 @@ pub struct Log {
     contents: Contents,
     segment_bytes: u64,
     unsynced: Unsynced,
+    redone: Redone,
     witness: Witness,
     /// The latest op that a checkpoint may name. No cut goes below it.
     checkpoint: OpNumber,

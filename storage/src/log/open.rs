@@ -69,6 +69,7 @@ impl Scan {
             life: Arc::default(),
             segment_bytes,
             unsynced: Unsynced::default(),
+            redone: Default::default(),
             witness,
             checkpoint,
             indexed: Arc::new(AtomicU64::new(checkpoint.0)),

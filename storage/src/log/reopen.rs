@@ -6,7 +6,6 @@ use super::reader::Reader;
 use super::segment::SEGMENT_HEADER_BYTES;
 use super::{Active, Contents, Hole, Log};
 use crate::error::Context;
-use crate::file_format::Format;
 use crate::open_files::Change;
 use crate::{File, ReadError, WriteError, files};
 
@@ -53,9 +52,7 @@ impl Contents {
         };
         let header = files::read(&*file, 0, SEGMENT_HEADER_BYTES).or_unreadable(path)?;
         // A header that is only corrupt is mended by the scrub, as that of an open file is.
-        if header != self.dir.segment_header(segment)
-            && Format::SEGMENT.body(path, &header)?.is_some()
-        {
+        if self.dir.is_foreign(segment, &header)? {
             return Err(damaged("the file is another segment's", 0));
         }
         let len = file.len().or_unreadable(path)?;

@@ -10,7 +10,7 @@ use super::index::Rebuilt;
 use crate::entry_format::Header;
 use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
 use crate::open_files::KeptFile;
-use crate::{DataDir, Disk, GroupId, WriteError, files};
+use crate::{DataDir, Disk, GroupId, NewerFormat, WriteError, files};
 
 /// The size of a segment's file header, and so the position of its first entry.
 pub(super) const SEGMENT_HEADER_BYTES: usize = ENVELOPE_BYTES + 28;
@@ -23,9 +23,9 @@ const COMPACTED: &str = "compacted-";
 
 /// A segment's name: where its first entry lies in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Segment {
-    pub(super) first_op: OpNumber,
-    pub(super) base_offset: Offset,
+pub(crate) struct Segment {
+    pub(crate) first_op: OpNumber,
+    pub(crate) base_offset: Offset,
 }
 
 impl Segment {
@@ -126,7 +126,7 @@ impl Cursor {
 }
 
 /// One group's directory, which may not exist yet.
-pub(super) struct LogDir {
+pub(crate) struct LogDir {
     data_dir: DataDir,
     group: GroupId,
     path: PathBuf,
@@ -136,7 +136,7 @@ pub(super) struct LogDir {
 }
 
 impl LogDir {
-    pub(super) fn new(data_dir: &DataDir, group: GroupId) -> Self {
+    pub(crate) fn new(data_dir: &DataDir, group: GroupId) -> Self {
         let path = data_dir.groups_path().join(group.to_string());
         Self {
             data_dir: data_dir.clone(),
@@ -163,11 +163,15 @@ impl LogDir {
         self.data_dir.disk()
     }
 
+    pub(super) fn group(&self) -> GroupId {
+        self.group
+    }
+
     pub(super) fn data_dir(&self) -> &DataDir {
         &self.data_dir
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
@@ -209,6 +213,12 @@ impl LogDir {
     pub(super) fn sync_with_parents(&self) -> Result<(), WriteError> {
         let paths = [&self.path, &self.data_dir.groups_path(), self.data_dir.path()];
         paths.into_iter().try_for_each(|path| files::sync_dir(self.disk(), path))
+    }
+
+    /// Whether `header` is intact, but not that of `segment`.
+    pub(super) fn is_foreign(&self, segment: Segment, header: &[u8]) -> Result<bool, NewerFormat> {
+        Ok(header != self.segment_header(segment)
+            && Format::SEGMENT.body(&self.data(segment), header)?.is_some())
     }
 
     /// A segment's file header. It names the group, so another group's file is never served.

@@ -7,6 +7,7 @@ use stamplog_vsr::planted::Bug;
 
 use super::Log;
 use super::era::Era;
+use super::redo::Recent;
 use super::segment::{LogDir, Segment};
 use crate::open_files::KeptFile;
 use crate::{WriteError, files};
@@ -21,9 +22,14 @@ pub(super) struct Unsynced {
     pub(super) parents: bool,
     /// There may be a cut marker.
     pub(super) cut: bool,
+    pub(super) recent: Recent,
 }
 
 impl Unsynced {
+    pub(super) fn has_only_appends(&self) -> bool {
+        self.sealed.is_empty() && !(self.directory || self.parents || self.cut)
+    }
+
     pub(super) fn note_sealed(&mut self, segment: Segment, file: Arc<KeptFile>) {
         file.close();
         self.sealed.push((segment, file));
@@ -42,6 +48,7 @@ impl Log {
     /// Prepares a sync of everything appended or cut so far. Later jobs rely on this one, so run
     /// it until it succeeds before making the next.
     pub fn sync_job(&mut self) -> SyncJob {
+        self.unsynced.recent = Recent::default();
         let active = self.contents.active.as_ref();
         SyncJob {
             dir: Arc::clone(&self.contents.dir),

@@ -13,4 +13,5 @@ mod log_running;
 mod memory_disk;
 mod open_files;
 mod os_disk;
+mod redo;
 mod support;

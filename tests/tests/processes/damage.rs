@@ -30,11 +30,18 @@ fn killed_after_paying_on_two() -> (Fixture, String) {
     lines.iter().for_each(|line| cluster.produce("ledger", line));
     cluster.kill(0);
     cluster.kill(1);
+    remove_redo_logs(&cluster);
     (cluster, lines.concat())
 }
 
+/// A replay would mend the damage before a start could meet it.
+fn remove_redo_logs(cluster: &Fixture) {
+    let files = files_containing(cluster.folder(), "STMPREDO");
+    files.iter().for_each(|path| fs::remove_file(path).unwrap());
+}
+
 fn segment_with(cluster: &Fixture, node: usize, payee: &str) -> Option<PathBuf> {
-    files_containing(&cluster.data_dir(node), &format!("pay 100 to {payee}")).pop()
+    files_containing(&cluster.data_dir(node).join("groups"), &format!("pay 100 to {payee}")).pop()
 }
 
 fn raise_the_payment(cluster: &Fixture, node: usize, payee: &str) {
@@ -107,6 +114,7 @@ fn replicas_that_all_start_with_different_damage_repair_each_other() {
     let mut cluster = Fixture::healthy(3);
     let written = fill_ledger(&mut cluster);
     cluster.kill_all();
+    remove_redo_logs(&cluster);
     for node in cluster.nodes() {
         raise_the_payment(&cluster, node, PAYEES[node]);
     }

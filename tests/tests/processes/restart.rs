@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use stamplog_tests::{Process, Signal, wait_until};
 
-use crate::support::{Fixture, text};
+use crate::support::{Fixture, files_containing, text};
 
 #[test]
 fn every_acknowledged_record_survives_the_kill_of_all_nodes() {
@@ -46,6 +46,37 @@ fn a_cluster_of_one_keeps_its_records_through_a_kill() {
     cluster.start_all("");
     cluster.produce("solo", text(1_000..2_000));
     cluster.assert_holds("solo", &text(0..2_000));
+}
+
+#[test]
+fn a_record_that_only_the_redo_log_has_synced_survives_a_power_cut() {
+    let mut cluster = Fixture::healthy(1);
+    cluster.create("solo --durability persisted");
+    cluster.produce("solo", "first\n");
+    let (root, mut lines) = (cluster.data_dir(0), "first\n".to_owned());
+    let segment = files_containing(&root.join("groups"), "first").remove(0);
+    // On a slow machine, the segment may be synced before the kill.
+    let synced_len = (0..5).find_map(|_| {
+        let len = fs::metadata(&segment).unwrap().len();
+        cluster.produce("solo", "later\n");
+        lines.push_str("later\n");
+        cluster.kill(0);
+        if cluster.run("inspect node-0").succeeds().text().contains("in 1 record;") {
+            return Some(len);
+        }
+        cluster.start_all("");
+        None
+    });
+    let file = fs::File::options().write(true).open(&segment).unwrap();
+    file.set_len(synced_len.expect("the redo log takes a small write")).unwrap();
+    let _ = fs::remove_file(root.join("page-cache"));
+
+    assert_eq!(cluster.json("inspect node-0")["whole"], json!(true));
+    cluster.start_all("");
+    cluster.assert_holds("solo", &lines);
+    cluster.produce("solo", "last\n");
+    cluster.terminate(0).succeeds();
+    assert_eq!(files_containing(&root, "STMPREDO"), Vec::<std::path::PathBuf>::new());
 }
 
 #[test]

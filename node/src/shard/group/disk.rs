@@ -98,6 +98,9 @@ impl Group {
 
     pub(super) fn start_disk_work(&mut self, io: &mut Services) -> Result<(), NodeError> {
         if let Some(head) = self.cut {
+            if !self.void_redo_above(head, io) {
+                return Ok(());
+            }
             let result = self.log.cut(head);
             self.report_hole(&result, &io.context);
             if let Err(failure) = survivable(result)? {
@@ -109,7 +112,10 @@ impl Group {
         }
         let group = self.id;
         if let Some(id) = self.sync.take() {
-            io.jobs.queue(jobs::sync(group, id, self.log.sync_job()));
+            match io.redo.is_open().then(|| self.log.redo_job(self.record.redo_epoch)).flatten() {
+                Some(job) => io.redo.sync(group, id, job, &mut io.jobs),
+                None => io.jobs.queue(jobs::sync(group, id, self.log.sync_job())),
+            }
         }
         if !group.is_internal()
             && let Some(job) =

@@ -13,7 +13,11 @@ impl Worker {
         match done {
             Done::Journal(outcome) => match survivable(self.io.journal.on_committed(outcome))? {
                 Ok(durable) => {
-                    for (id, awaiting) in durable {
+                    for (id, epoch) in durable.epochs {
+                        self.groups.entry(id).and_modify(|group| group.on_epoch_saved(epoch));
+                        self.touched.insert(id);
+                    }
+                    for (id, awaiting) in durable.records {
                         match awaiting {
                             Awaiting::Save(save) => self.step(id, Input::Saved(save))?,
                             Awaiting::Verdict => self.on_verdict_saved(id),
@@ -37,6 +41,16 @@ impl Worker {
                 }
                 Err(_) => {}
             },
+            Done::Redo(outcome) => {
+                for (group, id) in self.io.redo.on_written(outcome, &mut self.io.jobs)? {
+                    self.step(group, Input::Synced(id))?;
+                }
+            }
+            Done::Settled(result) => result.map(|()| self.io.redo.on_settled())?,
+            Done::Needless { group, epoch, result } => {
+                result?;
+                self.groups.entry(group).and_modify(|it| it.on_redo_needless(epoch, &mut self.io));
+            }
             Done::EarlySync(result) => result?,
             Done::Load { group, id, to, result } => {
                 self.io.peers.on_loaded(to);

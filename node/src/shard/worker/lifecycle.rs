@@ -72,6 +72,7 @@ impl Worker {
 
     /// `trusted` says that this node cannot have held, and lost, a replica of the group.
     fn open(&self, id: GroupId, record: GroupRecord, trusted: bool) -> Result<Group> {
+        let record = GroupRecord { redo_epoch: self.io.context.environment.random(), ..record };
         let opened = open_new(&self.io.context.dir, id, record)?;
         let create = |setup, _| Replica::create(setup, trusted);
         Ok(Group::new(&self.io.context, id, opened, WriteId(0), create))
@@ -222,6 +223,7 @@ impl Worker {
     }
 
     pub(super) fn remove_files(&mut self, id: GroupId) {
+        self.io.redo.settle();
         self.io.jobs.queue(self.removal(id));
     }
 
@@ -250,5 +252,6 @@ fn new_record(
         segment_bytes,
         state: HardState::default(),
         deleting: false,
+        redo_epoch: 0,
     }
 }

@@ -34,7 +34,8 @@ impl Worker {
         if !self.groups[&id].expose_hole(op)? {
             return Ok(());
         }
-        let group = self.groups.remove(&id).expect("the group is running");
+        let mut group = self.groups.remove(&id).expect("the group is running");
+        group.void_redo_at_end()?;
         let mut stalled = Stalled::new(group.record.clone(), true);
         (stalled.give_up_at, stalled.last_id) = (Some(op), group.replica.last_id());
         drop(group);

@@ -3,8 +3,9 @@
 use super::script::{SECOND, Script};
 use crate::cluster::control::Outcome;
 use crate::cluster::damage::Damage;
-use crate::cluster::disks::StoredLog;
+use crate::cluster::disks::{StoredLog, durable};
 use crate::cluster::nodes::Death;
+use crate::cluster::plan::Plan;
 use crate::cluster::trouble::Trouble;
 use crate::history::ReadLog;
 
@@ -15,7 +16,7 @@ pub(super) fn power_loss(s: &mut Script<'_>) -> Outcome {
     let settings = s.cluster.stage.plan.topic_settings();
     s.call(async |client| client.create_topic("late", settings).await)?;
     let synced =
-        s.cast().map(|n| StoredLog::of(&s.cluster.stage.disks[n].synced_view(), s.group).head().0);
+        s.cast().map(|n| StoredLog::of(&durable(&s.cluster.stage.disks[n]), s.group).head().0);
     s.say(&format!(
         "another topic is created; the disks have synced {synced:?} of the 200 records"
     ));
@@ -82,6 +83,11 @@ pub(super) fn witness_wiped(s: &mut Script<'_>) -> Outcome {
     })
 }
 
+/// A replay would mend the damage, and the witness would forget nothing.
+pub(super) fn without_redo(plan: &mut Plan) {
+    plan.settings.redo_bytes = 0;
+}
+
 pub(super) fn witness_damaged(s: &mut Script<'_>) -> Outcome {
     lone_witness(s, true, |s, a| {
         s.kill(a);
@@ -109,7 +115,7 @@ pub(super) fn unsynced_backup(s: &mut Script<'_>) -> Outcome {
     s.until(&format!("node {b} has written a record"), |s| s.log(b).head().0 == 11)?;
     s.kill(b);
     let synced =
-        |s: &Script<'_>| StoredLog::of(&s.cluster.stage.disks[b].synced_view(), s.group).head().0;
+        |s: &Script<'_>| StoredLog::of(&durable(&s.cluster.stage.disks[b]), s.group).head().0;
     s.expect(synced(s) == 10, "the record is only in its page cache")?;
     s.lift("its disk works again");
     s.start(&[b]);
