@@ -22,15 +22,17 @@ const RETRY: Duration = Duration::from_millis(20);
 impl Broker {
     /// For a change that may have to be repeated.
     pub(crate) fn new_request_id(&self) -> u64 {
-        self.context.environment.random()
+        self.context.environment.random().max(1)
+    }
+
+    /// The caller's, unless it gave none.
+    pub(super) fn request_id(&self, given: u64) -> u64 {
+        if given == 0 { self.new_request_id() } else { given }
     }
 
     /// Commits a change.
     pub(super) async fn change(&self, request_id: u64, change: Change) -> Result<Changed, Error> {
-        let request_id = match request_id {
-            0 => self.new_request_id(),
-            id => id,
-        };
+        let request_id = self.request_id(request_id);
         let command = Command { format: COMMAND_FORMAT, request_id, change: Some(change) };
         let catalog = self.through_controller(Some(command), PATIENCE).await?;
         let forgotten = || Error::new(ErrorCode::OutcomeUnknown, "too many changes came at once");

@@ -28,10 +28,20 @@ pub(super) async fn distinct<T, K: Ord>(items: Vec<T>, key: impl Fn(&T) -> K) ->
 
 /// The answer to each item, in order.
 pub(super) async fn each<T, F: Future>(items: Vec<T>, answer: impl Fn(T) -> F) -> Vec<F::Output> {
+    each_by(AT_ONCE, items, answer).await
+}
+
+/// The same, with `width` of them under way together.
+pub(super) async fn each_by<T, F: Future>(
+    width: usize,
+    items: Vec<T>,
+    answer: impl Fn(T) -> F,
+) -> Vec<F::Output> {
+    consume_budget().await;
     let (mut items, mut answers) = (items.into_iter(), Vec::new());
     while items.len() > 0 {
         let mut turn = Vec::new();
-        for item in items.by_ref().take(AT_ONCE) {
+        for item in items.by_ref().take(width) {
             consume_budget().await;
             turn.push(answer(item));
         }

@@ -1,6 +1,5 @@
 //! ListOffsets and OffsetForLeaderEpoch. Each answer waits for a quorum round.
 
-use futures_util::future::join_all;
 use stamplog_proto::kafka::{
     Code, EpochEnd, EpochEnds, EpochPartition, Head, ListOffsetsPartition, ListOffsetsRequest,
     ListOffsetsResponse, ListedOffset, ListedOffsets, OffsetForLeaderEpochRequest,
@@ -9,11 +8,12 @@ use stamplog_proto::kafka::{
 use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
-use tokio::task::coop::consume_budget;
 
+use super::items::each_by;
 use super::names::{Found, leader_epoch};
 use super::{Session, errors};
 
+/// These share their quorum rounds.
 const PARTITIONS_AT_ONCE: usize = 256;
 
 /// The times that stand for something else.
@@ -35,7 +35,10 @@ impl Session {
             (self.names_for(named.collect()).await, ListOffsetsResponse::default());
         for topic in &request.topics {
             let found = names.find(&topic.name);
-            let partitions = each(&topic.partitions, |it| self.list_offset(&found, it)).await;
+            let partitions = each_by(PARTITIONS_AT_ONCE, topic.partitions.iter().collect(), |it| {
+                self.list_offset(&found, it)
+            })
+            .await;
             response.topics.push(ListedOffsets { name: topic.name.clone(), partitions });
         }
         response
@@ -85,7 +88,10 @@ impl Session {
         let mut response = OffsetForLeaderEpochResponse::default();
         for topic in &request.topics {
             let found = names.find(&topic.name);
-            let partitions = each(&topic.partitions, |it| self.epoch_end(&found, it)).await;
+            let partitions = each_by(PARTITIONS_AT_ONCE, topic.partitions.iter().collect(), |it| {
+                self.epoch_end(&found, it)
+            })
+            .await;
             response.topics.push(EpochEnds { name: topic.name.clone(), partitions });
         }
         response
@@ -105,15 +111,4 @@ impl Session {
             Err(error) => EpochEnd { error_code: errors::code(&error), ..none },
         }
     }
-}
-
-/// Answers for many partitions at once, so that they share their quorum rounds.
-async fn each<'a, T, F: Future>(wanted: &'a [T], answer: impl Fn(&'a T) -> F) -> Vec<F::Output> {
-    let mut answers = Vec::with_capacity(wanted.len());
-    consume_budget().await;
-    for run in wanted.chunks(PARTITIONS_AT_ONCE) {
-        consume_budget().await;
-        answers.extend(join_all(run.iter().map(&answer).collect::<Vec<_>>()).await);
-    }
-    answers
 }

@@ -75,7 +75,7 @@ impl Broker {
 
     pub(crate) async fn kafka_delete_group(&self, stream: &str, group: &str) -> Result<(), Denial> {
         let Seat { coordinator, key, .. } = self.seat(stream, group).await?;
-        let delete = command(Some(&key), self.request_id(0), Action::Delete(DeleteAction {}));
+        let delete = command(Some(&key), self.new_request_id(), Action::Delete(DeleteAction {}));
         Ok(patiently(self.execute(coordinator, delete)).await.map(drop)?)
     }
 

@@ -60,7 +60,7 @@ impl Broker {
         if has_no_id {
             // Clients tell by this form whether a leader's id was their instance's.
             let prefix = member.instance_id.as_ref().unwrap_or(&member.client_id);
-            member.member_id = format!("{prefix}-{}", member_id(self.request_id(0)));
+            member.member_id = format!("{prefix}-{}", member_id(self.new_request_id()));
             // First, since each protocol is compared with all those of all members.
             let checked = check_kafka_member(&member, &protocol_type).map_err(Denial::from);
             checked.inspect_err(|denial| log_refusal(&seat, denial))?;
