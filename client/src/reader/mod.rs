@@ -58,7 +58,7 @@ pub struct Reader {
     error: Option<Error>,
     remaining: Option<u64>,
     topic: (TopicName, u64),
-    /// By partition, the offset after what has been handed out.
+    /// By partition, the offset after the pieces that have been handed out whole.
     passed: BTreeMap<u32, u64>,
     /// What it does not read of this stays in its position.
     resumed: Position,
@@ -138,16 +138,18 @@ impl Reader {
                 let from = piece.offsets().start;
                 let next = piece.next();
                 let passed = piece.offsets().start - from;
-                self.passed.insert(piece.partition_id(), from + passed);
                 self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(passed));
-                match next {
+                let error = match next {
                     Some(Ok(event)) => return Ok(Some(event)),
-                    Some(Err(error)) => {
-                        self.pieces.clear();
-                        self.parcels.close();
-                        self.error = Some(error);
-                    }
-                    None => drop(self.pieces.pop_front()),
+                    Some(Err(error)) => Some(error),
+                    None => None,
+                };
+                self.passed.insert(piece.partition_id(), from + passed);
+                self.pieces.pop_front();
+                if error.is_some() {
+                    self.pieces.clear();
+                    self.parcels.close();
+                    self.error = error;
                 }
             } else if let Some(error) = self.error.clone() {
                 self.error.take_if(|error| error.is_transient());
@@ -170,7 +172,9 @@ impl Reader {
     /// [resumed](ReaderOptions::resume) position says of other partitions.
     pub fn position(&self) -> Position {
         let (name, id) = &self.topic;
-        self.resumed.clone().with_topic(name, *id, self.first_partitions, self.passed.clone())
+        let mut passed = self.passed.clone();
+        passed.extend(self.pieces.front().map(|it| (it.partition_id(), it.offsets().start)));
+        self.resumed.clone().with_topic(name, *id, self.first_partitions, passed)
     }
 
     fn unpack(&mut self, parcel: Parcel) {

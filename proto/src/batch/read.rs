@@ -152,7 +152,7 @@ struct RawRecord<'a> {
     value: Option<&'a [u8]>,
 }
 
-#[inline]
+#[inline(always)]
 fn take_record<'a>(
     input: &mut &'a [u8],
     offset_deltas: Range<u32>,
@@ -182,7 +182,7 @@ fn take_record<'a>(
 }
 
 /// Takes a length and that many bytes. `Some(None)` is a null field, and `None` a broken one.
-#[inline]
+#[inline(always)]
 fn take_field<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::take::<32>(input)? {
         -1 => Some(None),

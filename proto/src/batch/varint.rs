@@ -22,8 +22,19 @@ pub(super) fn put(out: &mut Vec<u8>, value: i64) {
 }
 
 /// Takes a number of `BITS` bits from the front of `input`. `None` if it is cut short or too wide.
-#[inline]
+#[inline(always)]
 pub(super) fn take<const BITS: u32>(input: &mut &[u8]) -> Option<i64> {
+    // A record has six numbers, and nearly all of them are this short.
+    let (value, rest) = match **input {
+        [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => take_long::<BITS>(input)?,
+    };
+    *input = rest;
+    Some((value >> 1) as i64 ^ -((value & 1) as i64))
+}
+
+fn take_long<const BITS: u32>(mut input: &[u8]) -> Option<(u64, &[u8])> {
     let mut value = 0;
     let mut shift = 0;
     loop {
@@ -33,7 +44,7 @@ pub(super) fn take<const BITS: u32>(input: &mut &[u8]) -> Option<i64> {
         }
         value |= (byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Some((value >> 1) as i64 ^ -((value & 1) as i64));
+            return Some((value, input));
         }
         shift += 7;
     }
