@@ -17,6 +17,7 @@ use crate::config::BEAT;
 use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::{Catalog, State};
+use crate::recent::Recent;
 use crate::{Config, Host, NodeError};
 
 pub(crate) struct Context {
@@ -36,6 +37,7 @@ pub(crate) struct Context {
     pub(crate) holes: Holes,
     pub(crate) faults: Faults,
     pub(crate) started: Instant,
+    pub(crate) recent: Recent,
     /// Cancelled when the node ends, for whatever reason.
     pub(crate) ended: CancellationToken,
     pub(crate) failures: mpsc::Sender<NodeError>,

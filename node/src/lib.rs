@@ -27,6 +27,7 @@ mod host;
 mod kafka;
 mod machine;
 mod peer;
+mod recent;
 mod repair;
 mod server;
 mod shard;

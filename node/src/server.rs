@@ -58,6 +58,7 @@ pub async fn run(
         holes: Default::default(),
         faults: Default::default(),
         started: Instant::now(),
+        recent: Default::default(),
         ended: CancellationToken::new(),
         config,
         host,

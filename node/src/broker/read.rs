@@ -44,10 +44,18 @@ impl Broker {
             return Err(Error::new(ErrorCode::OffsetOutOfRange, why));
         }
         if offset == end {
+            self.context.recent.follow(group);
             return Ok(Found::Nothing(watch));
         }
-
-        self.read_entries(group, Seek::Offset(offset), max_bytes).await.map(Found::Entries)
+        if let Some(entries) = self.context.recent.read(group, &progress, offset, max_bytes) {
+            tracing::debug!(%group, "a read is served from memory");
+            return Ok(Found::Entries(entries));
+        }
+        let entries = self.read_entries(group, Seek::Offset(offset), max_bytes).await?;
+        if entries.last().is_some_and(|last| last.end_offset >= end) {
+            self.context.recent.follow(group);
+        }
+        Ok(Found::Entries(entries))
     }
 
     /// The start only rises, so this needs no quorum.

@@ -86,6 +86,7 @@ impl Group {
         if record.uses_redo(id) {
             log.allow_redo(redo::RECORD_BYTES);
         }
+        context.recent.forget(id);
         let setup = Setup {
             id: context.id(),
             configuration: record.configuration.clone(),

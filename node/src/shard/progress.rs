@@ -25,7 +25,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     /// That of a replica with nothing to show.
-    pub(super) fn idle(role: Role, view: View) -> Self {
+    pub(crate) fn idle(role: Role, view: View) -> Self {
         let (commit, start, base, order, needs_base, owes_sweep) = Default::default();
         Self { role, view, commit, start, base, order, needs_base, owes_sweep }
     }

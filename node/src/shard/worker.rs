@@ -235,6 +235,7 @@ impl Worker {
         let is_idle = self.is_idle.load(Ordering::Relaxed);
         let ticks = if is_idle { BEAT.as_millis() / TICK.as_millis() } else { 1 };
         (0..ticks).for_each(|_| self.io.space.on_tick());
+        self.io.context.recent.on_tick();
         self.io.context.faults.forget_old(Instant::now());
         if self.io.space.is_short() {
             self.io.context.faults.note(None, &self.io.space.explain());

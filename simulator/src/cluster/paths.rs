@@ -54,6 +54,7 @@ const PATHS: &[(&str, &str)] = &[
     ("base-repaired-from-peer", "replaces_log=false"),
     ("base-rewritten", "wrote its damaged base again"),
     ("upkeep-put-off", "the upkeep of"),
+    ("read-from-memory", "a read is served from memory"),
     ("reader-overtaken", "a reader is overtaken"),
     ("topic-recreated", "has been made again"),
     ("member-timed-out", "its heartbeats have stopped"),

@@ -42,6 +42,7 @@ impl Group {
         }
         self.write_failure = None;
         io.space.on_written(bytes);
+        io.context.recent.on_append(self.id, entries);
         for entry in entries {
             self.machine.on_append(entry);
             self.checkpoints.on_append(entry);
