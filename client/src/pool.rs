@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use stamplog_proto::framing::AlignedResponses;
+use stamplog_proto::direct;
 use stamplog_proto::v1::{self, groups_client::GroupsClient, stamplog_client::StamplogClient};
 use tokio::time::Instant;
 use tonic::Status;
@@ -24,8 +24,8 @@ const MAX_NODES: usize = 1024;
 /// The limit on any answer but a fetch's.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
-pub(crate) type Stub = StamplogClient<AlignedResponses<Channel>>;
-pub(crate) type GroupsStub = GroupsClient<AlignedResponses<Channel>>;
+pub(crate) type Stub = StamplogClient<direct::Channel>;
+pub(crate) type GroupsStub = GroupsClient<Channel>;
 
 type Dial = Shared<BoxFuture<'static, Result<Channel, (Error, Instant)>>>;
 
@@ -74,8 +74,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn groups(&self) -> GroupsStub {
-        GroupsClient::new(AlignedResponses(self.channel.clone()))
-            .max_decoding_message_size(MAX_RESPONSE_BYTES)
+        GroupsClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 }
 
@@ -158,7 +157,7 @@ impl Pool {
         let dial = self.dial(address);
         let channel =
             dial.clone().await.map_err(|(error, _)| self.trace_address(address, error))?;
-        let stub = StamplogClient::new(AlignedResponses(channel.clone()))
+        let stub = StamplogClient::new(direct::Channel(channel.clone()))
             .max_decoding_message_size(MAX_RESPONSE_BYTES);
         Ok(Connection { stub, address: address.to_owned(), channel, dial })
     }

@@ -4,7 +4,7 @@
 //! only through an [`Environment`]. A simulator supplies its own, and can then replay a run.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use futures_util::future::BoxFuture;
@@ -52,6 +52,7 @@ pub struct System;
 
 impl Environment for System {
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Io>>> {
+        keep_freed_buffers();
         let address = address.to_owned();
         Box::pin(async move {
             let stream = TcpStream::connect(address).await?;
@@ -71,6 +72,16 @@ impl Environment for System {
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(job);
     }
+}
+
+/// Makes glibc's allocator keep up to 8 MiB of freed memory in each of its heaps.
+///
+/// It keeps twice the largest block that it has seen freed. With a few batches in flight that is
+/// too little: their memory goes back to the system, and the page faults of the next batches then
+/// cost more than all other work on them. The block here is never touched.
+pub fn keep_freed_buffers() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20))));
 }
 
 /// Why a connection could not be opened.

@@ -10,12 +10,11 @@ mod produce;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use stamplog_proto::CLIENT_DESCRIPTOR;
-use stamplog_proto::framing::AlignedRequests;
 use stamplog_proto::peer::peer_server::PeerServer;
 use stamplog_proto::v1::groups_server::{self, GroupsServer};
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
 use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
+use stamplog_proto::{CLIENT_DESCRIPTOR, direct};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -103,8 +102,9 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
         .add_service(
             GroupsServer::new(groups::Service(gate.clone())).max_decoding_message_size(limit),
         )
-        .add_service(AlignedRequests(
+        .add_service(direct::Server::new(
             StamplogServer::new(client::Service(gate)).max_decoding_message_size(limit),
+            "Produce",
         ))
         .serve_with_incoming_shutdown(connection::accept(listener), close.cancelled());
     if let Err(error) = served.await {
@@ -117,7 +117,7 @@ pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
     let served = server()
         // One connection carries the open heartbeats of all members that use that node.
         .max_concurrent_streams(65_536)
-        .add_service(AlignedRequests(service))
+        .add_service(direct::Server::new(service, "Replicate"))
         .serve_with_incoming(connection::accept(listener));
     if let Err(error) = served.await {
         tracing::error!(%error, "the peer listener failed");

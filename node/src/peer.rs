@@ -9,8 +9,8 @@ use std::time::Duration;
 
 pub(crate) use link::Link;
 use stamplog_client::transport::open_channel;
+use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::peer_client::PeerClient;
-use tonic::transport::Channel;
 
 use crate::config::RECORD_BYTES_CAP;
 use crate::context::Context;
@@ -25,6 +25,6 @@ const REDIAL: Duration = Duration::from_millis(50);
 
 pub(crate) async fn dial(context: &Context, address: &str) -> Result<PeerClient<Channel>, String> {
     let channel = open_channel(context.environment.clone(), address, SILENCE).await;
-    let client = PeerClient::new(channel.map_err(|error| error.to_string())?);
+    let client = PeerClient::new(Channel(channel.map_err(|error| error.to_string())?));
     Ok(client.max_decoding_message_size(MAX_MESSAGE_BYTES))
 }

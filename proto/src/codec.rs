@@ -1,7 +1,5 @@
 //! The codec of all generated clients and servers.
 //!
-//! A large message is copied once on its way out, into a buffer reserved for its exact size, and
-//! once on its way in (see [`crate::framing`]); its `bytes` fields are slices of that copy.
 //! Nothing is decoded before it has passed [`crate::limits`].
 
 use std::marker::PhantomData;
@@ -18,8 +16,7 @@ use crate::limits::{self, Counted};
 /// of the buffer is held elsewhere, the next message gets a new allocation anyway.
 const INITIAL_BYTES: usize = 2 << 10;
 
-/// Ready messages are gathered into one write up to this size. It is below the size of a full
-/// batch, because gathering a second one would reallocate the buffer and copy the first again.
+/// Ready messages are gathered into one write up to this size.
 const GATHER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Codec<T, U>(PhantomData<(T, U)>);

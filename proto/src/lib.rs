@@ -5,11 +5,11 @@
 //! - [`kafka`] is the part of Kafka's protocol that a node serves.
 //! - [`name`] holds the rules for the names of streams and topics.
 //! - [`limits`] bounds the repeated fields of the messages that a node receives.
-//! - [`framing`] saves a copy of each large message that is received.
+//! - [`direct`] sends and receives the calls that hold batches without copying them.
 
 pub mod batch;
 mod codec;
-pub mod framing;
+pub mod direct;
 pub mod kafka;
 pub mod limits;
 pub mod name;

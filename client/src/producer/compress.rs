@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
 use stamplog_proto::batch::{self, Codec};
 use stamplog_proto::v1::ProduceRequest;
 use tokio::sync::oneshot;
@@ -22,13 +23,11 @@ pub(super) fn compressed(
     requests: impl Stream<Item = ProduceRequest> + Send + 'static,
     codec: Codec,
     env: Arc<dyn Environment>,
-) -> impl Stream<Item = ProduceRequest> + Send + 'static {
-    let mut requests = match codec {
+) -> BoxStream<'static, ProduceRequest> {
+    match codec {
         Codec::None => requests.boxed(),
         _ => requests.map(move |it| offload(it, codec, env.clone())).buffered(CONCURRENCY).boxed(),
-    };
-    // The compiler cannot prove a tonic call `Send` if its argument's type names a lifetime.
-    stream::poll_fn(move |cx| requests.poll_next_unpin(cx))
+    }
 }
 
 async fn offload(

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use stamplog_proto::direct;
 use stamplog_proto::v1::{ProduceRequest, produce_ack};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -204,7 +205,7 @@ impl Driver {
         let shared = self.shared.clone();
         let requests = stream::poll_fn(move |cx| shared.poll_request(node, serial, cx));
         let requests = compressed(requests, self.codec, self.pool.env.clone());
-        let mut responses = match connection.stub.produce(requests).await {
+        let mut responses = match connection.stub.produce(direct::send(requests)).await {
             Ok(response) => response.into_inner(),
             Err(status) => return self.pool.failure(&connection, &status).error,
         };

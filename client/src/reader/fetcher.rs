@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_proto::v1::{self, FetchRequest, FetchResponse};
+use stamplog_proto::{MESSAGE_ALLOWANCE_BYTES, direct};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
 
@@ -154,12 +154,12 @@ async fn fetch(
     limit: usize,
 ) -> Result<FetchResponse, Failure> {
     let connection = pool.connect_to_node(node).await?;
-    let mut stub = connection.stub.clone().max_decoding_message_size(limit);
-    let response = timeout(pool.url.timeout(), stub.fetch(request))
+    let mut stub = connection.stub.clone();
+    let call = async { direct::take_answer(stub.fetch(direct::ask(request)).await?, limit).await };
+    let response = timeout(pool.url.timeout(), call)
         .await
         .map_err(|_| Error::silent(&connection.address))?
-        .map_err(|status| pool.failure(&connection, &status))?
-        .into_inner();
+        .map_err(|status| pool.failure(&connection, &status))?;
     let errors = response.partitions.iter().flat_map(|fetched| &fetched.error);
     pool.learn(errors.flat_map(|error| &error.primary));
     Ok(response)

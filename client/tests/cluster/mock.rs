@@ -10,7 +10,6 @@ use stamplog_client::transport::{BoxFuture, Environment, Io};
 use stamplog_client::{Bytes, Client, Error, ErrorCode};
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_proto::batch::{self, BatchBuilder, ProducerStamp, Record};
-use stamplog_proto::framing::AlignedRequests;
 use stamplog_proto::v1::stamplog_server::StamplogServer;
 use stamplog_proto::v1::{self, Chunk};
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
@@ -97,7 +96,7 @@ impl Cluster {
             let service = StamplogServer::new(Node { id, cluster: cluster.clone() })
                 .max_decoding_message_size(MAX_RECORD_BYTES + MESSAGE_ALLOWANCE_BYTES);
             let incoming = stream::poll_fn(move |cx| incoming.poll_recv(cx));
-            tokio::spawn(Server::builder().serve_with_incoming(AlignedRequests(service), incoming));
+            tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
         }
         cluster
     }

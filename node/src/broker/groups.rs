@@ -19,6 +19,7 @@ mod upkeep;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use stamplog_proto::direct::Channel;
 use stamplog_proto::name::{self, DEFAULT_STREAM, NameError, TopicName};
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_proto::peer::{GroupKey, TopicShape};
@@ -26,7 +27,6 @@ use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::sync::Notify;
-use tonic::transport::Channel;
 
 use super::Broker;
 use crate::machine::{COORDINATORS, Catalog, Topic};
@@ -96,10 +96,6 @@ impl Broker {
         })?;
         let key = GroupKey { stream_id: found.id, name: name.to_owned(), kind };
         Ok(Named { key, stream: stream.to_owned(), catalog })
-    }
-
-    fn request_id(&self, given: u64) -> u64 {
-        if given == 0 { self.context.environment.random().max(1) } else { given }
     }
 }
 

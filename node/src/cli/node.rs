@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{env, panic, process, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stamplog_client::transport::keep_freed_buffers;
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -36,6 +37,7 @@ pub(super) fn run(args: &Args) -> Result {
     log_to_stderr(log_level);
     // The rest is for connections, the journals, and the files that a job opens for a moment.
     config.open_files = raise_descriptor_limit().saturating_sub(32) / 2;
+    keep_freed_buffers();
     block_on(runtime(half_the_cores())?, async {
         let stop = stop_on_signal()?;
         if args.stop_with_stdin {

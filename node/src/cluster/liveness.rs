@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_vsr::NodeId;
 use tokio::sync::watch;
-use tonic::transport::Channel;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PeerState {

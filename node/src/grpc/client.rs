@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
+use stamplog_proto::direct;
 use stamplog_proto::v1::stamplog_server::Stamplog;
 use stamplog_proto::v1::{self, Error, ErrorCode, locate_request};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Gate, plain, produce};
+use crate::broker::Broker;
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -103,12 +105,13 @@ impl Stamplog for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        Ok(Response::new(produce::serve(self.0.clone(), request.into_inner())))
+        let limit = Broker::max_batch_bytes(self.0.context.config.max_record_bytes);
+        Ok(Response::new(produce::serve(self.0.clone(), direct::receive(request, limit))))
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
         let partitions = self.0.broker()?.fetch_and_commit(request.get_ref()).await?;
-        Ok(Response::new(v1::FetchResponse { partitions }))
+        Ok(direct::answer(v1::FetchResponse { partitions }))
     }
 
     async fn get_offsets(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use stamplog_proto::direct;
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
     BasePart, BaseRequest, CatalogRequest, CatalogResponse, CoordinateRequest, CoordinatorAnswer,
@@ -19,7 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
 use crate::cluster::{Admission, member_to_wire};
-use crate::peer::wire;
+use crate::peer::{MAX_MESSAGE_BYTES, wire};
 use crate::{repair, upkeep};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
@@ -91,7 +92,7 @@ impl Peer for Service {
     }
 
     async fn replicate(&self, request: Request<Streaming<Frame>>) -> Answer<Self::ReplicateStream> {
-        let mut frames = request.into_inner();
+        let mut frames = direct::receive(request, MAX_MESSAGE_BYTES);
         let Frame { sender, members, .. } = frames.message().await?.unwrap_or_default();
         let from = self.admit(sender.as_ref(), true).await?;
         self.stored(self.0.context.roster.learn(&members).await)?;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use stamplog_proto::direct::Inbound;
 use stamplog_proto::v1::produce_ack::Result as Outcome;
 use stamplog_proto::v1::{ProduceAck, ProduceRequest, ProduceResponse};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::Gate;
 use crate::broker::Pending;
@@ -19,7 +20,7 @@ const UNANSWERED: usize = 4096;
 
 pub(super) fn serve(
     gate: Arc<Gate>,
-    mut requests: Streaming<ProduceRequest>,
+    mut requests: Inbound<ProduceRequest>,
 ) -> BoxStream<'static, Result<ProduceResponse, Status>> {
     let (submitted, writes) = mpsc::channel(UNANSWERED);
     let (ended, end) = tokio::sync::oneshot::channel();

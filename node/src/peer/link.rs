@@ -9,6 +9,7 @@ use std::task::{Poll, Waker};
 
 use futures_util::{StreamExt, stream};
 use prost::Message;
+use stamplog_proto::direct;
 use stamplog_proto::peer::{Envelope, Frame};
 use stamplog_vsr::NodeId;
 use tokio::sync::Notify;
@@ -107,7 +108,7 @@ impl Link {
         let hello = Frame { sender: Some(context.roster.sender()), members, envelopes: Vec::new() };
         let (link, connection) = (self.clone(), self.queue.lock().unwrap().connection);
         let frames = stream::poll_fn(move |cx| link.next_frame(connection, cx.waker()));
-        let call = client.replicate(stream::iter([hello]).chain(frames));
+        let call = client.replicate(direct::send(stream::iter([hello]).chain(frames)));
         let Ok(Ok(answer)) = timeout(2 * SILENCE, call).await else { return };
         self.queue.lock().unwrap().connected = true;
         self.changed.notify_one();

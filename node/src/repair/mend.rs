@@ -5,12 +5,12 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::LendRequest;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_storage::{GroupId, Patch, Patched};
 use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, PATIENT_ROUNDS, Waiver, is_worth_cutting};
 use tokio::time::timeout;
-use tonic::transport::Channel;
 
 use crate::context::Context;
 use crate::host::offload;

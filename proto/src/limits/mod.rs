@@ -13,16 +13,18 @@ mod tests;
 
 pub use table::LIMITS;
 
+use bytes::Buf;
+
 use crate::v1::{Error, ErrorCode};
 
 /// A request or a response of some call.
-pub(crate) trait Counted {
+pub trait Counted {
     /// Empty if there is nothing to count, and for the answers to clients, who trust their node.
     const FIELDS: &'static [Field];
 }
 
 /// A field that is repeated, or that leads to one which is.
-pub(crate) struct Field {
+pub struct Field {
     number: u64,
     /// Its row in [`LIMITS`], if it is repeated.
     row: Option<usize>,
@@ -45,11 +47,11 @@ include!(concat!(env!("OUT_DIR"), "/counted.rs"));
 type Counts = [usize; LIMITS.len()];
 
 /// Refuses an encoded `M` that has too many elements, or whose elements cannot be counted.
-pub(crate) fn check<M: Counted>(message: &[u8]) -> Result<(), Error> {
+pub(crate) fn check<M: Counted>(mut message: impl Buf) -> Result<(), Error> {
     if M::FIELDS.is_empty() {
         return Ok(());
     }
-    count(M::FIELDS, message, &mut [0; LIMITS.len()]).map_err(|refusal| {
+    count(M::FIELDS, &mut message, 0, &mut [0; LIMITS.len()]).map_err(|refusal| {
         let why = match refusal {
             Refusal::Malformed => "the message is not valid proto3".to_owned(),
             Refusal::TooMany { row } => {
@@ -70,49 +72,57 @@ enum Refusal {
     },
 }
 
-/// Recurses as deep as `fields` nest, whatever the input.
-fn count(fields: &[Field], mut input: &[u8], counts: &mut Counts) -> Result<(), Refusal> {
-    while !input.is_empty() {
-        let (number, body) = take_field(&mut input).ok_or(Refusal::Malformed)?;
-        let Some(field) = fields.iter().find(|field| field.number == number) else { continue };
-        if let Some(row) = field.row {
-            counts[row] += match (&field.content, body) {
-                (Content::Varints, Some(body)) => body.iter().filter(|&&byte| byte < 0x80).count(),
-                (Content::Fixed(bytes), Some(body)) => body.len() / bytes,
-                _ => 1,
-            };
-            if counts[row] > LIMITS[row].1 {
-                return Err(Refusal::TooMany { row });
+/// Reads until `end` bytes are left. Recurses as deep as `fields` nest, whatever the input.
+fn count(
+    fields: &[Field],
+    input: &mut impl Buf,
+    end: usize,
+    counts: &mut Counts,
+) -> Result<(), Refusal> {
+    while input.remaining() > end {
+        let (number, length) = take_head(input).ok_or(Refusal::Malformed)?;
+        let after = input.remaining().checked_sub(length.unwrap_or(0));
+        let after = after.filter(|&after| after >= end).ok_or(Refusal::Malformed)?;
+        if let Some(field) = fields.iter().find(|field| field.number == number) {
+            if let Some(row) = field.row {
+                counts[row] += match (&field.content, length) {
+                    (Content::Varints, Some(length)) => {
+                        (0..length).filter(|_| input.get_u8() < 0x80).count()
+                    }
+                    (Content::Fixed(bytes), Some(length)) => length / bytes,
+                    _ => 1,
+                };
+                if counts[row] > LIMITS[row].1 {
+                    return Err(Refusal::TooMany { row });
+                }
+            }
+            if let Content::One(inner @ [_, ..]) = field.content {
+                count(inner, input, after, counts)?;
             }
         }
-        if let (Content::One(inner @ [_, ..]), Some(body)) = (&field.content, body) {
-            count(inner, body, counts)?;
-        }
+        input.advance(input.remaining() - after);
     }
     Ok(())
 }
 
-/// Gives the next field's number, and its body if it comes with a length.
-fn take_field<'a>(input: &mut &'a [u8]) -> Option<(u64, Option<&'a [u8]>)> {
+/// Gives the next field's number. It stops before the body of one that comes with a length.
+fn take_head(input: &mut impl Buf) -> Option<(u64, Option<usize>)> {
     let key = take_varint(input)?;
-    let body = match key & 7 {
+    let length = match key & 7 {
         0 => take_varint(input).map(|_| None)?,
-        1 => input.split_off(..8).map(|_| None)?,
-        2 => {
-            let length = usize::try_from(take_varint(input)?).ok()?;
-            Some(input.split_off(..length)?)
-        }
-        5 => input.split_off(..4).map(|_| None)?,
+        1 => input.try_get_u64().map(|_| None).ok()?,
+        2 => Some(usize::try_from(take_varint(input)?).ok()?),
+        5 => input.try_get_u32().map(|_| None).ok()?,
         // Groups, which proto3 does not have, or no wire type at all.
         _ => return None,
     };
-    Some((key >> 3, body))
+    Some((key >> 3, length))
 }
 
-fn take_varint(input: &mut &[u8]) -> Option<u64> {
+fn take_varint(input: &mut impl Buf) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
-        let byte = *input.split_off_first()?;
+        let byte = input.try_get_u8().ok()?;
         value |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
             return Some(value);

@@ -17,7 +17,7 @@ fn row(field: &str) -> usize {
 
 fn counted<M: Counted>(bytes: &[u8]) -> Result<Counts, Refusal> {
     let mut counts = [0; LIMITS.len()];
-    count(M::FIELDS, bytes, &mut counts).map(|()| counts)
+    count(M::FIELDS, &mut &*bytes, 0, &mut counts).map(|()| counts)
 }
 
 fn tally<'a>(lengths: impl Iterator<Item = (&'a str, usize)>) -> Counts {
@@ -130,8 +130,8 @@ fn numbers_count_alike_whether_packed_or_not() {
     for shard in [&[0x22, 1, 1][..], &[0x20, 1], &[0xa0, 0, 1]] {
         let (field, limit) = LIMITS[row(".Pong.shards")];
         assert_eq!(peer::Pong::decode(&shard.repeat(limit)[..]).unwrap().shards.len(), limit);
-        assert_eq!(check::<peer::Pong>(&shard.repeat(limit)), Ok(()));
-        let why = check::<peer::Pong>(&shard.repeat(limit + 1)).unwrap_err().message;
+        assert_eq!(check::<peer::Pong>(&shard.repeat(limit)[..]), Ok(()));
+        let why = check::<peer::Pong>(&shard.repeat(limit + 1)[..]).unwrap_err().message;
         assert!(why.contains(&format!("at most {limit} of {field}")), "{why}");
     }
 }

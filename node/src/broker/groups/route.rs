@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
@@ -15,7 +16,6 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::transport::Channel;
 
 use super::serve::MAX_HEARTBEAT_WAIT;
 use crate::broker::Broker;
