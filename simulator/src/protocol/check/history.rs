@@ -133,7 +133,7 @@ impl Checker {
                 let entry = entry.clone();
                 for lost in self.history.committed.split_off(index.min(self.committed().len())) {
                     trace.reach(paths::LOSS);
-                    self.on_loss(node, &entry, lost);
+                    self.on_loss(node, &entry, lost, waiver);
                 }
                 if waiver.is_open() {
                     trace.reach(paths::WAIVED_COMMIT);
@@ -145,12 +145,15 @@ impl Checker {
     }
 
     /// `node` commits `entry` in the place of `lost`, or of an entry before it.
-    fn on_loss(&mut self, node: NodeId, entry: &Entry, lost: Entry) {
+    fn on_loss(&mut self, node: NodeId, entry: &Entry, lost: Entry, waiver: Waiver) {
         let losers = self.copies.iter().filter(|copy| copy.has_lost(&lost)).count();
         let is_waived = Some(lost.op) <= self.history.waived_through;
+        // No election under a waiver asks the replicas that it excuses.
+        let is_asked = |id: u32| waiver.counts(&self.configuration, NodeId(id));
+        let holder = (0..).zip(&self.copies).find(|(id, copy)| is_asked(*id) && copy.holds(&lost));
         let objection = if self.history.given_up.contains(&lost) {
             None
-        } else if let Some(holder) = self.copies.iter().position(|c| c.holds(&lost)) {
+        } else if let Some((holder, _)) = holder {
             Some(format!("node {holder} still has it"))
         } else if losers < if is_waived { 1 } else { self.configuration.quorum() } {
             Some(format!("faults took it from only {losers} replicas"))
