@@ -18,6 +18,8 @@ use crate::shard::{Chore, Command};
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
 const CATCH_UP: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(30);
+/// What each partition adds to the time that a node has for its report.
+const PER_PARTITION: Duration = Duration::from_micros(200);
 const REPORTS_AT_ONCE: usize = 2048;
 
 /// What all nodes say, by node and by group.
@@ -44,8 +46,18 @@ impl Reports {
 }
 
 impl Broker {
+    fn report_limit(&self, topic: Option<u64>) -> Duration {
+        let catalog = self.catalog();
+        let partitions = match topic {
+            Some(id) => catalog.with_id(id).map_or(0, |topic| topic.partitions),
+            None => catalog.topics().map(|topic| topic.partitions).sum(),
+        };
+        SILENCE + PER_PARTITION * partitions
+    }
+
     /// Asks every node about one topic's groups, or about all.
     pub(super) async fn gather(&self, topic: Option<u64>) -> Reports {
+        let limit = self.report_limit(topic) + 2 * CATCH_UP;
         let ask = async |node| {
             if node == self.context.id() {
                 return (node, Ok(self.report(topic).await));
@@ -54,7 +66,7 @@ impl Broker {
                 return (node, Err(self.context.liveness.get(node).trouble));
             };
             let request = ReportRequest { sender: Some(self.context.roster.sender()), topic };
-            let answer = match timeout(SILENCE + 2 * CATCH_UP, client.report(request)).await {
+            let answer = match timeout(limit, client.report(request)).await {
                 Ok(Ok(report)) => Ok(report.into_inner()),
                 Ok(Err(status)) => Err(status.message().to_owned()),
                 Err(_) => Err("it does not answer".to_owned()),
@@ -74,7 +86,7 @@ impl Broker {
     }
 
     pub(crate) async fn report(&self, topic: Option<u64>) -> ReportResponse {
-        let deadline = Instant::now() + SILENCE;
+        let deadline = Instant::now() + self.report_limit(topic);
         let groups = topic.map_or_else(|| self.shards.groups(), |it| self.shards.groups_of(it));
         // Most can answer at once, and take turns so that their questions need little memory.
         let may_wait = |&group: &GroupId| self.led(group).is_ok() || self.shards.is_hung(group);
