@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, HardState, OpNumber};
 
-use super::disks::{StoredBase, StoredLog, durable};
+use super::disks::{Redone, StoredBase, StoredLog, durable};
 use super::stage::Stage;
 use super::survey::Survey;
 use super::workload::content;
@@ -25,11 +25,13 @@ impl Audit {
         self.bases.retain(|(other, _), _| *other != node);
     }
 
-    /// Checks that no view has fallen, and that the replicas agree on every committed op.
+    /// Checks that no view has fallen, that the replicas agree on every committed op, and that no
+    /// redo record counts whose entry has been replaced.
     pub(super) fn check(&mut self, stage: &Stage) -> Result<(), String> {
         let mut committed = BTreeMap::<(GroupId, OpNumber), (usize, Entry)>::new();
         for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
             let disk = durable(&stage.disks[node]);
+            let redone = Redone::all(&disk);
             for (group, record) in journal.unwrap_or_default().groups {
                 if !stage.ledger.borrow().lasting_groups().any(|lasting| lasting == group) {
                     continue;
@@ -42,6 +44,23 @@ impl Audit {
                     ));
                 }
                 let StoredLog { base, entries, .. } = StoredLog::of(&disk, group);
+                // Over the budget, both copies of the journal may have lost the latest epoch.
+                let counts = |it: &&Redone| {
+                    (it.group, it.epoch) == (group, record.redo_epoch)
+                        && !stage.ledger.borrow().over_budget
+                };
+                for Redone { entry, .. } in redone.iter().filter(counts) {
+                    let at = entry.op.0.checked_sub(base.op.next().0);
+                    if at
+                        .and_then(|at| entries.get(at as usize))
+                        .is_some_and(|it| it.entry != *entry)
+                    {
+                        return Err(format!(
+                            "a cut entry is not void in a redo log: op {} of group {group} on node {node}",
+                            entry.op
+                        ));
+                    }
+                }
                 if base.is_whole
                     && self.bases.insert((node, group), base.counter) != Some(base.counter)
                 {

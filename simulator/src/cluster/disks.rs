@@ -1,6 +1,7 @@
 //! Looks at what a disk really holds, whatever its node says. Nothing here changes a disk.
 
 mod base;
+mod redo;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use stamplog_storage::{DataDir, GroupId, Journal, JournalState, Log, Replay, rep
 use stamplog_vsr::{Entry, OpNumber};
 
 pub(super) use self::base::StoredBase;
+pub(super) use self::redo::Redone;
 use super::plan::DATA_DIR;
 use super::timeline::quietly;
 use super::workload::content;

@@ -52,6 +52,7 @@ const OTHERS: &[Fault] = &[
         n.lie_in_wait(paths::COMPACTING, |n, c, node| n.crash(c, node, "crash-in-compaction"))
     },
     |n, _, _| n.lie_in_wait(paths::REBASING, |n, c, node| n.crash(c, node, "crash-in-rebase")),
+    |n, _, _| n.lie_in_wait(paths::VOIDING, |n, c, node| n.crash(c, node, "crash-in-cut")),
     Nemesis::crash_in_recovery,
     Nemesis::jump_clock,
     Nemesis::split,

@@ -10,6 +10,7 @@ pub(super) const STARTED: &str = "node-started";
 pub(super) const HOLE_REPAIRED: &str = "hole-repaired";
 pub(super) const DAMAGE_FOUND: &str = "damage-found";
 pub(super) const COMPACTING: &str = "compaction-begun";
+pub(super) const VOIDING: &str = "redo-voided";
 pub(super) const REBASING: &str = "base-staged";
 
 const PATHS: &[(&str, &str)] = &[
@@ -25,7 +26,7 @@ const PATHS: &[(&str, &str)] = &[
     (STATE_TRANSFER, "reading entries for a backup"),
     ("stale-tail-cut", "cutting a stale tail"),
     ("redo-replayed", "replaying the redo log"),
-    ("redo-voided", "voiding its redo records"),
+    (VOIDING, "voiding its redo records"),
     ("redo-full", "the redo log is full"),
     ("redo-write-failed", "doing without the redo log"),
     ("redo-torn", "the redo log ends in a torn frame"),

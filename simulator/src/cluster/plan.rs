@@ -146,7 +146,7 @@ impl Plan {
         plan.max_batch_bytes = random.random_ratio(1, 4).then_some(2120);
         plan.log_append_time = random.random_ratio(1, 4);
         let random = &mut plan.random(20);
-        plan.settings.redo_bytes = pick(random, &[0, 1500, 1500, 8000, 8000, 64 << 20]);
+        plan.settings.redo_bytes = pick(random, &[0, 1500, 8000, 8000, 64 << 20, 64 << 20]);
         plan.settings.open_files = pick(random, &[1, 4, 1000, 1000]);
         if random.random_ratio(1, 3) {
             plan.idle_period = Some(millis(random, &[3750, 7500, 15_000]));

@@ -18,14 +18,15 @@ pub(super) fn cut_then_power_cut(s: &mut Script<'_>) -> Outcome {
     let is_redone = StoredLog::of(&disk.synced_view(), s.group).head().0 < 6;
     s.expect(is_redone, "only its redo log has synced that record")?;
     s.acknowledged(pending)?;
-    s.write(2)?;
+    // These fill the segment, so they take a real sync, and no later record covers the stale one.
+    s.write(40)?;
     s.reconnect(a);
     s.until(&format!("node {a} has cut the record, and has synced the new primary's"), |s| {
-        s.state(a).mark.0 == 8
+        s.state(a).mark.0 == 46
     })?;
     s.end_nodes(&[a], Death::PowerCut);
     let log = StoredLog::of(&durable(&disk), s.group);
-    let is_gone = log.head().0 == 8 && log.entries.iter().all(|stored| stored.entry != stale);
+    let is_gone = log.head().0 == 46 && log.entries.iter().all(|stored| stored.entry != stale);
     s.expect(is_gone, "a replay of its redo log does not bring the record back")?;
     s.start(&[a]);
     s.write(5).map(drop)
