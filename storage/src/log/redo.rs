@@ -87,12 +87,14 @@ impl Log {
     }
 }
 
+type NamedFile = (PathBuf, Arc<dyn File>);
+
 /// `None` if the segment's file is missing, or is another's.
 pub(crate) fn open_for_replay(
     dir: &DataDir,
     group: GroupId,
     segment: Segment,
-) -> Result<Option<(PathBuf, Arc<dyn File>)>, ReadError> {
+) -> Result<Option<NamedFile>, ReadError> {
     let dir = LogDir::new(dir, group);
     let path = dir.data(segment);
     let Some(file) = files::if_present(dir.disk().open(&path)).or_unreadable(&path)? else {
