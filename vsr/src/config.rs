@@ -66,7 +66,7 @@ impl Configuration {
 /// Timeouts and bounds. The defaults suit a tick of 50 ms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// How often a primary writes to an idle backup, and anyone repeats an unanswered message.
+    /// How soon a primary tells a backup of a commit, and anyone repeats an unanswered message.
     pub heartbeat_ticks: u64,
     /// The silence within a group after which a backup wants a new view and a primary steps down.
     /// A failed node is noticed sooner, through [`Input::Reachable`](crate::Input::Reachable).
@@ -92,6 +92,14 @@ pub struct Limits {
     pub window_bytes: u64,
     /// The size of one read for a backup that is catching up.
     pub transfer_bytes: u64,
+}
+
+impl Limits {
+    /// How often a primary writes to a backup that has confirmed all there is, or that it cannot
+    /// reach. Thousands of groups that wait for their sleep would otherwise do little but that.
+    pub(crate) fn calm_ticks(&self) -> u64 {
+        self.heartbeat_ticks * (self.silence_ticks / 3 / self.heartbeat_ticks).max(1)
+    }
 }
 
 impl Default for Limits {

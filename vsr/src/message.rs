@@ -71,6 +71,13 @@ pub struct Prepare {
     pub lull: bool,
 }
 
+impl Prepare {
+    /// Whether it says that nothing is under way, so that the next may take longer to come.
+    pub(crate) fn is_calm(&self) -> bool {
+        self.entries.is_empty() && self.commit >= self.after && !self.lull
+    }
+}
+
 /// A backup's progress. It is cumulative, so any one of these may be lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PrepareOk {

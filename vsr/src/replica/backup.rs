@@ -11,6 +11,8 @@ pub(super) struct Backup {
     /// The view of every entry that the primary has or will make.
     pub(super) views: ViewTable,
     pub(super) heard_at: u64,
+    /// The last `Prepare` [was calm](Prepare::is_calm).
+    pub(super) is_calm: bool,
     /// When an append last failed. Entries are ignored for a while, or the primary would resend
     /// them as fast as they fail.
     pub(super) failed_at: Option<u64>,
@@ -56,6 +58,7 @@ impl Replica {
                 start,
                 views,
                 heard_at: self.timers.now,
+                is_calm: false,
                 failed_at: None,
                 commit: OpNumber(0),
                 base: OpNumber(0),
@@ -79,6 +82,7 @@ impl Replica {
         }
         let Status::Backup(backup) = &mut self.status else { return };
         backup.heard_at = self.timers.now;
+        backup.is_calm = prepare.is_calm();
         backup.commit = backup.commit.max(prepare.commit);
         backup.base = backup.base.max(prepare.base);
         backup.round = backup.round.max(prepare.round);

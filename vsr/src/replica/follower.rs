@@ -16,6 +16,8 @@ pub(super) struct Follower {
     /// When it last showed that it counts towards a quorum, or soon will.
     pub(super) counted_at: u64,
     pub(super) sent_at: Option<u64>,
+    /// The last message to it [was calm](crate::Prepare::is_calm).
+    pub(super) is_calm: bool,
     /// The end of its log, if its last answer says that it is asleep.
     pub(super) asleep_at: Option<OpNumber>,
 }
@@ -56,6 +58,7 @@ impl Follower {
             confirmed_round: 0,
             counted_at: now,
             sent_at: None,
+            is_calm: false,
             asleep_at: None,
         }
     }

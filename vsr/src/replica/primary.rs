@@ -293,7 +293,9 @@ impl Replica {
     fn serve_follower(&mut self, index: usize, announce: bool) {
         let limits = self.setup.limits;
         let follower = self.follower_at(index);
-        let due = self.timers.is_due(follower.sent_at, limits.heartbeat_ticks);
+        let due = self.timers.is_due(follower.sent_at, limits.heartbeat_ticks)
+            && (self.timers.is_due(follower.sent_at, limits.calm_ticks())
+                || !self.can_wait(follower));
         let Some(stream) = &follower.stream else {
             if due {
                 self.send_start_view(index);
@@ -314,6 +316,19 @@ impl Replica {
         if due || announce {
             self.send_prepare(index, Vec::new());
         }
+    }
+
+    /// Whether a heartbeat to this backup could do nothing but show that its primary lives.
+    fn can_wait(&self, follower: &Follower) -> bool {
+        let Status::Primary(primary) = &self.status else { return false };
+        if follower.stream.is_none() {
+            return primary.established && !self.reachable.contains(&follower.node);
+        }
+        follower.is_calm
+            && Some(follower.counted_at) >= follower.sent_at
+            && follower.acknowledged == Some(self.log.head().op)
+            && follower.confirmed_round == primary.round
+            && !self.lulls()
     }
 
     fn send_start_view(&mut self, index: usize) {
@@ -338,8 +353,10 @@ impl Replica {
         let after = stream.sent;
         stream.on_sent(&entries);
         follower.sent_at = Some(now);
-        let (to, round) = (follower.node, primary.round);
-        self.send(to, Body::Prepare(Prepare { after, entries, commit, base, round, lull }));
+        let prepare = Prepare { after, entries, commit, base, round: primary.round, lull };
+        follower.is_calm = prepare.is_calm();
+        let to = follower.node;
+        self.send(to, Body::Prepare(prepare));
     }
 
     fn follower_at(&self, index: usize) -> &Follower {

@@ -119,8 +119,8 @@ impl Replica {
         let must_call = match &self.status {
             // Its primary may have slept on an answer that no longer holds.
             Status::Backup(backup) => {
-                self.timers.is_due(Some(backup.heard_at), heartbeat + 1)
-                    && !self.backup_rests(backup)
+                let pace = if backup.is_calm { self.setup.limits.calm_ticks() } else { heartbeat };
+                self.timers.is_due(Some(backup.heard_at), pace + 1) && !self.backup_rests(backup)
             }
             // Otherwise its heartbeats, pre-votes or votes do the waking.
             _ => self.sleep.has_lulled && is_mute(),

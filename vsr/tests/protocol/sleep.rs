@@ -36,6 +36,26 @@ fn an_idle_group_falls_silent_once_its_ceilings_are_lowered() {
 }
 
 #[test]
+fn a_group_that_waits_for_its_sleep_repeats_only_what_is_unanswered_at_the_usual_pace() {
+    let mut cluster = Cluster::new(3, Replicated);
+    cluster.append("a");
+    let Limits { silence_ticks, heartbeat_ticks, .. } = cluster.limits;
+    cluster.run(silence_ticks / 2);
+    assert_eq!(cluster.records(B), ["a"]);
+
+    let sent = cluster.sent(|_| true);
+    cluster.run(silence_ticks);
+    assert_eq!(cluster.sent(|_| true) - sent, 3 * 4, "three rounds of two heartbeats and answers");
+
+    cluster.network.lose(|message| message.to == B);
+    let heartbeats = |cluster: &Cluster| cluster.sent(|m| m.is(Kind::Heartbeat, A, B)) as u64;
+    cluster.run(silence_ticks / 3);
+    let before = heartbeats(&cluster);
+    cluster.run(3 * heartbeat_ticks);
+    assert_eq!(heartbeats(&cluster) - before, 3);
+}
+
+#[test]
 fn a_write_wakes_the_group_and_no_timer_fires_for_the_time_asleep() {
     let mut cluster = asleep();
     cluster.run(1_000);
