@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body::Body as _;
 use prost::Message;
 use tonic::body::Body;
+use tonic::codegen::http::HeaderMap;
 use tonic::{Code, Status};
 
 use super::LARGE_BYTES;
@@ -66,11 +67,12 @@ impl<M: Message + Counted + Default> Inbound<M> {
                 Some(Err(status)) => return Err(status),
                 None => None,
             };
-            return match trailers.as_ref().and_then(Status::from_header_map) {
-                Some(status) if self.is_response && status.code() != Code::Ok => Err(status),
-                None if self.is_response => Err(Status::unknown("the response has no status")),
-                _ if self.prefix.is_empty() => Ok(None),
-                _ => Err(Status::internal("the stream ends inside a message")),
+            if self.is_response {
+                check_status(trailers.unwrap_or_default())?;
+            }
+            return match self.prefix.is_empty() {
+                true => Ok(None),
+                false => Err(Status::internal("the stream ends inside a message")),
             };
         }
     }
@@ -124,5 +126,16 @@ impl<M: Message + Counted + Default> Inbound<M> {
         let decoded = M::decode(Pieces::new(&self.pieces));
         self.pieces.clear();
         decoded.map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+fn check_status(mut trailers: HeaderMap) -> Result<(), Status> {
+    // tonic panics at details that are not base64. A node that fails a call before it has answered
+    // puts its details in the headers.
+    trailers.remove(Status::GRPC_STATUS_DETAILS);
+    match Status::from_header_map(&trailers) {
+        Some(status) if status.code() == Code::Ok => Ok(()),
+        Some(status) => Err(status),
+        None => Err(Status::unknown("the response has no status")),
     }
 }

@@ -101,6 +101,20 @@ fn an_answer_counts_only_if_its_status_is_ok() {
     assert_eq!(answer(2, Some(Status::ok(""))), Err(Code::Internal));
 }
 
+#[test]
+fn trailers_with_broken_details_are_harmless() {
+    let broken = || {
+        let fields = [(Status::GRPC_STATUS, "10"), (Status::GRPC_STATUS_DETAILS, "!")];
+        let trailers = fields.map(|(name, value)| (name, http::HeaderValue::from_static(value)));
+        Body::new(Frames([Frame::trailers(trailers.into_iter().collect())].into()))
+    };
+    let end = |mut inbound: Inbound<ProduceRequest>| {
+        at_once(inbound.message()).map_err(|status| status.code())
+    };
+    assert_eq!(end(Inbound::of_request(broken(), 100)), Ok(None));
+    assert_eq!(end(Inbound::of_response(broken(), 100)), Err(Code::Aborted));
+}
+
 fn lengths() -> impl Strategy<Value = usize> {
     prop_oneof![0..8usize, 0..20_000usize, LARGE_BYTES - 2..2 * LARGE_BYTES]
 }
