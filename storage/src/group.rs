@@ -42,6 +42,9 @@ pub struct GroupRecord {
     pub state: HardState,
     /// The group's deletion is committed, and its files may be partly gone.
     pub deleting: bool,
+    /// The mark and the ceiling are at the end of the log. The replica acknowledges no more records
+    /// until it has saved again, so the loss of a redo log cannot concern it unnoticed.
+    pub is_at_rest: bool,
     /// Only the [redo records](crate::RedoLog) that carry this number count. A new replica draws it
     /// at random, so that it takes on none of a deleted one's.
     pub redo_epoch: u64,

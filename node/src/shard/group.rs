@@ -296,6 +296,9 @@ impl Group {
                 }
                 Output::Sync(id) => self.sync = Some(id),
                 Output::Save { id, state } => {
+                    let head = self.replica.head();
+                    self.record.is_at_rest =
+                        (state.mark, state.ceiling) == (head.op, head.end_offset);
                     self.record.state = state;
                     io.journal.put(self.id, self.record.clone(), Awaiting::Save(id));
                 }

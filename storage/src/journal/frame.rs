@@ -115,8 +115,15 @@ impl Header {
 }
 
 fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
-    let GroupRecord { configuration, durability, segment_bytes, state, deleting, redo_epoch } =
-        record;
+    let GroupRecord {
+        configuration,
+        durability,
+        segment_bytes,
+        state,
+        deleting,
+        is_at_rest,
+        redo_epoch,
+    } = record;
     let HardState { view, log_view, log_view_op, mark, commit, ceiling, suspicion, waiver } = state;
     out.put_u64_le(configuration.epoch());
     out.put_u32_le(configuration.nodes().len() as u32);
@@ -142,6 +149,7 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
     out.put_u8(waiver.excused);
     out.put_u8(waiver.keeps_uncommitted.into());
     out.put_u8((*deleting).into());
+    out.put_u8((*is_at_rest).into());
     out.put_u64_le(*redo_epoch);
 }
 
@@ -177,6 +185,7 @@ fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
             },
         },
         deleting: fields.bool()?,
+        is_at_rest: fields.bool()?,
         redo_epoch: fields.u64()?,
     };
     record.state.waiver.fits(&record.configuration).then_some(record)

@@ -28,7 +28,8 @@ pub(super) struct Redone {
 #[derive(Default)]
 pub(super) struct Recent {
     bytes: u64,
-    /// Empty once they are too many for a record.
+    needs_sync: bool,
+    /// Empty once they are too many for a record, or need a sync of the segment.
     entries: Vec<Entry>,
 }
 
@@ -43,7 +44,9 @@ impl Log {
     pub(super) fn note_recent(&mut self, entries: &[Entry], bytes: u64) {
         let recent = &mut self.unsynced.recent;
         recent.bytes += bytes;
-        match recent.bytes <= self.redone.limit.into() {
+        // An entry without offsets can be acknowledged while the journal shows its replica at rest.
+        recent.needs_sync |= entries.iter().any(|entry| entry.end_offset == entry.base_offset);
+        match recent.bytes <= self.redone.limit.into() && !recent.needs_sync {
             true => recent.entries.extend_from_slice(entries),
             false => recent.entries = Vec::new(),
         }
@@ -57,7 +60,7 @@ impl Log {
         if !self.unsynced.has_only_appends() || dir.rebuilt.is_pending() {
             return None;
         }
-        let Recent { bytes, entries } = mem::take(&mut self.unsynced.recent);
+        let Recent { bytes, entries, .. } = mem::take(&mut self.unsynced.recent);
         let (segment, position, file) =
             (active.segment, active.end.position - bytes, Arc::clone(&active.file));
         let row = Row {

@@ -124,6 +124,7 @@ impl<T> RedoLog<T> {
         let bytes = self.buffered_bytes + job.record.stored_bytes();
         let start = if self.may_turn() { FIRST_FRAME } else { self.place.position };
         if !self.fits(start, bytes) {
+            self.settle();
             return Some(job.sync);
         }
         self.buffered_bytes = bytes;

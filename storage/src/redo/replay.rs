@@ -102,7 +102,7 @@ impl Found {
             }
         }
         let users = state.groups.iter_mut().filter(|(group, record)| record.uses_redo(**group));
-        for (_, record) in users {
+        for (_, record) in users.filter(|(_, record)| !record.is_at_rest) {
             record.state.suspicion = record.state.suspicion.max(self.loss.and_then(suspicion));
         }
     }

@@ -67,6 +67,7 @@ fn record(replicas: u32, mark: usize) -> GroupRecord {
         segment_bytes: SEGMENT_BYTES,
         state: HardState { view: View(1), mark, commit: mark, ..HardState::default() },
         deleting: false,
+        is_at_rest: false,
         redo_epoch: 0,
     }
 }

@@ -42,6 +42,7 @@ fn record(view: u64) -> GroupRecord {
             },
         },
         deleting: false,
+        is_at_rest: false,
         redo_epoch: 0,
     }
 }

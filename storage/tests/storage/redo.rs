@@ -11,7 +11,7 @@ use stamplog_storage::{
     Log, Observer, RedoLog, RedoWrite, Replay, WriteError, replay_redo,
 };
 use stamplog_vsr::{
-    Configuration, Durability, Entry, HardState, NodeId, OpNumber, Suspicion, View,
+    Configuration, Durability, Entry, EntryKind, HardState, NodeId, OpNumber, Suspicion, View,
 };
 
 use crate::support::*;
@@ -60,6 +60,7 @@ fn found_new_disk(seed: u64) -> MemoryDisk {
         segment_bytes: SEGMENT_BYTES,
         state: fresh_state(),
         deleting: false,
+        is_at_rest: false,
         redo_epoch: 0,
     };
     let groups = (0..LOGS).map(|at| (group(at), record.clone())).collect();
@@ -318,6 +319,29 @@ fn no_flipped_bit_leaves_a_log_wrong_or_silently_short() {
         }
     }
     assert!(short > 0);
+}
+
+#[test]
+fn a_frame_without_a_header_casts_no_doubt_on_a_log_at_rest() {
+    let disk = redone(2).0.synced_view();
+    disk.flip_byte(&files(&disk, ".redo")[0].0, 50).unwrap();
+    let dir = data_dir(&disk);
+    let mut state = Journal::recover(&dir).unwrap().unwrap();
+    state.groups.get_mut(&group(1)).unwrap().is_at_rest = true;
+    replay_redo(&dir, &mut state).unwrap();
+    let suspects: Vec<_> = state.groups.values().map(|it| it.state.suspicion.is_some()).collect();
+    assert_eq!(suspects, [true, false, true]);
+}
+
+#[test]
+fn an_entry_without_offsets_is_synced_in_its_segment() {
+    let (_disk, models, mut shard) = redone(1);
+    let entry = entry_after(head_of(&models[0].entries), 1, 10);
+    let order = Entry { kind: EntryKind::Control, end_offset: entry.base_offset, ..entry };
+    let next = entry_after(order.position(), 1, 10);
+    shard.logs[0].append(&[order]).unwrap();
+    shard.logs[0].append(&[next]).unwrap();
+    assert!(shard.logs[0].redo_job(0).is_none());
 }
 
 #[test]

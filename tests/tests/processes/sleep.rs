@@ -50,7 +50,11 @@ fn sleeping_partitions_fail_over_unasked_and_survive_a_restart() {
     wait_asleep(&mut cluster, &others);
 
     // These two make a quorum only if both are trusted, even where a restart loses the page cache.
-    others.iter().for_each(|&node| cluster.kill(node));
+    for &node in &others {
+        cluster.kill(node);
+        // Older kernels have none.
+        let _ = std::fs::remove_file(cluster.data_dir(node).join("page-cache"));
+    }
     others.iter().for_each(|&node| cluster.start_with(node, FLAGS));
     wait_asleep(&mut cluster, &others);
     cluster.produce("notes -p 0", text(100..200));

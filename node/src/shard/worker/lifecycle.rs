@@ -252,6 +252,7 @@ fn new_record(
         segment_bytes,
         state: HardState::default(),
         deleting: false,
+        is_at_rest: false,
         redo_epoch: 0,
     }
 }

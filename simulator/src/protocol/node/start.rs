@@ -145,6 +145,7 @@ impl World {
             segment_bytes: self.plan.segment_bytes,
             state: HardState::default(),
             deleting: false,
+            is_at_rest: false,
             redo_epoch: 0,
         };
         let (scanned, _) = scan(dir, OpNumber(0))?;
