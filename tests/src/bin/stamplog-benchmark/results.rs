@@ -21,6 +21,8 @@ pub(crate) fn figures<const N: usize>(pairs: [(&str, f64); N]) -> Figures {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Results {
+    /// How often the benchmark has been started on these results.
+    pub(crate) calls: u32,
     pub(crate) machine: String,
     pub(crate) versions: BTreeMap<String, String>,
     /// Kafka's figures in each cycle of its last warm-up.
@@ -35,6 +37,7 @@ pub(crate) struct Run {
     /// For the relay: whether all producers wrote to one file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) shared_file: bool,
+    pub(crate) call: u32,
     pub(crate) round: u32,
     /// What set it apart from a run with the default flags.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,6 +87,12 @@ impl Results {
         };
         let speed = |shared_file| of(shared_file, "mb_per_s").map(|spread| spread.median);
         of(speed(true) > speed(false), figure)
+    }
+
+    /// Which start of the benchmark made these runs.
+    pub(crate) fn call(&self, workload: &str, system: System) -> Option<u32> {
+        let run = self.runs.iter().find(|run| run.workload == workload && run.system == system);
+        run.map(|run| run.call)
     }
 
     pub(crate) fn median(&self, workload: &str, system: System, figure: &str) -> Option<f64> {

@@ -33,6 +33,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     system::allow_many_files()?;
     let began = Instant::now();
     let mut results = Results::load(&options.out)?;
+    results.calls += 1;
     results.machine = machine::describe();
     results.save(&options.out)?;
     let mut turns = Turns { options, results, kafka: None, is_kafka_flat: false, failures: 0 };
@@ -90,6 +91,7 @@ impl Turns<'_> {
                 workload,
                 system,
                 shared_file,
+                call: self.results.calls,
                 round,
                 remarks,
                 figures,
@@ -139,7 +141,7 @@ impl Turns<'_> {
                 Ok(figures)
             }
             (_, kind) => {
-                let mut stamplog = Stamplog::start(options, system);
+                let mut stamplog = Stamplog::start(options, system, kind);
                 versions.insert("Stamplog".into(), stamplog.version());
                 let mut figures = trial.run(&mut stamplog, kind)?;
                 if matches!(kind, Kind::Idle { .. } | Kind::Data { .. }) {

@@ -77,20 +77,20 @@ fn verdict(results: &Results, target: &Target) -> Option<Vec<String>> {
     let &Target { workload, system, figure, against, bound } = target;
     let own = results.median(workload, system, figure)?;
     let find = |name| WORKLOADS.iter().find(|it| it.name == name).expect("a known workload");
-    let (base, unit) = match against {
-        Against::Nothing => (Some(1.0), String::new()),
-        Against::System(other) => {
-            (results.median(workload, other, figure), format!(" × {}", other.title()))
-        }
-        Against::Workload(other) => {
-            (results.median(other, system, figure), format!(" × “{}”", find(other).title))
-        }
+    let (other, unit) = match against {
+        Against::Nothing => (None, String::new()),
+        Against::System(other) => (Some((workload, other)), format!(" × {}", other.title())),
+        Against::Workload(other) => (Some((other, system)), format!(" × “{}”", find(other).title)),
     };
+    let base =
+        other.map_or(Some(1.0), |(workload, system)| results.median(workload, system, figure));
     let measured = base.map(|base| own / base);
+    let call = |(workload, system)| results.call(workload, system);
     let verdict = match measured.map(|it| bound.admits(it)) {
+        None => "not measured",
+        _ if other.is_some_and(|other| call(other) != call((workload, system))) => "measured apart",
         Some(true) => "met",
         Some(false) => "**missed**",
-        None => "not measured",
     };
     let sections = SECTIONS.iter().filter(|section| (section.has)(find(workload).kind));
     let (_, heading) = sections.flat_map(|it| it.columns).find(|(name, _)| *name == figure)?;

@@ -24,8 +24,10 @@ use crate::load::{self, Until, Written};
 use crate::workload::{Batch, Shape};
 
 pub(crate) const NODES: usize = 3;
-/// What a reader asks for at a time. It is the default of Stamplog's client and of Kafka's.
-const FETCH_BYTES: usize = 1 << 20;
+/// What a reader asks for at a time: four bulk batches, which is about the default of Stamplog's
+/// client and of Kafka's. At exactly 1 MiB, Kafka would send most of the fourth in vain.
+const FETCH_RECORDS: u32 = 1024;
+const FETCH_BYTES: usize = (1 << 20) + (11 << 10);
 /// How long a reader waits for records.
 const FETCH_WAIT: Duration = Duration::from_millis(500);
 /// The pause before a generator tries again. The peers' own clients wait longer.

@@ -14,7 +14,7 @@ use super::kafka::Brokers;
 use super::{FETCH_BYTES, FETCH_WAIT, NODES, Producer, Reader, Servers, System, Topic, Writer};
 use super::{retry, writer_of};
 use crate::options::Options;
-use crate::workload::{Batch, Shape};
+use crate::workload::{Batch, Kind, Shape};
 
 pub(crate) struct Stamplog {
     cluster: Cluster,
@@ -24,9 +24,11 @@ pub(crate) struct Stamplog {
 }
 
 impl Stamplog {
-    pub(crate) fn start(options: &Options, system: System) -> Stamplog {
+    pub(crate) fn start(options: &Options, system: System, kind: Kind) -> Stamplog {
         let sync = if system == System::StamplogNosync { "--sync-interval off" } else { "" };
-        let flags = format!("{sync} {}", options.node_flags);
+        // An idle node scrubs most of the time, but would not see a new topic for a minute.
+        let scrub = if matches!(kind, Kind::Idle { .. }) { "--scrub-interval 1s" } else { "" };
+        let flags = format!("{sync} {scrub} {}", options.node_flags);
         let mut cluster = Cluster::new(&options.stamplog, NODES, &options.dir);
         cluster.start_all(&flags);
         let brokers = (system == System::StamplogKafka).then(|| Brokers::at(cluster.ports()));

@@ -10,8 +10,8 @@ use bytes::{Buf, BufMut};
 use twox_hash::XxHash3_64;
 
 use super::connection::{Connection, Operation, Refused, put_id};
-use crate::system::{FETCH_BYTES, NODES, Producer, Reader, retry};
-use crate::workload::{BULK, Batch};
+use crate::system::{FETCH_RECORDS, NODES, Producer, Reader, retry};
+use crate::workload::Batch;
 
 const BATCH_HEADER_BYTES: usize = 256;
 const RECORD_HEADER_BYTES: usize = 48;
@@ -132,7 +132,7 @@ impl Reader for IggyReader {
         request.put_u32_le(self.partition);
         request.put_u8(1); // So does an offset.
         request.put_u64_le(self.offset);
-        request.put_u32_le((FETCH_BYTES / BULK.batch.record_bytes) as u32);
+        request.put_u32_le(FETCH_RECORDS);
         request.put_u8(0); // Nothing is committed.
         let answer = self.connection.call(Operation::Poll, &request, &[])?;
         let records =
