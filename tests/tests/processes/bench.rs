@@ -115,7 +115,7 @@ fn the_benchmark_judges_by_medians_and_by_the_faster_relay() {
     let rounds = |system, shared_file, speeds: [f64; 3]| {
         speeds.map(|speed| {
             json!({"workload": "bulk", "system": system, "shared_file": shared_file, "round": 1,
-                   "figures": {"mb_per_s": speed}})
+                   "call": if system == "iggy" { 2 } else { 1 }, "figures": {"mb_per_s": speed}})
         })
     };
     let runs = [
@@ -123,8 +123,10 @@ fn the_benchmark_judges_by_medians_and_by_the_faster_relay() {
         rounds("relay", true, [500.0, 400.0, 600.0]),
         rounds("stamplog", false, [300.0, 1200.0, 250.0]),
         rounds("kafka", false, [150.0; 3]),
+        rounds("iggy", false, [100.0; 3]),
     ];
-    let results = json!({"machine": "", "versions": {}, "warm_up": [], "runs": runs.concat()});
+    let results =
+        json!({"calls": 2, "machine": "", "versions": {}, "warm_up": [], "runs": runs.concat()});
     benchmark(&cluster, "report").exits(1, &["no results"]);
     fs::create_dir(cluster.folder().join("out")).unwrap();
     fs::write(cluster.folder().join("out/results.json"), results.to_string()).unwrap();
@@ -133,6 +135,7 @@ fn the_benchmark_judges_by_medians_and_by_the_faster_relay() {
         "| Stamplog | 300 (250 to 1,200) | 0.600 | 2.00 |",
         "| ≥ 0.7 × Relay | 0.600 | **missed** |",
         "| ≥ 2 × Kafka | 2.00 | met |",
+        "| ≥ 2 × Iggy | 3.00 | measured apart |",
     ] {
         assert!(table.text().contains(words), "no {words:?} in\n{}", table.text());
     }
