@@ -215,6 +215,13 @@ impl Holdings {
         holdings
     }
 
+    /// What the synced part of the redo logs holds, whatever the journal says of it.
+    pub(super) fn redone(disk: &MemoryDisk, group: GroupId) -> Self {
+        let own = Redone::all(&disk.synced_view()).into_iter().filter(|it| it.group == group);
+        let batches = own.map(|it| (it.entry.base_offset.0, it.entry.payload)).collect();
+        Self { batches, ..Self::default() }
+    }
+
     pub(super) fn has(&self, offset: u64, id: RecordId) -> bool {
         let found = || {
             let (base, batch) = self.batches.range(..=offset).next_back()?;

@@ -182,7 +182,10 @@ impl Ledger {
         for node in others {
             if holders.len() < needed {
                 let found = Holdings::synced(&disks[node], group);
-                holders.extend(found.has(offset, id).then_some(node));
+                // Nothing is replayed on a disk that has lost both copies of its journal.
+                let is_redone =
+                    || self.over_budget && Holdings::redone(&disks[node], group).has(offset, id);
+                holders.extend((found.has(offset, id) || is_redone()).then_some(node));
                 synced.insert((node, partition), found);
             }
         }
