@@ -93,6 +93,10 @@ fn hunt(simulator: &Path, bug: Bug, args: &Args) -> io::Result<Option<Catch>> {
     let simulate = |seeds: String| {
         let mut command = Command::new(simulator);
         command.args(["--json", "--level", level_of(bug), &seeds]).stderr(Stdio::null());
+        // Random faults seldom cut an entry whose redo record then stays until the next audit.
+        if bug == Bug::NoRedoVoiding {
+            command.args(["--scenario", "redo-cut"]);
+        }
         command
     };
     let mut command = simulate(format!("--seeds={}..{}", args.first_seed, u64::MAX));
