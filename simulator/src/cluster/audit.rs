@@ -1,11 +1,12 @@
 //! The promises that only the disks can show to be kept.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, HardState, OpNumber};
 
-use super::disks::{Redone, StoredBase, StoredLog, durable};
+use super::disks::{Redone, Stored, StoredBase, StoredLog, durable};
 use super::stage::Stage;
 use super::survey::Survey;
 use super::workload::content;
@@ -31,7 +32,9 @@ impl Audit {
         let mut committed = BTreeMap::<(GroupId, OpNumber), (usize, Entry)>::new();
         for (node, journal) in Survey::take(stage).journals.into_iter().enumerate() {
             let disk = durable(&stage.disks[node]);
-            let redone = Redone::all(&disk);
+            // A replay would overwrite the very entries that contradict its records.
+            let unreplayed = stage.disks[node].synced_view();
+            let redone = Redone::all(&unreplayed);
             for (group, record) in journal.unwrap_or_default().groups {
                 if !stage.ledger.borrow().lasting_groups().any(|lasting| lasting == group) {
                     continue;
@@ -49,12 +52,13 @@ impl Audit {
                     (it.group, it.epoch) == (group, record.redo_epoch)
                         && !stage.ledger.borrow().over_budget
                 };
+                let before = LazyCell::new(|| StoredLog::of(&unreplayed, group).entries);
                 for Redone { entry, .. } in redone.iter().filter(counts) {
-                    let at = entry.op.0.checked_sub(base.op.next().0);
-                    if at
-                        .and_then(|at| entries.get(at as usize))
-                        .is_some_and(|it| it.entry != *entry)
-                    {
+                    let differs = |log: &[Stored]| {
+                        let at = entry.op.0.checked_sub(base.op.next().0);
+                        at.and_then(|at| log.get(at as usize)).is_some_and(|it| it.entry != *entry)
+                    };
+                    if differs(&entries) || differs(&before) {
                         return Err(format!(
                             "a cut entry is not void in a redo log: op {} of group {group} on node {node}",
                             entry.op

@@ -19,19 +19,34 @@ fn fails_with(words: &str, script: fn(&mut Script<'_>) -> Outcome) -> Report {
     report
 }
 
+/// Gives node 1 another entry as op 3, in its segment.
+fn replace_an_entry(s: &mut Script<'_>) -> Outcome {
+    let mut stored = s.log(1).entries.remove(2);
+    stored.entry.append_time_ms += 1;
+    let (header, file) = (
+        entry_format::encode_header(&stored.entry),
+        s.cluster.stage.disks[1].open(&stored.path).unwrap(),
+    );
+    file.write_at(stored.bytes.start, &[IoSlice::new(&header)]).unwrap();
+    file.sync().unwrap();
+    s.cluster.run_for(4 * SECOND)
+}
+
 #[test]
 fn replicas_that_disagree_on_a_committed_entry_are_caught() {
     fails_with("have committed different entries as op 3", |s| {
         s.write(5)?;
-        let mut stored = s.log(1).entries.remove(2);
-        stored.entry.append_time_ms += 1;
-        let (header, file) = (
-            entry_format::encode_header(&stored.entry),
-            s.cluster.stage.disks[1].open(&stored.path).unwrap(),
-        );
-        file.write_at(stored.bytes.start, &[IoSlice::new(&header)]).unwrap();
-        file.sync().unwrap();
-        s.cluster.run_for(4 * SECOND)
+        // Until then the redo log has the true entry, and a start would put it back.
+        s.cluster.run_for(12 * SECOND)?;
+        replace_an_entry(s)
+    });
+}
+
+#[test]
+fn a_redo_record_that_contradicts_its_segment_is_caught() {
+    fails_with("not void in a redo log: op 3", |s| {
+        s.write(5)?;
+        replace_an_entry(s)
     });
 }
 
