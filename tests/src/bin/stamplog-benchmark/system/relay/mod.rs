@@ -55,13 +55,16 @@ impl Relay {
         Ok(writer_of((0..self.shape.producers).map(open).collect::<Result<_, _>>()?, self.shape))
     }
 
-    /// How many records' worth of bytes a majority has in its files.
+    /// The records that all three have, once they agree. Until then each producer may have had
+    /// another majority, and no one process need hold all that was acknowledged.
     pub(crate) fn stored(&self) -> u64 {
-        let mut sizes: [u64; NODES] = std::array::from_fn(|node| {
+        let size = |node: usize| -> u64 {
             files(&self.folder.path().join(node.to_string())).iter().map(|(_, size)| size).sum()
+        };
+        wait_until("the relay's followers to catch up", || {
+            (1..NODES).all(|it| size(it) == size(0))
         });
-        sizes.sort_unstable();
-        sizes[NODES / 2] / self.shape.batch.record_bytes as u64
+        size(0) / self.shape.batch.record_bytes as u64
     }
 }
 
