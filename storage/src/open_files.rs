@@ -126,9 +126,9 @@ pub(crate) struct KeptFile {
     path: PathBuf,
     all: Arc<OpenFiles>,
     state: Mutex<State>,
-    /// Whether a sync has failed. It is locked during a sync, since the kernel would tell only one
-    /// of two that overlap.
-    has_failed: Mutex<bool>,
+    /// Why a sync has failed, if one has. It is locked during a sync, since the kernel would tell
+    /// only one of two that overlap.
+    failure: Mutex<Option<Arc<io::Error>>>,
 }
 
 #[derive(Default)]
@@ -152,7 +152,7 @@ impl State {
 impl KeptFile {
     pub(crate) fn closed(dir: &DataDir, path: PathBuf) -> Arc<Self> {
         let all = Arc::clone(dir.open_files());
-        Arc::new(Self { path, all, state: Mutex::default(), has_failed: Mutex::new(false) })
+        Arc::new(Self { path, all, state: Mutex::default(), failure: Mutex::default() })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -201,16 +201,14 @@ impl KeptFile {
 
     /// Makes the changes that have ended durable. Blocks, unless they are. Any error is fatal.
     pub(crate) fn sync(self: &Arc<Self>) -> Result<(), WriteError> {
-        let mut has_failed = lock(&self.has_failed);
-        if *has_failed {
-            return Err(io::Error::other("an earlier sync has failed"))
-                .or_fatal("sync", &self.path);
-        }
+        let mut failure = lock(&self.failure);
+        self.report(&failure)?;
         let (file, ended) = match &*lock(&self.state) {
             state if state.synced == state.ended => return Ok(()),
             state => (state.file.clone().expect("an unsynced file is open"), state.ended),
         };
-        file.sync().inspect_err(|_| *has_failed = true).or_fatal("sync", &self.path)?;
+        *failure = file.sync().err().map(Arc::new);
+        self.report(&failure)?;
         let mut state = lock(&self.state);
         state.synced = ended;
         if state.is_synced() && state.closes_when_synced {
@@ -220,6 +218,19 @@ impl KeptFile {
         drop(state);
         self.all.trim();
         Ok(())
+    }
+
+    /// Syncs what a repair has written through `file`, which may be the kept descriptor.
+    pub(crate) fn sync_repair(&self, file: &dyn File) -> Result<(), WriteError> {
+        let mut failure = lock(&self.failure);
+        *failure = failure.take().or_else(|| file.sync().err().map(Arc::new));
+        self.report(&failure)
+    }
+
+    /// Any of the syncs that fail may be the first to end the node, so each gives the cause.
+    fn report(&self, failure: &Option<Arc<io::Error>>) -> Result<(), WriteError> {
+        let Some(cause) = failure else { return Ok(()) };
+        Err(io::Error::new(cause.kind(), Arc::clone(cause))).or_fatal("sync", &self.path)
     }
 
     /// Closes it now, or else once it is synced, unless it is changed before.

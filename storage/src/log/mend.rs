@@ -243,8 +243,12 @@ impl Patch {
         };
         let Some(file) = self.era.unless_ended(open) else { return Ok(false) };
         let file = file.or_retry("repair", &path)?;
+        let sync = || match &self.active {
+            Some((active, kept)) if *active == segment => kept.sync_repair(&*file),
+            _ => file.sync().or_fatal("sync", &path),
+        };
         if found.is_foreign {
-            file.sync().or_fatal("sync", &path)?;
+            sync()?;
         }
         let fill = || {
             if !found.has_header {
@@ -261,7 +265,7 @@ impl Patch {
         };
         let Some(filled) = self.era.unless_ended(fill) else { return Ok(false) };
         filled.or_retry("repair", &path)?;
-        file.sync().or_fatal("sync", &path)?;
+        sync()?;
         // Also when the file was there: a patch that was killed may have made it.
         files::sync_dir(dir.disk(), dir.path())?;
         Ok(true)

@@ -51,7 +51,7 @@ fn mend_header(dir: &LogDir, active: &Active, file: &dyn File) -> Result<bool, W
         return Ok(false);
     }
     files::write(file, 0, &dir.segment_header(active.segment)).or_retry("write", &path)?;
-    file.sync().or_fatal("sync", &path)?;
+    active.file.sync_repair(file)?;
     Ok(true)
 }
 

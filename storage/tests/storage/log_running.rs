@@ -155,6 +155,19 @@ fn an_active_segment_that_is_deleted_is_written_again_from_the_open_file() {
 }
 
 #[test]
+fn a_sync_that_fails_in_a_repair_fails_the_next_one_with_the_same_cause() {
+    let all = entries(4, 36);
+    let (disk, _dir, mut log) = synced_log(&all[..3], u64::MAX);
+    log.append(&all[3..]).unwrap();
+    disk.flip_byte(&files(&disk, ".log")[0].0, 20).unwrap();
+    disk.fail_next_sync();
+    let first = log.rescue().unwrap_err();
+    let next = log.sync_job().run().unwrap_err();
+    assert!(next.is_fatal());
+    assert_eq!(next.to_string(), first.to_string());
+}
+
+#[test]
 fn a_flip_in_the_header_of_the_active_segment_is_mended() {
     let (disk, _, mut log) = synced_log(&entries(3, 36), u64::MAX);
     let (path, _) = files(&disk, ".log").remove(0);
