@@ -79,7 +79,7 @@ fn the_benchmark_adds_up_its_parts_and_counts_what_is_stored() {
         "-w single -s relay,stamplog-nosync",
         "-w many-persisted",
         "-w replay,follow-replay,kill-1000 -s stamplog-kafka",
-        "-w idle,follow,data,kill -s stamplog",
+        "-w idle,follow,data,kill,kill-asleep -s stamplog",
         "-w single -s relay",
     ] {
         benchmark(&cluster, &format!("run {part}")).succeeds();
@@ -87,7 +87,7 @@ fn the_benchmark_adds_up_its_parts_and_counts_what_is_stored() {
     let read = |name| fs::read_to_string(cluster.folder().join("out").join(name)).unwrap();
     let results: Value = serde_json::from_str(&read("results.json")).unwrap();
     let runs = array(&results["runs"]);
-    assert_eq!(runs.len(), 13, "the last part replaces a run, and the relay has two layouts");
+    assert_eq!(runs.len(), 14, "the last part replaces a run, and the relay has two layouts");
     for run in runs {
         let [acknowledged, resent, stored] =
             ["acknowledged", "resent", "stored"].map(|name| figure(&run["figures"], name));

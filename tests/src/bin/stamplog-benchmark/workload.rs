@@ -21,6 +21,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fault {
     Kill,
+    /// After the topic has been left to rest.
+    KillAsleep,
     Stop,
 }
 
@@ -88,6 +90,7 @@ pub(crate) const WORKLOADS: &[Workload] = &{
         row("data-10x", "2 GB of data", Data { megabytes: 2000 }),
         row("kill", "kill -9, 1 partition", Failover { partitions: 1, fault: Fault::Kill }),
         row("kill-1000", "kill -9, 1,000 partitions", Failover { partitions: 1000, fault: Fault::Kill }),
+        row("kill-asleep", "kill -9, 1,000 sleeping partitions", Failover { partitions: 1000, fault: Fault::KillAsleep }),
         row("stop", "SIGSTOP, 1 partition", Failover { partitions: 1, fault: Fault::Stop }),
     ]
 };
@@ -99,6 +102,7 @@ impl Workload {
             (System::Relay, kind) => matches!(kind, Kind::Write { .. }),
             (System::StamplogNosync, kind) => matches!(kind, Kind::Write { persisted: false, .. }),
             (_, Kind::Data { .. }) | (System::StamplogKafka, Kind::Idle { .. }) => false,
+            (_, Kind::Failover { fault: Fault::KillAsleep, .. }) => false,
             (_, Kind::Idle { partitions }) => partitions <= 1000,
             _ => true,
         }

@@ -85,6 +85,7 @@ pub(super) fn all() -> Vec<Target> {
     for (workload, figure, most) in [
         ("kill", "pause_s", 0.25),
         ("kill-1000", "pause_s", 1.0),
+        ("kill-asleep", "pause_s", 1.0),
         ("stop", "pause_s", 1.5),
         ("idle", "cpu_percent", 2.0),
         ("idle", "memory_mib", 150.0),

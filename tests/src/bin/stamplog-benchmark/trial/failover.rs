@@ -34,23 +34,19 @@ impl Trial<'_> {
             producer.send(&all).map(|()| began.elapsed())
         };
         let (mut before, mut after) = (vec![sweep()?, sweep()?], Vec::new());
-        let struck = OnceLock::<Instant>::new();
-        thread::scope(|scope| {
-            let sweeps = scope.spawn(|| {
-                let is_recent = |at: &Instant| at.elapsed() < self.options.lead_in();
-                while after.len() < SWEEPS_AFTER || struck.get().is_none_or(is_recent) {
-                    let time = sweep()?;
-                    if struck.get().is_some() { &mut after } else { &mut before }.push(time);
-                }
-                anyhow::Ok(())
-            });
-            // At no fixed point between two heartbeats.
-            sleep(self.options.duration.mul_f64(rand::random_range(0.3..0.7)));
-            struck.get_or_init(Instant::now);
+        if fault == Fault::KillAsleep {
+            sleep(self.options.rest);
+            servers.process(doomed).signal(Signal::KILL);
+            after.push(sweep()?);
+        } else {
             let signal = if fault == Fault::Kill { Signal::KILL } else { Signal::STOP };
-            servers.process(doomed).signal(signal);
-            sweeps.join().expect("no load panics")
-        })?;
+            self.sweep_through(
+                sweep,
+                || servers.process(doomed).signal(signal),
+                &mut before,
+                &mut after,
+            )?;
+        }
         servers.process(doomed).kill();
 
         let acknowledged = (before.len() + after.len()) as u64 * u64::from(partitions);
@@ -59,5 +55,31 @@ impl Trial<'_> {
         let mut all = agree(servers, &topic, acknowledged)?;
         all.extend(figures([("pause_s", pause.as_secs_f64()), ("sweep_ms", sweep_ms)]));
         Ok(all)
+    }
+
+    /// Notes how long each sweep takes, before the fault and after it.
+    fn sweep_through(
+        &self,
+        mut sweep: impl FnMut() -> anyhow::Result<Duration> + Send,
+        strike: impl FnOnce(),
+        before: &mut Vec<Duration>,
+        after: &mut Vec<Duration>,
+    ) -> anyhow::Result<()> {
+        let struck = OnceLock::<Instant>::new();
+        thread::scope(|scope| {
+            let sweeps = scope.spawn(|| {
+                let is_recent = |at: &Instant| at.elapsed() < self.options.lead_in();
+                while after.len() < SWEEPS_AFTER || struck.get().is_none_or(is_recent) {
+                    let time = sweep()?;
+                    if struck.get().is_some() { &mut *after } else { &mut *before }.push(time);
+                }
+                anyhow::Ok(())
+            });
+            // At no fixed point between two heartbeats.
+            sleep(self.options.duration.mul_f64(rand::random_range(0.3..0.7)));
+            struck.get_or_init(Instant::now);
+            strike();
+            sweeps.join().expect("no load panics")
+        })
     }
 }
