@@ -53,7 +53,10 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
     let progress = *broker.shards().progress(group)?.borrow();
     let settings = broker.topic_with_id(group.topic).ok().map(|topic| topic.settings);
     let leads = progress.role == Role::Primary;
-    let grows = group.is_internal() || (leads && settings.as_ref().is_some_and(plan::has_policy));
+    // The next entry of an empty partition may close a segment that holds only orders.
+    let is_empty = progress.commit.end_offset <= progress.start && progress.start > Offset(0);
+    let has_policy = settings.as_ref().is_some_and(plan::has_policy);
+    let grows = group.is_internal() || is_empty || (leads && has_policy);
     Some(Signs {
         start: progress.start,
         order: progress.order,

@@ -96,6 +96,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("kill-while-deleting", topics::kill_while_deleting, "All nodes are killed while 200 topics are deleted; the space is freed"),
     scenario("retention-empties", retention::empties, "Retention removes everything, and all are killed twice; offsets go on, and a retry is known")
         .tuned(retention::briefly),
+    scenario("spent-seal", retention::spent_seal, "A large batch follows a segment that has only a seal; backups delete that segment too")
+        .tuned(retention::briefly_in_small_segments),
     scenario("overtaken-reader", retention::overtaken_reader, "Retention overtakes readers; each gets the error or the reset that it asked for")
         .tuned(retention::little),
     scenario("future-record", retention::future_record, "A record is dated years ahead, and all nodes restart; it expires on time")

@@ -58,6 +58,35 @@ pub(super) fn empties(s: &mut Script<'_>) -> Outcome {
     s.expect(goes_on, "the next record gets offset 21")
 }
 
+pub(super) fn briefly_in_small_segments(plan: &mut Plan) {
+    briefly(plan);
+    plan.segment_bytes = 1 << 10;
+}
+
+pub(super) fn spent_seal(s: &mut Script<'_>) -> Outcome {
+    s.write(1)?;
+    s.until("the record has expired, and each log is one seal", is_empty_everywhere)?;
+    s.cluster.run_for(2 * SECOND)?;
+    let producer = s.producer.clone();
+    let batch = s.cluster.spawn(async move |stage| {
+        let mut sent = Vec::new();
+        for _ in 0..100 {
+            sent.push(records::send(stage, &producer, 0, 0).await);
+        }
+        for sent in sent {
+            records::settle(stage, sent).await?;
+        }
+        Ok(0)
+    });
+    s.acknowledged(batch)?;
+    s.say("a large batch begins a new segment, and the start stays where it is");
+    s.cluster.run_for(2 * SECOND)?;
+    let begins_with_it =
+        |node| s.log(node).entries.first().is_some_and(|it| it.records().next().is_some());
+    let is_gone = ALL.into_iter().all(begins_with_it);
+    s.expect(is_gone, "every replica has deleted the segment of the seal")
+}
+
 pub(super) fn overtaken_reader(s: &mut Script<'_>) -> Outcome {
     s.write(10)?;
     let mut readers = Vec::new();
