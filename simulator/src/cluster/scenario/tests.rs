@@ -21,6 +21,7 @@ fn fails_with(words: &str, script: fn(&mut Script<'_>) -> Outcome) -> Report {
 
 /// Gives node 1 another entry as op 3, in its segment.
 fn replace_an_entry(s: &mut Script<'_>) -> Outcome {
+    s.write(5)?;
     let mut stored = s.log(1).entries.remove(2);
     stored.entry.append_time_ms += 1;
     let (header, file) = (
@@ -34,20 +35,16 @@ fn replace_an_entry(s: &mut Script<'_>) -> Outcome {
 
 #[test]
 fn replicas_that_disagree_on_a_committed_entry_are_caught() {
-    fails_with("have committed different entries as op 3", |s| {
-        s.write(5)?;
-        // Until then the redo log has the true entry, and a start would put it back.
-        s.cluster.run_for(12 * SECOND)?;
-        replace_an_entry(s)
-    });
+    // A redo log would have the true entry, and be the first to contradict this one.
+    let scenario = scenario("test", replace_an_entry, "").tuned(memory::without_redo);
+    let report = scenario.with(&[Persisted]).run(0, &Options::default());
+    let words = "have committed different entries as op 3";
+    assert!(!report.ok && report.violations[0].contains(words), "{report:#?}");
 }
 
 #[test]
 fn a_redo_record_that_contradicts_its_segment_is_caught() {
-    fails_with("not void in a redo log: op 3", |s| {
-        s.write(5)?;
-        replace_an_entry(s)
-    });
+    fails_with("not void in a redo log: op 3", replace_an_entry);
 }
 
 #[test]
