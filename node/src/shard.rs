@@ -16,7 +16,7 @@ mod space;
 mod stalled;
 mod worker;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
@@ -109,7 +109,7 @@ struct Delivery {
     from: NodeId,
     /// The sender's, which may be superseded while the frame waits in the inbox.
     incarnation: Incarnation,
-    messages: Vec<Addressed>,
+    messages: VecDeque<Addressed>,
 }
 
 type Registry = RwLock<BTreeMap<GroupId, watch::Receiver<Progress>>>;
@@ -258,7 +258,7 @@ impl Shards {
         for (handle, share) in
             self.handles.iter().zip(shares).filter(|(_, share)| !share.is_empty())
         {
-            let delivery = Delivery { from, incarnation, messages: share };
+            let delivery = Delivery { from, incarnation, messages: share.into() };
             let mut sent = std::pin::pin!(handle.deliveries.send(delivery));
             // A shard that hangs loses its messages, so that it cannot hold up the others.
             loop {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::error::Context;
@@ -21,7 +22,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The kept files that are open. Never lock a file while holding this.
-pub(crate) struct OpenFiles(Mutex<Queues>);
+pub(crate) struct OpenFiles {
+    queues: Mutex<Queues>,
+    /// How often a change has had to wait for room.
+    waits: AtomicU64,
+}
 
 /// Each queue is in the order in which its files joined it.
 struct Queues {
@@ -46,13 +51,8 @@ impl Queues {
 impl Default for OpenFiles {
     fn default() -> Self {
         let (synced, unsynced) = Default::default();
-        Self(Mutex::new(Queues {
-            limit: DEFAULT_OPEN_FILES,
-            tickets: 0,
-            claimed: 0,
-            synced,
-            unsynced,
-        }))
+        let queues = Queues { limit: DEFAULT_OPEN_FILES, tickets: 0, claimed: 0, synced, unsynced };
+        Self { queues: Mutex::new(queues), waits: AtomicU64::new(0) }
     }
 }
 
@@ -65,7 +65,7 @@ impl OpenFiles {
     }
 
     fn pop_surplus(&self) -> Option<Weak<KeptFile>> {
-        let mut queues = lock(&self.0);
+        let mut queues = lock(&self.queues);
         (queues.len() > queues.limit).then(|| queues.synced.pop_first())?.map(|(_, file)| file)
     }
 
@@ -73,10 +73,11 @@ impl OpenFiles {
     /// taken all places, because the [early syncs](DataDir::early_sync) have not kept up.
     pub(crate) fn make_room(&self) -> Result<(), WriteError> {
         let oldest: Vec<_> = {
-            let queues = lock(&self.0);
+            let queues = lock(&self.queues);
             let surplus = (queues.unsynced.len() + 1).saturating_sub(queues.limit);
             queues.unsynced.values().take(surplus).cloned().collect()
         };
+        self.waits.fetch_add(u64::from(!oldest.is_empty()), Ordering::Relaxed);
         oldest.iter().filter_map(Weak::upgrade).try_for_each(|file| file.sync())
     }
 }
@@ -84,20 +85,25 @@ impl OpenFiles {
 impl DataDir {
     /// Sets how many files all logs together keep open.
     pub fn limit_open_files(&self, limit: usize) {
-        lock(&self.open_files().0).limit = limit;
+        lock(&self.open_files().queues).limit = limit;
         self.open_files().trim();
     }
 
     /// How many they have open now.
     pub fn open_file_count(&self) -> usize {
-        lock(&self.open_files().0).len()
+        lock(&self.open_files().queues).len()
+    }
+
+    /// How often a change to a log has blocked on another file's sync, to get its place.
+    pub fn waits_for_room(&self) -> u64 {
+        self.open_files().waits.load(Ordering::Relaxed)
     }
 
     /// The sync of the file that has waited longest for one, if unsynced files take more than
     /// three quarters of the places.
     pub fn early_sync(&self) -> Option<FileSync> {
         let file = {
-            let mut queues = lock(&self.open_files().0);
+            let mut queues = lock(&self.open_files().queues);
             if queues.unsynced.len() <= queues.limit - queues.limit / 4 {
                 return None;
             }
@@ -246,7 +252,7 @@ impl KeptFile {
 
     /// Moves it to the end of the queue for its state.
     fn requeue(self: &Arc<Self>, state: &mut State) {
-        let queues = &mut *lock(&self.all.0);
+        let queues = &mut *lock(&self.all.queues);
         queues.leave(state.ticket);
         if state.file.is_some() {
             queues.tickets += 1;
@@ -260,7 +266,7 @@ impl KeptFile {
 impl Drop for KeptFile {
     fn drop(&mut self) {
         let ticket = lock(&self.state).ticket;
-        lock(&self.all.0).leave(ticket);
+        lock(&self.all.queues).leave(ticket);
     }
 }
 

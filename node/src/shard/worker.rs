@@ -2,6 +2,10 @@
 //!
 //! A turn takes all that is waiting, then flushes each group that got something. So under load one
 //! acknowledgement, one sync, one journal commit and one frame serve many writes.
+//!
+//! A turn ends early once it has blocked on a sync to get a descriptor. What it leaves over comes
+//! before any new work, but after ticks and heartbeats: thousands of such syncs in a row would
+//! make a busy node look hung.
 
 mod done;
 mod lifecycle;
@@ -45,6 +49,10 @@ pub(super) struct Worker {
     stalled: BTreeMap<GroupId, Stalled>,
     /// The groups that have had an input in this turn.
     touched: BTreeSet<GroupId>,
+    /// The rest of a delivery that a turn has left over.
+    leftover: Option<Delivery>,
+    /// The node's waits for a descriptor, as of this turn's start.
+    waits_for_room: u64,
     /// The groups that get the next tick. The others cost nothing until an input comes.
     awake: BTreeSet<GroupId>,
     /// Those that a stop was last seen to wait for.
@@ -81,6 +89,8 @@ impl Worker {
             groups: BTreeMap::new(),
             stalled: BTreeMap::new(),
             touched: BTreeSet::new(),
+            leftover: None,
+            waits_for_room: 0,
             awake: BTreeSet::new(),
             awaited: Vec::new(),
             ticks: 0,
@@ -140,6 +150,12 @@ impl Worker {
         catalog.mark_changed();
         liveness.mark_changed();
         loop {
+            let is_behind = self.is_behind();
+            if is_behind {
+                tracing::debug!("a turn ends early, for want of descriptors");
+                tokio::task::yield_now().await;
+            }
+            self.waits_for_room = context.dir.waits_for_room();
             tokio::select! {
                 biased;
                 () = &mut tick => {
@@ -158,10 +174,11 @@ impl Worker {
                 () = links.notified() => self.on_peers_changed()?,
                 _ = catalog.changed() => self.follow_catalog()?,
                 Some(done) = self.io.jobs.next() => self.on_done(done)?,
+                () = std::future::ready(()), if is_behind => {}
                 Some(delivery) = self.deliveries.recv() => self.on_delivery(delivery)?,
                 Some((id, command)) = self.commands.recv() => self.on_command(id, command)?,
             }
-            self.take_waiting()?;
+            self.take_waiting(is_behind)?;
             self.flush()?;
             if self.advance_stop()? {
                 return Ok(());
@@ -182,12 +199,26 @@ impl Worker {
             && self.io.redo.has_nothing_to_time()
     }
 
+    fn is_behind(&self) -> bool {
+        self.leftover.is_some() || !self.touched.is_empty()
+    }
+
+    fn has_blocked(&self) -> bool {
+        self.io.context.dir.waits_for_room() != self.waits_for_room
+    }
+
     /// Takes at most one queue's worth from each source, so that none can starve the others.
-    fn take_waiting(&mut self) -> Result {
+    fn take_waiting(&mut self, is_behind: bool) -> Result {
         while let Some(Some(done)) = self.io.jobs.next().now_or_never() {
             self.on_done(done)?;
         }
+        if is_behind {
+            return self.leftover.take().map_or(Ok(()), |delivery| self.on_delivery(delivery));
+        }
         for _ in 0..self.deliveries.len() {
+            if self.leftover.is_some() {
+                break;
+            }
             let Ok(delivery) = self.deliveries.try_recv() else { break };
             self.on_delivery(delivery)?;
         }
@@ -205,6 +236,9 @@ impl Worker {
                 if group.enlist() {
                     self.awake.insert(id);
                 }
+            }
+            if self.has_blocked() {
+                break;
             }
         }
         self.io.peers.flush();
@@ -276,7 +310,8 @@ impl Worker {
         Ok(())
     }
 
-    fn on_delivery(&mut self, Delivery { from, incarnation, messages }: Delivery) -> Result {
+    fn on_delivery(&mut self, delivery: Delivery) -> Result {
+        let Delivery { from, incarnation, mut messages } = delivery;
         // The incarnations that were stored before this frame was read must be known before it.
         if self.roster.has_changed().is_ok_and(|changed| changed) {
             self.roster.mark_unchanged();
@@ -285,10 +320,14 @@ impl Worker {
         if self.io.context.roster.incarnation(from) != incarnation {
             return Ok(());
         }
-        for addressed in messages {
+        while let Some(addressed) = messages.pop_front() {
             let group = self.groups.get(&addressed.group);
             if group.is_some_and(|group| group.record.configuration.epoch() == addressed.epoch) {
                 self.step(addressed.group, Input::Message { from, message: addressed.message })?;
+            }
+            if !messages.is_empty() && self.has_blocked() {
+                self.leftover = Some(Delivery { from, incarnation, messages });
+                break;
             }
         }
         Ok(())

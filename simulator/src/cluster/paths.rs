@@ -31,6 +31,7 @@ const PATHS: &[(&str, &str)] = &[
     ("redo-write-failed", "doing without the redo log"),
     ("redo-torn", "the redo log ends in a torn frame"),
     ("redo-damaged", "the redo log is damaged"),
+    ("turn-cut-short", "a turn ends early"),
     ("retry-after-commit", "has this batch already committed=true"),
     ("retry-before-commit", "has this batch already committed=false"),
     ("replica-suspect", "and is suspect"),

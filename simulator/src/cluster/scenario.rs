@@ -144,6 +144,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(groups::consumers),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
+    scenario("crowded-files", resources::crowded_files, "More partitions are written than files may be open; the shards keep taking turns")
+        .tuned(resources::few_open_files),
     scenario("back-pressure", resources::back_pressure, "A backup stalls, then the disks do; nothing piles up")
         .with(&[Persisted])
         .tuned(|plan| plan.settings.limits.window_bytes = 8 << 10),

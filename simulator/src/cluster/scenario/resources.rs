@@ -5,7 +5,7 @@ use stamplog_client::{Error, ErrorCode, ProducerOptions, Record};
 use super::script::{SECOND, Script};
 use super::topics::put;
 use crate::cluster::control::Outcome;
-use crate::cluster::plan::RESERVE_BYTES;
+use crate::cluster::plan::{Plan, RESERVE_BYTES};
 use crate::cluster::trouble::Trouble;
 use crate::cluster::workload::{TOPIC, records};
 use crate::history::{ReadLog, RecordId};
@@ -62,6 +62,9 @@ pub(super) fn no_descriptors(s: &mut Script<'_>) -> Outcome {
         s.reached("append-failed") > 0,
         &format!("a write needs a new segment, and fails: {error}"),
     )?;
+    s.cluster.run_for(2 * SECOND)?;
+    let warnings = s.reached("append-failed") + s.reached("sync-put-off");
+    s.expect(warnings <= 12, &format!("the retries have logged only {warnings} lines"))?;
     s.lift("there are descriptors again");
     s.write(20)?;
     s.expect(s.reached("node-started") == 3, "no node has had to restart")
@@ -123,4 +126,27 @@ pub(super) fn back_pressure(s: &mut Script<'_>) -> Outcome {
     s.lift("all is well again");
     let all_acknowledged = s.cluster.finish(flood, "the producer did not finish")?;
     s.expect(all_acknowledged, &format!("all {FLOOD} are acknowledged"))
+}
+
+pub(super) fn few_open_files(plan: &mut Plan) {
+    (plan.settings.open_files, plan.shards) = (1, 1..=1);
+}
+
+/// One request writes to many partitions, each of which has to sync another's file to open its own.
+pub(super) fn crowded_files(s: &mut Script<'_>) -> Outcome {
+    const PARTITIONS: u32 = 60;
+    let settings = s.cluster.stage.plan.topic_settings().partitions(PARTITIONS);
+    s.call(async |client| client.create_topic("wide", settings).await)?;
+    s.await_health()?;
+    s.call(async |client| {
+        let producer = client.producer("wide", ProducerOptions::default()).await?;
+        for partition in 0..PARTITIONS {
+            drop(producer.send(Record::new("x").partition(partition)).await?);
+        }
+        producer.flush().await
+    })?;
+    let turns = s.reached("turn-cut-short");
+    let what = format!("{PARTITIONS} partitions take a record each, and {turns} turns end early");
+    s.expect(turns >= PARTITIONS as usize, &what)?;
+    s.write(5).map(drop)
 }
