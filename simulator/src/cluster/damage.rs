@@ -9,6 +9,7 @@ use stamplog_vsr::OpNumber;
 
 use super::control::Cluster;
 use super::disks::{Stored, StoredBase, StoredLog, is_redo};
+use super::nodes::Life;
 use super::plan::{DATA_DIR, Random, pick};
 use super::survey::Survey;
 
@@ -81,10 +82,7 @@ impl Cluster {
         reckless: bool,
         random: &mut Random,
     ) -> Option<()> {
-        if damage == Damage::Flip
-            && random.random_ratio(1, 3)
-            && self.damage_redo(node, random).is_some()
-        {
+        if random.random_ratio(1, 3) && self.damage_redo(node, damage, random).is_some() {
             return Some(());
         }
         match random.random_ratio(2, 3) {
@@ -95,18 +93,26 @@ impl Cluster {
 
     /// After a power cut this may cost any `persisted` log its last entries, so the node counts as
     /// unsound until its next start. In the last frame it passes for a torn write, which is enough
-    /// only within the budget.
-    pub(super) fn damage_redo(&mut self, node: usize, random: &mut Random) -> Option<()> {
+    /// only within the budget. A lost end could not be told from a power cut, so a file is cut or
+    /// removed only on a node that is down, and whose marks cover all that its logs hold.
+    fn damage_redo(&mut self, node: usize, damage: Damage, random: &mut Random) -> Option<()> {
         let (stage, now) = (self.stage.clone(), self.now());
         let mut files = stage.disks[node].files();
         files.retain(|(path, _)| is_redo(path));
         let (path, _) = files.choose(random).filter(|_| !stage.plan.is_reckless)?;
         let used = stage.disks[node].contents(path).ok()?.iter().rposition(|byte| *byte != 0)?;
-        Survey::take(&stage).can_spare_node(node, stage.plan.spare_replicas()).then_some(())?;
+        let survey = Survey::take(&stage);
+        survey.can_spare_node(node, stage.plan.spare_replicas()).then_some(())?;
+        let mut marks = survey.journals[node].as_ref()?.groups.iter();
+        let is_marked = marks.all(|(&group, record)| {
+            record.state.mark >= StoredLog::of(&stage.disks[node], group).head()
+        });
+        let is_down = matches!(self.processes[node].life, Life::Down { .. });
+        (damage == Damage::Flip || is_marked && is_down).then_some(())?;
         let ledger = &mut *stage.ledger.borrow_mut();
         ledger.harm[node].on_forgot(now);
         ledger.groups.iter().for_each(|&group| ledger.harm[node].on_hole(group, OpNumber(0)));
-        self.damage_file(node, path, Damage::Flip, random.random_range(0..=used as u64));
+        self.damage_file(node, path, damage, random.random_range(0..=used as u64));
         Some(())
     }
 

@@ -67,6 +67,7 @@ pub(crate) fn kind(file: &Path) -> Option<&'static str> {
         (_, Some("a" | "b")) => "identity",
         (_, Some("log")) if file.starts_with("groups/0-0") => "metadata",
         (_, Some("log")) => "segment",
+        (_, Some("redo")) => "redo",
         (_, Some("index")) => "index",
         ("checkpoint", _) => "checkpoint",
         ("page-cache", _) => "page-cache",
@@ -75,10 +76,12 @@ pub(crate) fn kind(file: &Path) -> Option<&'static str> {
     })
 }
 
-/// How much of a file matters: a journal ends in zeros that wait for frames.
+/// How much of a file matters: a journal or a redo log ends in zeros that wait for frames.
 pub(crate) fn used_len(file: &Path, bytes: &[u8]) -> u64 {
     match kind(file) {
-        Some("journal") => bytes.iter().rposition(|&byte| byte != 0).map_or(0, |at| at as u64 + 1),
+        Some("journal" | "redo") => {
+            bytes.iter().rposition(|&byte| byte != 0).map_or(0, |at| at as u64 + 1)
+        }
         _ => bytes.len() as u64,
     }
 }
