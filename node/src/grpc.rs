@@ -45,6 +45,10 @@ impl Gate {
         gate
     }
 
+    fn max_request_bytes(&self) -> usize {
+        Broker::max_batch_bytes(self.context.config.max_record_bytes)
+    }
+
     /// Records why the node does not serve yet. Says whether that is news.
     pub(crate) fn set_awaited(&self, why: &str) -> bool {
         std::mem::replace(&mut *self.awaited.lock().unwrap(), why.to_owned()) != why
@@ -94,7 +98,7 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let valid = "the descriptors are built in";
-    let limit = Broker::max_batch_bytes(gate.context.config.max_record_bytes);
+    let limit = gate.max_request_bytes();
     let served = server()
         .add_service(HealthServer::new(HealthService::from_health_reporter(gate.health.clone())))
         .add_service(reflection().build_v1().expect(valid))

@@ -42,6 +42,13 @@ struct Tail {
     followed_at: Instant,
 }
 
+impl Tail {
+    /// Gives the bytes that this frees.
+    fn clear(&mut self) -> usize {
+        self.entries.drain(..).map(|entry| cost(&entry)).sum()
+    }
+}
+
 fn cost(entry: &Entry) -> usize {
     entry.payload.len() + OVERHEAD_BYTES
 }
@@ -70,8 +77,7 @@ impl Recent {
     /// A new replica of `group` starts, whose log may differ from the last one's.
     pub(crate) fn forget(&self, group: GroupId) {
         let mut inner = self.0.lock().unwrap();
-        let entries = inner.tails.remove(&group).into_iter().flat_map(|tail| tail.entries);
-        inner.bytes -= entries.map(|entry| cost(&entry)).sum::<usize>();
+        inner.bytes -= inner.tails.remove(&group).map_or(0, |mut tail| tail.clear());
     }
 
     pub(crate) fn on_tick(&self) {
@@ -81,10 +87,8 @@ impl Recent {
         }
         if inner.swept_at.is_none_or(|at| now - at >= INTEREST) {
             inner.swept_at = Some(now);
-            let mut freed = 0;
-            for (_, tail) in inner.tails.extract_if(.., |_, it| now - it.followed_at > INTEREST) {
-                freed += tail.entries.iter().map(cost).sum::<usize>();
-            }
+            let unfollowed = inner.tails.extract_if(.., |_, it| now - it.followed_at > INTEREST);
+            let freed: usize = unfollowed.map(|(_, mut tail)| tail.clear()).sum();
             inner.bytes -= freed;
         }
     }
@@ -125,7 +129,7 @@ impl Inner {
     fn push(&mut self, group: GroupId, entry: Entry) {
         let Some(tail) = self.tails.get_mut(&group) else { return };
         if tail.entries.back().is_some_and(|it| (it.op.next(), it.view) != (entry.op, entry.view)) {
-            self.bytes -= tail.entries.drain(..).map(|entry| cost(&entry)).sum::<usize>();
+            self.bytes -= tail.clear();
         }
         self.bytes += cost(&entry);
         tail.entries.push_back(entry);

@@ -9,7 +9,6 @@ use stamplog_proto::v1::{self, Error, ErrorCode, locate_request};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Gate, plain, produce};
-use crate::broker::Broker;
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -105,7 +104,7 @@ impl Stamplog for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        let limit = Broker::max_batch_bytes(self.0.context.config.max_record_bytes);
+        let limit = self.0.max_request_bytes();
         Ok(Response::new(produce::serve(self.0.clone(), direct::receive(request, limit))))
     }
 
