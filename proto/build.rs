@@ -16,8 +16,11 @@ use crate::table::LIMITS;
 mod table;
 
 const ROOT: &str = "proto";
-const CLIENT_API: [&str; 2] =
-    ["proto/stamplog/v1/stamplog.proto", "proto/stamplog/v1/groups.proto"];
+const CLIENT_API: [&str; 3] = [
+    "proto/stamplog/v1/stamplog.proto",
+    "proto/stamplog/v1/groups.proto",
+    "proto/stamplog/v1/transactions.proto",
+];
 const CLIENT_PACKAGE: &str = "stamplog.v1";
 const TABLE: &str = "proto/src/limits/table.rs";
 

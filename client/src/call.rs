@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Response, Status};
 
 use crate::error::Cause;
-use crate::pool::{Connection, GroupsStub, Pool, Stub};
+use crate::pool::{Connection, GroupsStub, Pool, Stub, TransactionsStub};
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
@@ -75,6 +75,17 @@ impl Call {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         self.repeat(pool, |connection| send(connection.groups())).await
+    }
+
+    pub(crate) async fn run_transactions<T, F>(
+        self,
+        pool: &Pool,
+        send: impl Fn(TransactionsStub) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.repeat(pool, |connection| send(connection.transactions())).await
     }
 
     async fn repeat<T, F>(self, pool: &Pool, send: impl Fn(&Connection) -> F) -> Result<T, Error>

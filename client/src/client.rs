@@ -194,7 +194,9 @@ impl Client {
     /// Opens a producer for a topic that exists.
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer, Error> {
         options.check()?;
-        Ok(Producer::start(self.pool.clone(), self.locate(topic).await?, options))
+        let topic = self.locate(topic).await?;
+        options.expected.map(|(partition, _)| topic.route(partition)).transpose()?;
+        Ok(Producer::start(self.pool.clone(), topic, options))
     }
 
     /// Opens a reader for a topic that exists.

@@ -35,6 +35,7 @@ pub struct Error {
     /// The part of the message that tells of a node's failing disk.
     fault: Option<Arc<str>>,
     overtaken: Option<Overtaken>,
+    end_offset: Option<u64>,
 }
 
 /// Retention or a truncation has removed records that a reader had yet to read.
@@ -76,8 +77,20 @@ impl Error {
         self.overtaken
     }
 
+    /// Where the partition ends, if the code is `OffsetConflict`.
+    pub fn end_offset(&self) -> Option<u64> {
+        self.end_offset
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, code: None, message: message.into(), fault: None, overtaken: None }
+        Self {
+            kind,
+            code: None,
+            message: message.into(),
+            fault: None,
+            overtaken: None,
+            end_offset: None,
+        }
     }
 
     /// The error that a node would give.
@@ -104,6 +117,7 @@ impl Error {
             message: error.message.as_str().into(),
             fault,
             overtaken: None,
+            end_offset: (error.code() == ErrorCode::OffsetConflict).then_some(error.end_offset),
         }
     }
 

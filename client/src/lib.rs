@@ -44,8 +44,10 @@ mod route;
 mod settings;
 mod status;
 mod stream;
+mod synchronizer;
 mod time;
 mod topic;
+mod transaction;
 pub mod transport;
 
 pub use bytes::Bytes;
@@ -57,8 +59,8 @@ pub use connection_string::ConnectionString;
 pub use consumer::{Consumer, ConsumerEvent, ConsumerOptions, TopicPartition};
 pub use error::{Error, ErrorKind, Overtaken};
 pub use group::{
-    GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup, KafkaMember,
-    PartitionLag, Seek, StoredPosition,
+    Checkpoint, GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup,
+    KafkaMember, PartitionLag, Seek, StoredPosition,
 };
 pub use position::Position;
 pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record, partition_for_key};
@@ -67,5 +69,9 @@ pub use recovery::{RecoveryPlan, StuckLog, Uncommitted};
 pub use settings::TopicSettings;
 pub use status::{ClusterStatus, Loss, NodeStatus};
 pub use stream::{StreamDescription, StreamInfo};
+pub use synchronizer::{SharedState, Synchronizer};
 pub use time::parse_duration;
 pub use topic::{Durability, PartitionState, TopicDescription, TopicInfo};
+pub use transaction::{
+    Transaction, TransactionInfo, TransactionOptions, TransactionState, TransactionalProducer,
+};

@@ -82,7 +82,7 @@ impl Located {
     }
 
     pub(crate) async fn offsets(&self, pool: &Pool, partition: u32) -> Result<Range<u64>, Error> {
-        let offsets = self.find_offset(pool, partition, None).await?;
+        let offsets = self.find_offset(pool, partition, None, true).await?;
         Ok(offsets.start_offset..offsets.end_offset)
     }
 
@@ -106,8 +106,9 @@ impl Located {
         pool: &Pool,
         partition: u32,
         find: Option<Find>,
+        read_uncommitted: bool,
     ) -> Result<GetOffsetsResponse, Error> {
-        let request = GetOffsetsRequest { topic_id: self.id, partition, find };
+        let request = GetOffsetsRequest { topic_id: self.id, partition, find, read_uncommitted };
         let what = format!("could not get the offsets of partition {partition} of {}", self.name);
         Call::read(what)
             .starting_at(self.route(partition)?.target())

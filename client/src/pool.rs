@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use stamplog_proto::direct;
+use stamplog_proto::v1::transactions_client::TransactionsClient;
 use stamplog_proto::v1::{self, groups_client::GroupsClient, stamplog_client::StamplogClient};
 use tokio::time::Instant;
 use tonic::Status;
@@ -26,6 +27,7 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 pub(crate) type Stub = StamplogClient<direct::Channel>;
 pub(crate) type GroupsStub = GroupsClient<Channel>;
+pub(crate) type TransactionsStub = TransactionsClient<Channel>;
 
 type Dial = Shared<BoxFuture<'static, Result<Channel, (Error, Instant)>>>;
 
@@ -75,6 +77,10 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) fn groups(&self) -> GroupsStub {
         GroupsClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub(crate) fn transactions(&self) -> TransactionsStub {
+        TransactionsClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 }
 

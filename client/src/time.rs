@@ -45,3 +45,8 @@ pub(crate) async fn sleep_until(alarm: Option<Instant>) {
         None => std::future::pending().await,
     }
 }
+
+/// A timeout for a request, in which 0 would mean the node's default.
+pub(crate) fn millis(time: Duration) -> u32 {
+    time.as_millis().clamp(1, u32::MAX.into()) as u32
+}

@@ -127,6 +127,7 @@ impl TopicDescription {
             view: state.view,
             start_offset: state.start_offset,
             end_offset: state.end_offset,
+            stable_offset: state.stable_offset,
             bytes: state.bytes,
             gaps: state.gaps.iter().map(|gap| gap.start_offset..gap.end_offset).collect(),
             unavailable_reason: state.unavailable_reason,
@@ -151,6 +152,8 @@ pub struct PartitionState {
     pub start_offset: Option<u64>,
     /// The offset that its next record will get.
     pub end_offset: Option<u64>,
+    /// The first offset of its oldest open transaction, or else its end. Readers wait there.
+    pub stable_offset: Option<u64>,
     /// The size of its files on the primary.
     pub bytes: Option<u64>,
     /// Offsets that were skipped because acknowledged records at them may have been lost.

@@ -14,6 +14,7 @@ mod revise;
 mod status;
 mod streams;
 mod topics;
+mod transactions;
 mod write;
 
 use std::sync::{Arc, Mutex};
@@ -21,14 +22,17 @@ use std::sync::{Arc, Mutex};
 use stamplog_proto::v1::{Error, ErrorCode, Gap};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Offset, View};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 pub(crate) use fetch::{Appetite, Haul};
 use groups::Groups;
 pub(crate) use groups::kafka as kafka_groups;
 pub(crate) use layout::{KafkaNode, Lead};
+pub(crate) use read::Isolation;
 pub(crate) use revise::{Revision, persist};
 pub(crate) use topics::Extras;
+use transactions::Bells;
+pub(crate) use transactions::{ProducerReport, Refusals};
 use write::Budget;
 pub(crate) use write::Pending;
 
@@ -36,7 +40,7 @@ use crate::Config;
 use crate::context::Context;
 use crate::host::offload;
 use crate::machine::Catalog;
-use crate::shard::{Command, Progress, Shards};
+use crate::shard::{Command, Progress, Question, Shards};
 
 /// The most that the unanswered writes of all clients may hold. Further ones wait.
 const WRITE_BUDGET_BYTES: usize = 64 << 20;
@@ -60,6 +64,7 @@ pub(crate) struct Broker {
     metadata_budget: Budget,
     coordinator_budget: Budget,
     groups: Groups,
+    bells: Bells,
     /// The last catalog that another node gave, while this one has no controller.
     borrowed: Mutex<Option<Arc<Catalog>>>,
     reads: Semaphore,
@@ -75,6 +80,7 @@ impl Broker {
             metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
             coordinator_budget: Budget::new(COORDINATOR_BUDGET_BYTES),
             groups: Groups::default(),
+            bells: Bells::default(),
             borrowed: Mutex::default(),
             reads: Semaphore::new(CONCURRENT_READS),
             decompressions: Arc::new(Semaphore::new(CONCURRENT_DECOMPRESSIONS)),
@@ -83,6 +89,10 @@ impl Broker {
 
     pub(crate) fn config(&self) -> &Config {
         &self.context.config
+    }
+
+    pub(crate) fn now_ms(&self) -> i64 {
+        self.context.environment.now_ms()
     }
 
     pub(crate) fn shards(&self) -> &Shards {
@@ -149,6 +159,16 @@ impl Broker {
         let (_, watch) = self.led(group)?;
         self.shards.ask(group, Command::Confirm).await.ok_or_else(|| self.absent(group))??;
         Ok(*watch.borrow())
+    }
+
+    /// Asks this node's replica of a partition.
+    pub(crate) async fn question<T>(
+        &self,
+        group: GroupId,
+        question: impl FnOnce(oneshot::Sender<T>) -> Question,
+    ) -> Result<T, Error> {
+        let answer = self.shards.ask(group, |reply| Command::Transactions(question(reply))).await;
+        answer.ok_or_else(|| self.absent(group))
     }
 
     /// Why this node has no replica of `group` to serve from.

@@ -6,6 +6,7 @@ mod groups;
 mod peer;
 mod plain;
 mod produce;
+mod transactions;
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use stamplog_proto::peer::peer_server::PeerServer;
 use stamplog_proto::v1::groups_server::{self, GroupsServer};
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
+use stamplog_proto::v1::transactions_server::TransactionsServer;
 use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
 use stamplog_proto::{CLIENT_DESCRIPTOR, direct};
 use tokio_util::sync::CancellationToken;
@@ -105,6 +107,10 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
         .add_service(reflection().build_v1alpha().expect(valid))
         .add_service(
             GroupsServer::new(groups::Service(gate.clone())).max_decoding_message_size(limit),
+        )
+        .add_service(
+            TransactionsServer::new(transactions::Service(gate.clone()))
+                .max_decoding_message_size(limit),
         )
         .add_service(direct::Server::new(
             StamplogServer::new(client::Service(gate)).max_decoding_message_size(limit),

@@ -17,6 +17,7 @@ mod names;
 mod offsets;
 mod openings;
 mod produce;
+mod transactions;
 
 use std::net::IpAddr;
 use std::pin::pin;

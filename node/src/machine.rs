@@ -5,9 +5,11 @@
 
 mod catalog;
 mod coordinator;
+mod intent;
 mod metadata;
 mod partition;
 mod producers;
+mod transactions;
 
 use std::ops::Range;
 
@@ -15,16 +17,19 @@ pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
 pub(crate) use coordinator::{
-    Classic, Coordinator, Denial, Denied, GROUP_COMMAND_FORMAT, Group, Key,
-    MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, check_group_command, check_kafka_member,
-    consumer_protocol, member_id, unknown_group, unknown_member, without_stream,
+    Classic, Coordinator, DEFAULT_TRANSACTION_TIMEOUT_MS, Denial, Denied, GROUP_COMMAND_FORMAT,
+    Group, Key, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, TRANSACTION_TIMEOUT_MS,
+    check_group_command, check_kafka_member, consumer_protocol, coordinator_of_producer,
+    is_undecided, member_id, replaced, report_checkpoint, unknown_group, unknown_member,
+    unknown_producer, without_stream,
 };
+pub(crate) use intent::{Enlistment, Intent, Terms};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};
 pub(crate) use producers::{Admission, Opening};
-use stamplog_proto::batch::BatchHeader;
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
+pub(crate) use transactions::{Aborted, AbortedSet, Open};
 
 pub(crate) enum Machine {
     Metadata(Metadata),
@@ -59,12 +64,13 @@ impl Machine {
         }
     }
 
-    /// The kind of entry for a payload that is no batch.
-    pub(crate) fn kind_of(&self, payload: &[u8]) -> EntryKind {
-        match self {
-            Self::Partition(_) => Partition::kind_of(payload),
-            _ => EntryKind::Data,
-        }
+    pub(crate) fn partition(&self) -> Option<&Partition> {
+        if let Self::Partition(partition) = self { Some(partition) } else { None }
+    }
+
+    /// The kind of entry that a write becomes, and how many offsets it takes.
+    pub(crate) fn shape(&self, intent: &Intent, payload: &[u8]) -> (EntryKind, u32) {
+        self.partition().map_or((EntryKind::Data, 1), |it| it.shape(intent, payload))
     }
 
     /// Where the committed orders have put the start.
@@ -78,13 +84,8 @@ impl Machine {
     }
 
     /// What the primary should do with a write, given the whole log so far.
-    pub(crate) fn admit(&self, batch: Option<(BatchHeader, Opening)>, now_ms: i64) -> Admission {
-        match (self, batch) {
-            (Self::Partition(partition), Some((batch, opening))) => {
-                partition.admit(&batch, opening, now_ms)
-            }
-            _ => Admission::Append,
-        }
+    pub(crate) fn admit(&self, intent: &Intent, view: View, end: Offset, now_ms: i64) -> Admission {
+        self.partition().map_or(Admission::Append, |it| it.admit(intent, view, end, now_ms))
     }
 
     /// The log has a new last entry, which may yet be cut.

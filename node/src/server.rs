@@ -138,7 +138,7 @@ async fn serve(
         tracing::info!("serving Kafka's protocol at {}", context.kafka_address);
     }
 
-    stop.run_until_cancelled(broker.tend_groups()).await;
+    stop.run_until_cancelled(broker.tend_coordinators()).await;
     tracing::info!("stopping");
     gate.set_health(ServingStatus::NotServing).await;
     broker.shards().stop().await;

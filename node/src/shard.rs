@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
 use futures_util::future::join_all;
-pub(crate) use group::{Adoption, Capture, Chore, Rebase, Survey};
+pub(crate) use group::{Adoption, Capture, Chore, Question, Rebase, Survey};
 pub(crate) use progress::Progress;
 pub(crate) use requests::{Committed, Reply, Write};
 use stamplog_storage::{GroupId, MendJob, ReadJob, Seek};
@@ -84,6 +84,7 @@ pub(crate) enum Command {
     /// An operator's decision. A stalled replica first gives up its hole.
     Overrule(Waiver),
     Upkeep(Chore),
+    Transactions(Question),
 }
 
 pub(crate) struct Mending {

@@ -9,6 +9,7 @@ mod agenda;
 mod compact;
 mod heal;
 mod keys;
+mod orphans;
 mod plan;
 mod stretches;
 mod transfer;
@@ -43,6 +44,7 @@ struct Signs {
     is_damaged: bool,
     is_running: bool,
     leads: bool,
+    leads_transactions: bool,
     /// Calls for a visit for as long as it is true.
     owes_sweep: bool,
     settings: Option<TopicSettings>,
@@ -64,6 +66,7 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
         is_damaged: context.holes.first_op(group).is_some(),
         is_running: progress.is_running(),
         leads,
+        leads_transactions: leads && progress.has_open,
         owes_sweep: progress.owes_sweep,
         settings,
         commit: grows.then_some(progress.commit.op),

@@ -3,13 +3,15 @@
 #![no_main]
 
 use bytes::Bytes;
-use stamplog_proto::batch::{self, HEADER_BYTES};
+use stamplog_proto::batch::{self, HEADER_BYTES, Marker};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = batch::validate(input, 1 << 20);
     let Some(sealed) = seal(input) else { return };
     let decoded = batch::records(&sealed).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let marker = Marker::decode(&sealed);
     if let Ok(header) = batch::validate(&sealed, 1 << 20) {
+        assert_eq!(marker, None, "a producer could end a transaction");
         assert_eq!(decoded.expect("it is valid").len(), header.records as usize);
         let odd = batch::retain(&sealed, |delta, _| delta % 2 == 1).expect("it is valid");
         let left = odd.map_or(0, |odd| batch::records(&odd).unwrap().map(Result::unwrap).count());

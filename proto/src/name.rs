@@ -1,8 +1,8 @@
-//! The names of streams, topics and groups.
+//! The names of streams, topics, groups, transactional ids and checkpoints.
 //!
 //! A stream's or a topic's is 1 to 249 of `A-Z a-z 0-9 . _ -`, and neither `.` nor `..`. That is
 //! Kafka's rule, and makes a name safe in a path, a URL and a log line. Kafka's applications give
-//! their groups any name, so a group's is any printable text, and is never part of a path.
+//! their groups any name, so the others are any printable text, and are never part of a path.
 
 use std::fmt;
 
@@ -11,6 +11,8 @@ pub const DEFAULT_STREAM: &str = "default";
 
 const MAX_NAME_BYTES: usize = 249;
 const MAX_GROUP_NAME_BYTES: usize = 4096;
+const MAX_TRANSACTIONAL_ID_BYTES: usize = 512;
+const MAX_CHECKPOINT_NAME_BYTES: usize = 255;
 const MAX_QUOTED_CHARS: usize = 64;
 
 /// A topic's full name, known to be valid. It is displayed as `STREAM/TOPIC`.
@@ -74,13 +76,36 @@ pub fn check_stream(name: &str) -> Result<(), NameError> {
 
 /// Checks the name of a group or a lone consumer, without its stream.
 pub fn check_group(name: &str) -> Result<(), NameError> {
+    check_text("group", name, MAX_GROUP_NAME_BYTES)
+}
+
+/// Like [`parse_group`], for a transactional id.
+pub fn parse_transactional_id<'a>(
+    text: &'a str,
+    default_stream: &'a str,
+) -> Result<(&'a str, &'a str), NameError> {
+    let (stream, name) = text.split_once('/').unwrap_or((default_stream, text));
+    check_stream(stream).and(check_transactional_id(name)).map(|()| (stream, name))
+}
+
+/// Checks a transactional id, without its stream.
+pub fn check_transactional_id(name: &str) -> Result<(), NameError> {
+    check_text("transactional id", name, MAX_TRANSACTIONAL_ID_BYTES)
+}
+
+/// Checks the name of a checkpoint.
+pub fn check_checkpoint(name: &str) -> Result<(), NameError> {
+    check_text("checkpoint", name, MAX_CHECKPOINT_NAME_BYTES)
+}
+
+fn check_text(of: &'static str, name: &str, most: usize) -> Result<(), NameError> {
     let flaw = match name.chars().find(|&c| !is_printable(c)) {
         Some(c) => Flaw::Unprintable(c),
         None if name.is_empty() => Flaw::Empty,
-        None if name.len() > MAX_GROUP_NAME_BYTES => Flaw::GroupLength(name.len()),
+        None if name.len() > most => Flaw::TextLength(most, name.len()),
         None => return Ok(()),
     };
-    Err(NameError { of: "group", quoted: quote(name), part: "it", flaw })
+    Err(NameError { of, quoted: quote(name), part: "it", flaw })
 }
 
 /// Whether a character can neither steer a terminal, nor end a line, nor reverse what follows it.
@@ -110,8 +135,8 @@ enum Flaw {
     Length(usize),
     #[error("cannot contain the control character {0:?}")]
     Unprintable(char),
-    #[error("can have at most {MAX_GROUP_NAME_BYTES} bytes, not {0}")]
-    GroupLength(usize),
+    #[error("can have at most {0} bytes, not {1}")]
+    TextLength(usize, usize),
 }
 
 fn check(name: &str) -> Result<(), Flaw> {

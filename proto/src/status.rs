@@ -53,6 +53,12 @@ fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::OutOfOrderSequence | ErrorCode::StaleSequence => Code::FailedPrecondition,
         ErrorCode::UnknownGroup | ErrorCode::UnknownMember => Code::NotFound,
         ErrorCode::Fenced | ErrorCode::GroupInUse => Code::FailedPrecondition,
+        ErrorCode::TransactionEnding => Code::Unavailable,
+        ErrorCode::OffsetConflict | ErrorCode::CheckpointFailed => Code::Aborted,
+        ErrorCode::TransactionAborted => Code::Aborted,
+        ErrorCode::UnknownCheckpoint | ErrorCode::UnknownProducer => Code::NotFound,
+        ErrorCode::CheckpointExists => Code::AlreadyExists,
+        ErrorCode::InvalidTransactionState => Code::FailedPrecondition,
         ErrorCode::Damaged => Code::DataLoss,
     }
 }

@@ -1,7 +1,10 @@
 //! The rules for names.
 
 use proptest::prelude::*;
-use stamplog_proto::name::{DEFAULT_STREAM, TopicName, check_group, check_stream, parse_group};
+use stamplog_proto::name::{
+    DEFAULT_STREAM, TopicName, check_checkpoint, check_group, check_stream, parse_group,
+    parse_transactional_id,
+};
 
 fn refusal(text: &str) -> String {
     TopicName::parse(text, DEFAULT_STREAM).unwrap_err().to_string()
@@ -31,6 +34,18 @@ fn a_group_has_any_printable_name() {
         assert!(message.len() < 200 && message.is_ascii() == (name.len() < 4096), "{message}");
         assert!(!message.contains(char::is_control));
     }
+}
+
+#[test]
+fn transactional_ids_and_checkpoints_have_limits_of_their_own() {
+    assert_eq!(parse_transactional_id("app:1", "shop"), Ok(("shop", "app:1")));
+    assert_eq!(parse_transactional_id("bank/app/1", "shop"), Ok(("bank", "app/1")));
+    assert!(parse_transactional_id(&"x".repeat(512), "shop").is_ok());
+    let message = parse_transactional_id(&"x".repeat(513), "shop").unwrap_err().to_string();
+    assert!(message.contains("transactional id") && message.contains("512 bytes, not 513"));
+
+    assert_eq!(check_checkpoint(&"x".repeat(255)), Ok(()));
+    assert!(["", "a\nb", &"x".repeat(256)].iter().all(|name| check_checkpoint(name).is_err()));
 }
 
 proptest! {

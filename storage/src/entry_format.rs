@@ -74,6 +74,7 @@ pub fn encode_header(entry: &Entry) -> [u8; HEADER_BYTES] {
         EntryKind::Gap => 2,
         EntryKind::Control => 3,
         EntryKind::Seal => 4,
+        EntryKind::Barrier => 5,
     });
     crc.copy_from_slice(&checksum(fields).to_le_bytes());
     header
@@ -153,6 +154,7 @@ impl Header {
                 2 => EntryKind::Gap,
                 3 => EntryKind::Control,
                 4 => EntryKind::Seal,
+                5 => EntryKind::Barrier,
                 _ => return Err(FormatError::Field("kind")),
             },
         };
@@ -162,8 +164,8 @@ impl Header {
     pub(crate) fn check_fields(&self) -> Result<(), FormatError> {
         let require = |holds, field| if holds { Ok(()) } else { Err(FormatError::Field(field)) };
         let longest = match self.kind {
-            EntryKind::Data | EntryKind::Control | EntryKind::Seal => MAX_PAYLOAD_BYTES,
             EntryKind::Gap => 0,
+            _ => MAX_PAYLOAD_BYTES,
         };
         require((1..NUMBER_LIMIT).contains(&self.op.0), "op number")?;
         require(self.view.0 < NUMBER_LIMIT, "view")?;

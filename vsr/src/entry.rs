@@ -15,6 +15,9 @@ pub enum EntryKind {
     Control,
     /// As `Control`, and the first entry of a new segment.
     Seal,
+    /// A replica acknowledges it only once it is synced, whatever the durability. So its commit
+    /// shows that a quorum has synced the log this far. Transactions are prepared and ended by these.
+    Barrier,
 }
 
 /// One entry of a log. Two entries with the same `op` and `view` are the same entry.

@@ -41,6 +41,8 @@ pub(crate) struct Log {
     uncommitted: VecDeque<Extent>,
     uncommitted_bytes: u64,
     appends: VecDeque<(WriteId, Position)>,
+    /// Where the log ends before each barrier that is not synced.
+    barriers: VecDeque<Position>,
     sync: Option<(WriteId, Position)>,
     /// What was appended since the last sync began.
     unsynced_bytes: u64,
@@ -64,6 +66,7 @@ impl Log {
             uncommitted_bytes: uncommitted.iter().map(|extent| extent.bytes).sum(),
             uncommitted: uncommitted.into(),
             appends: VecDeque::new(),
+            barriers: VecDeque::new(),
             sync: None,
             unsynced_bytes: 0,
         }
@@ -79,6 +82,11 @@ impl Log {
 
     pub(crate) fn synced(&self) -> Position {
         self.synced
+    }
+
+    /// Where the log ends before its first barrier that is not synced.
+    pub(crate) fn before_barrier(&self) -> Option<Position> {
+        self.barriers.front().copied()
     }
 
     pub(crate) fn commit(&self) -> Position {
@@ -108,6 +116,7 @@ impl Log {
         assert!(self.cut.is_none(), "op {} is appended during {:?}", entry.op, self.cut);
         assert_eq!((entry.op, entry.base_offset), (self.head.op.next(), self.head.end_offset));
         self.views.push(entry.op, entry.view);
+        self.barriers.extend((entry.kind == EntryKind::Barrier).then_some(self.head));
         self.head = entry.position();
         let extent = entry.extent();
         self.uncommitted.push_back(extent);
@@ -131,6 +140,7 @@ impl Log {
         self.head = Position { op, end_offset };
         self.views.cut(op);
         self.appends.retain(|(_, position)| position.op <= op);
+        self.barriers.retain(|before| before.op < op);
         self.written = self.written.min(self.head);
         self.synced = self.synced.min(self.head);
         if let Some((_, covered)) = &mut self.sync {
@@ -149,11 +159,13 @@ impl Log {
         self.uncommitted.clear();
         self.uncommitted_bytes = 0;
         self.appends.clear();
+        self.barriers.clear();
     }
 
     pub(crate) fn shrink(&mut self) {
         self.uncommitted.shrink_to_fit();
         self.appends.shrink_to_fit();
+        self.barriers.shrink_to_fit();
     }
 
     pub(crate) fn is_syncing(&self) -> bool {
@@ -174,6 +186,7 @@ impl Log {
     pub(crate) fn on_synced(&mut self, id: WriteId) {
         let Some((_, covered)) = self.sync.take_if(|(sync, _)| *sync == id) else { return };
         self.synced = covered;
+        self.barriers.retain(|before| before.op >= covered.op);
         self.cut.take_if(|cut| matches!(cut, Cut::Unsynced(cut_id) if *cut_id < id));
     }
 

@@ -108,6 +108,22 @@ bugs! {
     StalePositions = "stale-positions",
     /// A coordinator stores a Kafka commit whatever its member and generation.
     UnfencedKafkaCommit = "unfenced-kafka-commit",
+    /// A `replicated` replica acknowledges a transaction's barrier or marker before its sync.
+    UnsyncedBarrier = "unsynced-barrier",
+    /// A transaction commits though a partition has reported a loss since it joined.
+    CommitAcrossGap = "commit-across-gap",
+    /// Readers of committed data get the records of open transactions.
+    ReadPastStable = "read-past-stable",
+    /// Readers of committed data get the records of aborted transactions.
+    ShowAborted = "show-aborted",
+    /// A transaction stores the positions of a former owner.
+    UnfencedStaging = "unfenced-staging",
+    /// A partition goes to a new owner while a transaction has yet to store its position.
+    AssignWhileStaged = "assign-while-staged",
+    /// A conditional append is compared with the committed end, and not with the log's.
+    ConditionOnCommit = "condition-on-commit",
+    /// A checkpoint takes the stored positions, and not those at the members' markers.
+    CutAtCommits = "cut-at-commits",
 }
 
 #[cfg(feature = "planted")]

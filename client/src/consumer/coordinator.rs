@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::ConsumerOptions;
 use super::state::Commit;
 use crate::call::Call;
+use crate::time::millis;
 use crate::{Client, Error, ErrorCode, ErrorKind};
 
 const MAX_COMMITS: usize = 10_000;
@@ -54,8 +55,6 @@ impl Coordinator {
         topics: Vec<String>,
         options: &ConsumerOptions,
     ) -> Result<Membership, Error> {
-        // To the node, 0 means its default.
-        let millis = |time: Duration| time.as_millis().clamp(1, u32::MAX.into()) as u32;
         let request = &v1::JoinRequest {
             group: self.name.clone(),
             member_id: self.client.request_id(),
@@ -156,6 +155,18 @@ impl Coordinator {
             Err(error) if error.code() == Some(ErrorCode::Fenced) => Ok(()),
             result => result,
         }
+    }
+
+    pub(super) async fn confirm(
+        &self,
+        request: &v1::ConfirmCheckpointRequest,
+    ) -> Result<(), Error> {
+        Call::write(format!("could not confirm a checkpoint of {}", self.name))
+            .run_groups(&self.client.pool, |mut stub| async move {
+                stub.confirm_checkpoint(request.clone()).await
+            })
+            .await?;
+        Ok(())
     }
 
     pub(super) async fn describe(&self) -> Result<v1::DescribeGroupResponse, Error> {

@@ -3,11 +3,13 @@
 //! It moves only within the application's calls. So a member whose application hangs does not
 //! release a partition early, and does not join again to take more.
 
+mod transaction;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stamplog_proto::v1::{Assignment, Session};
+use stamplog_proto::v1::{Assignment, ConfirmCheckpointRequest, Session};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -15,10 +17,11 @@ use super::coordinator::{Coordinator, Membership};
 use super::feed::{Feed, Step};
 use super::heartbeat::Heartbeat;
 use super::jobs::{Done, Job, Subscription};
-use super::state::{Claim, State};
+use super::state::{Changes, Claim, State};
 use super::{ConsumerEvent, ConsumerOptions};
 use crate::locate::Located;
 use crate::reader::{AutoCommit, Fetcher, Span};
+use crate::transaction::Moment;
 use crate::{Error, ErrorCode, ErrorKind, Position};
 
 enum Role {
@@ -42,7 +45,7 @@ enum Ending {
     Allowed(u64),
 }
 
-pub(super) struct Driver {
+pub(crate) struct Driver {
     coordinator: Arc<Coordinator>,
     options: Arc<ConsumerOptions>,
     /// By topic id.
@@ -56,6 +59,10 @@ pub(super) struct Driver {
     ending: Ending,
     /// A final error.
     failure: Option<Error>,
+    /// Its position is part of a transaction whose outcome it has not been told.
+    has_offered: bool,
+    /// When it last began at its stored positions.
+    rewound_at: Moment,
 }
 
 impl Driver {
@@ -80,6 +87,8 @@ impl Driver {
             jobs: JoinSet::new(),
             ending: Ending::Unasked,
             failure: None,
+            has_offered: false,
+            rewound_at: Moment::now(),
         };
         driver.on_admitted(membership)?;
         Ok(driver)
@@ -97,8 +106,13 @@ impl Driver {
         self.state.hand_back(processed, is_closing);
     }
 
+    pub(super) fn checkpoint_at(&mut self, processed: &Position) {
+        self.state.checkpoint_at(processed);
+    }
+
     /// Unless it `reads`, it starts no fetch, returns only notices, and never ends.
     pub(super) async fn next(&mut self, reads: bool) -> Result<Option<ConsumerEvent>, Error> {
+        self.abandon_offer();
         loop {
             if let notice @ Some(_) = self.state.take_notice() {
                 return Ok(notice);
@@ -107,6 +121,7 @@ impl Driver {
                 return Err(failure.clone());
             }
             self.hand_over();
+            let reads = reads && !self.state.is_checkpointing();
             let result = match self.take_step(reads) {
                 Ok(Some(Some(event))) => return Ok(Some(event)),
                 Ok(Some(None)) => Ok(()),
@@ -128,6 +143,12 @@ impl Driver {
         if !releases.is_empty() {
             self.spawn(Job::Release {
                 requests: self.coordinator.prepare(&self.sessions, &releases),
+            });
+        }
+        if let Some((checkpoint_id, positions)) = self.state.take_confirmation() {
+            let session = self.sessions.values().next().cloned();
+            self.spawn(Job::Confirm {
+                request: ConfirmCheckpointRequest { session, checkpoint_id, positions },
             });
         }
         if let Role::Fenced(old) = &mut self.role {
@@ -153,7 +174,10 @@ impl Driver {
             return Ok(None);
         }
         Ok(self.feed.take()?.map(|Step { key, next, event }| {
-            self.state.on_delivered(key, next);
+            match event {
+                Some(_) => self.state.on_delivered(key, next),
+                None => self.state.on_passed(key, next),
+            }
             event.map(|event| ConsumerEvent::read(self.state.topic(key.0), event))
         }))
     }
@@ -233,6 +257,7 @@ impl Driver {
                 started.into_iter().for_each(|(claim, span)| self.on_started(&topic, claim, span));
             }
             Done::Released => {}
+            Done::Confirmed(id) => self.state.on_confirmed(id),
             Done::Settled(member, assignment) => {
                 self.ending = Ending::Allowed(assignment.version);
                 self.on_assignment(member, &assignment)?;
@@ -265,20 +290,24 @@ impl Driver {
 
     fn on_assignment(&mut self, session: u64, assignment: &Assignment) -> Result<(), Error> {
         let changes = self.state.on_assignment(session, assignment)?;
-        self.feed.stop(&changes.stop);
         for topic in &assignment.topics {
             if let Some(known) = self.subscriptions.get_mut(&topic.topic_id) {
                 known.first_partitions = known.first_partitions.min(topic.first_partitions);
             }
         }
-        for claims in changes.start.chunk_by(|a, b| a.key.0 == b.key.0) {
+        self.carry_out(&changes);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, changes: &Changes) {
+        self.feed.stop(&changes.stop);
+        for claims in changes.start.chunk_by(|a, b| (a.key.0, a.session) == (b.key.0, b.session)) {
             self.spawn(Job::Start {
                 subscription: self.subscriptions[&claims[0].key.0].clone(),
-                session: self.sessions[&session].clone(),
+                session: self.sessions[&claims[0].session].clone(),
                 claims: claims.to_vec(),
             });
         }
-        Ok(())
     }
 
     fn on_started(&mut self, topic: &Located, claim: Claim, span: Span) {
@@ -322,6 +351,7 @@ impl Driver {
     }
 
     pub(super) async fn commit(&mut self, limit: Option<&Position>) -> Result<(), Error> {
+        self.check_no_offer()?;
         let commits = self.state.uncommitted(limit);
         let requests = self.coordinator.prepare(&self.sessions, &commits);
         match self.coordinator.commit(&requests).await {

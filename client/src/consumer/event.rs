@@ -49,6 +49,16 @@ pub enum ConsumerEvent {
     /// partition over. Others may be reading these partitions already, from the last commit. It
     /// joins again by itself.
     Lost(Vec<TopicPartition>),
+    /// The group is taking a checkpoint. Save the state that the records so far have led to: the
+    /// next call of [`next`](crate::Consumer::next) confirms it. A member that cannot save its state
+    /// closes instead, which fails the checkpoint.
+    #[non_exhaustive]
+    Checkpoint {
+        /// Its name.
+        name: String,
+        /// Tells it from a failed one of the same name.
+        id: u64,
+    },
 }
 
 impl ConsumerEvent {

@@ -16,7 +16,7 @@ pub(super) struct Step {
     pub(super) key: Key,
     /// The offset that follows it.
     pub(super) next: u64,
-    /// `None` if it passed only offsets that compaction has emptied.
+    /// `None` if it passed only offsets that have no record for it.
     pub(super) event: Option<Event>,
 }
 

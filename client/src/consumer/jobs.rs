@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use stamplog_proto::v1::{Assignment, CommitRequest, GroupState, PartitionLag, Session};
+use stamplog_proto::v1::{
+    Assignment, CommitRequest, ConfirmCheckpointRequest, GroupState, PartitionLag, Session,
+};
 use tokio::time::sleep;
 
 use super::ConsumerOptions;
@@ -46,6 +48,9 @@ pub(super) enum Job {
     Release {
         requests: Vec<CommitRequest>,
     },
+    Confirm {
+        request: ConfirmCheckpointRequest,
+    },
     /// Waits until a member that has read all it owns may end.
     Settle {
         member: u64,
@@ -57,6 +62,7 @@ pub(super) enum Done {
     Attached(Arc<Located>, Membership),
     Started(Arc<Located>, Vec<(Claim, Span)>),
     Released,
+    Confirmed(u64),
     /// The member's assignment at that moment.
     Settled(u64, Assignment),
 }
@@ -81,6 +87,9 @@ impl Job {
             }
             Self::Release { requests } => {
                 coordinator.offer(requests).await.map(|()| Done::Released)
+            }
+            Self::Confirm { request } => {
+                coordinator.confirm(request).await.map(|()| Done::Confirmed(request.checkpoint_id))
             }
             Self::Settle { member } => settle(coordinator, *member).await,
         }

@@ -48,7 +48,7 @@ use driver::Driver;
 /// # }
 /// ```
 pub struct Consumer {
-    driver: Driver,
+    pub(crate) driver: Driver,
 }
 
 impl Client {
@@ -113,7 +113,7 @@ impl Consumer {
         self.driver.next(true).await
     }
 
-    /// Like [`next`](Self::next), but it waits for `Assigned`, `Revoked` or `Lost`, and fetches
+    /// Like [`next`](Self::next), but it waits for `Assigned`, `Revoked`, `Lost` or `Checkpoint`, and fetches
     /// nothing. An application that has no room for more records calls this meanwhile, so that it
     /// holds up no rebalance.
     pub async fn next_change(&mut self) -> Result<ConsumerEvent, Error> {
@@ -125,6 +125,18 @@ impl Consumer {
     /// them, also with [`auto_commit`](ConsumerOptions::auto_commit).
     pub fn hand_back(&mut self, processed: &Position) {
         self.driver.hand_back(processed, false);
+    }
+
+    /// After [`ConsumerEvent::Checkpoint`], puts this member's part of the cut at `processed`, for an
+    /// application that reads ahead of what its state holds.
+    pub fn checkpoint_at(&mut self, processed: &Position) {
+        self.driver.checkpoint_at(processed);
+    }
+
+    /// Goes back to its stored positions, as after an aborted [`Transaction`](crate::Transaction).
+    /// It does nothing with [`auto_commit`](ConsumerOptions::auto_commit).
+    pub fn rewind(&mut self) {
+        self.driver.rewind();
     }
 
     /// Stores the position after all that [`next`](Self::next) has returned. It makes no call if

@@ -44,6 +44,11 @@ impl ConsumerOptions {
         Self { reading: self.reading.until_end(until_end), ..self }
     }
 
+    /// As [`ReaderOptions::read_uncommitted`].
+    pub fn read_uncommitted(self, read_uncommitted: bool) -> Self {
+        Self { reading: self.reading.read_uncommitted(read_uncommitted), ..self }
+    }
+
     /// As [`ReaderOptions::max_bytes`].
     pub fn max_bytes(self, max_bytes: usize) -> Self {
         Self { reading: self.reading.max_bytes(max_bytes), ..self }

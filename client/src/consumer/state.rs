@@ -4,6 +4,8 @@
 //! a partition's revocation and its next assignment, and that a revoked partition is released only
 //! after the application has been told.
 
+mod checkpoint;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use stamplog_proto::v1::{Assignment, PartitionCommit};
 use super::event::{ConsumerEvent, TopicPartition};
 use crate::locate::deleted;
 use crate::{Error, Position};
+use checkpoint::Checkpoint;
 
 /// A topic's id and a partition.
 pub(super) type Key = (u64, u32);
@@ -52,11 +55,22 @@ struct Holding {
     phase: Phase,
     /// What is still to be delivered. `None` until it is known where reading starts.
     unread: Option<Range<u64>>,
+    /// The offset after the last event that the application has got.
+    delivered: u64,
 }
 
 impl Holding {
     fn next(&self) -> Option<u64> {
         self.unread.as_ref().map(|unread| unread.start)
+    }
+
+    fn is_ahead(&self) -> bool {
+        self.next() > self.claim.stored
+    }
+
+    /// It may also be ahead by nothing but markers and aborted records.
+    fn has_unstored_records(&self) -> bool {
+        self.is_ahead() && self.delivered > self.claim.stored.unwrap_or(0)
     }
 
     fn position(&self) -> Option<u64> {
@@ -82,12 +96,25 @@ pub(super) struct State {
     /// They go to the application before anything else happens.
     notices: VecDeque<ConsumerEvent>,
     has_revoked: bool,
+    /// Records were delivered, and their partition has gone before their position was stored.
+    pub(super) has_forfeited: bool,
+    checkpoint: Checkpoint,
 }
 
 impl State {
     pub(super) fn new(topics: BTreeMap<u64, Arc<str>>, auto_commit: bool) -> Self {
-        let (holdings, versions, notices) = Default::default();
-        Self { topics, auto_commit, holdings, versions, notices, has_revoked: false }
+        let (holdings, versions, notices, has_revoked, has_forfeited, checkpoint) =
+            Default::default();
+        Self {
+            topics,
+            auto_commit,
+            holdings,
+            versions,
+            notices,
+            has_revoked,
+            has_forfeited,
+            checkpoint,
+        }
     }
 
     pub(super) fn topic(&self, id: u64) -> Arc<str> {
@@ -125,6 +152,7 @@ impl State {
         }
         self.holdings.retain(|_, holding| !has_ended(&holding.claim));
         self.versions.insert(session, assignment.version);
+        self.on_marker(assignment.checkpoint.as_ref());
 
         for (key, listed) in listed {
             let claim = Claim { key, session, epoch: listed.epoch, stored: listed.position };
@@ -132,7 +160,7 @@ impl State {
                 // One that is revoked before it was heard of is none of the application's business.
                 changes.start.extend((!listed.revoked).then_some(claim));
                 let phase = if listed.revoked { Phase::Revoked } else { Phase::Active };
-                Holding { claim, phase, unread: None }
+                Holding { claim, phase, unread: None, delivered: 0 }
             });
             if listed.revoked && holding.phase == Phase::Active {
                 holding.phase = Phase::Revoked;
@@ -149,6 +177,8 @@ impl State {
     pub(super) fn on_fenced(&mut self) {
         let active: Vec<_> = self.active().map(|holding| holding.claim.key).collect();
         self.announce(ConsumerEvent::Lost, active);
+        self.has_forfeited |= self.has_unstored_records();
+        self.checkpoint = Checkpoint::default();
         self.holdings.clear();
         self.versions.clear();
     }
@@ -168,7 +198,7 @@ impl State {
     }
 
     pub(super) fn take_notice(&mut self) -> Option<ConsumerEvent> {
-        self.notices.pop_front()
+        self.notices.pop_front().or_else(|| self.take_marker())
     }
 
     /// The application has come back for more, so it is done with the revoked partitions that it
@@ -179,6 +209,7 @@ impl State {
         }
         let revoked = self.holdings.values_mut().filter(|holding| holding.phase == Phase::Revoked);
         let releases = revoked.map(|holding| {
+            self.has_forfeited |= holding.has_unstored_records();
             holding.phase = Phase::Released;
             holding.claim.commit(holding.next().filter(|_| self.auto_commit), true)
         });
@@ -188,7 +219,7 @@ impl State {
     /// Takes what follows `processed` as never delivered, in the revoked partitions. Only a
     /// consumer that `is_closing` can do so in the others, whose fetches are further on.
     pub(super) fn hand_back(&mut self, processed: &Position, is_closing: bool) {
-        for Holding { claim, phase, unread } in self.holdings.values_mut() {
+        for Holding { claim, phase, unread, .. } in self.holdings.values_mut() {
             let is_meant = *phase == Phase::Revoked || (is_closing && *phase == Phase::Active);
             if let Some(unread) = unread.as_mut().filter(|_| is_meant) {
                 // An old position must not reach into what a commit or an earlier owner has covered.
@@ -196,6 +227,23 @@ impl State {
                 unread.start = offset.map_or(unread.start, |offset| offset.min(unread.start));
             }
         }
+    }
+
+    /// Takes all that follows the stored positions as never delivered.
+    pub(super) fn rewind(&mut self) -> Changes {
+        if self.has_unstored_records() {
+            self.withhold_confirmation();
+        }
+        let mut changes = Changes::default();
+        for holding in self.holdings.values_mut().filter(|it| it.is_ahead()) {
+            (holding.unread, holding.delivered) = (None, 0);
+            if holding.phase == Phase::Active {
+                changes.stop.push(holding.claim.key);
+                changes.start.push(holding.claim);
+            }
+        }
+        self.has_forfeited = false;
+        changes
     }
 
     /// With auto-commit, hands back what was fetched and never delivered.
@@ -224,9 +272,26 @@ impl State {
 
     /// All before `next` has been handed to the application.
     pub(super) fn on_delivered(&mut self, key: Key, next: u64) {
+        *self.advance(key, next) = next;
+    }
+
+    /// The offsets up to `next` hold nothing more for the application.
+    pub(super) fn on_passed(&mut self, key: Key, next: u64) {
+        self.advance(key, next);
+    }
+
+    /// Gives the holding's `delivered`.
+    fn advance(&mut self, key: Key, next: u64) -> &mut u64 {
         let holding = self.holdings.get_mut(&key).filter(|it| it.phase == Phase::Active);
-        let unread = holding.and_then(|holding| holding.unread.as_mut());
-        unread.expect("only a partition that is being read delivers").start = next;
+        let Some(Holding { unread: Some(unread), delivered, .. }) = holding else {
+            panic!("only a partition that is being read delivers");
+        };
+        unread.start = next;
+        delivered
+    }
+
+    pub(super) fn has_unstored_records(&self) -> bool {
+        self.held().any(Holding::has_unstored_records)
     }
 
     /// The commits that store what has been delivered, or only as much of it as `limit` covers.

@@ -1,11 +1,13 @@
 //! The administration of groups and lone consumers.
 
+mod checkpoint;
 mod report;
 
 use stamplog_proto::name::{TopicName, check_stream, parse_group};
 use stamplog_proto::v1;
 use stamplog_proto::v1::seek_group_request::{Edge, Target};
 
+pub use checkpoint::Checkpoint;
 pub use report::{
     GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup, KafkaMember,
     PartitionLag, StoredPosition,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stamplog_proto::batch::{self, BatchBuilder, ProducerStamp};
+use stamplog_proto::batch::{self, BatchBuilder, Part, ProducerStamp};
 use tokio::time::Instant;
 
 use super::delivery::{Delivery, Outcome};
@@ -28,7 +28,9 @@ enum Body {
 
 pub(super) struct Batch {
     body: Body,
-    records: u32,
+    pub(super) records: u32,
+    /// Where the partition must end for it to be written.
+    pub(super) expected: Option<u64>,
     /// Whether it takes no more records.
     closed: bool,
     /// When it stops lingering.
@@ -49,6 +51,7 @@ impl Batch {
     pub(super) fn new(builder: BatchBuilder, due: Instant, deadline: Instant) -> Self {
         Self {
             records: builder.records(),
+            expected: None,
             body: Body::Building(builder),
             closed: false,
             due,
@@ -101,14 +104,14 @@ impl Batch {
     }
 
     /// The bytes to send. Without a stamp it takes `next`, and advances it.
-    pub(super) fn stamped(&mut self, next: &mut ProducerStamp) -> Bytes {
+    pub(super) fn stamped(&mut self, next: &mut ProducerStamp, part: Part) -> Bytes {
         let is_new = self.stamp.is_none();
         if is_new {
             self.stamp = Some(*next);
             next.sequence = batch::sequence_after(next.sequence, self.records);
         }
         let bytes = match std::mem::replace(&mut self.body, Body::Sent(Bytes::new())) {
-            Body::Building(builder) => builder.finish(self.stamp),
+            Body::Building(builder) => builder.finish_as(part, self.stamp),
             Body::Sent(bytes) if is_new => {
                 batch::restamp(bytes, self.stamp).expect("a batch of our own is intact")
             }

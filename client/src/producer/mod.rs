@@ -27,10 +27,11 @@ pub use record::Record;
 
 use crate::locate::{Located, unknown_partition};
 use crate::pool::Pool;
+use crate::transaction::{Tab, aborted, may_pass};
 use crate::transport::Environment;
 use crate::{Error, ErrorCode, growth};
 use driver::{Driver, Shared};
-use state::{State, keep_gravest};
+use state::{State, keep_gravest, transaction_over};
 
 /// The most that a batch takes in a request beside its own bytes.
 const BATCH_FRAMING_BYTES: usize = 64;
@@ -57,12 +58,14 @@ fn max_batch_bytes(topic: &Located) -> usize {
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Producer(Arc<Handle>);
+pub struct Producer(Arc<Handle>, Option<Arc<Tab>>);
 
 struct Handle {
     shared: Arc<Shared>,
     env: Arc<dyn Environment>,
     topic: Located,
+    /// The partition that takes all records.
+    only: Option<u32>,
 }
 
 impl Drop for Handle {
@@ -78,7 +81,24 @@ impl Producer {
         let shared = Arc::new(Shared::new(state, &topic));
         let (codec, news) = (options.compression, growth::watch(pool.clone(), &topic));
         tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id, codec }.run(news));
-        Self(Arc::new(Handle { shared, env, topic }))
+        let only = options.expected.map(|(partition, _)| partition);
+        Self(Arc::new(Handle { shared, env, topic, only }), None)
+    }
+
+    /// A handle whose records belong to this transaction. All earlier handles stop working.
+    pub(crate) fn begin(&self, transaction: Arc<Tab>) -> Self {
+        self.0.shared.update(|inner| inner.state.begin(transaction.stamp, Instant::now()));
+        Self(self.0.clone(), Some(transaction))
+    }
+
+    /// Takes no more records for the transaction. Unless it `sends`, it fails those that it has.
+    pub(crate) fn seal(&self, sends: bool) {
+        self.0.shared.update(|inner| {
+            inner.state.seal();
+            if !sends {
+                inner.state.abort(&transaction_over());
+            }
+        });
     }
 
     /// How many partitions the topic has. Added ones count within seconds.
@@ -88,6 +108,11 @@ impl Producer {
 
     /// Fails as [`send`](Self::send) would if the topic has no such partition.
     pub fn check_partition(&self, partition: u32) -> Result<(), Error> {
+        if let Some(only) = self.0.only.filter(|&only| only != partition) {
+            let why =
+                format!("an expected offset is for partition {only}, and this is for {partition}");
+            return Err(Error::invalid(why));
+        }
         match self.partitions() {
             partitions if partition < partitions => Ok(()),
             partitions => Err(unknown_partition(&self.0.topic.name, partition, partitions)),
@@ -105,6 +130,7 @@ impl Producer {
     /// It goes to the partition that it names, else to [that of its key](partition_for_key), else
     /// to the next in turn. If this fails or is cancelled, the record is not sent.
     pub async fn send(&self, record: Record) -> Result<Delivery, Error> {
+        self.on_send();
         self.check_record(&record)?;
         if self.check_batch(HEADER_BYTES + record.content.max_encoded_len()).is_err() {
             // That is only a bound, and the record may just fit.
@@ -112,7 +138,7 @@ impl Producer {
             record.encode(&mut alone, 0);
             self.check_batch(alone.len())?;
         }
-        let partition = match (record.partition, &record.content.key) {
+        let partition = match (record.partition.or(self.0.only), &record.content.key) {
             (Some(partition), _) => self.check_partition(partition).map(|()| Some(partition))?,
             (None, Some(key)) => Some(partition_for_key(key, self.partitions())),
             (None, None) => None,
@@ -128,6 +154,28 @@ impl Producer {
     /// unless the topic has a [lower limit](crate::TopicSettings::max_batch_bytes).
     /// Keys, and partitions that the records name, do not affect where it goes.
     pub async fn send_batch(&self, partition: u32, records: &[Record]) -> Result<Delivery, Error> {
+        self.send_whole(partition, None, records).await
+    }
+
+    /// Like [`send_batch`](Self::send_batch), but only if the partition ends at `offset`. Otherwise
+    /// the delivery fails with the code `OffsetConflict`, and tells the [real end](Error::end_offset).
+    /// The producer's own retries never conflict with their first attempt.
+    pub async fn send_batch_at(
+        &self,
+        partition: u32,
+        offset: u64,
+        records: &[Record],
+    ) -> Result<Delivery, Error> {
+        self.send_whole(partition, Some(offset), records).await
+    }
+
+    async fn send_whole(
+        &self,
+        partition: u32,
+        expected: Option<u64>,
+        records: &[Record],
+    ) -> Result<Delivery, Error> {
+        self.on_send();
         self.check_partition(partition)?;
         if records.is_empty() {
             return Err(Error::invalid("a batch needs at least one record"));
@@ -143,7 +191,7 @@ impl Producer {
             record.encode(&mut builder, now_ms);
             self.check_batch(builder.len())?;
         }
-        self.admit(|state| state.add_batch(partition, builder, Instant::now())).await
+        self.admit(|state| state.add_batch(partition, builder, expected, Instant::now())).await
     }
 
     /// Waits until every record sent so far is acknowledged or has failed. It is an error if any
@@ -163,6 +211,11 @@ impl Producer {
         self.0.shared.update(|inner| inner.state.take_failure()).or(seen).map_or(Ok(()), Err)
     }
 
+    /// Unless [`admit`](Self::admit) takes its records, their transaction cannot commit.
+    fn on_send(&self) {
+        self.1.iter().for_each(|transaction| _ = transaction.unsent.fetch_add(1, Relaxed));
+    }
+
     /// Calls `add` once the buffer has room.
     async fn admit(&self, add: impl FnOnce(&mut State) -> Delivery) -> Result<Delivery, Error> {
         // A loop of sends that never waits would keep the streams on its thread from running.
@@ -173,16 +226,24 @@ impl Producer {
             // Made before the look at the buffer, so that no wake-up falls between the two.
             let room = shared.room.notified();
             let delivery = shared.update(|inner| {
+                inner.state.check_transaction(self.1.as_ref().map(|it| it.stamp))?;
                 if inner.state.has_room()? {
                     return Ok(add.take().map(|add| add(&mut inner.state)));
                 }
                 inner.senders_wait = true;
                 inner.state.hurry(Instant::now());
                 Ok::<_, Error>(None)
-            })?;
-            match delivery {
-                Some(delivery) => return Ok(delivery),
-                None => room.await,
+            });
+            match (delivery, &self.1) {
+                (Ok(None), _) => room.await,
+                (Ok(Some(delivery)), transaction) => {
+                    transaction.iter().for_each(|it| _ = it.unsent.fetch_sub(1, Relaxed));
+                    return Ok(delivery);
+                }
+                (Err(error), Some(_)) if may_pass(&error) => {
+                    return Err(aborted(error.to_string()));
+                }
+                (Err(error), _) => return Err(error),
             }
         }
     }

@@ -3,6 +3,9 @@
 //! The model's nodes share one log. A stream keeps its order, but streams overtake each other, a
 //! broken one may still deliver what it carried, and answers come in any order.
 
+mod conditions;
+mod transactions;
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use stamplog_proto::batch::{self, ProducerStamp};
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::{self, ErrorCode, ProduceAck, ProduceBatch, produce_ack};
@@ -150,7 +154,9 @@ impl World {
     }
 
     fn serve(&mut self, node: u32, batch: &ProduceBatch, fault: Fault) -> Result<u64, v1::Error> {
-        let refuse = |code| v1::Error::new(code, "refused");
+        let end = self.log.len() as u64;
+        let refuse =
+            |code: ErrorCode| v1::Error { end_offset: end, ..v1::Error::new(code, "refused") };
         if node != self.primary {
             let primary = Some(v1::Node { id: self.primary, address: String::new() });
             return Err(v1::Error { primary, view: self.view, ..refuse(ErrorCode::NotPrimary) });
@@ -181,6 +187,9 @@ impl World {
             return Err(ErrorCode::OutOfOrderSequence);
         }
         let offset = self.log.len() as u64;
+        if batch.expected_offset.is_some_and(|expected| expected != offset) {
+            return Err(ErrorCode::OffsetConflict);
+        }
         for record in batch::records(&batch.batch).unwrap() {
             self.log
                 .push(str::from_utf8(&record.unwrap().1.value.unwrap()).unwrap().parse().unwrap());
@@ -212,20 +221,38 @@ impl World {
         panic!("the producer does not come to rest");
     }
 
-    fn run(options: &ProducerOptions, steps: Vec<Step>) -> Self {
-        let mut world = Self::new(options);
-        steps.into_iter().for_each(|step| world.step(step));
-        world.settle();
-        assert!(world.log.is_sorted_by(|a, b| a < b), "doubled or reordered: {:?}", world.log);
-        for (record, delivery) in world.deliveries.iter().enumerate() {
+    fn play(&mut self, steps: impl IntoIterator<Item = Step>) {
+        steps.into_iter().for_each(|step| self.step(step));
+    }
+
+    /// Comes to rest, and holds every outcome against the log.
+    fn finish(&mut self) {
+        self.settle();
+        assert!(self.log.is_sorted_by(|a, b| a < b), "doubled or reordered: {:?}", self.log);
+        for (record, delivery) in self.deliveries.iter().enumerate() {
             match delivery.result().expect("every record has an outcome") {
-                Ok(ack) => assert_eq!(world.log[ack.offset as usize], record),
+                Ok(ack) => assert_eq!(self.log[ack.offset as usize], record),
                 Err(error) if error.kind() == ErrorKind::Unknown => {}
-                Err(error) => assert!(!world.log.contains(&record), "{record} failed: {error}"),
+                Err(error) => assert!(!self.log.contains(&record), "{record} failed: {error}"),
             }
         }
+    }
+
+    fn run(options: &ProducerOptions, steps: Vec<Step>) -> Self {
+        let mut world = Self::new(options);
+        world.play(steps);
+        world.finish();
         world
     }
+
+    /// The offset of a record that has its outcome.
+    fn outcome(&self, record: usize) -> Result<u64, Error> {
+        self.deliveries[record].result().expect("it has an outcome").map(|ack| ack.offset)
+    }
+}
+
+fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() }
 }
 
 /// With `fatal`, batches are also refused for good and run out of time.

@@ -18,6 +18,7 @@ pub struct ProducerOptions {
     pub(super) deadline: Option<Duration>,
     pub(super) stop_on_failure: bool,
     pub(super) compression: Codec,
+    pub(crate) expected: Option<(u32, u64)>,
 }
 
 impl Default for ProducerOptions {
@@ -30,6 +31,7 @@ impl Default for ProducerOptions {
             deadline: None,
             stop_on_failure: false,
             compression: Codec::None,
+            expected: None,
         }
     }
 }
@@ -75,6 +77,12 @@ impl ProducerOptions {
     /// not make it smaller, or if it is over the 16 MiB that a node is willing to decompress.
     pub fn compression(self, compression: Codec) -> Self {
         Self { compression, ..self }
+    }
+
+    /// Writes all records to `partition`, at consecutive offsets from `offset` or not at all. Each
+    /// batch is [conditional](crate::Producer::send_batch_at), and the first failure ends the producer.
+    pub fn expect_offset(self, partition: u32, offset: u64) -> Self {
+        Self { expected: Some((partition, offset)), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use stamplog_proto::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp};
+use stamplog_proto::batch::{BatchBuilder, HEADER_BYTES, Part, ProducerStamp};
 use stamplog_proto::v1::ErrorCode;
 use tokio::time::Instant;
 
@@ -28,6 +28,10 @@ pub(super) struct Partition {
     /// because the primary's memory of five batches is counted from the head.
     queue: VecDeque<Batch>,
     next_stamp: ProducerStamp,
+    /// In a transaction the stamp is the transaction's, and no other may take its place.
+    part: Part,
+    /// The offset that the next batch to be sent must get, if all are conditional.
+    pub(super) expected: Option<u64>,
     /// After an error only the head is sent until it is acknowledged, so that the search for the
     /// primary does not carry a whole window from node to node.
     cautious: bool,
@@ -39,17 +43,34 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new(id: u32, route: Route, producer_id: i64, now: Instant) -> Self {
+    pub(super) fn new(
+        id: u32,
+        route: Route,
+        stamp: ProducerStamp,
+        part: Part,
+        now: Instant,
+    ) -> Self {
         Self {
             id,
             route,
             queue: VecDeque::new(),
-            next_stamp: ProducerStamp { id: producer_id, epoch: 0, sequence: 0 },
+            next_stamp: stamp,
+            part,
+            expected: None,
             cautious: false,
             progress: now,
             cause: Cause::default(),
             last_len: 0,
         }
+    }
+
+    /// It has no batches.
+    pub(super) fn begin(&mut self, transaction: ProducerStamp) {
+        (self.next_stamp, self.part, self.cause) = (transaction, Part::Records, Cause::default());
+    }
+
+    pub(super) fn make_last_conditional(&mut self, offset: u64) {
+        self.queue.back_mut().expect("a batch has just been pushed").expected = Some(offset);
     }
 
     pub(super) fn target(&self) -> u32 {
@@ -119,14 +140,17 @@ impl Partition {
         Some((batch.due.max(self.route.paused_until(now).unwrap_or(now)), batch.len()))
     }
 
-    /// Sends the batch of `next_send` to the target as attempt `id`.
-    pub(super) fn send(&mut self, id: u64, config: &Config) -> Bytes {
+    /// Sends the batch of `next_send` to the target as attempt `id`, with its condition.
+    pub(super) fn send(&mut self, id: u64, config: &Config) -> (Bytes, Option<u64>) {
         let index = self.next_index(config).expect("a batch is ready");
         let batch = &mut self.queue[index];
         batch.current = Some(id);
         batch.unanswered.push(Attempt { id, node: self.route.target(), led: index == 0 });
         self.last_len = batch.len();
-        batch.stamped(&mut self.next_stamp)
+        if let Some(next) = self.expected.as_mut().filter(|_| !batch.was_sent()) {
+            *next = batch.expected.get_or_insert(*next).saturating_add(batch.records.into());
+        }
+        (batch.stamped(&mut self.next_stamp, self.part), batch.expected)
     }
 
     /// From when the head is overdue.
@@ -164,6 +188,10 @@ impl Partition {
         // A batch that is too old to be remembered was written, for all that the primary knows.
         batch.in_doubt |=
             error.kind() == ErrorKind::Unknown || error.code() == Some(ErrorCode::StaleSequence);
+        // The partition has gone past its place and does not have it, so no attempt will succeed.
+        if batch.current == Some(id) && error.end_offset() > batch.expected {
+            (batch.in_doubt, batch.unanswered) = (false, Vec::new());
+        }
         if batch.current != Some(id) || batch.outcome.is_settled() {
             return;
         }
@@ -172,6 +200,9 @@ impl Partition {
             return;
         }
         match error.code() {
+            Some(ErrorCode::OutOfOrderSequence) if attempt.led && self.part == Part::Records => {
+                self.fail_head(&error.context("the partition has lost records"), config, ledger);
+            }
             // It followed the last acknowledged batch, so the partition has forgotten that one.
             Some(ErrorCode::OutOfOrderSequence) if attempt.led => {
                 self.cause.note(&error);
@@ -263,7 +294,7 @@ impl Partition {
         while let Some(batch) = self.queue.pop_front_if(|batch| batch.was_sent()) {
             ledger.fail(&batch, &echo);
         }
-        if head.was_sent() {
+        if head.was_sent() && self.part == Part::None {
             self.start_epoch(ledger);
         }
     }

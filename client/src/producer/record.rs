@@ -67,6 +67,10 @@ impl Record {
         self.content.size()
     }
 
+    pub(crate) fn key_and_value(&self) -> (&Option<Bytes>, &Option<Bytes>) {
+        (&self.content.key, &self.content.value)
+    }
+
     pub(super) fn encode(&self, builder: &mut BatchBuilder, now_ms: i64) {
         builder.push_at(&self.content, self.timestamp_ms.unwrap_or(now_ms));
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stamplog_proto::batch::BatchBuilder;
+use stamplog_proto::batch::{BatchBuilder, Part, ProducerStamp};
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::{self, produce_ack};
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ use crate::locate::Located;
 use crate::pool::Failure;
 use crate::route::{Hint, Route};
 use crate::transport::Environment;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorCode, ErrorKind};
 
 /// Batches share a request up to this size, which every node accepts.
 const REQUEST_BYTES: usize = stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
@@ -56,6 +56,16 @@ impl Ledger {
         (self.env.random() >> 1) as i64
     }
 
+    /// How a new partition's batches begin.
+    fn first_stamp(&self, transaction: Option<ProducerStamp>) -> (ProducerStamp, Part) {
+        match transaction {
+            Some(stamp) => (stamp, Part::Records),
+            None => {
+                (ProducerStamp { id: self.new_producer_id(), epoch: 0, sequence: 0 }, Part::None)
+            }
+        }
+    }
+
     /// Accounts for a batch that has left its queue, and fails it unless it was acknowledged.
     pub(super) fn fail(&mut self, batch: &Batch, error: &Error) {
         self.buffered -= batch.cost();
@@ -63,6 +73,10 @@ impl Ledger {
             keep_gravest(&mut self.failure, batch.fail(error));
         }
     }
+}
+
+pub(super) fn transaction_over() -> Error {
+    Error::coded(ErrorCode::InvalidTransactionState, "the transaction has been ended")
 }
 
 /// Keeps the first error, unless that would hide that something may have been written.
@@ -76,6 +90,8 @@ pub(super) fn keep_gravest(kept: &mut Option<Error>, error: Error) {
 pub(super) struct State {
     config: Config,
     ledger: Ledger,
+    /// The transaction that its batches belong to, and whether that still takes records.
+    transaction: Option<(ProducerStamp, bool)>,
     partitions: Vec<Partition>,
     /// By node, the partitions that may have a batch for it, in the order of their turns.
     ready: BTreeMap<u32, VecDeque<u32>>,
@@ -109,8 +125,12 @@ impl State {
         // Producers that each send a few records should not all begin with partition 0.
         let round_robin = (env.random() % u64::from(topic.partitions())) as u32;
         let ledger = Ledger { env, buffered: 0, failure: None, stopped: None, fault: None };
-        let producer_id = ledger.new_producer_id();
-        let partitions = (0..).zip(&topic.routes);
+        let (stamp, part) = ledger.first_stamp(None);
+        let partitions = (0..).zip(&topic.routes).map(|(id, route)| {
+            let mut partition = Partition::new(id, route.clone(), stamp, part, now);
+            partition.expected = options.expected.filter(|it| it.0 == id).map(|it| it.1);
+            partition
+        });
         Self {
             config: Config {
                 topic: topic.name.clone(),
@@ -123,12 +143,11 @@ impl State {
                 in_flight: options.in_flight,
                 buffer_bytes: options.buffer_bytes,
                 deadline: options.deadline.unwrap_or(default_deadline),
-                stop_on_failure: options.stop_on_failure,
+                stop_on_failure: options.stop_on_failure || options.expected.is_some(),
             },
             ledger,
-            partitions: partitions
-                .map(|(id, route)| Partition::new(id, route.clone(), producer_id, now))
-                .collect(),
+            transaction: None,
+            partitions: partitions.collect(),
             ready: BTreeMap::new(),
             listed: vec![None; topic.routes.len()],
             round_robin,
@@ -141,8 +160,31 @@ impl State {
 
     /// `id` follows the last partition.
     pub(super) fn add_partition(&mut self, id: u32, route: Route, now: Instant) {
-        self.partitions.push(Partition::new(id, route, self.ledger.new_producer_id(), now));
+        let (stamp, part) = self.ledger.first_stamp(self.transaction.map(|(stamp, _)| stamp));
+        self.partitions.push(Partition::new(id, route, stamp, part, now));
         self.listed.push(None);
+    }
+
+    /// Starts afresh, with batches that belong to this transaction.
+    pub(super) fn begin(&mut self, transaction: ProducerStamp, now: Instant) {
+        self.abort(&transaction_over());
+        self.each_partition(now, |partition, _, _| partition.begin(transaction));
+        (self.ledger.failure, self.ledger.stopped) = (None, None);
+        (self.transaction, self.config.stop_on_failure) = (Some((transaction, true)), true);
+    }
+
+    /// Takes no more records for its transaction.
+    pub(super) fn seal(&mut self) {
+        self.transaction.iter_mut().for_each(|(_, is_open)| *is_open = false);
+    }
+
+    /// Whether a handle that was made for this transaction, or for none, may add records.
+    pub(super) fn check_transaction(
+        &self,
+        transaction: Option<ProducerStamp>,
+    ) -> Result<(), Error> {
+        let is_open = self.transaction == transaction.map(|stamp| (stamp, true));
+        if is_open { Ok(()) } else { Err(transaction_over()) }
     }
 
     /// Batches never grow again: news of a higher limit may come from a node that is behind.
@@ -187,9 +229,16 @@ impl State {
         delivery
     }
 
-    pub(super) fn add_batch(&mut self, id: u32, builder: BatchBuilder, now: Instant) -> Delivery {
+    pub(super) fn add_batch(
+        &mut self,
+        id: u32,
+        builder: BatchBuilder,
+        expected: Option<u64>,
+        now: Instant,
+    ) -> Delivery {
         let partition = &mut self.partitions[id as usize];
         let delivery = partition.push(builder, now, &self.config, &mut self.ledger);
+        expected.into_iter().for_each(|offset| partition.make_last_conditional(offset));
         partition.close(now);
         self.review(id, now);
         delivery
@@ -232,9 +281,15 @@ impl State {
                 }
                 self.attempts += 1;
                 let attempt = (self.attempts << PARTITION_BITS) | u64::from(id);
-                let batch = partition.send(attempt, &self.config);
+                let (batch, expected_offset) = partition.send(attempt, &self.config);
                 let topic_id = self.config.topic_id;
-                batches.push(v1::ProduceBatch { id: attempt, topic_id, partition: id, batch });
+                batches.push(v1::ProduceBatch {
+                    id: attempt,
+                    topic_id,
+                    partition: id,
+                    batch,
+                    expected_offset,
+                });
             }
             self.unlist(id);
             self.review(id, now);

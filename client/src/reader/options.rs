@@ -11,7 +11,7 @@ pub enum Start {
     /// At the first record.
     #[default]
     Beginning,
-    /// After the last record, as of opening.
+    /// After the last record as of opening, or where the oldest open transaction began.
     End,
     /// At this offset, which may be the end but not beyond it.
     Offset(u64),
@@ -45,6 +45,7 @@ pub struct ReaderOptions {
     pub(super) reset: Reset,
     pub(crate) until_end: bool,
     pub(super) max_bytes: usize,
+    pub(super) read_uncommitted: bool,
     pub(super) resume: Option<Position>,
 }
 
@@ -56,6 +57,7 @@ impl Default for ReaderOptions {
             reset: Reset::Fail,
             until_end: false,
             max_bytes: 1 << 20,
+            read_uncommitted: false,
             resume: None,
         }
     }
@@ -89,9 +91,15 @@ impl ReaderOptions {
     }
 
     /// Whether to stop at the end offsets as of opening, which include every record that was
-    /// acknowledged before then.
+    /// acknowledged before then. A transaction that is open then ends its partitions where it began.
     pub fn until_end(self, until_end: bool) -> Self {
         Self { until_end, ..self }
+    }
+
+    /// Whether to get the records of open and aborted transactions too. By default a reader waits
+    /// at an open transaction, and passes over an aborted one.
+    pub fn read_uncommitted(self, read_uncommitted: bool) -> Self {
+        Self { read_uncommitted, ..self }
     }
 
     /// How much to ask of a node at once: 1 MiB by default, and at most 16 MiB. A batch that is

@@ -47,11 +47,12 @@ async fn span(
         Start::Time(time_ms) => Some(Find::TimeMs(time_ms)),
         _ => None,
     };
-    let GetOffsetsResponse { start_offset: start, end_offset: end, found_offset } =
-        topic.find_offset(pool, partition, find).await?;
+    let GetOffsetsResponse { start_offset: start, end_offset: end, found_offset, stable_offset } =
+        topic.find_offset(pool, partition, find, options.read_uncommitted).await?;
+    let readable = if options.read_uncommitted { end } else { stable_offset };
     let first = match from {
         Start::Beginning => start,
-        Start::End => end,
+        Start::End => readable,
         Start::Last(_) | Start::Time(_) => found_offset,
         Start::Offset(offset) if offset < start && options.reset == Reset::Fail => {
             return Err(
@@ -69,7 +70,7 @@ async fn span(
         }
     };
     Ok(Span {
-        offsets: first..if options.until_end { end } else { u64::MAX },
+        offsets: first..if options.until_end { readable.max(first) } else { u64::MAX },
         floats: floats(from),
     })
 }

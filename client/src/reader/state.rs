@@ -116,6 +116,7 @@ pub(super) struct State {
     topic: TopicName,
     topic_id: u64,
     max_bytes: u32,
+    read_uncommitted: bool,
     reset: Reset,
     timeout: Duration,
     long_poll: Duration,
@@ -134,6 +135,7 @@ impl State {
             topic_id: topic.id,
             max_bytes: options.max_bytes as u32,
             reset: options.reset,
+            read_uncommitted: options.read_uncommitted,
             timeout,
             long_poll: LONG_POLL.min(timeout / 2),
             cursors: BTreeMap::new(),
@@ -230,6 +232,7 @@ impl State {
                 positions: turns.into_iter().map(|(_, position)| position).collect(),
                 max_bytes: self.max_bytes,
                 max_wait_ms: self.wait(slot).as_millis() as u32,
+                read_uncommitted: self.read_uncommitted,
                 auto_commit: None,
             };
             (slot, request)

@@ -188,7 +188,8 @@ impl Stamplog for Node {
         let data = &mut *self.cluster.data();
         let log = self.lead(data, call.get_ref().partition)?;
         let (start_offset, end_offset) = (log.start, log.end());
-        Ok(GetOffsetsResponse { start_offset, end_offset, found_offset: start_offset }.into())
+        let (found_offset, stable_offset) = (start_offset, end_offset);
+        Ok(GetOffsetsResponse { start_offset, end_offset, found_offset, stable_offset }.into())
     }
 
     async fn truncate(&self, _: Request<TruncateRequest>) -> Answer<TruncateResponse> {

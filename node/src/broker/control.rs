@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use prost::Message;
 use stamplog_proto::peer::Control;
 use stamplog_proto::v1::{Error, ErrorCode, TruncateRequest};
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 
 use super::Broker;
 use super::metadata::PATIENCE;
-use crate::machine::{CONTROL_FORMAT, Topic};
+use crate::machine::{CONTROL_FORMAT, Intent, Topic};
 
 impl Broker {
     /// Deletes the records below an offset, and gives the partition's start.
@@ -35,7 +36,16 @@ impl Broker {
     /// Commits an order to a partition that this node leads. Repeating one does no harm.
     pub(crate) async fn control(&self, group: GroupId, control: Control) -> Result<(), Error> {
         let payload = Control { format: CONTROL_FORMAT, ..control }.encode_to_vec().into();
-        let commit = async { self.submit(group, payload, None).await?.outcome().await.map(drop) };
+        self.commit_order(group, payload, Intent::Command).await
+    }
+
+    pub(super) async fn commit_order(
+        &self,
+        group: GroupId,
+        payload: Bytes,
+        intent: Intent,
+    ) -> Result<(), Error> {
+        let commit = async { self.submit(group, payload, intent).await?.outcome().await.map(drop) };
         timeout(PATIENCE, commit).await.unwrap_or_else(|_| {
             let why = format!("{} has not committed the order yet", self.context.describe(group));
             Err(self.context.explain(group, Error::new(ErrorCode::OutcomeUnknown, why)))

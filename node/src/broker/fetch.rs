@@ -1,7 +1,9 @@
 //! Reads of several partitions at once. A reader with too little to read is woken by the next commit.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::select_all;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
 use stamplog_storage::GroupId;
@@ -10,7 +12,8 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
-use super::read::Found;
+use super::read::{Found, Isolation};
+use crate::machine::Aborted;
 use crate::shard::Progress;
 
 const DEFAULT_BYTES: usize = 1 << 20;
@@ -23,6 +26,7 @@ pub(crate) struct Appetite {
     pub(crate) min_bytes: usize,
     pub(crate) max_bytes: usize,
     pub(crate) max_wait: Duration,
+    pub(crate) isolation: Isolation,
 }
 
 /// What is wanted from one partition, and what it has given.
@@ -31,6 +35,8 @@ pub(crate) struct Haul {
     next: Offset,
     room: usize,
     pub(crate) entries: Vec<Entry>,
+    /// The entries that the reader is not to see, by their first offsets.
+    pub(crate) aborted: BTreeMap<Offset, Aborted>,
     /// Only if there are no entries.
     pub(crate) error: Option<Error>,
     /// As of the end of the read, and so never behind the entries.
@@ -39,8 +45,8 @@ pub(crate) struct Haul {
 
 impl Haul {
     pub(crate) fn new(group: GroupId, offset: u64, max_bytes: usize) -> Self {
-        let (entries, error, progress) = Default::default();
-        Self { group, next: Offset(offset), room: max_bytes, entries, error, progress }
+        let (entries, aborted, error, progress) = Default::default();
+        Self { group, next: Offset(offset), room: max_bytes, entries, aborted, error, progress }
     }
 
     fn fail(&mut self, error: Error) {
@@ -75,9 +81,10 @@ impl Broker {
         let max_bytes =
             if request.max_bytes == 0 { DEFAULT_BYTES } else { request.max_bytes as usize };
         let max_wait = Duration::from_millis(request.max_wait_ms.into());
-        self.haul(&mut hauls, Appetite { min_bytes: 1, max_bytes, max_wait }).await;
+        let isolation = Isolation::new(request.read_uncommitted);
+        self.haul(&mut hauls, Appetite { min_bytes: 1, max_bytes, max_wait, isolation }).await;
         hauls.retain(|haul| !haul.entries.is_empty() || haul.error.is_some());
-        Ok(hauls.into_iter().map(fetched).collect())
+        Ok(hauls.into_iter().map(|haul| fetched(haul, isolation)).collect())
     }
 
     /// Fills `hauls`, in their order.
@@ -86,10 +93,6 @@ impl Broker {
         for haul in hauls {
             consume_budget().await;
             haul.progress = self.shards.progress(haul.group).map(|watch| *watch.borrow());
-            // A shard shows its commit only at the end of the turn in which it served the read.
-            if let Some((progress, last)) = haul.progress.as_mut().zip(haul.entries.last()) {
-                progress.commit.end_offset = progress.commit.end_offset.max(last.end_offset);
-            }
         }
     }
 
@@ -100,8 +103,10 @@ impl Broker {
             let (mut idle, mut is_over) = (Vec::new(), hauls.is_empty());
             for haul in hauls.iter_mut() {
                 consume_budget().await;
-                let entries = match self.read(haul.group, haul.next, haul.room.min(room)).await {
-                    Ok(Found::Entries(entries)) => entries,
+                let read =
+                    self.read(haul.group, haul.next, haul.room.min(room), appetite.isolation);
+                let (entries, aborted) = match read.await {
+                    Ok(Found::Entries(entries, aborted)) => (entries, aborted),
                     Ok(Found::Nothing(watch)) => {
                         idle.push(watch);
                         continue;
@@ -118,6 +123,11 @@ impl Broker {
                 if bytes <= haul.room.min(room) || taken == 0 {
                     haul.next = entries.last().map_or(haul.next, |last| last.end_offset);
                     haul.room = haul.room.saturating_sub(bytes);
+                    let hidden =
+                        entries.iter().filter_map(|it| Some((it.base_offset, aborted.of(it)?)));
+                    haul.aborted.extend(hidden);
+                    // Compaction could take their markers before the next read.
+                    is_over |= !haul.aborted.is_empty();
                     haul.entries.extend(entries);
                     taken += bytes;
                 }
@@ -147,24 +157,25 @@ impl Broker {
     }
 }
 
-fn fetched(haul: Haul) -> FetchedPartition {
+fn fetched(haul: Haul, isolation: Isolation) -> FetchedPartition {
     // A reader that was overtaken may want to go on from the end.
     let tells_end = haul.error.as_ref().is_none_or(|error| error.start_offset.is_some());
-    let end = haul.progress.map(|progress| progress.commit.end_offset).unwrap_or(haul.next);
+    let end = haul.progress.map(|progress| isolation.end(&progress)).unwrap_or(haul.next);
     FetchedPartition {
         partition: haul.group.partition,
-        chunks: haul.entries.into_iter().map(chunk).collect(),
+        chunks: haul.entries.into_iter().map(|entry| chunk(entry, &haul.aborted)).collect(),
         end_offset: if tells_end { end.0 } else { 0 },
         error: haul.error,
         committed: None,
     }
 }
 
-fn chunk(entry: Entry) -> Chunk {
+fn chunk(entry: Entry, aborted: &BTreeMap<Offset, Aborted>) -> Chunk {
+    let is_hidden = entry.kind == EntryKind::Barrier || aborted.contains_key(&entry.base_offset);
     Chunk {
         base_offset: entry.base_offset.0,
         end_offset: entry.end_offset.0,
         gap: entry.kind == EntryKind::Gap,
-        batch: entry.payload,
+        batch: if is_hidden { Bytes::new() } else { entry.payload },
     }
 }

@@ -4,27 +4,27 @@ use std::ops::Range;
 
 use stamplog_proto::batch::{self, BatchError};
 use stamplog_proto::v1::get_offsets_request::Find;
-use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
+use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
 use stamplog_storage::{GroupId, Seek};
-use stamplog_vsr::{Entry, Offset, OpNumber, View};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, View};
 
-use super::Broker;
+use super::{Broker, Isolation};
 use crate::shard::Command;
 
 /// A record's offset and timestamp.
 pub(crate) type Dated = (u64, i64);
 
 impl Broker {
-    /// A partition's [offsets](Self::offsets), and the one among them that `find` asks for.
+    /// A partition's confirmed offsets, and the one among them that the request asks for.
     pub(crate) async fn find_offset(
         &self,
-        topic: u64,
-        partition: u32,
-        find: Option<Find>,
+        request: GetOffsetsRequest,
     ) -> Result<GetOffsetsResponse, Error> {
-        let group = Self::partition(topic, partition)?;
+        let GetOffsetsRequest { topic_id, partition, find, read_uncommitted } = request;
+        let group = Self::partition(topic_id, partition)?;
         self.learn_of(group).await?;
-        let offsets = self.offsets(topic, partition).await?;
+        let progress = self.confirmed(group).await?;
+        let offsets = progress.start.0..Isolation::new(read_uncommitted).end(&progress).0;
         let found_offset = match find {
             None => offsets.start,
             Some(Find::TimeMs(time_ms)) => {
@@ -39,7 +39,8 @@ impl Broker {
         };
         Ok(GetOffsetsResponse {
             start_offset: offsets.start,
-            end_offset: offsets.end,
+            end_offset: progress.commit.end_offset.0,
+            stable_offset: progress.stable.0,
             found_offset,
         })
     }
@@ -115,7 +116,7 @@ impl Broker {
 }
 
 fn first_among(entries: &[Entry], start: u64, time_ms: i64) -> Result<Option<Dated>, BatchError> {
-    for entry in entries.iter().filter(|entry| !entry.payload.is_empty()) {
+    for entry in entries.iter().filter(|it| it.kind == EntryKind::Data && !it.payload.is_empty()) {
         for next in batch::records(&entry.payload)? {
             let (delta, record) = next?;
             let offset = entry.base_offset.0 + u64::from(delta);

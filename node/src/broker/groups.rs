@@ -1,12 +1,13 @@
 //! Consumer groups and lone consumers. Any node takes a call, and has a coordinator's primary
 //! answer it.
 //!
-//! `members`, `auto_commit`, `admin` and `seek` turn a request into calls, which `route` takes to
+//! `members`, `auto_commit`, `admin`, `seek` and `checkpoints` turn a request into calls, which `route` takes to
 //! the primary. There `serve` answers them, and `upkeep` does what nobody asks for. Kafka's clients
 //! go to the primary themselves, where `kafka` answers them.
 
 mod admin;
 mod auto_commit;
+mod checkpoints;
 pub(crate) mod kafka;
 mod lag;
 mod members;
@@ -27,10 +28,14 @@ use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Broker;
 use crate::machine::{COORDINATORS, Catalog, Topic};
+pub(super) use members::open;
+pub(super) use serve::forgotten;
 use timers::Timers;
+pub(super) use upkeep::command;
 
 /// What a node keeps for the coordinators, beside their replicas.
 #[derive(Default)]
@@ -49,6 +54,8 @@ struct Desk {
     kafka_timers: Mutex<kafka::Timers>,
     /// This node is no longer the primary.
     deposed: Notify,
+    /// When the checkpoints that are being taken fail, by their ids.
+    checkpoint_deadlines: Mutex<BTreeMap<u64, Instant>>,
 }
 
 impl Groups {

@@ -12,7 +12,7 @@ use stamplog_vsr::{NodeId, Obstacle, OpNumber, Role};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Broker;
-use crate::machine::{COMMAND_FORMAT, Catalog};
+use crate::machine::{COMMAND_FORMAT, Catalog, Intent};
 
 /// How long a call waits for a controller, before the client should try another node.
 pub(super) const PATIENCE: Duration = Duration::from_millis(2500);
@@ -129,7 +129,8 @@ impl Broker {
                 "the controller does not know this command; run the same release on all nodes";
             return Err(Error::new(ErrorCode::InvalidArgument, why));
         }
-        let pending = self.submit(GroupId::METADATA, command.encode_to_vec().into(), None).await?;
+        let pending =
+            self.submit(GroupId::METADATA, command.encode_to_vec().into(), Intent::Command).await?;
         Ok(pending.outcome().await?.op)
     }
 }

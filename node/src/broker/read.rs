@@ -5,25 +5,46 @@ use std::time::Duration;
 
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, ReadError, Seek};
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, Offset};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
 use crate::host::offload;
-use crate::shard::{Command, Progress};
+use crate::machine::AbortedSet;
+use crate::shard::{Command, Progress, Question};
 
 const REPAIR_WAIT: Duration = Duration::from_secs(2);
 
+/// Whether a reader is to see the records of open and aborted transactions.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Isolation {
+    Committed,
+    Uncommitted,
+}
+
+impl Isolation {
+    pub(crate) fn new(read_uncommitted: bool) -> Self {
+        if read_uncommitted { Self::Uncommitted } else { Self::Committed }
+    }
+
+    /// Where the partition ends for such a reader.
+    pub(crate) fn end(self, progress: &Progress) -> Offset {
+        if self == Self::Committed { progress.stable } else { progress.commit.end_offset }
+    }
+}
+
 pub(super) enum Found {
-    Entries(Vec<Entry>),
+    /// With the aborted transactions among them, unless the reader is to see those.
+    Entries(Vec<Entry>, AbortedSet),
     Nothing(watch::Receiver<Progress>),
 }
 
 impl Broker {
-    pub(crate) async fn offsets(&self, topic: u64, partition: u32) -> Result<Range<u64>, Error> {
-        let progress = self.confirmed(Self::partition(topic, partition)?).await?;
-        Ok(progress.start.0..progress.commit.end_offset.0)
+    /// A partition's progress, confirmed by a quorum.
+    pub(crate) async fn extent(&self, group: GroupId) -> Result<Progress, Error> {
+        self.confirmed(Self::partition(group.topic, group.partition)?).await
     }
 
     pub(super) async fn read(
@@ -31,8 +52,40 @@ impl Broker {
         group: GroupId,
         offset: Offset,
         max_bytes: usize,
+        isolation: Isolation,
     ) -> Result<Found, Error> {
-        let (progress, watch) = self.led(group)?;
+        loop {
+            let (progress, watch) = self.led(group)?;
+            let end = isolation.end(&progress);
+            let Some(mut entries) =
+                self.read_below(group, &progress, offset..end, max_bytes).await?
+            else {
+                return Ok(Found::Nothing(watch));
+            };
+            // The log may have grown during the read, by a transaction that is still open.
+            entries.retain(|entry| entry.base_offset < end);
+            let may_be_aborted = isolation == Isolation::Committed
+                && offset < progress.aborted_end
+                && !Bug::ShowAborted.is_planted();
+            let Some(last) = entries.last().filter(|_| may_be_aborted) else {
+                return Ok(Found::Entries(entries, AbortedSet::default()));
+            };
+            let question = |reply| Question::Aborted(offset..last.end_offset, progress.base, reply);
+            if let Some(aborted) = self.question(group, question).await? {
+                return Ok(Found::Entries(entries, aborted));
+            }
+        }
+    }
+
+    /// `None` if there is nothing to read among `offsets`.
+    async fn read_below(
+        &self,
+        group: GroupId,
+        progress: &Progress,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+    ) -> Result<Option<Vec<Entry>>, Error> {
+        let offset = offsets.start;
         self.check_start(group, offset, progress.start)?;
         let mut end = progress.commit.end_offset;
         if offset > end {
@@ -43,19 +96,19 @@ impl Broker {
             let why = format!("offset {offset} is out of range: {what} ends at {end}");
             return Err(Error::new(ErrorCode::OffsetOutOfRange, why));
         }
-        if offset == end {
+        if offsets.is_empty() {
             self.context.recent.follow(group);
-            return Ok(Found::Nothing(watch));
+            return Ok(None);
         }
-        if let Some(entries) = self.context.recent.read(group, &progress, offset, max_bytes) {
+        if let Some(entries) = self.context.recent.read(group, progress, offset, max_bytes) {
             tracing::debug!(%group, "a read is served from memory");
-            return Ok(Found::Entries(entries));
+            return Ok(Some(entries));
         }
         let entries = self.read_entries(group, Seek::Offset(offset), max_bytes).await?;
-        if entries.last().is_some_and(|last| last.end_offset >= end) {
+        if entries.last().is_some_and(|last| last.end_offset >= offsets.end) {
             self.context.recent.follow(group);
         }
-        Ok(Found::Entries(entries))
+        Ok(Some(entries))
     }
 
     /// The start only rises, so this needs no quorum.

@@ -174,6 +174,7 @@ impl Broker {
             view: progress.view.0,
             leads: confirmed.is_some(),
             start_offset: progress.start.0,
+            stable_offset: progress.stable.0,
             bytes: 0,
             end_offset: progress.commit.end_offset.0,
             gaps: inspection.gaps.iter().map(gap_to_wire).collect(),

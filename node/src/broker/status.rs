@@ -42,6 +42,7 @@ impl Broker {
                 primary: primary.map(|(node, _)| node.0),
                 view: primary.map(|(_, report)| report.view).or_else(|| views().max()).unwrap_or(0),
                 start_offset: primary.map(|(_, report)| report.start_offset),
+                stable_offset: primary.map(|(_, report)| report.stable_offset),
                 bytes: primary.map(|(_, report)| report.bytes),
                 end_offset: primary.map(|(_, report)| report.end_offset),
                 gaps: primary.map(|(_, report)| report.gaps.clone()).unwrap_or_default(),

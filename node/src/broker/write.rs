@@ -10,7 +10,7 @@ use stamplog_storage::{GroupId, entry_format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Broker;
-use crate::machine::Opening;
+use crate::machine::{Intent, Terms};
 use crate::shard::{Command, Committed, Write};
 
 /// What a write costs beside its payload, so that small ones are bounded in number too.
@@ -58,13 +58,13 @@ impl Broker {
     }
 
     /// Queues a record batch, waiting while the node is too far behind. Batches that are given
-    /// one after another reach their log in that order.
+    /// one after another reach their log in that order. [Enlist](Self::enlist) them first.
     pub(crate) async fn write(
         &self,
         topic: u64,
         partition: u32,
         batch: Bytes,
-        opening: Opening,
+        terms: Terms,
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
         self.learn_of(group).await?;
@@ -95,14 +95,14 @@ impl Broker {
         }
         let batch = batch::retime(batch, header.max_timestamp_ms, false).map_err(refusal)?;
         let header = BatchHeader { log_append_time: settings.log_append_time, ..header };
-        self.submit(group, batch, Some((header, opening))).await
+        self.submit(group, batch, Intent::Batch(header, terms)).await
     }
 
     pub(super) async fn submit(
         &self,
         group: GroupId,
         payload: Bytes,
-        batch: Option<(BatchHeader, Opening)>,
+        intent: Intent,
     ) -> Result<Pending, Error> {
         self.led(group)?;
         let checksum = entry_format::checksum(&payload);
@@ -113,7 +113,7 @@ impl Broker {
         };
         let budget = budget.take(&payload).await;
         let (reply, answer) = oneshot::channel();
-        let write = Write { payload, checksum, batch, reply, budget };
+        let write = Write { payload, checksum, intent, reply, budget };
         self.shards.command(group, Command::Write(write)).await;
         Ok(Pending(answer))
     }

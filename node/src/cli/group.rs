@@ -1,5 +1,7 @@
 //! `stamplog group`.
 
+mod checkpoint;
+
 use serde_json::{Value, json};
 use stamplog_client::{
     Client, ConnectionString, ErrorCode, ErrorKind, GroupDescription, GroupInfo, GroupKind,
@@ -52,13 +54,15 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Forget a group that has no members, or a lone consumer, with its positions
+    /// Forget a group that has no members, or a lone consumer, with its positions and checkpoints
     Delete {
         #[command(flatten)]
         group: Named,
         #[command(flatten)]
         format: Format,
     },
+    #[command(flatten)]
+    Checkpoints(checkpoint::Command),
 }
 
 #[derive(clap::Args)]
@@ -126,15 +130,10 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
                 let kind = if group.lone { "lone consumer" } else { "group" };
                 note(format!("note: created the {kind} {name}, which did not exist"));
             }
-            let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
-            let row = |it: &StoredPosition| {
-                [it.topic.clone(), it.partition.to_string(), it.offset.to_string()]
-            };
-            format.print(
-                json!({"created": created.is_some(), "partitions": Value::from_iter(moved.iter().map(json))}),
-                table(["TOPIC", "PARTITION", "COMMITTED"], moved.iter().map(row)),
-            )
+            let json = json!({"created": created.is_some(), "partitions": positions_json(&moved)});
+            format.print(json, positions_text(&moved))
         }
+        Command::Checkpoints(command) => checkpoint::run(&client, command).await,
         Command::Delete { group, format } => {
             client.delete_group(&group.name, group.kind()).await?;
             format.print(
@@ -143,6 +142,17 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             )
         }
     }
+}
+
+fn positions_json(positions: &[StoredPosition]) -> Value {
+    let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
+    positions.iter().map(json).collect()
+}
+
+fn positions_text(positions: &[StoredPosition]) -> String {
+    let row =
+        |it: &StoredPosition| [it.topic.clone(), it.partition.to_string(), it.offset.to_string()];
+    table(["TOPIC", "PARTITION", "COMMITTED"], positions.iter().map(row))
 }
 
 fn group_json(group: &GroupInfo) -> Value {

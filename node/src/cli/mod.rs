@@ -23,6 +23,7 @@ mod signals;
 mod start;
 mod stream;
 mod topic;
+mod transaction;
 mod units;
 
 use std::process::ExitCode;
@@ -60,9 +61,12 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records, one a line
     Consume(consume::Args),
-    /// List, describe, move or delete consumer groups and lone consumers
+    /// List, describe, move, checkpoint or delete consumer groups and lone consumers
     #[command(subcommand)]
     Group(group::Command),
+    /// List or abort transactions
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -88,6 +92,7 @@ fn run(url: &str, command: Command) -> Result {
         Command::Produce(args) => block_on(piping_runtime()?, produce::run(url()?, args)),
         Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
         Command::Group(command) => block_on(runtime(1)?, group::run(url()?, command)),
+        Command::Transaction(command) => block_on(runtime(1)?, transaction::run(url()?, command)),
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
         Command::Inspect(args) => inspect::run(url, &args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
 
@@ -55,6 +56,16 @@ pub(super) fn count(number: impl Into<u64>, noun: &str) -> String {
     match number.into() {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
+    }
+}
+
+/// A time in milliseconds since 1970, as RFC 3339 if it is one of the years that has.
+pub(super) fn time(ms: i64) -> String {
+    match u64::try_from(ms) {
+        Ok(ms @ ..253_402_300_800_000) => {
+            humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
+        }
+        _ => ms.to_string(),
     }
 }
 

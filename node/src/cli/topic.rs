@@ -203,6 +203,7 @@ fn partition_json(partition: &PartitionState) -> Value {
         "replicas": partition.replicas,
         "start_offset": partition.start_offset,
         "end_offset": partition.end_offset,
+        "stable_offset": partition.stable_offset,
         "bytes": partition.bytes,
         "gaps": gaps.collect::<Value>(),
         "unavailable_reason": partition.unavailable_reason,
@@ -267,7 +268,12 @@ fn description_text(description: &TopicDescription) -> String {
         summary(&description.topic),
         table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END", "SIZE", "STATE"], rows),
     ];
-    for PartitionState { id, gaps, .. } in &description.partitions {
+    for PartitionState { id, gaps, stable_offset, end_offset, .. } in &description.partitions {
+        lines.extend(stable_offset.filter(|_| stable_offset < end_offset).map(|offset| {
+            format!(
+                "partition {id} has an open transaction, and its readers wait at offset {offset}"
+            )
+        }));
         lines.extend(gaps.iter().map(|offsets| format!("partition {id} {}", gap(offsets))));
     }
     lines.join("\n")

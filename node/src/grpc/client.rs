@@ -117,8 +117,7 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::GetOffsetsRequest>,
     ) -> Answer<v1::GetOffsetsResponse> {
-        let v1::GetOffsetsRequest { topic_id, partition, find } = request.into_inner();
-        Ok(Response::new(self.0.broker()?.find_offset(topic_id, partition, find).await?))
+        Ok(Response::new(self.0.broker()?.find_offset(request.into_inner()).await?))
     }
 
     async fn truncate(

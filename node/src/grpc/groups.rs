@@ -78,4 +78,40 @@ impl Groups for Service {
         self.0.broker()?.delete_group(request.into_inner()).await?;
         Ok(Response::new(v1::DeleteGroupResponse {}))
     }
+
+    async fn checkpoint_group(
+        &self,
+        request: Request<v1::CheckpointGroupRequest>,
+    ) -> Answer<v1::CheckpointGroupResponse> {
+        let checkpoint = self.0.broker()?.checkpoint_group(request.into_inner()).await?;
+        Ok(Response::new(v1::CheckpointGroupResponse { checkpoint }))
+    }
+
+    async fn confirm_checkpoint(
+        &self,
+        request: Request<v1::ConfirmCheckpointRequest>,
+    ) -> Answer<v1::ConfirmCheckpointResponse> {
+        self.0.broker()?.confirm_checkpoint(request.into_inner()).await?;
+        Ok(Response::new(v1::ConfirmCheckpointResponse {}))
+    }
+
+    async fn list_checkpoints(
+        &self,
+        request: Request<v1::ListCheckpointsRequest>,
+    ) -> Answer<v1::ListCheckpointsResponse> {
+        let checkpoints = self.0.broker()?.list_checkpoints(request.into_inner()).await?;
+        Ok(Response::new(v1::ListCheckpointsResponse { checkpoints }))
+    }
+
+    async fn restore_group(&self, request: Request<v1::NamedCheckpoint>) -> Answer<v1::Checkpoint> {
+        Ok(Response::new(self.0.broker()?.restore_group(request.into_inner()).await?))
+    }
+
+    async fn delete_checkpoint(
+        &self,
+        request: Request<v1::NamedCheckpoint>,
+    ) -> Answer<v1::DeleteCheckpointResponse> {
+        self.0.broker()?.delete_checkpoint(request.into_inner()).await?;
+        Ok(Response::new(v1::DeleteCheckpointResponse {}))
+    }
 }

@@ -10,9 +10,10 @@ use stamplog_proto::peer::{
     BasePart, BaseRequest, CatalogRequest, CatalogResponse, CoordinateRequest, CoordinatorAnswer,
     FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer,
     OverruleRequest, Ping, Pong, PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse,
-    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender,
+    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender, SettleRequest,
+    SettleResponse,
 };
-use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, GetOffsetsResponse};
+use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
 use stamplog_storage::WriteError;
 use stamplog_vsr::{Incarnation, NodeId, OpNumber, View};
 use tokio::time::sleep_until;
@@ -131,8 +132,15 @@ impl Peer for Service {
     async fn find_offset(&self, request: Request<FindOffsetRequest>) -> Answer<GetOffsetsResponse> {
         let FindOffsetRequest { sender, request } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
-        let GetOffsetsRequest { topic_id, partition, find } = request.unwrap_or_default();
-        Ok(Response::new(self.0.broker()?.find_offset(topic_id, partition, find).await?))
+        Ok(Response::new(self.0.broker()?.find_offset(request.unwrap_or_default()).await?))
+    }
+
+    async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
+        let SettleRequest { sender, group, step } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        let group = wire::group_from_wire(group.unwrap_or_default());
+        let step = step.ok_or_else(|| refusal("the request has a step of a later release"))?;
+        Ok(Response::new(self.0.broker()?.settle(group, step).await?))
     }
 
     async fn lend(&self, request: Request<LendRequest>) -> Answer<Offer> {

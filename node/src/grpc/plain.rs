@@ -1,15 +1,17 @@
 //! Converts plain protobuf records to batches and back, for callers with generated stubs alone.
 
 use stamplog_proto::batch::{
-    self, BatchBuilder, BatchError, BatchHeader, Codec, Header, ProducerStamp,
+    self, BatchBuilder, BatchError, BatchHeader, Codec, Header, Part, ProducerStamp,
 };
 use stamplog_proto::v1::{
     self, AppendRequest, AppendResponse, Chunk, Error, ErrorCode, FetchPosition, FetchRequest, Gap,
     PartitionCommit, ReadRequest, ReadResponse,
 };
+use stamplog_storage::GroupId;
+use stamplog_vsr::Offset;
 
 use crate::broker::Broker;
-use crate::machine::Opening;
+use crate::machine::{Opening, Terms};
 
 /// A small record takes far more memory as a message than in its batch.
 const MAX_READ_RECORDS: usize = 10_000;
@@ -39,23 +41,42 @@ pub(super) async fn append(
             timestamp_ms: record.timestamp.unwrap_or(now_ms),
         });
     }
-    let stamp = request.producer.map(|p| ProducerStamp {
-        id: p.producer_id,
-        epoch: 0,
-        sequence: p.sequence,
-    });
+    let transaction = request.producer.and_then(|producer| producer.transaction_epoch);
+    let Ok(epoch @ 0..) = i16::try_from(transaction.unwrap_or(0)) else {
+        return invalid("no transaction has that epoch");
+    };
+    let stamp =
+        request.producer.map(|p| ProducerStamp { id: p.producer_id, epoch, sequence: p.sequence });
+    let batch = batch.finish_as(transaction.map_or(Part::None, |_| Part::Records), stamp);
     let topic = broker.topic_named(&request.topic).await?.id;
-    let pending =
-        broker.write(topic, request.partition, batch.finish(stamp), Opening::AtZero).await?;
+    let group = GroupId { topic, partition: request.partition };
+    broker.enlist(vec![(group, &batch)]).await.check(group, &batch)?;
+    let terms = Terms { opening: Opening::AtZero, expected: request.expected_offset.map(Offset) };
+    let pending = broker.write(topic, request.partition, batch, terms).await?;
     Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
 }
 
 pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadResponse, Error> {
-    let ReadRequest { topic, partition, offset, max_bytes, max_wait_ms, auto_commit } = request;
+    let ReadRequest {
+        topic,
+        partition,
+        offset,
+        max_bytes,
+        max_wait_ms,
+        auto_commit,
+        read_uncommitted,
+    } = request;
     let topic_id = broker.topic_named(&topic).await?.id;
     let positions = vec![FetchPosition { partition, offset }];
     auto_commit.iter().try_for_each(|auto| Broker::check_auto_commit(auto, 1))?;
-    let request = FetchRequest { topic_id, positions, max_bytes, max_wait_ms, auto_commit: None };
+    let request = FetchRequest {
+        topic_id,
+        positions,
+        max_bytes,
+        max_wait_ms,
+        read_uncommitted,
+        auto_commit: None,
+    };
     let fetched = broker.fetch(&request).await?;
 
     let fetched = fetched.into_iter().next().unwrap_or_default();

@@ -7,13 +7,15 @@ use futures_util::stream::BoxStream;
 use stamplog_proto::direct::Inbound;
 use stamplog_proto::v1::produce_ack::Result as Outcome;
 use stamplog_proto::v1::{ProduceAck, ProduceRequest, ProduceResponse};
+use stamplog_storage::GroupId;
+use stamplog_vsr::Offset;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::Gate;
-use crate::broker::Pending;
-use crate::machine::Opening;
+use crate::broker::{Pending, Refusals};
+use crate::machine::{Opening, Terms};
 
 /// A stream with this many unanswered batches is not read until some have been answered.
 const UNANSWERED: usize = 4096;
@@ -33,11 +35,20 @@ pub(super) fn serve(
                 Ok(None) => return,
                 Err(status) => return drop(ended.send(status)),
             };
+            let batches = request.batches.iter();
+            let batches = batches
+                .map(|it| (GroupId { topic: it.topic_id, partition: it.partition }, &it.batch));
+            let refusals = match gate.broker() {
+                Ok(broker) => broker.enlist(batches.collect()).await,
+                Err(_) => Refusals::default(),
+            };
             for batch in request.batches {
+                let group = GroupId { topic: batch.topic_id, partition: batch.partition };
+                let terms =
+                    Terms { opening: Opening::AtZero, expected: batch.expected_offset.map(Offset) };
                 let write = async {
-                    gate.broker()?
-                        .write(batch.topic_id, batch.partition, batch.batch, Opening::AtZero)
-                        .await
+                    refusals.check(group, &batch.batch)?;
+                    gate.broker()?.write(group.topic, group.partition, batch.batch, terms).await
                 };
                 if submitted.send((batch.id, write.await)).await.is_err() {
                     return;

@@ -41,6 +41,15 @@ impl Session {
             DescribeGroups => describe_groups,
             DeleteGroups => delete_groups,
 
+            // Transactions.
+            AddPartitionsToTxn => add_partitions_to_txn,
+            AddOffsetsToTxn => add_offsets_to_txn,
+            EndTxn => end_txn,
+            TxnOffsetCommit => txn_offset_commit,
+            ListTransactions => list_transactions,
+            DescribeTransactions => describe_transactions,
+            DescribeProducers => describe_producers,
+
             // Administration.
             CreateTopics => create_topics,
             DeleteTopics => delete_topics,

@@ -23,6 +23,11 @@ pub(super) fn code(error: &Error) -> Code {
         ErrorCode::StaleSequence | ErrorCode::OutOfOrderSequence => {
             Code::OUT_OF_ORDER_SEQUENCE_NUMBER
         }
+        ErrorCode::Fenced | ErrorCode::TransactionAborted => Code::INVALID_PRODUCER_EPOCH,
+        // It writes while its transaction is ending, or before it has added the partition.
+        ErrorCode::TransactionEnding | ErrorCode::InvalidTransactionState => {
+            Code::INVALID_TXN_STATE
+        }
         ErrorCode::LimitExceeded => Code::POLICY_VIOLATION,
         _ => Code::UNKNOWN_SERVER_ERROR,
     }

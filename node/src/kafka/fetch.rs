@@ -1,20 +1,24 @@
 //! Fetch. Batches pass through as they are stored, but for the offset and epoch in front.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use stamplog_proto::batch;
 use stamplog_proto::kafka::{
-    Code, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, Head, Records,
+    AbortedTransaction, Code, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, Head,
+    Records,
 };
 use stamplog_vsr::{Entry, Offset};
 use tokio::task::coop::consume_budget;
 
 use super::names::leader_epoch;
 use super::{Session, errors};
-use crate::broker::{Appetite, Haul};
+use crate::broker::{Appetite, Haul, Isolation};
 
-const READ_COMMITTED: i8 = 1;
+pub(super) fn isolation(level: i8) -> Isolation {
+    Isolation::new(level != 1)
+}
 
 impl Session {
     pub(super) async fn fetch(&self, _: &Head, request: FetchRequest) -> FetchResponse {
@@ -48,11 +52,12 @@ impl Session {
             min_bytes: if hauls.len() < refusals.len() { 0 } else { size(request.min_bytes) },
             max_bytes: size(request.max_bytes),
             max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
+            isolation: isolation(request.isolation_level),
         };
         self.broker.haul(&mut hauls, appetite).await;
 
         let (mut hauls, mut refusals) = (hauls.into_iter(), refusals.into_iter());
-        let aborted = (request.isolation_level == READ_COMMITTED).then(Vec::new);
+        let aborted = (isolation(request.isolation_level) == Isolation::Committed).then(Vec::new);
         let mut answer = |index| {
             let bare = FetchedPartition {
                 index,
@@ -84,10 +89,20 @@ fn fetched(haul: Haul, bare: FetchedPartition) -> FetchedPartition {
         }
         (None, Some(progress)) => progress,
     };
-    let end = progress.commit.end_offset.0 as i64;
+    // Only those that have a batch here. Compaction may have taken the others' markers, without which
+    // a client would go on dropping their producers' records.
+    let aborted: BTreeSet<_> = haul.aborted.values().map(|it| (it.first, it.producer_id)).collect();
+    let listed = |(first, producer_id): (Offset, i64)| AbortedTransaction {
+        producer_id,
+        first_offset: first.0 as i64,
+    };
     FetchedPartition {
-        high_watermark: end,
-        last_stable_offset: end,
+        high_watermark: progress.commit.end_offset.0 as i64,
+        last_stable_offset: progress.stable.0 as i64,
+        aborted_transactions: bare
+            .aborted_transactions
+            .as_ref()
+            .map(|_| aborted.into_iter().map(listed).collect()),
         log_start_offset: progress.start.0 as i64,
         records: Some(records(&haul.entries, progress.base.end_offset)),
         ..bare

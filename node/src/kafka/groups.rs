@@ -18,6 +18,7 @@ use super::items::{distinct, each};
 use crate::machine::Denial;
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 impl Session {
     pub(super) async fn find_coordinator(
@@ -29,8 +30,11 @@ impl Session {
         let keys = distinct(keys, String::clone).await.into_iter().map(|(key, _)| key);
         let keys: Vec<_> = keys.collect();
         let mut coordinators = match request.key_type {
-            GROUP_KEY => self.coordinators(&keys).await,
-            _ => vec![no_transactions(head); keys.len()],
+            GROUP_KEY | TRANSACTION_KEY => self.coordinators(&keys).await,
+            other => vec![
+                not_found(Code::INVALID_REQUEST, format!("there is no key type {other}"));
+                keys.len()
+            ],
         };
         coordinators.iter_mut().zip(keys).for_each(|(found, key)| found.key = key);
         let first = coordinators.first_mut().filter(|_| head.version < 4).map(mem::take);
@@ -63,16 +67,6 @@ impl Session {
     }
 }
 
-/// librdkafka, which stops at version 2, retries after any error but a denied permission. The Java
-/// client shows the message with any error but that.
-fn no_transactions(head: &Head) -> FoundCoordinator {
-    let code = match head.version {
-        ..=2 => Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-        _ => Code::INVALID_REQUEST,
-    };
-    not_found(code, "Stamplog has no transactions yet; unset transactional.id".into())
-}
-
 fn not_found(error_code: Code, why: String) -> FoundCoordinator {
     FoundCoordinator { error_code, error_message: Some(why), ..FoundCoordinator::default() }
 }
@@ -96,6 +90,8 @@ fn code(denial: &Denial, too_much: Code) -> Code {
             ErrorCode::InvalidArgument => Code::INVALID_REQUEST,
             ErrorCode::UnknownGroup => Code::GROUP_ID_NOT_FOUND,
             ErrorCode::GroupInUse => Code::NON_EMPTY_GROUP,
+            ErrorCode::Fenced | ErrorCode::TransactionAborted => Code::INVALID_PRODUCER_EPOCH,
+            ErrorCode::InvalidTransactionState => Code::INVALID_TXN_STATE,
             ErrorCode::NotPrimary => Code::NOT_COORDINATOR,
             // Also if the outcome is unknown. The client looks for the coordinator, and tries again.
             _ => Code::COORDINATOR_NOT_AVAILABLE,

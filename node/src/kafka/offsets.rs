@@ -9,9 +9,11 @@ use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 
+use super::fetch::isolation;
 use super::items::each_by;
 use super::names::{Found, leader_epoch};
 use super::{Session, errors};
+use crate::broker::Isolation;
 
 /// These share their quorum rounds.
 const PARTITIONS_AT_ONCE: usize = 256;
@@ -36,7 +38,7 @@ impl Session {
         for topic in &request.topics {
             let found = names.find(&topic.name);
             let partitions = each_by(PARTITIONS_AT_ONCE, topic.partitions.iter().collect(), |it| {
-                self.list_offset(&found, it)
+                self.list_offset(&found, it, isolation(request.isolation_level))
             })
             .await;
             response.topics.push(ListedOffsets { name: topic.name.clone(), partitions });
@@ -44,7 +46,12 @@ impl Session {
         response
     }
 
-    async fn list_offset(&self, topic: &Found<'_>, wanted: &ListOffsetsPartition) -> ListedOffset {
+    async fn list_offset(
+        &self,
+        topic: &Found<'_>,
+        wanted: &ListOffsetsPartition,
+        isolation: Isolation,
+    ) -> ListedOffset {
         let none = ListedOffset { index: wanted.index, ..Default::default() };
         let (group, view) = match self.led(topic, wanted.index, wanted.current_leader_epoch) {
             Ok(_) if wanted.timestamp < LATEST_TIMESTAMP => {
@@ -53,7 +60,7 @@ impl Session {
             Ok(led) => led,
             Err(error_code) => return ListedOffset { error_code, ..none },
         };
-        match Box::pin(self.offset_at(group, wanted.timestamp)).await {
+        match Box::pin(self.offset_at(group, wanted.timestamp, isolation)).await {
             Ok(Some((offset, timestamp))) => {
                 // The view may have ended meanwhile, below the offset that was found.
                 let is_same = self.broker.led_view(group).is_ok_and(|now| now == view);
@@ -65,8 +72,14 @@ impl Session {
         }
     }
 
-    async fn offset_at(&self, group: GroupId, time: i64) -> Result<Option<(u64, i64)>, Error> {
-        let offsets = self.broker.offsets(group.topic, group.partition).await?;
+    async fn offset_at(
+        &self,
+        group: GroupId,
+        time: i64,
+        isolation: Isolation,
+    ) -> Result<Option<(u64, i64)>, Error> {
+        let progress = self.broker.extent(group).await?;
+        let offsets = progress.start.0..isolation.end(&progress).0;
         match time {
             END => Ok(Some((offsets.end, -1))),
             START => Ok(Some((offsets.start, -1))),

@@ -1,11 +1,10 @@
-//! Produce, and the ids of idempotent producers.
+//! Produce.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use stamplog_proto::kafka::{
-    Code, Head, InitProducerIdRequest, InitProducerIdResponse, ProducePartition, ProduceRequest,
-    ProduceResponse, ProducedPartition, ProducedTopic,
+    Code, ProducePartition, ProduceRequest, ProduceResponse, ProducedPartition, ProducedTopic,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
@@ -15,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::openings::{Lines, Place};
 use super::{Session, errors};
 use crate::broker::Pending;
-use crate::machine::Opening;
+use crate::machine::{Opening, Terms};
 
 /// Kafka ignores the timeout unless `acks` is -1, so clients may leave it at 0.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,6 +46,16 @@ impl Session {
             .iter()
             .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
         let names = self.names_for(named.collect()).await;
+        let mut batches = Vec::new();
+        for topic in &topics {
+            consume_budget().await;
+            let found = names.find(&topic.name);
+            for ProducePartition { index, records } in &topic.partitions {
+                consume_budget().await;
+                batches.extend(found.partition(*index).ok().zip(records.as_ref()));
+            }
+        }
+        let refusals = self.broker.enlist(batches).await;
 
         let mut writes = Writes { wants_answer: acks != 0, deadline, topics: Vec::new() };
         for topic in topics {
@@ -57,8 +66,10 @@ impl Session {
                 consume_budget().await;
                 let batch = records.unwrap_or_default();
                 let place = lines.place(index, &batch);
+                let group = found.partition(index);
+                let group = group.and_then(|it| refusals.check(it, &batch).map(|()| it));
                 let queued = match acks {
-                    -1..=1 => self.queue(found.partition(index), batch, place, deadline).await,
+                    -1..=1 => self.queue(group, batch, place, deadline).await,
                     _ => Err((
                         Code::INVALID_REQUIRED_ACKS,
                         format!("acks is -1, 0 or 1, not {acks}"),
@@ -81,7 +92,12 @@ impl Session {
         // Even for a topic that is missing: it may be there when the next batch comes.
         let opening = place.map_or(Opening::AtZero, |it| self.openings.lock().unwrap().on_sent(it));
         let group = group.map_err(refuse)?;
-        let write = self.broker.write(group.topic, group.partition, batch, opening);
+        let write = self.broker.write(
+            group.topic,
+            group.partition,
+            batch,
+            Terms { opening, expected: None },
+        );
         Ok((group, by(deadline, write).await?))
     }
 
@@ -124,22 +140,6 @@ impl Session {
             }
             Err((error_code, why)) => {
                 ProducedPartition { error_code, error_message: Some(why), ..produced }
-            }
-        }
-    }
-
-    /// Like Kafka, it gives a new id even to a producer that asks for a new epoch.
-    pub(super) async fn init_producer_id(
-        &self,
-        _: &Head,
-        request: InitProducerIdRequest,
-    ) -> InitProducerIdResponse {
-        let response = InitProducerIdResponse::default();
-        match request.transactional_id {
-            Some(_) => InitProducerIdResponse { error_code: Code::UNSUPPORTED_VERSION, ..response },
-            None => {
-                let producer_id = self.broker.new_producer_id();
-                InitProducerIdResponse { producer_id, producer_epoch: 0, ..response }
             }
         }
     }

@@ -1,4 +1,5 @@
-//! A coordinator group's state machine: consumer groups, lone consumers, and their positions.
+//! A coordinator group's state machine: consumer groups, lone consumers, their positions, and
+//! transactions.
 //!
 //! A command is judged when it is applied, in log order, so every replica reaches the same verdict
 //! whatever the proposer knew. Members and ownership are part of the state, so a new primary goes
@@ -10,6 +11,8 @@ mod classic;
 pub(crate) mod consumer_protocol;
 mod group;
 mod native;
+mod producer;
+mod producers;
 mod snapshot;
 mod state;
 #[cfg(test)]
@@ -25,11 +28,13 @@ use stamplog_vsr::{Entry, Offset, OpNumber};
 use tokio::sync::watch;
 
 pub(crate) use check::{
-    GROUP_COMMAND_FORMAT, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, check_group_command,
-    check_kafka_member,
+    DEFAULT_TRANSACTION_TIMEOUT_MS, GROUP_COMMAND_FORMAT, MAX_OFFSET_METADATA_BYTES,
+    SESSION_TIMEOUT_MS, TRANSACTION_TIMEOUT_MS, check_group_command, check_kafka_member,
 };
 pub(crate) use classic::{Classic, Denial};
-pub(crate) use group::{Group, Key, without_stream};
+pub(crate) use group::{Group, Key, report_checkpoint, without_stream};
+pub(crate) use producer::{coordinator_of_producer, is_undecided, unknown_producer};
+pub(crate) use producers::{Producers, replaced};
 pub(crate) use state::{Denied, State, member_id, unknown_group, unknown_member};
 
 use super::gap_of;

@@ -1,4 +1,4 @@
-//! A partition's state machine: its producers, its gaps, its start, and its order to compact.
+//! A partition's state machine: its producers, its transactions, its gaps, its start, and its order to compact.
 //!
 //! The committed state is kept apart from the effect of later entries. So a cut only discards that
 //! effect, and a checkpoint holds nothing that a view change could take back.
@@ -8,12 +8,14 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, TryGetError};
 use prost::Message;
-use stamplog_proto::batch::BatchHeader;
-use stamplog_proto::peer::{Compaction, Control};
-use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position};
+use stamplog_proto::batch::{BatchHeader, Marker, Part, sequence_after};
+use stamplog_proto::peer::{BeginTransaction, Compaction, Control};
+use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
 
-use super::gap_of;
 use super::producers::{Admission, Batch, Opening, Producer, Producers};
+use super::transactions::{AbortedSet, Open, Step, Transactions};
+use super::{Intent, Terms, gap_of};
 
 const SNAPSHOT_FORMAT: u16 = 1;
 /// The version of the control entries in a partition's log.
@@ -41,8 +43,12 @@ pub(crate) struct Partition {
     producers: Producers,
     /// Those that end above the start.
     gaps: Vec<Range<Offset>>,
+    /// Where the last gap ended, even if the start has passed it.
+    gap_end: Offset,
     start: Offset,
     order: Option<Order>,
+    /// Absent until it has seen one.
+    transactions: Option<Box<Transactions>>,
     uncommitted: VecDeque<(OpNumber, Effect)>,
     /// The producers that have uncommitted batches, as they are at the head of the log.
     at_head: BTreeMap<i64, Producer>,
@@ -69,12 +75,91 @@ impl Partition {
         self.order
     }
 
-    pub(super) fn kind_of(control: &[u8]) -> EntryKind {
-        let seals = Control::decode(control).is_ok_and(|control| control.seals);
-        if seals { EntryKind::Seal } else { EntryKind::Control }
+    pub(crate) fn gap_end(&self) -> Offset {
+        self.gap_end
     }
 
-    pub(super) fn admit(&self, batch: &BatchHeader, opening: Opening, now_ms: i64) -> Admission {
+    /// The first record of the oldest open transaction.
+    pub(crate) fn stable(&self) -> Option<Offset> {
+        self.transactions.as_ref()?.stable()
+    }
+
+    pub(crate) fn open_transactions(&self) -> impl Iterator<Item = (i64, Open)> {
+        self.transactions.iter().flat_map(|all| all.open())
+    }
+
+    /// Whether this producer has an open transaction here, as of the log's last entry.
+    pub(crate) fn takes(&self, producer_id: i64, epoch: i16) -> bool {
+        self.transactions.as_ref().is_some_and(|all| all.takes(producer_id, epoch))
+    }
+
+    pub(crate) fn aborted_end(&self) -> Offset {
+        self.transactions.as_ref().map_or(Offset(0), |all| all.aborted.end())
+    }
+
+    pub(crate) fn aborted(&self, offsets: Range<Offset>) -> AbortedSet {
+        self.transactions.as_ref().map(|all| all.aborted.among(offsets)).unwrap_or_default()
+    }
+
+    /// No aborted record is left below `end`.
+    pub(crate) fn forget_aborted(&mut self, end: Offset) {
+        self.transactions.iter_mut().for_each(|all| all.aborted.forget_below(end));
+    }
+
+    /// The last committed batch of each producer: its id, epoch, last sequence and time.
+    pub(crate) fn producers(&self) -> impl Iterator<Item = (i64, i16, i32, i64)> {
+        self.producers.last_batches().map(|Batch { stamp, records, append_time_ms, .. }| {
+            let last = sequence_after(stamp.sequence, records.wrapping_sub(1));
+            (stamp.id, stamp.epoch, last, append_time_ms)
+        })
+    }
+
+    /// The kind of entry that a write becomes, and how many offsets it takes.
+    pub(super) fn shape(&self, intent: &Intent, payload: &[u8]) -> (EntryKind, u32) {
+        match intent {
+            Intent::Batch(header, _) => (EntryKind::Data, header.records),
+            Intent::Command if Control::decode(payload).is_ok_and(|it| it.seals) => {
+                (EntryKind::Seal, 0)
+            }
+            Intent::Command | Intent::Begin(_) => (EntryKind::Control, 0),
+            Intent::Prepare => (EntryKind::Barrier, 0),
+            Intent::End(marker) => {
+                let ends = self.transactions.as_ref().is_some_and(|all| all.is_ended_by(marker));
+                (EntryKind::Barrier, ends.into())
+            }
+        }
+    }
+
+    /// `end` is where the log ends, in `view`.
+    pub(super) fn admit(&self, intent: &Intent, view: View, end: Offset, now_ms: i64) -> Admission {
+        let again = |why: &str| Admission::Refuse(Error::new(ErrorCode::Unavailable, why));
+        match *intent {
+            Intent::Batch(batch, Terms { opening, expected }) => {
+                let is_stray = batch.producer.is_some_and(|it| !self.takes(it.id, it.epoch));
+                match (self.admit_sequence(&batch, opening, now_ms), expected) {
+                    (duplicate @ Admission::Duplicate { .. }, _) => duplicate,
+                    // The retry asks the coordinator, which knows why.
+                    _ if batch.part == Part::Records && is_stray => {
+                        again("the batch's transaction is not open in the partition")
+                    }
+                    (Admission::Append, Some(expected)) if expected != end => {
+                        let why = format!("the partition ends at offset {end}, not at {expected}");
+                        let conflict = Error::new(ErrorCode::OffsetConflict, why);
+                        Admission::Refuse(Error { end_offset: end.0, ..conflict })
+                    }
+                    (admission, _) => admission,
+                }
+            }
+            Intent::Begin(begin) if begin.asked_at.0 != view => again("the primary has changed"),
+            Intent::Begin(begin) => {
+                let checked = self.transactions.as_ref().map(|all| all.check_begin(&begin));
+                checked.and_then(Result::err).map_or(Admission::Append, Admission::Refuse)
+            }
+            Intent::Command | Intent::Prepare | Intent::End(_) => Admission::Append,
+        }
+    }
+
+    fn admit_sequence(&self, batch: &BatchHeader, opening: Opening, now_ms: i64) -> Admission {
         let Some(stamp) = batch.producer else { return Admission::Append };
         match self.at_head.get(&stamp.id).or_else(|| self.producers.get(stamp.id)) {
             Some(producer) => producer.admit(stamp, batch.records),
@@ -87,18 +172,39 @@ impl Partition {
     }
 
     pub(super) fn on_append(&mut self, entry: &Entry) {
+        let &Entry { op, base_offset, append_time_ms, .. } = entry;
         if let Some(gap) = gap_of(entry) {
-            self.uncommitted.push_back((entry.op, Effect::Gap(gap)));
+            self.uncommitted.push_back((op, Effect::Gap(gap)));
+        } else if entry.kind == EntryKind::Barrier {
+            match Marker::decode(&entry.payload) {
+                Some(marker) => {
+                    let offset = (entry.end_offset > base_offset).then_some(base_offset);
+                    self.step(op, marker.producer_id, Step::End(marker, offset));
+                }
+                None if entry.payload.is_empty() => {}
+                None => self.uncommitted.push_back((op, Effect::Control(None, base_offset))),
+            }
         } else if entry.kind != EntryKind::Data {
             let control =
                 Control::decode(&*entry.payload).ok().filter(|c| c.format <= CONTROL_FORMAT);
-            self.uncommitted.push_back((entry.op, Effect::Control(control, entry.base_offset)));
-        } else if let Ok(BatchHeader { producer: Some(stamp), offsets: records, .. }) =
+            if let Some(BeginTransaction { producer: Some(producer), serial }) =
+                control.and_then(|control| control.begin)
+            {
+                self.step(op, producer.id, Step::Begin { epoch: producer.epoch as i16, serial });
+            }
+            self.uncommitted.push_back((op, Effect::Control(control, base_offset)));
+        } else if let Ok(BatchHeader { producer: Some(stamp), offsets: records, part, .. }) =
             BatchHeader::parse(&entry.payload)
         {
-            let &Entry { op, base_offset, append_time_ms, .. } = entry;
+            if part == Part::Records {
+                self.step(op, stamp.id, Step::Write { epoch: stamp.epoch, offset: base_offset });
+            }
             self.push(Batch { stamp, records, op, base_offset, append_time_ms });
         }
+    }
+
+    fn step(&mut self, op: OpNumber, producer_id: i64, step: Step) {
+        self.transactions.get_or_insert_default().on_append(op, producer_id, step);
     }
 
     fn push(&mut self, batch: Batch) {
@@ -109,6 +215,7 @@ impl Partition {
 
     pub(super) fn on_cut(&mut self, head: OpNumber) {
         self.at_head.clear();
+        self.transactions.iter_mut().for_each(|all| all.on_cut(head));
         for (op, effect) in std::mem::take(&mut self.uncommitted) {
             match effect {
                 _ if op > head => break,
@@ -119,9 +226,13 @@ impl Partition {
     }
 
     pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
+        self.transactions.iter_mut().for_each(|all| all.on_commit(commit));
         while let Some((op, effect)) = self.uncommitted.pop_front_if(|(op, _)| *op <= commit) {
             match effect {
-                Effect::Gap(gap) => self.gaps.extend((gap.end > self.start).then_some(gap)),
+                Effect::Gap(gap) => {
+                    self.gap_end = self.gap_end.max(gap.end);
+                    self.gaps.extend((gap.end > self.start).then_some(gap));
+                }
                 Effect::Control(Some(control), end) => self.obey(op, control, end),
                 Effect::Control(None, _) => {
                     return Err(format!(
@@ -153,6 +264,7 @@ impl Partition {
     fn raise_start(&mut self, start: Offset) {
         self.start = self.start.max(start);
         self.gaps.retain(|gap| gap.end > self.start);
+        self.forget_aborted(self.start);
     }
 
     /// A base has given up the records below its start, of which an older checkpoint knows nothing.
@@ -174,6 +286,8 @@ impl Partition {
             out.put_u64_le(gap.start.0);
             out.put_u64_le(gap.end.0);
         }
+        out.put_u64_le(self.gap_end.0);
+        self.transactions.as_deref().unwrap_or(&Transactions::default()).encode(at, &mut out);
         self.producers.encode(at.op, &mut out);
         out
     }
@@ -193,129 +307,15 @@ impl Partition {
         let order = (op > OpNumber(0)).then_some(Order { op, through, tombstone_ms });
         let gaps = (0..number()?).map(|_| Ok(Offset(number()?)..Offset(number()?)));
         let gaps = gaps.collect::<Result<_, String>>()?;
+        let gap_end = Offset(number()?);
+        let transactions = Transactions::decode(&mut snapshot).map_err(short)?;
+        let has_any =
+            transactions.open().next().is_some() || transactions.aborted.end() > Offset(0);
+        let transactions = has_any.then(|| transactions.into());
         let producers = Producers::decode(snapshot).map_err(short)?;
-        Ok(Self { producers, gaps, start, order, ..Self::default() })
+        Ok(Self { producers, gaps, gap_end, start, order, transactions, ..Self::default() })
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use bytes::Bytes;
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-    use stamplog_proto::batch::{BatchBuilder, Codec, ProducerStamp, Record};
-    use stamplog_vsr::View;
-
-    use super::*;
-
-    fn header(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
-        let producer = Some(ProducerStamp { id, epoch, sequence });
-        BatchHeader {
-            records: 1,
-            offsets: 1,
-            codec: Codec::None,
-            max_timestamp_ms: 0,
-            log_append_time: false,
-            producer,
-        }
-    }
-
-    /// The entry after `log`: a batch of one record, or a gap.
-    fn entry(log: &[Entry], producer: Option<ProducerStamp>) -> Entry {
-        let mut builder = BatchBuilder::new();
-        builder.push(&Record { key: None, value: None, headers: Vec::new(), timestamp_ms: 0 });
-        let op = log.len() as u64 + 1;
-        Entry {
-            op: OpNumber(op),
-            view: View(0),
-            kind: if producer.is_some() { EntryKind::Data } else { EntryKind::Gap },
-            base_offset: Offset(op - 1),
-            end_offset: Offset(op),
-            append_time_ms: 0,
-            max_timestamp_ms: 0,
-            checksum: 0,
-            payload: producer.map_or_else(Bytes::new, |_| builder.finish(producer)),
-        }
-    }
-
-    fn end(log: &[Entry]) -> Position {
-        log.last().map(Entry::position).unwrap_or_default()
-    }
-
-    fn all_headers() -> impl Iterator<Item = BatchHeader> {
-        (0..2).flat_map(|id| (0..2).flat_map(move |e| (0..12).map(move |s| header(id, e, s))))
-    }
-
-    #[test]
-    fn a_checkpoint_from_before_the_base_does_not_lower_the_start() {
-        let with_start = |start| Partition { start: Offset(start), ..Partition::default() };
-        let base = with_start(50).snapshot(Position::default());
-        for (checkpoint, expected) in [(10, 50), (70, 70)] {
-            let mut partition = with_start(checkpoint);
-            partition.keep_start_of(&base).unwrap();
-            assert_eq!(partition.start(), Offset(expected));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn the_state_is_a_function_of_the_log_whatever_was_cut_or_restored(
-            steps in prop::collection::vec((0..11u8, any::<prop::sample::Index>()), 0..60),
-        ) {
-            let (mut partition, mut log, mut commit) = (Partition::default(), Vec::new(), 0);
-            for (step, pick) in steps {
-                let uncommitted_prefix = commit + pick.index(log.len() - commit + 1);
-                match step {
-                    0 => {
-                        log.truncate(uncommitted_prefix);
-                        partition.on_cut(OpNumber(log.len() as u64));
-                    }
-                    1 | 2 => {
-                        commit = uncommitted_prefix;
-                        partition.on_commit(OpNumber(commit as u64)).unwrap();
-                    }
-                    3 => {
-                        let base = pick.index(commit + 1);
-                        partition = Partition::restore(&partition.snapshot(end(&log[..base]))).unwrap();
-                        log[base..].iter().for_each(|entry| partition.on_append(entry));
-                        partition.on_commit(OpNumber(commit as u64)).unwrap();
-                    }
-                    4 => {
-                        let number = pick.index(log.len() + 2) as u64;
-                        let compaction = Some(Compaction { through: number, tombstone_ms: number });
-                        let control = Control { start_offset: Some(number), compaction, ..Control::default() };
-                        let (kind, payload) = (EntryKind::Control, control.encode_to_vec().into());
-                        log.push(Entry { kind, payload, ..entry(&log, None) });
-                        partition.on_append(&log[log.len() - 1]);
-                    }
-                    _ => {
-                        let next = all_headers().filter(|h| partition.admit(h, Opening::AtZero, 0) == Admission::Append);
-                        let mut choices: Vec<_> = next.map(|header| header.producer).collect();
-                        choices.push(None);
-                        log.push(entry(&log, *pick.get(&choices)));
-                        partition.on_append(&log[log.len() - 1]);
-                    }
-                }
-            }
-
-            let mut replayed = Partition::default();
-            log.iter().for_each(|entry| replayed.on_append(entry));
-            for header in all_headers() {
-                prop_assert_eq!(partition.admit(&header, Opening::AtZero, 0), replayed.admit(&header, Opening::AtZero, 0));
-            }
-            replayed.on_commit(OpNumber(commit as u64)).unwrap();
-            prop_assert_eq!(partition.snapshot(end(&log)), replayed.snapshot(end(&log)));
-        }
-
-        #[test]
-        fn a_snapshot_that_restores_is_written_back_no_longer(tail: Vec<u8>, gaps in 0..3u64) {
-            let bytes = [&SNAPSHOT_FORMAT.to_le_bytes()[..], &[0; 32], &gaps.to_le_bytes(), &tail].concat();
-            if let Ok(partition) = Partition::restore(&bytes) {
-                let all = Position { op: OpNumber(u64::MAX), end_offset: Offset(u64::MAX) };
-                prop_assert!(partition.snapshot(all).len() <= bytes.len());
-            }
-        }
-    }
-}
+mod tests;

@@ -127,6 +127,10 @@ impl Producers {
         self.by_id.get(&id)
     }
 
+    pub(super) fn last_batches(&self) -> impl Iterator<Item = Batch> {
+        self.by_id.values().filter_map(Producer::last).copied()
+    }
+
     /// Refuses a new producer if the table is full and nobody has expired.
     pub(super) fn check_room(&self, now_ms: i64) -> Result<(), Error> {
         if self.by_id.len() < MAX_PRODUCERS || self.expired(now_ms).is_some() {

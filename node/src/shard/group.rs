@@ -6,6 +6,7 @@ mod base;
 mod clock;
 mod disk;
 mod report;
+mod transactions;
 mod void;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Input, Offer, OpNumber, Output, Replica, Setup, Ticket, WriteId};
 use tokio::sync::watch;
+pub(crate) use transactions::Question;
 
 use super::checkpoint::Checkpoints;
 use super::jobs::Jobs;
@@ -178,6 +180,7 @@ impl Group {
             }
             Command::Overrule(waiver) => self.step(Input::Overrule(waiver), io)?,
             Command::Upkeep(chore) => self.on_chore(chore, io)?,
+            Command::Transactions(question) => self.answer(question),
             Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),
         }
         Ok(())
@@ -237,10 +240,10 @@ impl Group {
 
         // Published before anyone is answered, so that a client can read what it was just told of.
         let progress = self.publish(io);
-        self.requests.answer_committed(&self.replica);
         if let Some(ticket) = self.confirmed.take() {
             self.requests.answer_confirmed(ticket);
         }
+        self.requests.answer_committed(&self.replica);
         if !self.requests.is_empty()
             && let Err(refusal) = progress.check_primary(&io.context, self.id)
         {
@@ -252,7 +255,11 @@ impl Group {
     }
 
     fn progress(&self) -> Progress {
+        let partition = self.machine.partition();
         Progress {
+            stable: self.stable(),
+            aborted_end: partition.map(|it| it.aborted_end()).unwrap_or_default(),
+            has_open: partition.is_some_and(|it| it.open_transactions().next().is_some()),
             role: self.replica.role(),
             view: self.replica.view(),
             commit: self.replica.commit(),

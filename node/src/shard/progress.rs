@@ -14,6 +14,12 @@ pub(crate) struct Progress {
     pub(crate) commit: Position,
     /// The first offset that has not been deleted.
     pub(crate) start: Offset,
+    /// The first record of the oldest open transaction, or else the end.
+    pub(crate) stable: Offset,
+    /// No record from here on is aborted.
+    pub(crate) aborted_end: Offset,
+    /// Some transaction is open, be it without records.
+    pub(crate) has_open: bool,
     pub(crate) base: Position,
     /// The last committed order to compact.
     pub(crate) order: OpNumber,
@@ -27,7 +33,20 @@ impl Progress {
     /// That of a replica with nothing to show.
     pub(crate) fn idle(role: Role, view: View) -> Self {
         let (commit, start, base, order, needs_base, owes_sweep) = Default::default();
-        Self { role, view, commit, start, base, order, needs_base, owes_sweep }
+        let (stable, aborted_end, has_open) = Default::default();
+        Self {
+            role,
+            view,
+            commit,
+            start,
+            stable,
+            aborted_end,
+            has_open,
+            base,
+            order,
+            needs_base,
+            owes_sweep,
+        }
     }
 
     pub(crate) fn is_running(&self) -> bool {

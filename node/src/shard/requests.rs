@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use stamplog_proto::batch::{self, BatchHeader};
+use stamplog_proto::batch;
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::entry_format;
 use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use crate::machine::Opening;
+use crate::machine::Intent;
 
 const STEPPED_DOWN: &str = "the primary stepped down before the write committed";
 
@@ -19,9 +19,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) struct Write {
     pub(crate) payload: Bytes,
     pub(crate) checksum: u32,
-    /// `None` for a command to the metadata or a coordinator. If it has `log_append_time`, the
-    /// payload is yet to be given that time.
-    pub(crate) batch: Option<(BatchHeader, Opening)>,
+    pub(crate) intent: Intent,
     pub(crate) reply: Reply<Committed>,
     /// Its share of the node's budget, which bounds all queues that it can be in.
     pub(crate) budget: OwnedSemaphorePermit,
@@ -31,9 +29,10 @@ impl Write {
     /// Gives the batch the time of its append, if it is to have that. Done any earlier, the times
     /// could fall from one offset to the next.
     pub(super) fn stamp_time(&mut self, now_ms: i64) {
-        let Some((header, _)) = self.batch.as_mut().filter(|(it, _)| it.log_append_time) else {
+        let Intent::Batch(header, _) = &mut self.intent else { return };
+        if !header.log_append_time {
             return;
-        };
+        }
         header.max_timestamp_ms = now_ms;
         let payload = std::mem::take(&mut self.payload);
         self.payload = batch::retime(payload, now_ms, true).expect("the batch was validated");
@@ -43,7 +42,7 @@ impl Write {
     /// The answer, once the entry with this write's payload has committed.
     pub(super) fn answer(&self, op: OpNumber, base_offset: Offset, appended_ms: i64) -> Committed {
         let log_append_time_ms =
-            self.batch.filter(|(it, _)| it.log_append_time).map(|_| appended_ms);
+            self.intent.batch().filter(|it| it.log_append_time).map(|_| appended_ms);
         Committed { op, base_offset, log_append_time_ms }
     }
 }
@@ -57,7 +56,8 @@ pub(crate) struct Committed {
 }
 
 struct Waiter {
-    entry: Committed,
+    op: OpNumber,
+    answer: Result<Committed, Box<Error>>,
     /// Another view may commit a different entry under the same op.
     view: Option<View>,
     reply: Reply<Committed>,
@@ -67,6 +67,9 @@ struct Waiter {
 pub(super) enum Confirmation {
     Answer(Reply<()>),
     Refuse(Write, Box<Error>),
+    /// A refusal that tells where the log ends, and so also waits until the entry that this view
+    /// made at this op has committed.
+    Conflict(Write, Box<Error>, OpNumber, Option<View>),
 }
 
 #[derive(Default)]
@@ -103,9 +106,19 @@ impl Requests {
 
     /// Answers `write` once the entry that `view` made at `entry.op` has committed.
     pub(super) fn await_commit(&mut self, write: Write, entry: Committed, view: Option<View>) {
-        let place = self.waiters.partition_point(|waiter| waiter.entry.op <= entry.op);
-        self.waiters
-            .insert(place, Waiter { entry, view, reply: write.reply, _budget: write.budget });
+        self.wait(write, entry.op, view, Ok(entry));
+    }
+
+    fn wait(
+        &mut self,
+        write: Write,
+        op: OpNumber,
+        view: Option<View>,
+        answer: Result<Committed, Box<Error>>,
+    ) {
+        let place = self.waiters.partition_point(|waiter| waiter.op <= op);
+        let waiter = Waiter { op, answer, view, reply: write.reply, _budget: write.budget };
+        self.waiters.insert(place, waiter);
     }
 
     pub(super) fn await_quorum(&mut self, confirmation: Confirmation) -> Ticket {
@@ -115,10 +128,11 @@ impl Requests {
     }
 
     pub(super) fn answer_committed(&mut self, replica: &Replica) {
-        while let Some(waiter) = self.waiters.pop_front_if(|w| w.entry.op <= replica.commit().op) {
-            let ours = replica.views().view_of(waiter.entry.op) == waiter.view;
+        while let Some(waiter) = self.waiters.pop_front_if(|w| w.op <= replica.commit().op) {
+            let ours = replica.views().view_of(waiter.op) == waiter.view;
             let replaced = || Error::new(ErrorCode::OutcomeUnknown, STEPPED_DOWN);
-            let _ = waiter.reply.send(if ours { Ok(waiter.entry) } else { Err(replaced()) });
+            let answer = if ours { waiter.answer.map_err(|it| *it) } else { Err(replaced()) };
+            let _ = waiter.reply.send(answer);
         }
     }
 
@@ -127,6 +141,9 @@ impl Requests {
             match waiting {
                 Confirmation::Answer(reply) => drop(reply.send(Ok(()))),
                 Confirmation::Refuse(write, error) => drop(write.reply.send(Err(*error))),
+                Confirmation::Conflict(write, error, op, view) => {
+                    self.wait(write, op, view, Err(error))
+                }
             }
         }
     }
@@ -150,7 +167,9 @@ impl Requests {
         for (_, waiting) in self.confirmations.drain(..) {
             match waiting {
                 Confirmation::Answer(reply) => drop(reply.send(Err(refusal.clone()))),
-                Confirmation::Refuse(write, _) => drop(write.reply.send(Err(refusal.clone()))),
+                Confirmation::Refuse(write, _) | Confirmation::Conflict(write, ..) => {
+                    let _ = write.reply.send(Err(refusal.clone()));
+                }
             }
         }
     }

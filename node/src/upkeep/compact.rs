@@ -14,8 +14,8 @@ use super::keys::{Keys, LastOffsets};
 use super::plan;
 use super::stretches::{self, Stretches};
 use super::visit::{Draft, Failure, Memo, Visit};
-use crate::machine::Order;
-use crate::shard::{Chore, Survey};
+use crate::machine::{AbortedSet, Order};
+use crate::shard::{Chore, Question, Survey};
 
 /// How much one job reads.
 const STEP_BYTES: usize = 1 << 20;
@@ -62,7 +62,13 @@ impl Visit<'_> {
         tracing::debug!(group = %self.group, "compacting through op {}", order.through);
         let seed = (environment.random(), environment.random());
         let keys = Keys::new(seed, self.context.config.compaction_bytes);
-        let mut census = Census { log: log.clone(), keys, end: log.base(), through: order.through };
+        // The order leaves open transactions alone, so the fate of all that it takes in is known.
+        let offsets = survey.start.max(log.base().end_offset)..survey.commit.end_offset;
+        let aborted =
+            self.broker.question(self.group, |it| Question::Aborted(offsets, log.base(), it));
+        let aborted = aborted.await.ok().flatten().ok_or(Failure::Later)?;
+        let (end, through) = (log.base(), order.through);
+        let mut census = Census { log: log.clone(), keys, aborted, end, through };
         while census.end.op < census.through {
             census = self.offload(move || census.step().map(|()| census)).await?;
         }
@@ -100,6 +106,7 @@ fn read(log: &LogView, after: OpNumber, through: OpNumber) -> Result<Vec<Entry>,
 struct Census {
     log: LogView,
     keys: Keys,
+    aborted: AbortedSet,
     end: Position,
     through: OpNumber,
 }
@@ -107,7 +114,7 @@ struct Census {
 impl Census {
     fn step(&mut self) -> Result<(), ReadError> {
         for entry in read(&self.log, self.end.op, self.through)? {
-            if entry.kind == EntryKind::Data {
+            if entry.kind == EntryKind::Data && self.aborted.of(&entry).is_none() {
                 if !self.keys.reserve((entry.end_offset.0 - entry.base_offset.0) as usize) {
                     self.through = self.end.op;
                     break;
@@ -184,6 +191,7 @@ impl Sieve {
 struct Rewrite {
     log: LogView,
     last: LastOffsets,
+    aborted: AbortedSet,
     sieve: Sieve,
     /// Where the old compacted records go on. Damage below the start is thus never met.
     old: Option<Offset>,
@@ -193,9 +201,9 @@ struct Rewrite {
 }
 
 impl Rewrite {
-    fn new(Census { log, keys, end, .. }: Census, sieve: Sieve) -> Result<Self, Failure> {
+    fn new(Census { log, keys, aborted, end, .. }: Census, sieve: Sieve) -> Result<Self, Failure> {
         let (old, writer) = (log.compacted().map(|_| sieve.start), log.begin_compacted()?);
-        Ok(Self { last: keys.finish(), sieve, old, read: log.base().op, end, writer, log })
+        Ok(Self { last: keys.finish(), aborted, sieve, old, read: log.base().op, end, writer, log })
     }
 
     fn is_done(&self) -> bool {
@@ -221,7 +229,8 @@ impl Rewrite {
             }
         };
         let (mut kept, mut end) = (Vec::new(), self.writer.end_offset());
-        for entry in entries.into_iter().filter_map(|entry| self.sieve.sift(entry, &self.last)) {
+        let entries = entries.into_iter().filter(|entry| self.aborted.of(entry).is_none());
+        for entry in entries.filter_map(|entry| self.sieve.sift(entry, &self.last)) {
             kept.extend(removed(end, entry.base_offset));
             end = entry.end_offset;
             kept.push(entry);
@@ -234,7 +243,7 @@ impl Rewrite {
         self.writer.append(rest.into_iter().collect())?;
         let mut stretches: Vec<_> = self.sieve.stretches.into_iter().map(|(s, _)| s).collect();
         stretches.last_mut().expect("the new entries have a stretch").compacted_ms = now_ms;
-        Ok(self.writer.finish(stretches::encode(stretches, order, now_ms))?)
+        Ok(self.writer.finish(stretches::encode(stretches, order, self.sieve.start, now_ms))?)
     }
 }
 

@@ -24,8 +24,16 @@ pub(super) struct Shape {
     pub(super) base: OpNumber,
     pub(super) start: Offset,
     pub(super) commit: OpNumber,
+    /// Where the open transactions' records begin, if there are any. They are left alone.
+    pub(super) open_from: Option<Offset>,
     /// The last order to compact has not been carried out yet.
     pub(super) is_compacting: bool,
+}
+
+impl Shape {
+    fn is_settled(&self, span: &Span) -> bool {
+        span.end.op <= self.commit && self.open_from.is_none_or(|from| span.end.end_offset <= from)
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -106,7 +114,7 @@ fn new_start(shape: &Shape, settings: &TopicSettings, clock: &mut Clock) -> Offs
         end: span.end.end_offset,
         bytes: live_bytes(span),
         appended_ms: span.appended_ms.map(|(_, last)| last),
-        is_committed: span.end.op <= shape.commit,
+        is_committed: shape.is_settled(span),
     });
     let pieces: Vec<_> = compacted.chain(segments).filter(|p| p.end > shape.start).collect();
     let committed = || pieces.iter().take_while(|piece| piece.is_committed);
@@ -147,16 +155,19 @@ fn compact(shape: &Shape, settings: &TopicSettings, clock: &mut Clock, control: 
     let is_overdue = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
     let is_overdue = oldest.is_some_and(is_overdue) && shape.commit > shape.base;
     let min_age_ms = settings.compaction_min_age_ms;
-    if is_overdue && min_age_ms == 0 {
+    if is_overdue && min_age_ms == 0 && shape.open_from.is_none() {
         (control.compaction, control.seals) = (order(shape.commit), true);
         return;
     }
     let Some((active, sealed)) = shape.spans.split_last() else { return };
-    let mut sealed = &sealed[..sealed.partition_point(|span| span.end.op <= shape.commit)];
-    if min_age_ms > 0 {
-        // A segment comes of age as a whole, which it never would while it takes appends.
+    let mut sealed = &sealed[..sealed.partition_point(|span| shape.is_settled(span))];
+    if min_age_ms > 0 || shape.open_from.is_some() {
+        // A segment comes of age, or is left by transactions, as a whole. It never would while it
+        // takes appends.
         let is_due = |(ms, _)| clock.has_passed_or_is_ahead(ms, settings.compaction_delay_ms);
         control.seals |= active.appended_ms.is_some_and(is_due);
+    }
+    if min_age_ms > 0 {
         sealed = of_age(sealed, min_age_ms, clock);
     }
     let bytes: u64 = sealed.iter().filter(|s| s.appended_ms.is_some()).map(live_bytes).sum();
@@ -193,14 +204,24 @@ pub(super) fn waste(
         stretch.end_offset <= start.0
             || (stretch.has_tombstones && clock.has_passed(stretch.compacted_ms, tombstone_ms))
     });
-    if has_waste && clock.is_rested(stretches) { Ok(tombstone_ms) } else { Err(clock.due_ms) }
+    // The primary's stretches may end elsewhere, so its start may never pass the rest of this one.
+    let oldest = stretches.iter().next().filter(|_| start > stretches.start());
+    let has_expired = (oldest.zip(settings.retention_ms))
+        .is_some_and(|(stretch, retention_ms)| clock.has_passed(stretch.appended_ms, retention_ms));
+    if (has_waste || has_expired) && clock.is_rested(stretches) {
+        Ok(tombstone_ms)
+    } else {
+        Err(clock.due_ms)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use stamplog_proto::peer::Stretch;
     use stamplog_vsr::Position;
 
     use super::*;
+    use crate::upkeep::stretches;
 
     const HOUR: i64 = 3_600_000;
 
@@ -219,6 +240,7 @@ mod tests {
             base: OpNumber(0),
             start: Offset(0),
             commit: OpNumber(times.len() as u64),
+            open_from: None,
             is_compacting: false,
         }
     }
@@ -288,6 +310,39 @@ mod tests {
         assert_eq!(through(&shape(&[Some(0)]), HOUR), Some((1, true)));
         assert_eq!(through(&shape(&[None]), HOUR), None);
         assert_eq!(through(&Shape { is_compacting: true, ..shape(&[Some(0); 3]) }, HOUR), None);
+    }
+
+    #[test]
+    fn an_expired_stretch_that_the_start_lies_in_is_written_again_once() {
+        let waste = |kept_from, now_ms| {
+            let stretch = Stretch { end_offset: 92, bytes: 1, ..Stretch::default() };
+            let notes = stretches::encode(vec![stretch], OpNumber(0), Offset(kept_from), 0);
+            waste(&Stretches::decode(notes), Offset(91), &for_an_hour(), now_ms)
+        };
+        assert_eq!(waste(0, 1), Err(Some(HOUR)));
+        assert!(waste(0, HOUR).is_ok());
+        assert_eq!(waste(91, HOUR), Err(None));
+    }
+
+    #[test]
+    fn neither_retention_nor_compaction_touches_an_open_transaction() {
+        let shape = Shape { open_from: Some(Offset(15)), ..shape(&[Some(0); 3]) };
+        assert_eq!(start(&shape, &for_an_hour(), HOUR), Some(10));
+        let settings = TopicSettings { compact: true, ..TopicSettings::default() };
+        let control = plan(&shape, &settings, HOUR).control.unwrap();
+        assert_eq!((control.compaction.unwrap().through, control.seals), (1, true));
+    }
+
+    #[test]
+    fn a_transaction_holds_back_the_segment_of_its_first_record_and_no_earlier_one() {
+        let open_from = |from| Shape { open_from: Some(Offset(from)), ..shape(&[Some(0); 4]) };
+        let limited = TopicSettings { retention_bytes: Some(0), ..Default::default() };
+        let compacted = TopicSettings { compact: true, ..Default::default() };
+        for (from, segments) in [(9, None), (10, Some(1)), (19, Some(1)), (20, Some(2))] {
+            assert_eq!(start(&open_from(from), &limited, 0), segments.map(|count| count * 10));
+            let order = plan(&open_from(from), &compacted, HOUR).control.unwrap().compaction;
+            assert_eq!(order.map(|it| it.through), segments);
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 use stamplog_proto::peer::{CompactionNotes, Stretch};
 use stamplog_storage::LogView;
-use stamplog_vsr::OpNumber;
+use stamplog_vsr::{Offset, OpNumber};
 
 const MAX_STRETCHES: usize = 64;
 
@@ -12,6 +12,11 @@ const MAX_STRETCHES: usize = 64;
 pub(super) struct Stretches(CompactionNotes);
 
 impl Stretches {
+    #[cfg(test)]
+    pub(super) fn decode(notes: Bytes) -> Self {
+        Self(CompactionNotes::decode(notes).unwrap())
+    }
+
     pub(super) fn of(log: &LogView) -> Self {
         let notes = log.compacted().and_then(|c| CompactionNotes::decode(c.notes.clone()).ok());
         Self(notes.unwrap_or_default())
@@ -20,6 +25,11 @@ impl Stretches {
     /// The last order that has been carried out in full.
     pub(super) fn order(&self) -> OpNumber {
         OpNumber(self.0.order)
+    }
+
+    /// The last pass kept no record below this.
+    pub(super) fn start(&self) -> Offset {
+        Offset(self.0.start_offset)
     }
 
     pub(super) fn compacted_ms(&self) -> i64 {
@@ -36,7 +46,12 @@ impl Stretches {
 }
 
 /// The notes for `stretches`, after a compaction that ends now.
-pub(super) fn encode(mut stretches: Vec<Stretch>, order: OpNumber, now_ms: i64) -> Bytes {
+pub(super) fn encode(
+    mut stretches: Vec<Stretch>,
+    order: OpNumber,
+    start: Offset,
+    now_ms: i64,
+) -> Bytes {
     stretches.retain(|stretch| stretch.bytes > 0);
     while stretches.len() > MAX_STRETCHES {
         // A merge delays the older stretch's expiry, so the pair goes for which that delay is the
@@ -54,7 +69,9 @@ pub(super) fn encode(mut stretches: Vec<Stretch>, order: OpNumber, now_ms: i64) 
         merged.compacted_ms = merged.compacted_ms.max(older.compacted_ms);
         merged.has_tombstones |= older.has_tombstones;
     }
-    CompactionNotes { order: order.0, compacted_ms: now_ms, stretches }.encode_to_vec().into()
+    CompactionNotes { order: order.0, compacted_ms: now_ms, stretches, start_offset: start.0 }
+        .encode_to_vec()
+        .into()
 }
 
 #[cfg(test)]
@@ -72,7 +89,7 @@ mod tests {
                 compacted_ms,
                 ..Stretch::default()
             });
-            let notes = encode(stretches, OpNumber(0), compacted_ms);
+            let notes = encode(stretches, OpNumber(0), Offset(0), compacted_ms);
             stretches = CompactionNotes::decode(notes).unwrap().stretches;
         }
         assert_eq!(stretches.len(), MAX_STRETCHES);

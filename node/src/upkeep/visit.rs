@@ -50,6 +50,8 @@ pub(super) struct Memo {
     /// Files may be lying about that no base needs.
     pub(super) owes_sweep: bool,
     state_bytes: u64,
+    /// When the open transactions are next held against their coordinators.
+    pub(super) orphans_due: Option<Instant>,
 }
 
 impl Memo {
@@ -64,7 +66,7 @@ impl Memo {
         }
     }
 
-    fn come_back_in(&mut self, pause: Duration) {
+    pub(super) fn come_back_in(&mut self, pause: Duration) {
         let due = Instant::now() + pause.min(LONGEST_PAUSE);
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
@@ -114,6 +116,7 @@ impl Visit<'_> {
         let swept = self.sweep(&mut memo).await;
         let ordered = self.order(&mut memo).await;
         let bounded = self.bound(&mut memo).await;
+        self.end_orphans(&mut memo).await;
         let outcomes = [healed, swept, ordered, bounded, self.sweep(&mut memo).await];
         for failure in outcomes.into_iter().filter_map(Result::err) {
             // Long work that fails is not repeated at once.
@@ -184,6 +187,7 @@ impl Visit<'_> {
             base: survey.log.base().op,
             start: survey.start,
             commit: survey.commit.op,
+            open_from: Some(survey.stable).filter(|&stable| stable < survey.commit.end_offset),
             is_compacting: survey.pending_order().is_some(),
         };
         let now_ms = self.context.environment.now_ms();
@@ -237,14 +241,17 @@ impl Visit<'_> {
     /// Replaces all committed entries of the metadata or a coordinator by the state that they left.
     pub(super) async fn snapshot(self, memo: &mut Memo) -> Result<(), Failure> {
         let capture = self.ask(|reply| Chore::Capture { at: None, reply }).await?;
-        memo.state_bytes = capture.snapshot.state.len() as u64;
+        let state_bytes = capture.snapshot.state.len() as u64;
         sleep(SNAPSHOT_DELAY).await;
         let Survey { log, commit, .. } = self.ask(Chore::Survey).await?;
         let allowed = log.base().op.max(OpNumber(1))..=commit.op;
         if !allowed.contains(&capture.snapshot.position.op) {
             return Err(Failure::Later);
         }
-        self.rebase(log, capture.into(), memo).await
+        self.rebase(log, capture.into(), memo).await?;
+        // Only now, or a snapshot that failed would not be tried again until the log had grown.
+        memo.state_bytes = state_bytes;
+        Ok(())
     }
 
     /// Makes `draft` the base of the log that `log` shows.

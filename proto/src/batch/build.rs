@@ -2,7 +2,9 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, ProducerStamp, Record, header, varint};
+use super::{
+    BatchError, BatchHeader, Codec, HEADER_BYTES, Part, ProducerStamp, Record, header, varint,
+};
 
 /// Encodes records straight into the bytes of a batch.
 #[derive(Clone, Debug)]
@@ -89,7 +91,12 @@ impl BatchBuilder {
     }
 
     /// Writes the header and the checksum.
-    pub fn finish(mut self, producer: Option<ProducerStamp>) -> Bytes {
+    pub fn finish(self, producer: Option<ProducerStamp>) -> Bytes {
+        self.finish_as(Part::None, producer)
+    }
+
+    /// The same, for a batch with this `part` in a transaction, which takes a `producer`.
+    pub fn finish_as(mut self, part: Part, producer: Option<ProducerStamp>) -> Bytes {
         let Self { records, base_timestamp_ms, max_timestamp_ms, .. } = self;
         let header = BatchHeader {
             records,
@@ -98,6 +105,7 @@ impl BatchBuilder {
             max_timestamp_ms,
             log_append_time: false,
             producer,
+            part,
         };
         header.write(&mut self.bytes, base_timestamp_ms);
         // Whoever holds batches budgets for their length, not for their capacity.

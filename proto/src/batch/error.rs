@@ -29,7 +29,7 @@ pub enum BatchError {
         computed: u32,
     },
     /// It uses the named feature of the format.
-    #[error("{0} batches are not supported yet")]
+    #[error("{0} batches are not taken")]
     Unsupported(&'static str),
     /// Its header contradicts itself or the records.
     #[error("the batch is malformed: {0}")]

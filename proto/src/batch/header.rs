@@ -24,10 +24,20 @@ const NO_PRODUCER: ProducerStamp = ProducerStamp { id: -1, epoch: -1, sequence: 
 
 const CODEC_BITS: u16 = 0x07;
 const LOG_APPEND_TIME_BIT: u16 = 0x08;
+const TRANSACTIONAL_BIT: u16 = 0x10;
+const CONTROL_BIT: u16 = 0x20;
+const DELETE_HORIZON_BIT: u16 = 0x40;
 
-/// The other bits of the attributes, and what a batch is called that has any of them set.
-const FEATURES: [(u16, &str); 3] =
-    [(0x20, "control"), (0x10, "transactional"), (0x40, "delete-horizon")];
+/// What a batch has to do with transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Nothing.
+    None,
+    /// Its records belong to its producer's open transaction.
+    Records,
+    /// It is a [`Marker`](super::Marker).
+    Marker,
+}
 
 /// What a batch's header says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +54,8 @@ pub struct BatchHeader {
     pub log_append_time: bool,
     /// Present if it is idempotent.
     pub producer: Option<ProducerStamp>,
+    /// Its part in a transaction.
+    pub part: Part,
 }
 
 impl BatchHeader {
@@ -69,7 +81,16 @@ impl BatchHeader {
             sequence: i32::from_be_bytes(field(header, BASE_SEQUENCE)),
         };
         let producer = (stamp.id >= 0).then_some(stamp);
-        if producer.is_some() && (stamp.epoch < 0 || stamp.sequence < 0) {
+        let part = match (attributes & TRANSACTIONAL_BIT != 0, attributes & CONTROL_BIT != 0) {
+            (false, false) => Part::None,
+            (true, false) => Part::Records,
+            (true, true) => Part::Marker,
+            (false, true) => return Err(BatchError::Unsupported("control")),
+        };
+        if producer.is_none() && part != Part::None {
+            return Err(BatchError::Malformed("it is transactional, but has no producer"));
+        }
+        if producer.is_some() && (stamp.epoch < 0 || (stamp.sequence < 0 && part != Part::Marker)) {
             return Err(BatchError::Malformed("its producer's epoch or sequence is negative"));
         }
         Ok(Self {
@@ -79,6 +100,7 @@ impl BatchHeader {
             max_timestamp_ms: i64::from_be_bytes(field(header, MAX_TIMESTAMP)),
             log_append_time: attributes & LOG_APPEND_TIME_BIT != 0,
             producer,
+            part,
         })
     }
 
@@ -94,11 +116,11 @@ impl BatchHeader {
             return Err(BatchError::Checksum { stored, computed });
         }
         let attributes = u16::from_be_bytes(field(header, ATTRIBUTES));
-        if attributes & !(CODEC_BITS | LOG_APPEND_TIME_BIT) != 0 {
-            return Err(match FEATURES.iter().find(|(bits, _)| attributes & bits != 0) {
-                Some((_, name)) => BatchError::Unsupported(name),
-                None => BatchError::Malformed("it has unknown attributes"),
-            });
+        if attributes & DELETE_HORIZON_BIT != 0 {
+            return Err(BatchError::Unsupported("delete-horizon"));
+        }
+        if attributes > DELETE_HORIZON_BIT {
+            return Err(BatchError::Malformed("it has unknown attributes"));
         }
         Ok((Self::parse(batch)?, i64::from_be_bytes(field(header, BASE_TIMESTAMP))))
     }
@@ -111,7 +133,12 @@ impl BatchHeader {
         set(batch, LEADER_EPOCH, (-1_i32).to_be_bytes());
         set(batch, MAGIC, [VERSION]);
         let time_bit = if self.log_append_time { LOG_APPEND_TIME_BIT } else { 0 };
-        set(batch, ATTRIBUTES, (self.codec as u16 | time_bit).to_be_bytes());
+        let part_bits = match self.part {
+            Part::None => 0,
+            Part::Records => TRANSACTIONAL_BIT,
+            Part::Marker => TRANSACTIONAL_BIT | CONTROL_BIT,
+        };
+        set(batch, ATTRIBUTES, (self.codec as u16 | time_bit | part_bits).to_be_bytes());
         set(batch, LAST_OFFSET_DELTA, self.offsets.wrapping_sub(1).to_be_bytes());
         set(batch, BASE_TIMESTAMP, base_timestamp_ms.to_be_bytes());
         set(batch, MAX_TIMESTAMP, self.max_timestamp_ms.to_be_bytes());

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{BatchHeader, Codec, HEADER_BYTES};
+use super::{BatchHeader, Codec, HEADER_BYTES, Part};
 
 /// The base offset, the length and the leader epoch, which the checksum does not cover.
 const FRONT_BYTES: usize = 16;
@@ -26,6 +26,7 @@ pub fn placeholder() -> Bytes {
         max_timestamp_ms: -1,
         log_append_time: false,
         producer: None,
+        part: Part::None,
     };
     header.write(&mut batch, -1);
     batch.into()

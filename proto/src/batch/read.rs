@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Header, Record, varint};
+use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Header, Part, Record, varint};
 use crate::MESSAGE_ALLOWANCE_BYTES;
 
 /// Checks that `batch` is exactly one batch that a producer may send, and so is not sparse. It
@@ -30,6 +30,9 @@ fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHead
     }
     if header.log_append_time {
         return Err(BatchError::Malformed("only a primary may set its log-append-time attribute"));
+    }
+    if header.part == Part::Marker {
+        return Err(BatchError::Unsupported("control"));
     }
     let decompressed;
     let mut input = &batch[HEADER_BYTES..];

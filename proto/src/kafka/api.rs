@@ -97,6 +97,15 @@ apis! {
     15 DescribeGroups(DescribeGroupsRequest, DescribeGroupsResponse) 0..=5, 5;
     42 DeleteGroups(DeleteGroupsRequest, DeleteGroupsResponse) 0..=2, 2;
 
+    // Transactions.
+    24 AddPartitionsToTxn(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse) 0..=3, 3;
+    25 AddOffsetsToTxn(AddOffsetsToTxnRequest, TxnResponse) 0..=3, 3;
+    26 EndTxn(EndTxnRequest, TxnResponse) 0..=3, 3;
+    28 TxnOffsetCommit(TxnOffsetCommitRequest, TxnOffsetCommitResponse) 0..=3, 3;
+    66 ListTransactions(ListTransactionsRequest, ListTransactionsResponse) 0..=1, 0;
+    65 DescribeTransactions(DescribeTransactionsRequest, DescribeTransactionsResponse) 0..=0, 0;
+    61 DescribeProducers(DescribeProducersRequest, DescribeProducersResponse) 0..=0, 0;
+
     // Administration.
     19 CreateTopics(CreateTopicsRequest, CreateTopicsResponse) 0..=7, 5;
     20 DeleteTopics(DeleteTopicsRequest, DeleteTopicsResponse) 0..=6, 4;

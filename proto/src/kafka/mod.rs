@@ -29,6 +29,7 @@ mod groups;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod writer;
 
 pub use admin::*;
@@ -42,4 +43,5 @@ pub use envelope::{
 pub use field::{Field, Records};
 pub use groups::*;
 pub use reader::{MAX_ELEMENTS, Malformed, Reader};
+pub use transactions::*;
 pub use writer::{Frame, Writer};

@@ -17,7 +17,10 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.v1.FetchRequest.positions", 10_000),
     ("stamplog.v1.AutoCommit.epochs", 10_000),
     ("stamplog.v1.AttachRequest.partitions", 10_000),
-    ("stamplog.v1.CommitRequest.partitions", 10_000),
+    // Twice that in all of a transaction's.
+    ("stamplog.v1.CommitRequest.partitions", 20_000),
+    ("stamplog.v1.ConfirmCheckpointRequest.positions", CLUSTER),
+    ("stamplog.v1.EndTransactionRequest.positions", 100),
     ("stamplog.v1.SeekGroupRequest.partitions", 10_000),
     ("stamplog.v1.PartitionOffsets.positions", 10_000),
     ("stamplog.v1.JoinRequest.topics", 100),
@@ -59,9 +62,9 @@ pub const LIMITS: &[(&str, usize)] = &[
     // As in the clients' requests that they come from.
     ("stamplog.peer.v1.JoinAction.topics", 100),
     ("stamplog.peer.v1.AttachAction.partitions", 10_000),
-    ("stamplog.peer.v1.CommitAction.partitions", 10_000),
-    ("stamplog.peer.v1.CoordinatorAnswer.fenced", 10_000),
-    ("stamplog.peer.v1.CoordinatorAnswer.superseded", 10_000),
+    ("stamplog.peer.v1.CommitAction.partitions", 20_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.fenced", 20_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.superseded", 20_000),
     // A coordinator has at most 10,000 groups, and a group 1,000 members of 100 topics each.
     ("stamplog.peer.v1.CoordinatorAnswer.groups", 10_000),
     ("stamplog.peer.v1.StoredGroup.members", 1_000),
@@ -85,4 +88,21 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.KafkaCommit.topics", CLUSTER),
     ("stamplog.peer.v1.KafkaDeleteOffsets.topics", CLUSTER),
     ("stamplog.peer.v1.KafkaTopicOffsets.partitions", CLUSTER),
+    // A coordinator has at most 50,000 transactional ids, and a transaction 100 groups.
+    ("stamplog.peer.v1.CoordinatorAnswer.transactions", 50_000),
+    ("stamplog.peer.v1.TransactionSerials.serials", CLUSTER),
+    ("stamplog.peer.v1.Participants.partitions", CLUSTER),
+    ("stamplog.peer.v1.Participants.groups", 100),
+    ("stamplog.peer.v1.EndTransaction.positions", 100),
+    // A group's 16 MiB, at 64 bytes for each.
+    ("stamplog.peer.v1.StoredGroup.staged", 300_000),
+    ("stamplog.peer.v1.StagedOffsets.offsets", 300_000),
+    ("stamplog.peer.v1.StoredCheckpoint.topics", 300_000),
+    ("stamplog.peer.v1.StoredCheckpoint.offsets", 300_000),
+    // A group has at most 1,000 checkpoints.
+    ("stamplog.peer.v1.StoredCheckpoints.taken", 1_000),
+    ("stamplog.peer.v1.StoredCheckpoint.awaited", 1_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.checkpoints", 1_000),
+    ("stamplog.peer.v1.ConfirmCheckpoint.positions", CLUSTER),
+    ("stamplog.v1.Checkpoint.positions", CLUSTER),
 ];

@@ -1,13 +1,15 @@
 //! The record batch format, against a Kafka library's bytes and against hostile ones.
 
 mod compression;
+mod transactions;
 
 use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use stamplog_proto::batch::{
-    self, BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Header, ProducerStamp, Record,
+    self, BatchBuilder, BatchError, BatchHeader, Codec, HEADER_BYTES, Header, Part, ProducerStamp,
+    Record,
 };
 
 const STAMP: ProducerStamp = ProducerStamp { id: 0x0123_4567_89ab_cdef, epoch: 3, sequence: 41 };
@@ -77,6 +79,7 @@ fn agrees_with_a_kafka_library() {
         max_timestamp_ms: 1_700_000_000_500,
         log_append_time: false,
         producer: Some(STAMP),
+        part: Part::None,
     };
     assert_eq!(batch::validate(&theirs, 70), Ok(header));
     assert_eq!(decode(&theirs), Ok(sample()));
@@ -95,8 +98,10 @@ fn each_flaw_is_refused_by_name() {
         (22, 0x04, "zstd data cannot be decompressed"),
         (22, 0x05, "codec is unknown"),
         (22, 0x08, "log-append-time"),
-        (22, 0x10, "transactional"),
+        (22, 0x20, "control"),
         (22, 0x30, "control"),
+        (22, 0x40, "delete-horizon"),
+        (22, 0x80, "unknown attributes"),
         (26, 1, "last offset delta"),
         (26, 3, "last offset delta"),
         (51, 0x80, "negative"),
@@ -183,6 +188,7 @@ proptest! {
             max_timestamp_ms,
             log_append_time: false,
             producer,
+            part: Part::None,
         };
         prop_assert_eq!(batch::validate(&bytes, size), Ok(header));
         if let Some(limit) = size.checked_sub(1) {

@@ -26,7 +26,9 @@ fn the_checksum_is_crc32c() {
 fn entries_round_trip() {
     let gap = Entry { kind: EntryKind::Gap, payload: Bytes::new(), checksum: 0, ..sample() };
     let extreme = Entry { view: View((1 << 62) - 1), max_timestamp_ms: i64::MIN, ..sample() };
-    for entry in [sample(), gap, extreme] {
+    let marker = Entry { kind: EntryKind::Barrier, ..sample() };
+    let barrier = Entry { kind: EntryKind::Barrier, end_offset: gap.base_offset, ..gap.clone() };
+    for entry in [sample(), gap, extreme, marker, barrier] {
         assert_eq!(decode(&encode_header(&entry), entry.payload.clone()), Ok(entry));
     }
 }
@@ -65,7 +67,7 @@ fn impossible_fields_are_refused_despite_good_checksums() {
         assert_eq!(decode(&encode_header(&entry), entry.payload), Err(FormatError::Field(field)));
     }
     for (at, value, field) in
-        [(48, MAX_PAYLOAD_BYTES as u32 + 1, "payload length"), (56, 5, "kind")]
+        [(48, MAX_PAYLOAD_BYTES as u32 + 1, "payload length"), (56, 6, "kind")]
     {
         let mut header = encode_header(&sample());
         header[at..at + 4].copy_from_slice(&value.to_le_bytes());

@@ -83,7 +83,12 @@ impl Replica {
     /// How much of the log this replica may now vouch for. Primary and backups share this rule.
     pub(super) fn acknowledgeable(&self) -> Option<OpNumber> {
         let stored = match self.durability() {
-            Durability::Replicated => self.log.written(),
+            Durability::Replicated => match self.log.before_barrier() {
+                Some(before) if !Bug::UnsyncedBarrier.is_planted() => {
+                    before.min(self.log.written())
+                }
+                _ => self.log.written(),
+            },
             Durability::Persisted if Bug::AckBeforeSync.is_planted() => self.log.written(),
             Durability::Persisted => self.log.synced(),
         };
@@ -145,6 +150,7 @@ impl Replica {
         };
         awaited
             || self.is_hastened
+            || (self.log.before_barrier().is_some() && !Bug::UnsyncedBarrier.is_planted())
             || self.durability() == Durability::Persisted
             || self.log.cut.is_some()
             || self.log.unsynced_bytes() >= limits.sync_bytes

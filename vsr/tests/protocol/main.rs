@@ -1,6 +1,7 @@
 //! The protocol's promises, tested on a model cluster: by scripts, and by random faults.
 
 mod arbitrary;
+mod barrier;
 mod base;
 mod catch_up;
 mod ceiling;

@@ -188,7 +188,11 @@ impl Run {
             } else if self.cluster[id].replica().accepts_requests() {
                 self.requests += 1;
                 let records = self.random.random_range(0..=4);
-                self.cluster.request(id, records, &self.requests.to_string());
+                if self.requests.is_multiple_of(16) {
+                    self.cluster.barrier(id, records % 2);
+                } else {
+                    self.cluster.request(id, records, &self.requests.to_string());
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use stamplog_proto::v1::{AssignedPartition, AssignedTopic};
+use stamplog_proto::v1::{AssignedPartition, AssignedTopic, CheckpointMarker};
 
 use super::*;
 
@@ -20,7 +20,7 @@ fn assignment(version: u64, topic_id: u64, partitions: Vec<AssignedPartition>) -
         partitions,
         first_partitions: PARTITIONS,
     }];
-    Assignment { version, topics }
+    Assignment { version, topics, checkpoint: None }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -203,5 +203,100 @@ fn a_partition_that_vanishes_or_has_another_topic_id_means_a_deleted_topic() {
     for later in [assignment(2, TOPIC, Vec::new()), assignment(2, TOPIC + 1, owned)] {
         let error = state.on_assignment(1, &later).unwrap_err();
         assert_eq!(error.to_string(), "the topic default/t has been deleted");
+    }
+}
+
+const FIRST: Key = (TOPIC, 0);
+
+/// An assignment of the first partition, with the marker of this checkpoint.
+fn marked(version: u64, checkpoint: Option<u64>) -> Assignment {
+    let checkpoint = checkpoint.map(|id| CheckpointMarker { id, name: "c".into() });
+    Assignment { checkpoint, ..assignment(version, TOPIC, vec![AssignedPartition::default()]) }
+}
+
+/// A member that reads the first partition from offset 3.
+fn reading() -> State {
+    let mut state = state(false);
+    let claim = state.on_assignment(1, &marked(1, None)).unwrap().start[0];
+    assert!(matches!(state.take_notice(), Some(ConsumerEvent::Assigned(_))));
+    assert!(state.on_started(&claim, 3..u64::MAX));
+    state
+}
+
+fn confirmation(state: &mut State) -> Option<(u64, Vec<Option<u64>>)> {
+    let (id, positions) = state.take_confirmation()?;
+    Some((id, positions.iter().map(|it| it.position).collect()))
+}
+
+#[test]
+fn a_marker_is_told_once_and_stops_delivery_until_it_is_confirmed() {
+    let mut state = reading();
+    state.on_delivered(FIRST, 5);
+    state.on_assignment(1, &marked(2, Some(9))).unwrap();
+    assert!(state.is_checkpointing());
+    assert_eq!(confirmation(&mut state), None, "the application has saved nothing yet");
+    assert!(matches!(state.take_notice(), Some(ConsumerEvent::Checkpoint { id: 9, .. })));
+    assert_eq!(confirmation(&mut state), Some((9, vec![Some(5)])));
+
+    state.on_confirmed(8);
+    assert!(state.is_checkpointing());
+    state.on_confirmed(9);
+    state.on_assignment(1, &marked(3, Some(9))).unwrap();
+    assert!(!state.is_checkpointing() && state.take_notice().is_none());
+}
+
+#[test]
+fn a_marker_waits_until_every_partition_has_a_position() {
+    let mut state = state(false);
+    let claim = state.on_assignment(1, &marked(1, Some(9))).unwrap().start[0];
+    assert!(matches!(state.take_notice(), Some(ConsumerEvent::Assigned(_))));
+    assert!(state.take_notice().is_none());
+
+    assert!(state.on_started(&claim, 3..u64::MAX));
+    assert!(matches!(state.take_notice(), Some(ConsumerEvent::Checkpoint { id: 9, .. })));
+    assert_eq!(confirmation(&mut state), Some((9, vec![Some(3)])));
+}
+
+#[test]
+fn a_checkpoint_that_fails_before_it_is_told_holds_nothing_up() {
+    let mut state = reading();
+    state.on_assignment(1, &marked(2, Some(9))).unwrap();
+    state.on_assignment(1, &marked(3, None)).unwrap();
+    assert!(!state.is_checkpointing() && state.take_notice().is_none());
+}
+
+#[test]
+fn an_application_that_reads_ahead_puts_the_cut_where_its_state_is() {
+    let mut state = reading();
+    state.on_delivered(FIRST, 5);
+    let processed = state.position(|_| PARTITIONS);
+    state.on_delivered(FIRST, 8);
+    state.on_assignment(1, &marked(2, Some(9))).unwrap();
+    assert!(state.take_notice().is_some());
+    state.checkpoint_at(&processed);
+    assert_eq!(confirmation(&mut state), Some((9, vec![Some(5)])));
+}
+
+#[test]
+fn a_rewind_starts_again_at_the_last_commit() {
+    let mut state = reading();
+    state.on_delivered(FIRST, 5);
+    let commits = state.uncommitted(None);
+    state.on_committed(&commits);
+    assert!(state.rewind().start.is_empty());
+
+    state.on_delivered(FIRST, 8);
+    let changes = state.rewind();
+    assert_eq!((changes.stop, changes.start[0].stored), (vec![FIRST], Some(5)));
+    assert!(state.uncommitted(None).is_empty() && state.awaits(&changes.start[0]));
+}
+
+#[test]
+fn only_a_member_that_is_fenced_ahead_of_its_commits_has_forfeited_records() {
+    for (next, has_forfeited) in [(3, false), (4, true)] {
+        let mut state = reading();
+        state.on_delivered(FIRST, next);
+        state.on_fenced();
+        assert_eq!(state.has_forfeited, has_forfeited);
     }
 }

@@ -48,7 +48,7 @@ struct Seat {
 }
 
 impl Broker {
-    /// The node that answers for each of these groups. It waits out a failover.
+    /// The node that answers for each of these groups or transactional ids. It waits out a failover.
     pub(crate) async fn kafka_coordinators(
         &self,
         stream: &str,
@@ -80,7 +80,7 @@ impl Broker {
     }
 
     /// Heartbeats go on while there is no controller, so only an unknown stream needs its word.
-    async fn stream_id(&self, stream: &str) -> Result<u64, Error> {
+    pub(in crate::broker) async fn stream_id(&self, stream: &str) -> Result<u64, Error> {
         match self.catalog().stream(stream) {
             Ok(stream) => Ok(stream.id),
             Err(_) => Ok(self.confirmed_catalog().await?.stream(stream)?.id),
@@ -154,7 +154,9 @@ fn log_refusal(seat: &Seat, denial: &Denial) {
     }
 }
 
-async fn patiently<T>(write: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub(in crate::broker) async fn patiently<T>(
+    write: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let late = || Error::new(ErrorCode::OutcomeUnknown, "the coordinator's log does not commit");
     timeout(WRITE_PATIENCE, write).await.unwrap_or_else(|_| Err(late()))
 }

@@ -79,7 +79,8 @@ impl Broker {
         let attach = Action::Attach(AttachAction { topic: Some(topic), partitions });
         let answer = self.command(named.key, request.member_id, attach).await?;
         // The consumer may have been deleted since the first attempt.
-        let assignment = answer.assignment.unwrap_or(Assignment { version: 1, topics: Vec::new() });
+        let assignment =
+            answer.assignment.unwrap_or(Assignment { version: 1, ..Assignment::default() });
         Ok(AttachResponse { session: Some(session), assignment: Some(assignment) })
     }
 
@@ -102,7 +103,7 @@ impl Broker {
         partitions: Vec<PartitionCommit>,
     ) -> Result<CoordinatorAnswer, Error> {
         let (key, member) = open(session)?;
-        let commit = Action::Commit(CommitAction { sequence, partitions });
+        let commit = Action::Commit(CommitAction { sequence, partitions, transaction: None });
         self.command(key.to_wire(), member, commit).await
     }
 }
@@ -121,7 +122,7 @@ fn session(key: &GroupKey, member_id: u64) -> Session {
 }
 
 /// The group and the member of a session.
-pub(super) fn open(session: Option<&Session>) -> Result<(Key, u64), Error> {
+pub(in crate::broker) fn open(session: Option<&Session>) -> Result<(Key, u64), Error> {
     let missing = || invalid("the request has no session; pass on that of Join or Attach");
     let &Session { stream_id, ref name, lone, member_id } = session.ok_or_else(missing)?;
     name::check_group(name).map_err(misnamed)?;

@@ -16,6 +16,7 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{Response, Status};
 
 use super::serve::MAX_HEARTBEAT_WAIT;
 use crate::broker::Broker;
@@ -29,7 +30,7 @@ const RETRY: Duration = Duration::from_millis(20);
 
 impl Broker {
     /// Commits a command. The first one in a cluster's life makes the coordinators.
-    pub(super) async fn command(
+    pub(in crate::broker) async fn command(
         &self,
         key: GroupKey,
         id: u64,
@@ -43,7 +44,7 @@ impl Broker {
         self.call(coordinator, Call::Command(command)).await
     }
 
-    pub(super) async fn ensure_coordinators(&self) -> Result<(), Error> {
+    pub(in crate::broker) async fn ensure_coordinators(&self) -> Result<(), Error> {
         if self.catalog_for_groups().await?.coordinators().is_some() {
             return Ok(());
         }
@@ -67,7 +68,7 @@ impl Broker {
     }
 
     /// The answer is `None` if there are no coordinators yet, and so no groups.
-    pub(super) async fn ask(
+    pub(in crate::broker) async fn ask(
         &self,
         coordinator: GroupId,
         call: Call,
@@ -78,7 +79,7 @@ impl Broker {
         }
     }
 
-    pub(super) async fn call(
+    pub(in crate::broker) async fn call(
         &self,
         coordinator: GroupId,
         mut call: Call,
@@ -133,27 +134,38 @@ impl Broker {
         call: Call,
         deadline: Instant,
     ) -> Result<CoordinatorAnswer, Error> {
-        let failed = |code, what: &str| {
-            let name = self.context.describe(coordinator);
-            Error::new(code, format!("node {node}, which was asked for {name}, {what}"))
-        };
-        let silent = || failed(ErrorCode::OutcomeUnknown, "does not answer");
+        let silent =
+            || self.failed(node, coordinator, ErrorCode::OutcomeUnknown, "does not answer");
         if node == self.context.id() {
             let answer = timeout_at(deadline, self.serve(coordinator, call)).await;
             return answer.map_err(|_| silent())?;
         }
 
-        let runs =
-            |shards: &[bool]| !shards.is_empty() && shards[shard_of(coordinator, shards.len())];
-        if !runs(&self.context.liveness.get(node).shards) {
-            return Err(failed(ErrorCode::Unavailable, "is down"));
-        }
-        let mut client = self.connection(node).await?;
         let request = CoordinateRequest {
             sender: Some(self.context.roster.sender()),
             coordinator: coordinator.partition,
             call: Some(CoordinatorCall { call: Some(call) }),
         };
+        let send =
+            |mut client: PeerClient<Channel>| async move { client.coordinate(request).await };
+        self.call_peer(node, coordinator, deadline, send).await
+    }
+
+    /// One call to another node about `group`. It ends as soon as that group's shard there stops.
+    pub(in crate::broker) async fn call_peer<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        node: NodeId,
+        group: GroupId,
+        deadline: Instant,
+        send: impl FnOnce(PeerClient<Channel>) -> F,
+    ) -> Result<T, Error> {
+        let failed = |code, what| self.failed(node, group, code, what);
+        let silent = || failed(ErrorCode::OutcomeUnknown, "does not answer");
+        let runs = |shards: &[bool]| !shards.is_empty() && shards[shard_of(group, shards.len())];
+        if !runs(&self.context.liveness.get(node).shards) {
+            return Err(failed(ErrorCode::Unavailable, "is down"));
+        }
+        let client = self.connection(node).await?;
         let mut liveness = self.context.liveness.subscribe();
         let stopped = async {
             _ = liveness
@@ -162,7 +174,7 @@ impl Broker {
         };
         let error = tokio::select! {
             biased;
-            answer = timeout_at(deadline, client.coordinate(request)) => match answer {
+            answer = timeout_at(deadline, send(client)) => match answer {
                 Ok(Ok(answer)) => return Ok(answer.into_inner()),
                 Ok(Err(status)) => match Error::from_status(&status) {
                     Some(error) => return Err(error),
@@ -174,6 +186,11 @@ impl Broker {
         };
         self.disconnect(node);
         Err(error)
+    }
+
+    fn failed(&self, node: NodeId, group: GroupId, code: ErrorCode, what: &str) -> Error {
+        let name = self.context.describe(group);
+        Error::new(code, format!("node {node}, which was asked for {name}, {what}"))
     }
 
     pub(super) async fn connection(&self, node: NodeId) -> Result<PeerClient<Channel>, Error> {

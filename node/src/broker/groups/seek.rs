@@ -27,6 +27,7 @@ const SEARCHES_AT_ONCE: usize = 8;
 /// Where to go in one partition.
 #[derive(Clone, Copy)]
 enum Goal {
+    End,
     Offset(u64),
     Found(Find),
 }
@@ -104,9 +105,16 @@ impl Broker {
             .zip(state.primary.map(NodeId))
             .ok_or_else(|| unavailable(state.unavailable_reason()))?;
         let offset = match goal {
+            // Beyond it, a reader would get only the rest of an open transaction.
+            Goal::End => state.stable_offset.unwrap_or(extent.end),
             Goal::Offset(offset) => offset.clamp(extent.start, extent.end),
             Goal::Found(find) => {
-                let request = GetOffsetsRequest { topic_id, partition, find: Some(find) };
+                let request = GetOffsetsRequest {
+                    topic_id,
+                    partition,
+                    find: Some(find),
+                    read_uncommitted: false,
+                };
                 self.find_on(primary, request).await.map_err(|error| match error.code() {
                     ErrorCode::NotPrimary | ErrorCode::Unavailable => unavailable(&error.message),
                     _ => error,
@@ -118,8 +126,7 @@ impl Broker {
 
     async fn find_on(&self, primary: NodeId, request: GetOffsetsRequest) -> Result<u64, Error> {
         if primary == self.context.id() {
-            let GetOffsetsRequest { topic_id, partition, find } = request;
-            return Ok(self.find_offset(topic_id, partition, find).await?.found_offset);
+            return Ok(self.find_offset(request).await?.found_offset);
         }
         let sender = Some(self.context.roster.sender());
         let request = FindOffsetRequest { sender, request: Some(request) };
@@ -140,7 +147,7 @@ impl Broker {
 fn goals(request: &SeekGroupRequest) -> Result<(Option<Goal>, BTreeMap<u32, Goal>), Error> {
     let goal = match &request.target {
         Some(Target::Edge(edge)) if *edge == Edge::Start as i32 => Goal::Offset(0),
-        Some(Target::Edge(edge)) if *edge == Edge::End as i32 => Goal::Offset(u64::MAX),
+        Some(Target::Edge(edge)) if *edge == Edge::End as i32 => Goal::End,
         Some(Target::Offset(offset)) => Goal::Offset(*offset),
         Some(Target::Last(count)) => Goal::Found(Find::Last(*count)),
         Some(Target::TimeMs(time_ms)) => Goal::Found(Find::TimeMs(*time_ms)),

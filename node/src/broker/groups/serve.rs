@@ -6,20 +6,26 @@ use prost::Message;
 use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::{
-    CoordinateRequest, CoordinatorAnswer, CoordinatorHeartbeat, GroupCommand, GroupKey, StoredGroup,
+    CoordinateRequest, CoordinatorAnswer, CoordinatorHeartbeat, GroupCommand, GroupKey,
+    StoredGroup, TransactionSerials,
 };
 use stamplog_proto::v1::{Assignment, Error, ErrorCode};
 use stamplog_storage::GroupId;
 use stamplog_vsr::OpNumber;
 use stamplog_vsr::planted::Bug;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::invalid;
 use crate::broker::Broker;
-use crate::machine::{Key, State, check_group_command, coordinators, unknown_member};
+use crate::machine::{
+    Intent, Key, State, check_group_command, coordinators, report_checkpoint, unknown_group,
+    unknown_member,
+};
 
 pub(super) const MAX_HEARTBEAT_WAIT: Duration = Duration::from_secs(2);
+/// For a transaction or a checkpoint to end. Well within a node's patience with a call.
+const LONGEST_WAIT: Duration = Duration::from_millis(1500);
 
 /// Short enough that a member can give up on a node, and reach another within its session.
 pub(super) fn heartbeat_wait(session_timeout_ms: u32) -> Duration {
@@ -42,7 +48,7 @@ impl Broker {
         self.serve(coordinator, call).await
     }
 
-    pub(super) async fn serve(
+    pub(in crate::broker) async fn serve(
         &self,
         coordinator: GroupId,
         call: Call,
@@ -66,6 +72,28 @@ impl Broker {
                 let groups = state.groups().filter(|(key, _)| key.stream_id == stream_id);
                 answer.groups = groups.map(|(key, group)| group.summary(key)).collect();
             }
+            Call::ListTransactions(stream_id) => {
+                self.confirmed(coordinator).await?;
+                let state = self.state(coordinator)?;
+                let state = state.borrow();
+                let own = state.producers().iter().filter(|(key, _)| key.stream_id == stream_id);
+                answer.transactions = own.map(|(_, producer)| producer.summary()).collect();
+            }
+            Call::FindEnded(TransactionSerials { mut serials }) => {
+                self.confirmed(coordinator).await?;
+                let state = self.state(coordinator)?;
+                serials.retain(|&serial| state.borrow().producers().transaction(serial).is_none());
+                answer.ended = Some(TransactionSerials { serials });
+            }
+            Call::ListCheckpoints(key) => {
+                self.confirmed(coordinator).await?;
+                let state = self.state(coordinator)?;
+                let state = state.borrow();
+                let group =
+                    state.group(&state.resolve(&key)).ok_or_else(|| unknown_group(&key.name))?;
+                answer.checkpoints =
+                    group.taken().iter().map(|it| report_checkpoint(it, false)).collect();
+            }
             Call::Locate(_) => {
                 self.confirmed(coordinator).await?;
                 answer.primary = self.context.id().0;
@@ -74,29 +102,70 @@ impl Broker {
         Ok(answer)
     }
 
-    pub(super) fn state(&self, coordinator: GroupId) -> Result<watch::Receiver<State>, Error> {
+    pub(in crate::broker) fn state(
+        &self,
+        coordinator: GroupId,
+    ) -> Result<watch::Receiver<State>, Error> {
         let state = self.context.coordinators.lock().unwrap().get(&coordinator).cloned();
         state.ok_or_else(|| self.absent(coordinator))
     }
 
     /// Commits a command, whose verdict the state then has.
-    pub(super) async fn append(
+    pub(in crate::broker) async fn append(
         &self,
         coordinator: GroupId,
         command: &GroupCommand,
     ) -> Result<OpNumber, Error> {
         // Every replica stops at an entry that it cannot apply, so none may get into the log.
         check_group_command(command)?;
-        let pending = self.submit(coordinator, command.encode_to_vec().into(), None).await?;
+        let pending =
+            self.submit(coordinator, command.encode_to_vec().into(), Intent::Command).await?;
         Ok(pending.outcome().await?.op)
     }
 
-    pub(super) async fn execute(
+    pub(in crate::broker) async fn execute(
         &self,
         coordinator: GroupId,
         command: GroupCommand,
     ) -> Result<CoordinatorAnswer, Error> {
         let op = self.append(coordinator, &command).await?;
+        match command.action {
+            Some(Action::Transaction(_)) => self.answer_transaction(coordinator, op, command).await,
+            Some(Action::Checkpoint(_)) => self.answer_checkpoint(coordinator, op, command).await,
+            _ => self.answer(coordinator, op, command),
+        }
+    }
+
+    /// Waits until `holds`, but not so long that the caller would give up on this node. Says whether
+    /// it does.
+    pub(in crate::broker) async fn await_state(
+        &self,
+        coordinator: GroupId,
+        holds: impl Fn(&State) -> bool,
+    ) -> Result<bool, Error> {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        loop {
+            // Its commands have committed, so it must not say that they had no effect.
+            let deposed = |error| Error { code: ErrorCode::OutcomeUnknown.into(), ..error };
+            let progress = self.led(coordinator);
+            if holds(&self.state(coordinator).map_err(deposed)?.borrow()) {
+                return Ok(true);
+            }
+            match timeout_at(deadline, progress.map_err(deposed)?.1.changed()).await {
+                Ok(Ok(())) => {}
+                // The node is stopping.
+                Ok(Err(_)) => return Err(deposed(self.absent(coordinator))),
+                Err(_) => return Ok(false),
+            }
+        }
+    }
+
+    fn answer(
+        &self,
+        coordinator: GroupId,
+        op: OpNumber,
+        command: GroupCommand,
+    ) -> Result<CoordinatorAnswer, Error> {
         let state = self.state(coordinator)?;
         let state = state.borrow();
         let refused = state.verdict(op).ok_or_else(forgotten)?.clone()?;
@@ -113,6 +182,12 @@ impl Broker {
                 let group = group.filter(|group| group.member(id).is_some());
                 answer.assignment =
                     Some(group.ok_or_else(|| unknown_member(&key, id))?.assignment(id));
+            }
+            Some(Action::Attach(_))
+                if group.is_some_and(|it| it.kept_waiting().any(|m| m == id)) =>
+            {
+                let why = format!("a transaction is about to store positions of {}", key.name);
+                return Err(Error::new(ErrorCode::TransactionEnding, why));
             }
             Some(Action::Attach(_)) => answer.assignment = group.map(|group| group.assignment(id)),
             Some(Action::Seek(_)) => answer.group = stored(&state, &wire),
@@ -163,7 +238,7 @@ impl Broker {
     }
 }
 
-pub(super) fn forgotten() -> Error {
+pub(in crate::broker) fn forgotten() -> Error {
     Error::new(ErrorCode::OutcomeUnknown, "too many commands came at once")
 }
 

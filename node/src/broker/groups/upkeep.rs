@@ -26,11 +26,15 @@ const COMMANDS_AT_ONCE: usize = 256;
 
 impl Broker {
     /// Runs for as long as the node serves.
-    pub(crate) async fn tend_groups(&self) {
+    pub(crate) async fn tend_coordinators(&self) {
         let mut catalog = self.context.catalog.subscribe();
         _ = catalog.wait_for(|catalog| catalog.coordinators().is_some()).await;
         let tend = |coordinator| async move {
-            tokio::join!(self.sweep_members(coordinator), self.review_groups(coordinator))
+            tokio::join!(
+                self.sweep_members(coordinator),
+                self.review_groups(coordinator),
+                self.tend_transactions(coordinator)
+            )
         };
         join_all(coordinators().map(tend)).await;
     }
@@ -46,11 +50,13 @@ impl Broker {
             else {
                 *desk.timers.lock().unwrap() = Default::default();
                 *desk.kafka_timers.lock().unwrap() = Default::default();
+                desk.checkpoint_deadlines.lock().unwrap().clear();
                 desk.deposed.notify_waiters();
                 continue;
             };
             let mut removals = self.overdue(coordinator, progress.view, &state.borrow());
             removals.extend(self.kafka_overdue(coordinator, progress.view, &state.borrow()));
+            removals.extend(self.overdue_checkpoints(coordinator, &state.borrow()));
             self.execute_all(coordinator, removals).await;
         }
     }
@@ -116,7 +122,11 @@ impl Broker {
     }
 
     /// What fails is found again in the next round.
-    async fn execute_all(&self, coordinator: GroupId, commands: Vec<GroupCommand>) {
+    pub(in crate::broker) async fn execute_all(
+        &self,
+        coordinator: GroupId,
+        commands: Vec<GroupCommand>,
+    ) {
         let all = join_all(commands.iter().map(|command| self.append(coordinator, command)));
         let _ = timeout(PATIENCE, all).await;
     }
@@ -146,7 +156,7 @@ fn news(state: &State, catalog: &Catalog) -> Option<FollowAction> {
     (news != FollowAction::default()).then_some(news)
 }
 
-pub(super) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
+pub(in crate::broker) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
     let key = key.map(Key::to_wire);
     GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
 }

@@ -38,6 +38,9 @@ pub(in crate::cli) struct Args {
     /// Stop at the end that the topic has now, instead of following it
     #[arg(long)]
     until_end: bool,
+    /// Print the records of open and aborted transactions too
+    #[arg(long)]
+    read_uncommitted: bool,
     /// Share the partitions with this group's other members, from its stored positions
     #[arg(short, long, group = "stored", value_parser = parse_name)]
     pub(super) group: Option<String>,
@@ -85,6 +88,7 @@ impl Args {
     pub(super) fn reader_options(&self, position: Option<Position>) -> ReaderOptions {
         let options = ReaderOptions::default().from(self.from.unwrap_or_default());
         let options = options.reset(self.reset).until_end(self.until_end);
+        let options = options.read_uncommitted(self.read_uncommitted);
         let options = self.partition.into_iter().fold(options, ReaderOptions::partition);
         position.into_iter().fold(options, ReaderOptions::resume)
     }
@@ -94,6 +98,7 @@ impl Args {
             .from(self.from.unwrap_or_default())
             .reset(self.reset)
             .until_end(self.until_end)
+            .read_uncommitted(self.read_uncommitted)
             .auto_commit(self.auto_commit)
             .member_name(member_name());
         let options = self.partition.into_iter().fold(options, ConsumerOptions::partition);

@@ -1,5 +1,5 @@
-//! What `consume` does when it gains or loses partitions. None of it waits for a full pipe to
-//! empty, or the group would wait too, and in the end remove this member.
+//! What `consume` does when it gains or loses partitions, or gets a checkpoint's marker. None of it
+//! waits for a full pipe to empty, or the group would wait too, and in the end remove this member.
 
 use stamplog_client::{ConsumerEvent, ErrorKind, TopicPartition};
 
@@ -66,6 +66,12 @@ impl Run {
                     "warning: lost {}, because this member was fenced; joining again",
                     list(&partitions)
                 ));
+            }
+            ConsumerEvent::Checkpoint { name, .. } => {
+                self.output.try_flush().map_err(Failure::output)?;
+                let written = self.written();
+                self.source.checkpoint_at(&written);
+                self.progress.note(format!("checkpoint {name}"));
             }
             _ => {}
         }

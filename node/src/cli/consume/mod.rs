@@ -14,7 +14,7 @@ use stamplog_client::{
     Client, ConnectionString, Error, ErrorCode, ErrorKind, Event, Position, ReadRecord,
 };
 use stamplog_proto::name::TopicName;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(super) use args::Args;
@@ -30,6 +30,8 @@ use position::Export;
 use source::{Item, Source, failure, still_trying};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a note about the topic may hold up the end.
+const LAST_LOOK: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let export = args.export_position.as_deref().map(Export::new).transpose()?;
@@ -142,7 +144,10 @@ impl Run {
                     ))?;
                 }
                 Ok(Item::Change(change)) => self.on_change(change).await?,
-                Ok(Item::End) if self.output.is_empty() => return Ok(()),
+                Ok(Item::End) if self.output.is_empty() => {
+                    self.warn_of_open_transactions().await;
+                    return Ok(());
+                }
                 // Partitions may be assigned meanwhile.
                 Ok(Item::End) => self.flush().await?,
                 Err(error) => {
@@ -180,6 +185,24 @@ impl Run {
         let flushed = self.output.try_flush();
         self.progress.note(format!("warning: {warning}"));
         flushed.map(drop).map_err(Failure::output)
+    }
+
+    /// Without this, records that lie behind one would seem to be missing.
+    async fn warn_of_open_transactions(&mut self) {
+        let Ok(Ok(topic)) = timeout(LAST_LOOK, self.client.describe_topic(&self.topic)).await
+        else {
+            return;
+        };
+        for (_, partition, offset) in self.source.position().offsets() {
+            let state = topic.partitions.get(partition as usize);
+            if state
+                .is_some_and(|it| it.stable_offset == Some(offset) && it.end_offset > Some(offset))
+            {
+                self.progress.note(format!(
+                    "note: stopped at an open transaction, at offset {offset} of partition {partition}"
+                ));
+            }
+        }
     }
 
     fn print(&mut self, record: &ReadRecord) -> io::Result<()> {

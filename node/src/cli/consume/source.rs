@@ -11,7 +11,7 @@ use crate::cli::output::note;
 
 pub(super) enum Item {
     Read(Event),
-    /// Partitions are gained or lost.
+    /// Partitions are gained or lost, or the group takes a checkpoint.
     Change(ConsumerEvent),
     End,
 }
@@ -93,6 +93,12 @@ impl Source {
     pub(super) fn hand_back(&mut self, written: &Position) {
         if let Self::Consumer(consumer) = self {
             consumer.hand_back(written);
+        }
+    }
+
+    pub(super) fn checkpoint_at(&mut self, written: &Position) {
+        if let Self::Consumer(consumer) = self {
+            consumer.checkpoint_at(written);
         }
     }
 

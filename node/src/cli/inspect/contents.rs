@@ -6,17 +6,18 @@ use std::path::Path;
 use prost::Message;
 use serde::Serialize;
 use serde_json::json;
-use stamplog_proto::batch::Record;
+use stamplog_proto::batch::{Marker, Record};
 use stamplog_proto::peer::GroupCommand;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
+use stamplog_proto::peer::{checkpoint_action, transaction_action};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
 use super::names::{change, label};
 use crate::cli::record_json::Line;
-use crate::machine::member_id;
+use crate::machine::{AbortedSet, member_id};
 
 /// The log that is being read.
 pub(super) struct Source {
@@ -26,6 +27,9 @@ pub(super) struct Source {
     pub(super) commit: OpNumber,
     /// The records below this have been deleted, though their segment may still be there.
     pub(super) start: Offset,
+    /// The outcome of every transaction below this is known.
+    pub(super) stable: Offset,
+    pub(super) aborted: AbortedSet,
 }
 
 impl Source {
@@ -45,6 +49,11 @@ impl Source {
             EntryKind::Data => "data",
             EntryKind::Gap => "gap",
             EntryKind::Control | EntryKind::Seal => "control",
+            EntryKind::Barrier => match Marker::decode(&entry.payload) {
+                Some(Marker { commits: true, .. }) => "commit",
+                Some(Marker { commits: false, .. }) => "abort",
+                None => "prepare",
+            },
         };
         let command = (self.group == GroupId::METADATA).then(|| change(entry)).flatten();
         let command = command.map(|change| match change {
@@ -130,6 +139,26 @@ fn group_command(entry: &Entry) -> Option<String> {
         Action::Delete(_) => format!("delete {name}"),
         Action::Expire(_) => format!("expire {name}"),
         Action::Follow(_) => "follow the topics".to_owned(),
+        Action::Settle(end) if end.commits => format!("store the staged positions of {name}"),
+        Action::Settle(_) => format!("drop the staged positions of {name}"),
+        Action::Transaction(action) => match action.step? {
+            transaction_action::Step::Open(_) => format!("a producer opens {name}"),
+            transaction_action::Step::Add(_) => format!("add to the transaction of {name}"),
+            transaction_action::Step::Enlist(_) => {
+                format!("enlist for producer {}", action.producer?.id)
+            }
+            transaction_action::Step::End(_) => format!("end the transaction of {name}"),
+            transaction_action::Step::Decide(_) => format!("decide the transaction of {name}"),
+            transaction_action::Step::Complete(_) => format!("the transaction of {name} is over"),
+            _ => format!("forget the transactional id {name}"),
+        },
+        Action::Checkpoint(action) => match action.step? {
+            checkpoint_action::Step::Begin(it) => format!("checkpoint {} of {name}", it.name),
+            checkpoint_action::Step::Confirm(_) => format!("{id} confirms a checkpoint of {name}"),
+            checkpoint_action::Step::TimeOut(_) => format!("a checkpoint of {name} times out"),
+            checkpoint_action::Step::Restore(cut) => format!("restore {name} to {cut}"),
+            checkpoint_action::Step::Delete(cut) => format!("delete checkpoint {cut} of {name}"),
+        },
         Action::Kafka(kafka) => match kafka.request? {
             Request::Join(join) => format!("Kafka member {} joins {name}", join.member?.member_id),
             Request::EndJoining(_) => format!("the time to join {name} is up"),

@@ -21,6 +21,7 @@ use self::summary::Row;
 use super::failure::{Failure, Result};
 use super::folders::{NODES_FILE, is_node_folder};
 use super::output::{count, join};
+use crate::machine::Partition;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if all is whole, and 1 if anything is damaged. With --entries or \
@@ -75,8 +76,12 @@ pub(super) fn run(url: impl Fn() -> Result<ConnectionString>, args: &Args) -> Re
         let (name, record) = (names.of(group), inspector.record(group));
         let damage_before = printer.damage();
         let commit = record.map(|record| record.state.commit).unwrap_or_default();
-        let start = state::replay(&inspector, group).start();
-        printer.begin_log(Source { group, name: name.map(String::from), commit, start });
+        let (machine, end) = state::replay(&inspector, group);
+        let (start, partition) = (machine.start(), machine.partition());
+        let stable = partition.and_then(Partition::stable).unwrap_or(end);
+        let aborted = partition.map(|it| it.aborted(start..end)).unwrap_or_default();
+        let label = name.map(String::from);
+        printer.begin_log(Source { group, name: label, commit, start, stable, aborted });
         let log = inspector.check_log(group, &mut printer);
         printer.end_log()?;
         rows.push(Row {

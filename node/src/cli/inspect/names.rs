@@ -21,7 +21,7 @@ pub(super) struct Names(BTreeMap<u64, Option<String>>);
 impl Names {
     pub(super) fn read(inspector: &Inspector) -> Self {
         let mut names = Self(inspector.groups().map(|group| (group.topic, None)).collect());
-        if let Machine::Metadata(metadata) = replay(inspector, GroupId::METADATA) {
+        if let (Machine::Metadata(metadata), _) = replay(inspector, GroupId::METADATA) {
             for (&id, name) in &mut names.0 {
                 *name = metadata.catalog().with_id(id).ok().map(|topic| topic.name.to_string());
             }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stamplog_proto::batch;
+use stamplog_proto::batch::{self, BatchHeader, Part};
 use stamplog_storage::{Finding, GroupId, Identity, Observer};
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
@@ -26,6 +26,7 @@ pub(super) struct Printer<'a> {
     bytes_read: u64,
     source: Source,
     has_warned_of_commit: bool,
+    has_warned_of_transactions: bool,
     findings: u64,
     damage: u64,
 }
@@ -43,8 +44,11 @@ impl<'a> Printer<'a> {
                 name: None,
                 commit: OpNumber(0),
                 start: Offset(0),
+                stable: Offset(0),
+                aborted: Default::default(),
             },
             has_warned_of_commit: false,
+            has_warned_of_transactions: false,
             findings: 0,
             damage: 0,
         }
@@ -63,7 +67,7 @@ impl<'a> Printer<'a> {
 
     pub(super) fn begin_log(&mut self, source: Source) {
         self.source = source;
-        self.has_warned_of_commit = false;
+        (self.has_warned_of_commit, self.has_warned_of_transactions) = (false, false);
         self.progress.update(self.bytes_read, self.source.label());
     }
 
@@ -125,9 +129,21 @@ impl<'a> Printer<'a> {
     }
 
     fn print_records(&mut self, entry: &Entry) -> Result<(), batch::BatchError> {
-        // Compaction has removed all its records.
-        if entry.payload.is_empty() {
+        // An empty one has lost all its records to compaction.
+        if entry.payload.is_empty() || self.source.aborted.of(entry).is_some() {
             return Ok(());
+        }
+        if entry.base_offset >= self.source.stable
+            && BatchHeader::parse(&entry.payload)?.part == Part::Records
+            && !std::mem::replace(&mut self.has_warned_of_transactions, true)
+        {
+            self.report(format!(
+                "warning: from offset {} on, partition {} of {} has transactions that are not \
+                 known to be committed",
+                entry.base_offset,
+                self.source.group.partition,
+                self.source.label(),
+            ));
         }
         if entry.op > self.source.commit && !std::mem::replace(&mut self.has_warned_of_commit, true)
         {

@@ -2,6 +2,7 @@
 //! acknowledgements in input order.
 
 mod acks;
+mod atomic;
 mod feed;
 mod lines;
 mod shape;
@@ -10,7 +11,9 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use stamplog_client::{Codec, ConnectionString, ProducerOptions};
+use stamplog_client::{
+    Client, Codec, ConnectionString, ErrorCode, ErrorKind, Producer, ProducerOptions,
+};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
@@ -36,6 +39,11 @@ pub(super) struct Args {
     /// Print PARTITION OFFSET for each line, in input order, as soon as it is acknowledged
     #[arg(long)]
     print_acks: bool,
+    /// Write only if the partition ends at this offset, and stop if another writer gets in between
+    #[arg(long, value_name = "N")]
+    expect_offset: Option<u64>,
+    #[command(flatten)]
+    transaction: atomic::Args,
 }
 
 pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
@@ -46,14 +54,48 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
 
     let options = ProducerOptions::default().stop_on_failure(true).compression(args.compression);
     let client = connect(&url).await?;
-    let opening = client.producer(&args.topic, options);
-    let producer = with_note(opening, &progress, "for the cluster to find the topic").await?;
+    let options = match args.expect_offset {
+        Some(offset) => options.expect_offset(sole_partition(&client, &args).await?, offset),
+        None => options,
+    };
+    let outcome = if args.transaction.is_wanted() {
+        atomic::write(&client, options, input, progress, args).await?
+    } else {
+        let opening = client.producer(&args.topic, options);
+        let producer = with_note(opening, &progress, "for the cluster to find the topic").await?;
+        write(&client, producer, input, progress, &args).await?
+    };
+    if io::stderr().is_terminal() {
+        note(outcome);
+    }
+    Ok(())
+}
+
+/// The partition that an expected offset is for.
+async fn sole_partition(client: &Client, args: &Args) -> Result<u32> {
+    match args.shape.partition {
+        Some(partition) => Ok(partition),
+        None if client.partitions(&args.topic).await? == 1 => Ok(0),
+        None => Err(Failure::usage(format!(
+            "each partition of {} has its own offsets; name the one for --expect-offset with --partition",
+            args.topic
+        ))),
+    }
+}
+
+/// Sends all lines and waits for their acknowledgements. Gives a sentence that counts them.
+async fn write(
+    client: &Client,
+    producer: Producer,
+    input: Input,
+    progress: Progress,
+    args: &Args,
+) -> Result<String> {
     if let Some(partition) = args.shape.partition {
         producer.check_partition(partition)?;
     }
-
     let mut acks = Acks::new(progress, args.print_acks);
-    let result = acks.follow(feed::start(input.reader, args.shape, producer)).await;
+    let result = acks.follow(feed::start(input.reader, args.shape.clone(), producer)).await;
     let next_line = acks.next_line();
     let lines = acks.finish().map_err(Failure::never_success)?;
     let acknowledged = match lines {
@@ -62,18 +104,38 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     };
     let stopped = |cause: String, others: &str| {
         let place = format!("{} line {next_line}", input.name);
-        Failure::failed(format!("{place}: {cause}\n{acknowledged} before it; {others}"))
+        Failure::failed(match args.transaction.is_wanted() {
+            true => format!("{place}: {cause}"),
+            false => format!("{place}: {cause}\n{acknowledged} before it; {others}"),
+        })
     };
     match result {
-        Ok(()) if io::stderr().is_terminal() => note(&acknowledged),
-        Ok(()) => {}
-        Err(Stop::Refused(cause)) => return Err(stopped(cause, "it and the rest were not sent")),
+        Ok(()) if lines == 0 => check_end(client, args).await.map(|()| acknowledged),
+        Ok(()) => Ok(acknowledged),
+        Err(Stop::Refused(cause)) => Err(stopped(cause, "it and the rest were not sent")),
         Err(Stop::Undelivered(error)) => {
-            return Err(stopped(error.to_string(), "some of the rest may have been written"));
+            let is_conflict = (error.code(), error.kind())
+                == (Some(ErrorCode::OffsetConflict), ErrorKind::Invalid);
+            let others = if is_conflict {
+                "it and the rest were not written"
+            } else {
+                "some of the rest may have been written"
+            };
+            Err(stopped(error.to_string(), others))
         }
-        Err(Stop::Output(error)) => return Err(Failure::output(error).never_success()),
+        Err(Stop::Output(error)) => Err(Failure::output(error).never_success()),
     }
-    Ok(())
+}
+
+/// An empty input has no batch to carry its condition.
+async fn check_end(client: &Client, args: &Args) -> Result {
+    let Some(expected) = args.expect_offset else { return Ok(()) };
+    match client.offsets(&args.topic, args.shape.partition.unwrap_or(0)).await?.end {
+        end if end == expected => Ok(()),
+        end => {
+            Err(Failure::failed(format!("the partition ends at offset {end}, not at {expected}")))
+        }
+    }
 }
 
 struct Input {

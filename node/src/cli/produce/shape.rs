@@ -14,7 +14,7 @@ const JSON_GROWTH: usize = 6;
 /// Room in a line of JSON for the names of the fields, those of many headers included.
 const JSON_FRAME_BYTES: usize = 1 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Shape {
     /// Give every record this key
     #[arg(short, long, allow_hyphen_values = true, value_parser = bytes())]

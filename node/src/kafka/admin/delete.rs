@@ -110,7 +110,7 @@ impl Session {
         }
         let (topic_id, partition) = (group.topic, group.partition);
         let offset = match wanted.offset {
-            END => self.broker.offsets(topic_id, partition).await.map_err(code)?.end,
+            END => self.broker.extent(group).await.map_err(code)?.commit.end_offset.0,
             offset => offset.try_into().map_err(|_| Code::OFFSET_OUT_OF_RANGE)?,
         };
         self.broker.truncate(TruncateRequest { topic_id, partition, offset }).await.map_err(code)

@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -7,9 +7,9 @@ use stamplog_proto::kafka::{
     Code, CommitPartition, CommittedGroup, CommittedPartition, CommittedTopic, Head,
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
     OffsetFetchGroup, OffsetFetchRequest, OffsetFetchResponse, OffsetPartitionResult, OffsetTopic,
-    OffsetTopicResult,
+    OffsetTopicResult, TxnCommitPartition, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
-use stamplog_proto::peer::{KafkaCaller, KafkaOffset};
+use stamplog_proto::peer::{KafkaCaller, KafkaOffset, ProducerEpoch};
 use tokio::task::coop::consume_budget;
 
 use super::{code, code_of};
@@ -27,16 +27,34 @@ impl Session {
         let mut offsets = Wanted::new();
         for topic in request.topics {
             let each = |CommitPartition { index, offset, leader_epoch, metadata }| {
-                // Kafka would store a negative offset, and its clients take that for none.
-                let (offset, metadata) = (offset.try_into().ok(), metadata.unwrap_or_default());
-                let leader_epoch = (leader_epoch >= 0).then_some(leader_epoch);
-                (index, KafkaOffset { offset, leader_epoch, metadata, ..KafkaOffset::default() })
+                (index, to_store(offset, leader_epoch, metadata))
             };
             add(&mut offsets, topic.name, topic.partitions.into_iter().map(each)).await;
         }
         let caller = KafkaCaller { member_id, instance_id, generation };
-        let results = self.broker.kafka_commit((&self.stream, &group_id), caller, offsets).await;
+        let results =
+            self.broker.kafka_commit((&self.stream, &group_id), (caller, None), offsets).await;
         OffsetCommitResponse { throttle_time_ms: 0, topics: results_of(results) }
+    }
+
+    pub(in crate::kafka) async fn txn_offset_commit(
+        &self,
+        _: &Head,
+        request: TxnOffsetCommitRequest,
+    ) -> TxnOffsetCommitResponse {
+        let TxnOffsetCommitRequest { group_id, member_id, instance_id, generation, .. } = request;
+        let producer =
+            ProducerEpoch { id: request.producer_id, epoch: request.producer_epoch.into() };
+        let mut offsets = Wanted::new();
+        for topic in request.topics {
+            let each = |TxnCommitPartition { index, offset, leader_epoch, metadata }| {
+                (index, to_store(offset, leader_epoch, metadata))
+            };
+            add(&mut offsets, topic.name, topic.partitions.into_iter().map(each)).await;
+        }
+        let sender = (KafkaCaller { member_id, instance_id, generation }, Some(producer));
+        let results = self.broker.kafka_commit((&self.stream, &group_id), sender, offsets).await;
+        TxnOffsetCommitResponse { throttle_time_ms: 0, topics: results_of(results) }
     }
 
     pub(in crate::kafka) async fn offset_delete(
@@ -58,7 +76,7 @@ impl Session {
         head: &Head,
         request: OffsetFetchRequest,
     ) -> OffsetFetchResponse {
-        let OffsetFetchRequest { group_id, topics, mut groups, .. } = request;
+        let OffsetFetchRequest { group_id, topics, mut groups, require_stable } = request;
         if head.version < 8 {
             groups.push(OffsetFetchGroup { group_id, topics });
         }
@@ -77,7 +95,7 @@ impl Session {
                 self.broker.kafka_positions((&self.stream, &group_id), wanted.as_ref()).await;
             let error_code = code_of(&found);
             let topics = match found {
-                Ok(found) => committed(found, position),
+                Ok(found) => committed(found, |it| position(it, require_stable)),
                 // Version 1 has no other place for the error.
                 Err(_) => {
                     committed(wanted.filter(|_| head.version < 2).unwrap_or_default(), |()| {
@@ -91,6 +109,13 @@ impl Session {
         let CommittedGroup { topics, error_code, .. } = only.unwrap_or_default();
         OffsetFetchResponse { throttle_time_ms: 0, topics, error_code, groups }
     }
+}
+
+fn to_store(offset: i64, leader_epoch: i32, metadata: Option<String>) -> KafkaOffset {
+    // Kafka would store a negative offset, and its clients take that for none.
+    let (offset, metadata) = (offset.try_into().ok(), metadata.unwrap_or_default());
+    let leader_epoch = (leader_epoch >= 0).then_some(leader_epoch);
+    KafkaOffset { offset, leader_epoch, metadata, ..KafkaOffset::default() }
 }
 
 async fn gather<T: Default>(wanted: &mut Wanted<T>, topics: Vec<OffsetTopic>) {
@@ -131,8 +156,14 @@ fn committed<T>(found: Wanted<T>, each: impl Fn(T) -> CommittedPartition) -> Vec
     topics.collect()
 }
 
-fn position(position: Position) -> CommittedPartition {
-    position.map_or_else(CommittedPartition::default, |stored| CommittedPartition {
+fn position(position: Position, require_stable: bool) -> CommittedPartition {
+    if require_stable && position.is_staged {
+        return CommittedPartition {
+            error_code: Code::UNSTABLE_OFFSET_COMMIT,
+            ..Default::default()
+        };
+    }
+    position.stored.map_or_else(CommittedPartition::default, |stored| CommittedPartition {
         offset: stored.offset.try_into().unwrap_or(i64::MAX),
         leader_epoch: stored.leader_epoch.unwrap_or(-1),
         metadata: Some(stored.metadata),

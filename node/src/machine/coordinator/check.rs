@@ -5,11 +5,13 @@ use std::ops::RangeInclusive;
 
 use prost::Message;
 use stamplog_proto::name;
+use stamplog_proto::peer::checkpoint_action::Step as CheckpointStep;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
+use stamplog_proto::peer::transaction_action::Step;
 use stamplog_proto::peer::{
-    GroupCommand, JoinAction, KafkaAction, KafkaCommit, KafkaDeleteOffsets, KafkaJoin, KafkaMember,
-    TopicShape,
+    CheckpointAction, GroupCommand, GroupKey, JoinAction, KafkaAction, KafkaCommit,
+    KafkaDeleteOffsets, KafkaJoin, KafkaMember, TopicShape, TransactionAction,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 
@@ -25,6 +27,11 @@ const RELEASE_TIMEOUT_MS: RangeInclusive<u32> = 1000..=60 * 60 * 1000;
 const SUBSCRIBED_TOPICS: RangeInclusive<usize> = 1..=100;
 const MAX_CLIENT_NAME_BYTES: usize = 255;
 
+/// Kafka's `transaction.max.timeout.ms`. No transaction holds a partition's readers up for longer.
+pub(crate) const TRANSACTION_TIMEOUT_MS: RangeInclusive<u32> = 1..=15 * 60 * 1000;
+pub(crate) const DEFAULT_TRANSACTION_TIMEOUT_MS: u32 = 60_000;
+const CHECKPOINT_TIMEOUT_MS: RangeInclusive<u32> = 1..=60 * 60 * 1000;
+
 const MAX_PROTOCOLS: usize = 32;
 const MAX_KAFKA_NAME_BYTES: usize = 1024;
 /// For a member's protocols together, and again for its assignment.
@@ -38,11 +45,16 @@ pub(crate) fn check_group_command(command: &GroupCommand) -> Result<(), Error> {
     if let Action::Follow(follow) = action {
         return follow.topics.iter().try_for_each(|topic| check_topic(Some(topic), None, []));
     }
+    if let Action::Transaction(transaction) = action {
+        return check_transaction(command.key.as_ref(), transaction);
+    }
     let key = command.key.as_ref().ok_or_else(|| invalid("the command names no group"))?;
     name::check_group(&key.name).map_err(|error| invalid(error.to_string()))?;
     let stream = Some(key.stream_id);
     match (action, key.kind()) {
         (Action::Expire(_), GroupKind::Group) => Ok(()),
+        (Action::Settle(_), GroupKind::Group | GroupKind::LoneConsumer) => Ok(()),
+        (Action::Checkpoint(checkpoint), _) => check_checkpoint(command.id, checkpoint),
         (Action::Kafka(kafka), GroupKind::Group) => check_kafka(kafka, key.stream_id),
         _ if command.id == 0 => Err(invalid("member_id is 0; give a random number")),
         (Action::Join(join), GroupKind::Group) => {
@@ -62,6 +74,55 @@ pub(crate) fn check_group_command(command: &GroupCommand) -> Result<(), Error> {
         (_, GroupKind::LoneConsumer) => Err(invalid("a lone consumer has no members")),
         _ => Err(invalid("the command is for another kind of group")),
     }
+}
+
+fn check_transaction(key: Option<&GroupKey>, action: &TransactionAction) -> Result<(), Error> {
+    let step = action.step.as_ref().ok_or_else(unknown_command)?;
+    if let Step::Enlist(asker) = step {
+        let is_one = asker.partitions.len() + asker.groups.len() == 1;
+        return is_one.then_some(()).ok_or_else(|| invalid("one participant enlists at a time"));
+    }
+    let key =
+        key.filter(|key| key.kind == 0).ok_or_else(|| invalid("there is no transactional id"))?;
+    name::check_transactional_id(&key.name).map_err(|error| invalid(error.to_string()))?;
+    let check_name =
+        |name: &str| name::check_group(name).map_err(|error| invalid(error.to_string()));
+    match step {
+        Step::Open(ms) if !TRANSACTION_TIMEOUT_MS.contains(ms) => {
+            Err(invalid(format!("a transaction's timeout is 1 ms to 15 min, not {ms} ms")))
+        }
+        Step::Add(added) => added
+            .groups
+            .iter()
+            .try_for_each(|it| check_name(it.key.as_ref().map_or("", |key| &key.name))),
+        Step::End(end) => end.positions.iter().try_for_each(|request| {
+            let session = request.session.as_ref().filter(|session| session.member_id != 0);
+            check_name(
+                &session.ok_or_else(|| invalid("a transaction's positions have no session"))?.name,
+            )?;
+            match request.sequence > 0 && request.partitions.iter().all(|it| !it.release) {
+                true => Ok(()),
+                false => Err(invalid(
+                    "a transaction's positions have a sequence above 0, and release nothing",
+                )),
+            }
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn check_checkpoint(id: u64, action: &CheckpointAction) -> Result<(), Error> {
+    let name = match action.step.as_ref().ok_or_else(unknown_command)? {
+        CheckpointStep::TimeOut(_) | CheckpointStep::Confirm(_) => return Ok(()),
+        _ if id == 0 => return Err(invalid("request_id is 0; give a random number")),
+        CheckpointStep::Begin(begin) if !CHECKPOINT_TIMEOUT_MS.contains(&begin.timeout_ms) => {
+            let ms = begin.timeout_ms;
+            return Err(invalid(format!("a checkpoint's timeout is at most 1 h, not {ms} ms")));
+        }
+        CheckpointStep::Begin(begin) => &begin.name,
+        CheckpointStep::Restore(name) | CheckpointStep::Delete(name) => name,
+    };
+    name::check_checkpoint(name).map_err(|error| invalid(error.to_string()))
 }
 
 fn check_join(join: &JoinAction) -> Result<(), Error> {

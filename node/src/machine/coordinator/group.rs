@@ -1,18 +1,22 @@
 //! One consumer group or lone consumer: its topics, its positions, and who may commit them.
 
+mod checkpoints;
 mod kafka;
+mod staging;
 mod view;
 
 use std::collections::BTreeMap;
 
 use stamplog_proto::peer::{
-    AttachAction, CommitAction, GroupKey, JoinAction, SeekAction, StoredMember, StoredOffset,
-    TopicShape,
+    AttachAction, CommitAction, GroupKey, JoinAction, SeekAction, StoredCheckpoints, StoredMember,
+    StoredOffset, TopicShape,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_vsr::planted::Bug;
 
+pub(crate) use checkpoints::report_checkpoint;
 pub(crate) use kafka::without_stream;
+pub(super) use staging::{POSITION_BYTES, Staged};
 
 use super::classic::Classic;
 use super::native::Native;
@@ -70,6 +74,8 @@ pub(crate) struct Group {
     pub(super) positions: BTreeMap<Partition, StoredOffset>,
     /// The sum over the positions.
     pub(super) metadata_bytes: usize,
+    pub(super) staged: Staged,
+    pub(super) checkpoints: StoredCheckpoints,
     pub(super) membership: Membership,
     /// Kafka's latest generation, which outlasts the members.
     pub(super) generation: i32,
@@ -93,6 +99,8 @@ impl Group {
             topics: Topics::new(),
             positions: BTreeMap::new(),
             metadata_bytes: 0,
+            staged: Staged::new(),
+            checkpoints: StoredCheckpoints::default(),
             generation: 0,
             protocol_type: None,
             membership: if lone { Membership::Lone(Owners::new()) } else { Membership::Empty },
@@ -127,6 +135,7 @@ impl Group {
     }
 
     pub(super) fn leave(&mut self, id: u64, now: Moment) {
+        self.lose_from_checkpoint(id, now.at);
         let Membership::Native(native) = &mut self.membership else { return };
         if native.members.remove(&id).is_none() {
             return;
@@ -227,6 +236,7 @@ impl Group {
     /// Commands were lost, and readers may act on what those gave them. All start again. Members
     /// are removed: to one that stays, a partition that vanishes means a deleted topic.
     pub(super) fn skip(&mut self, at: u64) {
+        self.fail_checkpoint("its coordinator has lost entries".to_owned(), at);
         match &mut self.membership {
             Membership::Empty => {}
             Membership::Native(_) | Membership::Kafka(_) => {
@@ -240,6 +250,7 @@ impl Group {
     }
 
     fn store(&mut self, partition: Partition, position: Option<StoredOffset>) {
+        position.iter().for_each(|position| self.move_cut(position));
         self.metadata_bytes += position.as_ref().map_or(0, |new| new.metadata.len());
         let old = match position {
             Some(position) => self.positions.insert(partition, position),
@@ -279,6 +290,7 @@ impl Group {
 
     fn forget(&mut self, topic: &TopicShape, at: u64) {
         self.topics.remove(&topic.name);
+        self.staged.values_mut().for_each(|staged| staged.retain(|(id, _), _| *id != topic.id));
         let gone = self.positions.extract_if((topic.id, 0)..=(topic.id, u32::MAX), |_, _| true);
         self.metadata_bytes -= gone.map(|(_, old)| old.metadata.len()).sum::<usize>();
         match &mut self.membership {
@@ -299,9 +311,10 @@ impl Group {
 
     fn drop_unused_topics(&mut self) {
         self.topics.retain(|name, topic| {
-            let mut positions = self.positions.range((topic.id, 0)..=(topic.id, u32::MAX));
-            positions.next().is_some()
-                || matches!(&self.membership, Membership::Native(it) if it.subscribes_to(name))
+            let mut all = self.staged.values().chain([&self.positions]);
+            all.any(|positions| {
+                positions.range((topic.id, 0)..=(topic.id, u32::MAX)).next().is_some()
+            }) || matches!(&self.membership, Membership::Native(it) if it.subscribes_to(name))
         });
     }
 }

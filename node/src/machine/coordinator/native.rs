@@ -84,7 +84,7 @@ impl Native {
         self.notify(member, at);
     }
 
-    fn notify(&mut self, member: u64, at: u64) {
+    pub(super) fn notify(&mut self, member: u64, at: u64) {
         self.members.entry(member).and_modify(|member| member.version = at);
     }
 }

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
-use stamplog_proto::peer::{CoordinatorSnapshot, StoredClassic, StoredGroup, StoredOwner};
+use stamplog_proto::peer::{
+    CoordinatorSnapshot, StagedOffsets, StoredClassic, StoredGroup, StoredOffset, StoredOwner,
+    TransactionRef,
+};
 use stamplog_proto::v1::Gap;
 use stamplog_vsr::Offset;
 use tokio::sync::watch;
@@ -12,7 +15,7 @@ use super::check::check_topic;
 use super::group::{Membership, Owner};
 use super::native::{Native, Revocation};
 use super::state::REMEMBERED_REQUESTS;
-use super::{Classic, Coordinator, Group, Key, State};
+use super::{Classic, Coordinator, Group, Key, Producers, State};
 
 const FORMAT: u32 = 1;
 
@@ -22,10 +25,16 @@ impl Coordinator {
         let state = self.state.borrow();
         let gaps =
             self.gaps.iter().map(|gap| Gap { start_offset: gap.start.0, end_offset: gap.end.0 });
+        let whole = |(key, group): (&Key, &Group)| StoredGroup {
+            checkpoints: Some(group.checkpoints.clone()),
+            ..group.to_stored(key)
+        };
         let snapshot = CoordinatorSnapshot {
             format: FORMAT,
             gaps: gaps.collect(),
-            groups: state.groups().map(|(key, group)| group.to_stored(key)).collect(),
+            groups: state.groups().map(whole).collect(),
+            producers: state.producers.iter().map(|(_, producer)| producer.0.clone()).collect(),
+            settled: state.settled.iter().copied().collect(),
             seen: state.seen.iter().cloned().collect(),
             first_generation: state.first_generation,
         };
@@ -45,13 +54,15 @@ impl Coordinator {
                 ));
             }
         }
-        if snapshot.seen.len() > REMEMBERED_REQUESTS {
+        if snapshot.seen.len().max(snapshot.settled.len()) > REMEMBERED_REQUESTS {
             return Err(malformed("it remembers too many requests"));
         }
         let groups: Result<_, _> = snapshot.groups.into_iter().map(Group::from_stored).collect();
         let mut state = State::default();
         (state.groups, state.seen) = (groups.map_err(malformed)?, snapshot.seen.into());
         state.first_generation = snapshot.first_generation;
+        state.producers = Producers::restore(snapshot.producers).map_err(malformed)?;
+        state.settled = snapshot.settled.into();
         state.recount();
         let gaps = snapshot.gaps.iter().map(|gap| Offset(gap.start_offset)..Offset(gap.end_offset));
         Ok(Self { state: watch::Sender::new(state), gaps: gaps.collect(), ..Self::default() })
@@ -59,7 +70,13 @@ impl Coordinator {
 }
 
 impl Group {
+    /// Without its checkpoints.
     pub(crate) fn to_stored(&self, key: &Key) -> StoredGroup {
+        let staged =
+            self.staging().zip(self.staged.values()).map(|(transaction, offsets)| StagedOffsets {
+                transaction: Some(transaction),
+                offsets: offsets.values().cloned().collect(),
+            });
         let owners = self.owners().iter().map(|(&(topic_id, partition), owner)| {
             let revoked = self.native().and_then(|n| n.revocations.get(&(topic_id, partition)));
             let (heir, revoked_at) = revoked.map_or((0, 0), |revoked| (revoked.heir, revoked.at));
@@ -77,6 +94,8 @@ impl Group {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             classic: self.classic().map(Classic::to_stored),
+            staged: staged.collect(),
+            checkpoints: None,
         }
     }
 
@@ -111,12 +130,24 @@ impl Group {
             (false, true, Some(classic)) => Membership::Kafka(Classic::from_stored(classic)?),
             (false, false, Some(_)) => return Err("a group has members of two protocols"),
         };
-        let positions: BTreeMap<_, _> =
-            stored.offsets.into_iter().map(|o| ((o.topic_id, o.partition), o)).collect();
+        let by_partition = |offsets: Vec<StoredOffset>| -> BTreeMap<_, _> {
+            offsets.into_iter().map(|o| ((o.topic_id, o.partition), o)).collect()
+        };
+        let positions = by_partition(stored.offsets);
+        let staged = stored.staged.into_iter().map(|it| {
+            let TransactionRef { producer_id, serial } = it.transaction.unwrap_or_default();
+            ((producer_id, serial), by_partition(it.offsets))
+        });
+        let checkpoints = stored.checkpoints.unwrap_or_default();
+        for topic in checkpoints.taken.iter().chain(&checkpoints.taking).flat_map(|it| &it.topics) {
+            check_topic(Some(topic), Some(key.stream_id), []).or(Err("a topic is impossible"))?;
+        }
         let group = Self {
             topics: stored.topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
             metadata_bytes: positions.values().map(|position| position.metadata.len()).sum(),
             positions,
+            staged: staged.collect(),
+            checkpoints,
             membership,
             generation: stored.generation,
             protocol_type: stored.protocol_type,

@@ -1,26 +1,30 @@
 //! All groups of one coordinator, the limits on them, and the answers to repeated requests.
 
+mod checkpoints;
 mod kafka;
+mod staging;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::iter;
 
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
-use stamplog_proto::peer::{FollowAction, GroupCommand, GroupKey, SeenRequest};
+use stamplog_proto::peer::{
+    FollowAction, GroupCommand, GroupKey, SeenRequest, TransactionAnswer, TransactionRef,
+};
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::entry_format::checksum;
 use stamplog_vsr::OpNumber;
 
 use super::group::{Group, Key, Refused};
-use super::{Denial, Moment, check_group_command};
+use super::{Denial, Moment, Producers, check_group_command};
 
 pub(super) const MAX_GROUPS: usize = 10_000;
 const MAX_MEMBERS: usize = 10_000;
 const MAX_PARTITIONS: usize = 250_000;
 pub(super) const MAX_GROUP_MEMBERS: usize = 1000;
 const MAX_GROUP_PARTITIONS: usize = 20_000;
-/// For what Kafka's clients store: members, assignments, and the metadata of positions.
+/// For Kafka's members, assignments and metadata of positions, for staged positions and for checkpoints.
 const MAX_BYTES: usize = 128 << 20;
 pub(super) const MAX_GROUP_BYTES: usize = 16 << 20;
 
@@ -45,6 +49,7 @@ pub(crate) type Denied = Vec<(usize, Denial)>;
 enum Outcome {
     Native(Verdict),
     Kafka(Result<Denied, Denial>),
+    Transaction(Result<TransactionAnswer, Error>),
 }
 
 impl Outcome {
@@ -61,6 +66,9 @@ impl Outcome {
 pub(crate) struct State {
     pub(super) groups: BTreeMap<Key, Group>,
     pub(super) seen: VecDeque<SeenRequest>,
+    pub(super) producers: Producers,
+    /// The last transactions that were settled in a group.
+    pub(super) settled: VecDeque<TransactionRef>,
     /// A new group's generations start above those of all that were deleted.
     pub(super) first_generation: i32,
     /// Sums over all groups.
@@ -79,6 +87,10 @@ impl State {
 
     pub(crate) fn group(&self, key: &Key) -> Option<&Group> {
         self.groups.get(key)
+    }
+
+    pub(crate) fn producers(&self) -> &Producers {
+        &self.producers
     }
 
     /// Settles a kind that is unspecified.
@@ -100,6 +112,13 @@ impl State {
         if let Outcome::Kafka(verdict) = self.outcome(op)? { Some(verdict) } else { None }
     }
 
+    pub(crate) fn transaction_verdict(
+        &self,
+        op: OpNumber,
+    ) -> Option<&Result<TransactionAnswer, Error>> {
+        if let Outcome::Transaction(verdict) = self.outcome(op)? { Some(verdict) } else { None }
+    }
+
     fn outcome(&self, op: OpNumber) -> Option<&Outcome> {
         let index = self.verdicts.binary_search_by_key(&op, |(op, _)| *op).ok()?;
         Some(&self.verdicts[index].1)
@@ -107,6 +126,7 @@ impl State {
 
     /// Applies a gap.
     pub(super) fn skip(&mut self, at: u64) {
+        self.producers.skip(at);
         let generations = self.groups.values().map(Group::generation);
         let highest = generations.fold(self.first_generation, i32::max);
         self.first_generation = highest.checked_add(GENERATIONS_IN_A_GAP).unwrap_or(0);
@@ -122,14 +142,23 @@ impl State {
         let reassigns = match &command.action {
             Some(Action::Commit(commit)) => commit.partitions.iter().any(|each| each.release),
             Some(Action::Kafka(kafka)) => !matches!(kafka.request, Some(Request::Commit(_))),
+            Some(Action::Settle(_)) => {
+                let group = command.key.as_ref().and_then(|key| self.group(&Key::from_wire(key)));
+                group.is_some_and(|group| group.kept_waiting().next().is_some())
+            }
+            Some(Action::Checkpoint(_)) => true,
             action => {
                 matches!(action, Some(Action::Join(_) | Action::Leave(_) | Action::Follow(_)))
             }
         };
         let checked = check_group_command(&command);
         let GroupCommand { key, id, action, .. } = command;
-        let key = self.resolve(&key.unwrap_or_default());
+        let wire = key.unwrap_or_default();
+        let key = self.resolve(&wire);
         let outcome = match action.expect("the entry was decoded") {
+            Action::Transaction(action) => Outcome::Transaction(
+                checked.and_then(|()| self.judge_transaction(wire, id, action, now)),
+            ),
             Action::Kafka(kafka) => Outcome::Kafka(
                 checked.map_err(Denial::from).and_then(|()| self.judge_kafka(key, kafka, now)),
             ),
@@ -147,6 +176,11 @@ impl State {
     fn judge(&mut self, key: Key, id: u64, action: Action, now: Moment) -> Verdict {
         match action {
             Action::Follow(follow) => self.follow(&follow, now.at),
+            Action::Settle(end) => self.settle(key, end, now),
+            Action::Checkpoint(action) => self.judge_checkpoint(key, id, action, now)?,
+            Action::Commit(commit) if let Some(transaction) = commit.transaction => {
+                self.stage(key, id, transaction, commit, now)?;
+            }
             Action::Commit(commit) => {
                 return Ok(match self.groups.get_mut(&key) {
                     Some(group) => {
@@ -184,7 +218,7 @@ impl State {
                         _ => "delete",
                     },
                 );
-                match self.seen.iter().rfind(|seen| (seen.scope, seen.id) == (scope, id)) {
+                match self.recall(scope, id) {
                     Some(SeenRequest { error: Some(error), .. }) => return Err(error.clone()),
                     Some(_) if matches!(action, Action::Join(_)) => {
                         return Err(unknown_member(&key, id));
@@ -205,7 +239,6 @@ impl State {
     fn judge_new(&mut self, key: Key, id: u64, action: Action, now: Moment) -> Result<(), Error> {
         let new = Group::new(key.lone);
         let group = self.group(&key).unwrap_or(&new);
-        let members = group.member_count();
         match action {
             Action::Join(_) if group.classic().is_some() => {
                 let why = format!(
@@ -230,12 +263,7 @@ impl State {
                 )?;
                 self.change(key, |group| group.attach(id, attach, now.at))
             }
-            _ if members > 0 => {
-                let members =
-                    if members == 1 { "a member".into() } else { format!("{members} members") };
-                let why = format!("group {} has {members}; stop its consumers first", key.name);
-                Err(Error::new(ErrorCode::GroupInUse, why))
-            }
+            _ if let Err(in_use) = check_unused(&key, group) => Err(in_use),
             Action::Seek(seek) => {
                 let growth = seek.topics.iter().filter_map(|each| {
                     let partitions = each.positions.iter().map(|position| position.partition);
@@ -263,6 +291,15 @@ impl State {
             let own = group.map_or(0, Group::partition_count);
             within(own + growth, MAX_GROUP_PARTITIONS, "a group or a consumer", "partitions")?;
             within(self.partitions + growth, MAX_PARTITIONS, "a coordinator", "positions")?;
+        }
+        Ok(())
+    }
+
+    fn check_bytes(&self, group: &Group, growth: usize) -> Result<(), Error> {
+        if growth > 0 {
+            let what = "bytes of metadata, assignments and checkpoints";
+            within(group.bytes() + growth, MAX_GROUP_BYTES, "a group", what)?;
+            within(self.bytes + growth, MAX_BYTES, "a coordinator", what)?;
         }
         Ok(())
     }
@@ -307,12 +344,27 @@ impl State {
         self.bytes = self.groups.values().map(Group::bytes).sum();
     }
 
+    fn recall(&self, scope: u32, id: u64) -> Option<&SeenRequest> {
+        self.seen.iter().rfind(|seen| (seen.scope, seen.id) == (scope, id))
+    }
+
     fn remember(&mut self, scope: u32, id: u64, result: Result<(), Error>) {
         if self.seen.len() == REMEMBERED_REQUESTS {
             self.seen.pop_front();
         }
         self.seen.push_back(SeenRequest { scope, id, error: result.err() });
     }
+}
+
+/// Whether its positions may be replaced.
+fn check_unused(key: &Key, group: &Group) -> Result<(), Error> {
+    let why = match group.member_count() {
+        0 if group.staging().next().is_none() && group.taking().is_none() => return Ok(()),
+        0 => format!("a transaction is about to store positions of {}; wait for its end", key.name),
+        1 => format!("group {} has a member; stop its consumers first", key.name),
+        members => format!("group {} has {members} members; stop its consumers first", key.name),
+    };
+    Err(Error::new(ErrorCode::GroupInUse, why))
 }
 
 /// Keeps apart the ids of callers who count from 1.

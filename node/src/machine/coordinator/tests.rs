@@ -1,8 +1,13 @@
 //! Stories and properties of the state machine, told through its log.
 
+mod checkpoints;
 mod kafka;
 mod kafka_properties;
 mod properties;
+mod staging;
+mod staging_properties;
+mod transaction_properties;
+mod transactions;
 
 use proptest::sample::Index;
 use stamplog_proto::peer::group_command::Action;
@@ -63,6 +68,11 @@ impl Log {
             let machine = Coordinator::restore(&bytes).ok()?;
             Some(Log { machine, op: self.op, key: self.key.clone() })
         })
+    }
+
+    /// Goes on from its own snapshot.
+    fn reload(&mut self) {
+        self.machine = Coordinator::restore(&self.machine.snapshot()).unwrap();
     }
 
     fn new(lone: bool) -> Self {
@@ -129,7 +139,8 @@ impl Log {
     ) -> Refused {
         let Held { partition: (topic_id, partition), epoch, .. } = held;
         let partitions = vec![PartitionCommit { topic_id, partition, epoch, position, release }];
-        self.run(held.member, Action::Commit(CommitAction { sequence, partitions })).unwrap()
+        let commit = CommitAction { sequence, partitions, transaction: None };
+        self.run(held.member, Action::Commit(commit)).unwrap()
     }
 
     fn is_fenced(&mut self, held: Held, sequence: u64, position: u64) -> bool {

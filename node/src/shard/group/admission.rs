@@ -2,7 +2,7 @@
 
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{EntryKind, Input, Request, Role};
+use stamplog_vsr::{Input, Request, Role};
 
 use super::{Group, Services};
 use crate::NodeError;
@@ -17,7 +17,7 @@ impl Group {
         while !self.requests.queued.is_empty() {
             // Full backups may keep the window shut for good, so that refusal does not wait for it.
             let in_the_way = self.full_backups();
-            let is_refused = in_the_way.is_some() && self.requests.queued[0].batch.is_some();
+            let is_refused = in_the_way.is_some() && self.requests.queued[0].intent.needs_room();
             if !is_refused && !self.replica.accepts_requests() {
                 break;
             }
@@ -73,7 +73,9 @@ impl Group {
         io: &mut Services,
     ) -> Result<(), NodeError> {
         let now_ms = io.context.environment.now_ms();
-        match self.machine.admit(write.batch, now_ms) {
+        let (head, view) = (self.replica.head(), self.replica.view());
+        let end = if Bug::ConditionOnCommit.is_planted() { self.replica.commit() } else { head };
+        match self.machine.admit(&write.intent, view, end.end_offset, now_ms) {
             Admission::Duplicate { op, base_offset, append_time_ms }
                 if Bug::EarlyDuplicate.is_planted() =>
             {
@@ -89,29 +91,33 @@ impl Group {
                 self.requests.await_commit(write, entry, view);
                 Ok(())
             }
+            Admission::Refuse(error) if error.code() == ErrorCode::OffsetConflict => {
+                let view = self.replica.views().view_of(head.op);
+                self.confirm(Confirmation::Conflict(write, error.into(), head.op, view), io)
+            }
             Admission::Refuse(error) => self.confirm(Confirmation::Refuse(write, error.into()), io),
-            // An order may be what frees the disk.
-            Admission::Append if let Some(refusal) = no_room.filter(|_| write.batch.is_some()) => {
+            Admission::Append
+                if let Some(refusal) = no_room.filter(|_| write.intent.needs_room()) =>
+            {
                 let _ = write.reply.send(Err(refusal.clone()));
                 Ok(())
             }
             Admission::Append => {
                 write.stamp_time(now_ms);
-                let (kind, records) = match write.batch {
-                    Some((batch, _)) => (EntryKind::Data, batch.records),
-                    None => (self.machine.kind_of(&write.payload), self.id.is_internal().into()),
-                };
+                let (kind, records) = self.machine.shape(&write.intent, &write.payload);
                 let request = Request {
                     kind,
                     records,
                     append_time_ms: now_ms,
-                    max_timestamp_ms: write.batch.map_or(-1, |(batch, _)| batch.max_timestamp_ms),
+                    max_timestamp_ms: write
+                        .intent
+                        .batch()
+                        .map_or(-1, |batch| batch.max_timestamp_ms),
                     checksum: write.checksum,
                     payload: write.payload.clone(),
                 };
-                let head = self.replica.head();
                 let entry = write.answer(head.op.next(), head.end_offset, now_ms);
-                self.requests.await_commit(write, entry, Some(self.replica.view()));
+                self.requests.await_commit(write, entry, Some(view));
                 self.step(Input::Request(request), io)
             }
         }

@@ -29,6 +29,7 @@ pub(crate) struct Survey {
     pub(crate) head: OpNumber,
     pub(crate) commit: Position,
     pub(crate) start: Offset,
+    pub(crate) stable: Offset,
     pub(crate) order: Option<Order>,
     pub(crate) leads: bool,
     pub(crate) needs_base_from: Option<NodeId>,
@@ -69,6 +70,7 @@ impl Group {
                 head: self.replica.head().op,
                 commit,
                 start: self.start(),
+                stable: self.stable(),
                 order: self.machine.order(),
                 leads: self.replica.role() == Role::Primary,
                 needs_base_from: self.replica.needs_base(),
@@ -124,7 +126,7 @@ impl Group {
             return Ok(Adoption::NotYet(rebase));
         }
 
-        let Rebase { staged, machine, .. } = *rebase;
+        let (Rebase { staged, machine, .. }, former) = (*rebase, self.log.base());
         match survivable(self.log.rebase(staged))? {
             Ok(true) => {}
             Ok(false) => return Ok(Adoption::Outdated),
@@ -139,6 +141,10 @@ impl Group {
             }
             None => {
                 tracing::debug!(group = %self.id, "the log's base is now at op {}", position.op);
+                // No base holds aborted records, but a power cut may yet bring the former one back.
+                if let Machine::Partition(partition) = &mut self.machine {
+                    partition.forget_aborted(former.end_offset);
+                }
                 self.step(Input::Trimmed(position.op), io)?;
                 self.step(Input::Mended, io)?;
             }

@@ -172,6 +172,9 @@ impl Checker {
         assert!(end <= durable.ceiling, "offset {end} is acknowledged above {durable:?}");
         let may_be_unsynced = self.durability == Durability::Replicated && end < durable.ceiling;
         assert!(index < node.disk.synced || may_be_unsynced, "op {op} is acknowledged unsynced");
+        let mut unsynced = node.disk.log[..=index].iter().skip(node.disk.synced);
+        let barrier = unsynced.find(|entry| entry.kind == EntryKind::Barrier);
+        assert_eq!(barrier, None, "op {op} is acknowledged before a barrier is synced");
     }
 
     fn on_append(&mut self, nodes: &[Node], node: &Node, entry: &Entry) {
@@ -234,7 +237,9 @@ impl Checker {
             let is_safe = voters.all(|n| n.disk.has_stored(entry, Durability::Persisted));
             assert!(is_safe, "{entry:?} commits before every voter has synced it");
         } else {
-            let copies = nodes.iter().filter(|n| n.disk.has_stored(entry, self.durability)).count();
+            let is_barrier = entry.kind == EntryKind::Barrier;
+            let durability = if is_barrier { Durability::Persisted } else { self.durability };
+            let copies = nodes.iter().filter(|n| n.disk.has_stored(entry, durability)).count();
             assert!(
                 copies >= self.configuration.quorum(),
                 "{entry:?} commits with {copies} copies"
@@ -244,9 +249,9 @@ impl Checker {
         match entry.kind {
             EntryKind::Gap => assert!(self.reported.contains(&offsets), "an unreported gap"),
             EntryKind::Control | EntryKind::Seal => assert!(offsets.is_empty()),
-            EntryKind::Data if offsets.is_empty() => {}
+            EntryKind::Data | EntryKind::Barrier if offsets.is_empty() => {}
             // So the offsets of lost records can only be passed by a gap.
-            EntryKind::Data => {
+            EntryKind::Data | EntryKind::Barrier => {
                 let end = std::mem::replace(&mut self.records_end, offsets.end);
                 assert!(offsets.start >= end, "{entry:?} reuses an offset below {end}");
             }

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use bytes::Bytes;
 use stamplog_vsr::{
-    Configuration, Durability, Input, Limits, NodeId, Offset, OpNumber, Request, Ticket,
+    Configuration, Durability, EntryKind, Input, Limits, NodeId, Offset, OpNumber, Request, Ticket,
 };
 
 use super::checker::Checker;
@@ -161,9 +161,24 @@ impl Cluster {
 
     /// Gives `id` an entry of so many records, and says where it puts it.
     pub(crate) fn request(&mut self, id: NodeId, records: u32, text: &str) -> (OpNumber, Offset) {
+        self.request_as(id, EntryKind::Data, records, text)
+    }
+
+    /// Likewise, a barrier that takes so many offsets.
+    pub(crate) fn barrier(&mut self, id: NodeId, offsets: u32) -> (OpNumber, Offset) {
+        self.request_as(id, EntryKind::Barrier, offsets, "")
+    }
+
+    fn request_as(
+        &mut self,
+        id: NodeId,
+        kind: EntryKind,
+        records: u32,
+        text: &str,
+    ) -> (OpNumber, Offset) {
         let head = self[id].replica().head();
         let request = Request {
-            kind: stamplog_vsr::EntryKind::Data,
+            kind,
             records,
             append_time_ms: self.now() as i64,
             max_timestamp_ms: -1,

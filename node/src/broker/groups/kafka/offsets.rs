@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use stamplog_proto::name::TopicName;
 use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{
-    KafkaCaller, KafkaCommit, KafkaDeleteOffsets, KafkaOffset, KafkaTopicOffsets, StoredOffset,
-    TopicShape,
+    KafkaCaller, KafkaCommit, KafkaDeleteOffsets, KafkaOffset, KafkaTopicOffsets, ProducerEpoch,
+    StoredOffset, TopicShape,
 };
+use stamplog_vsr::planted::Bug;
 use tokio::task::coop::consume_budget;
 
 use crate::broker::Broker;
@@ -18,15 +19,30 @@ use crate::machine::{Catalog, Denial, Group, MAX_OFFSET_METADATA_BYTES, without_
 /// made to repeat what is large.
 pub(crate) type Wanted<T> = BTreeMap<String, BTreeMap<i32, T>>;
 
-pub(crate) type Position = Option<StoredOffset>;
+pub(crate) struct Position {
+    pub(crate) stored: Option<StoredOffset>,
+    /// A transaction may be about to replace it.
+    pub(crate) is_staged: bool,
+}
+
+impl Position {
+    fn of(group: Option<&Group>, partition: Option<(u64, u32)>) -> Self {
+        let found = group.zip(partition);
+        Self {
+            stored: found.and_then(|(group, it)| group.position(it).cloned()),
+            is_staged: found.is_some_and(|(group, it)| group.staged_in(it).next().is_some())
+                && !Bug::AssignWhileStaged.is_planted(),
+        }
+    }
+}
 
 impl Broker {
     /// Stores all positions that are not refused by themselves, or none. The `partition` of each is
-    /// that of its place in `offsets`.
+    /// that of its place in `offsets`. With a `producer`, they are staged for its transaction.
     pub(crate) async fn kafka_commit(
         &self,
         (stream, group): (&str, &str),
-        caller: KafkaCaller,
+        (caller, producer): (KafkaCaller, Option<ProducerEpoch>),
         offsets: Wanted<KafkaOffset>,
     ) -> Wanted<Result<(), Denial>> {
         let prepare = async {
@@ -37,9 +53,14 @@ impl Broker {
                 }
             })?;
             // This node's own catalog may show a topic that has since been made again.
-            Ok::<_, Denial>((seat, self.confirmed_catalog().await?))
+            let catalog = self.confirmed_catalog().await?;
+            let transaction = match producer {
+                Some(producer) => Some(self.enlist_group(producer, seat.key.to_wire()).await?),
+                None => None,
+            };
+            Ok::<_, Denial>((seat, catalog, transaction))
         };
-        let (seat, catalog) = match prepare.await {
+        let (seat, catalog, transaction) = match prepare.await {
             Ok(prepared) => prepared,
             Err(denial) => {
                 let denied =
@@ -51,7 +72,7 @@ impl Broker {
             }
         };
         let (topics, mut results) = sort_out(offsets, stream, &catalog).await;
-        let commit = Request::Commit(KafkaCommit { caller: Some(caller), topics });
+        let commit = Request::Commit(KafkaCommit { caller: Some(caller), topics, transaction });
         if let Err(denial) = self.propose_kafka(&seat, commit).await {
             results.values_mut().for_each(|partitions| deny(partitions, &denial));
         }
@@ -88,8 +109,9 @@ impl Broker {
         let all = |group: &Group| {
             let topics = group.topics().filter(|topic| !catalog.is_deleted(topic.id));
             let topics = topics.map(|topic| {
-                let each =
-                    group.positions_in(topic.id).map(|it| (it.partition as i32, Some(it.clone())));
+                let each = group.positions_in(topic.id).map(|it| {
+                    (it.partition as i32, Position::of(Some(group), Some((topic.id, it.partition))))
+                });
                 (bare(topic).to_owned(), each.collect::<BTreeMap<_, _>>())
             });
             topics.filter(|(_, partitions)| !partitions.is_empty()).collect()
@@ -100,7 +122,7 @@ impl Broker {
         }
         let some =
             |group: Option<&Group>, topic_id: Option<u64>, partitions: &BTreeMap<i32, ()>| {
-                let position = |p: i32| group?.position((topic_id?, p.try_into().ok()?)).cloned();
+                let position = |p: i32| Position::of(group, topic_id.zip(p.try_into().ok()));
                 partitions.keys().map(|&p| (p, position(p))).collect()
             };
         Ok(self.peek(&seat, |group| match wanted {

@@ -129,7 +129,7 @@ pub(in crate::broker::groups) async fn report_members(
             member_id: u64::from_str_radix(digits, 16).unwrap_or(member.joined_at),
             client_name: member.client_id.clone(),
             topics: topics.into_iter().collect(),
-            assignment: Some(Assignment { version: 1, topics: assigned }),
+            assignment: Some(Assignment { checkpoint: None, version: 1, topics: assigned }),
             session_timeout_ms: member.session_timeout_ms,
             join_time_ms: member.join_time_ms,
             kafka: Some(KafkaMemberDetails {

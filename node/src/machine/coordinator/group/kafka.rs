@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use stamplog_proto::peer::{
     KafkaAssignment, KafkaCaller, KafkaJoin, KafkaMember, KafkaPhase, KafkaTopicOffsets,
-    StoredOffset,
+    StoredOffset, TransactionRef,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_vsr::planted::Bug;
@@ -180,9 +180,22 @@ impl Group {
         }
     }
 
+    /// A transaction may commit for a member at any point of its generation. Older clients name none.
+    pub(in crate::machine::coordinator) fn takes_staging(
+        &self,
+        caller: &KafkaCaller,
+    ) -> Result<(), Denial> {
+        let is_anonymous = caller.generation < 0 && caller.member_id.is_empty();
+        if (is_anonymous && self.native().is_none()) || Bug::UnfencedStaging.is_planted() {
+            return Ok(());
+        }
+        self.caller(caller).map(drop)
+    }
+
     pub(in crate::machine::coordinator) fn kafka_commit(
         &mut self,
         topics: Vec<KafkaTopicOffsets>,
+        transaction: Option<TransactionRef>,
         now: Moment,
     ) {
         for KafkaTopicOffsets { topic, partitions } in topics {
@@ -199,7 +212,19 @@ impl Group {
                     metadata: each.metadata,
                     ..stored(partition, offset, now)
                 });
-                self.store(partition, position);
+                match transaction {
+                    Some(TransactionRef { producer_id, serial }) => {
+                        let staged = self.staged.entry((producer_id, serial)).or_default();
+                        // Of two transactions, the one that staged later counts.
+                        let position = position.map(|it| StoredOffset { sequence: now.at, ..it });
+                        staged.extend(position.map(|position| (partition, position)));
+                    }
+                    None => {
+                        // As in Kafka, the later request counts, and not the later commit.
+                        self.staged.values_mut().for_each(|staged| _ = staged.remove(&partition));
+                        self.store(partition, position);
+                    }
+                }
             }
         }
         (self.used_at, self.used_ms) = (now.at, now.ms);
@@ -220,7 +245,10 @@ impl Group {
                 _ => denied.push((index, Denial::Subscribed)),
             }
         }
-        doomed.into_iter().for_each(|partition| self.store(partition, None));
+        for partition in doomed {
+            self.staged.values_mut().for_each(|staged| _ = staged.remove(&partition));
+            self.store(partition, None);
+        }
         self.drop_unused_topics();
         Ok(denied)
     }

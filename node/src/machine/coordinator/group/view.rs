@@ -43,9 +43,12 @@ impl Group {
         }
     }
 
-    /// What Kafka's clients have stored in it.
+    /// What Kafka's clients, transactions and checkpoints have stored in it.
     pub(in crate::machine::coordinator) fn bytes(&self) -> usize {
-        self.metadata_bytes + self.classic().map_or(0, Classic::bytes)
+        self.metadata_bytes
+            + self.classic().map_or(0, Classic::bytes)
+            + self.staged_bytes()
+            + self.checkpoint_bytes()
     }
 
     /// What `partition_count` would gain from these partitions of `topic`.
@@ -121,9 +124,11 @@ impl Group {
     }
 
     /// When a group lost its last member or was last written to: the entry, and its time. A lone
-    /// consumer never counts as unused, because nothing tells an idle reader from none.
+    /// consumer never counts as unused, because nothing tells an idle reader from none. Nor does a
+    /// group with checkpoints.
     pub(crate) fn unused_since(&self) -> Option<(u64, i64)> {
-        matches!(self.membership, Membership::Empty).then_some((self.used_at, self.used_ms))
+        let is_kept = !self.staged.is_empty() || self.checkpoint_bytes() > 0;
+        (self.membership == Membership::Empty && !is_kept).then_some((self.used_at, self.used_ms))
     }
 
     /// The entry of its last use, if that is so long ago that it is to be deleted.
@@ -137,10 +142,13 @@ impl Group {
 
     /// What a member or a reader owns.
     pub(crate) fn assignment(&self, member: u64) -> Assignment {
-        let is_revoked = |p| self.native().is_some_and(|native| native.revocations.contains_key(p));
+        let is_revoked =
+            |p: &Partition| self.native().is_some_and(|native| native.revocations.contains_key(p));
         let topic = |topic: &TopicShape| {
             let owners = self.owners().range((topic.id, 0)..=(topic.id, u32::MAX));
             let owned = owners.filter(|(_, owner)| owner.member == member);
+            let owned =
+                owned.filter(|(p, owner)| is_revoked(p) || !self.withholds(**p, owner.epoch));
             let partitions = owned.map(|(partition, owner)| AssignedPartition {
                 partition: partition.1,
                 epoch: owner.epoch,
@@ -156,7 +164,7 @@ impl Group {
         };
         let topics = self.topics().map(topic).filter(|topic| !topic.partitions.is_empty());
         let version = self.member(member).map_or(1, |member| member.version);
-        Assignment { version, topics: topics.collect() }
+        Assignment { version, topics: topics.collect(), checkpoint: self.marker_for(member) }
     }
 
     /// Without the stream's name, which a coordinator does not keep.

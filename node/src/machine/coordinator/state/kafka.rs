@@ -7,9 +7,9 @@ use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{
     KafkaAction, KafkaCommit, KafkaJoin, KafkaMember, KafkaSync, KafkaTopicOffsets,
 };
-use stamplog_proto::v1::Error;
 
-use super::{Denied, MAX_BYTES, MAX_GROUP_BYTES, State, unknown_group, within};
+use super::{Denied, State, unknown_group};
+use crate::machine::coordinator::group::POSITION_BYTES;
 use crate::machine::coordinator::{Denial, Group, Key, Moment};
 
 impl State {
@@ -76,7 +76,13 @@ impl State {
             return Err(Denial::IllegalGeneration);
         }
         let group = self.group(&key).unwrap_or(&new);
-        group.takes_commit(&caller)?;
+        match commit.transaction {
+            Some(transaction) => {
+                self.check_unsettled(transaction)?;
+                group.takes_staging(&caller)?;
+            }
+            None => group.takes_commit(&caller)?,
+        }
         if commit.topics.is_empty() {
             return Ok(());
         }
@@ -87,7 +93,10 @@ impl State {
             partitions += group.growth(topic, iter::empty());
             for each in offsets {
                 added += each.metadata.len();
-                freed += group.position((topic.id, each.partition)).map_or(0, |p| p.metadata.len());
+                match (commit.transaction, group.position((topic.id, each.partition))) {
+                    (Some(_), _) => added += POSITION_BYTES,
+                    (None, stored) => freed += stored.map_or(0, |it| it.metadata.len()),
+                }
             }
         }
         self.check_room(&key, partitions)?;
@@ -96,17 +105,8 @@ impl State {
             if is_new {
                 group.protocol_type = Some(String::new());
             }
-            group.kafka_commit(commit.topics, now);
+            group.kafka_commit(commit.topics, commit.transaction, now);
         });
-        Ok(())
-    }
-
-    fn check_bytes(&self, group: &Group, growth: usize) -> Result<(), Error> {
-        if growth > 0 {
-            let what = "bytes of metadata and assignments";
-            within(group.bytes() + growth, MAX_GROUP_BYTES, "a group", what)?;
-            within(self.bytes + growth, MAX_BYTES, "a coordinator", what)?;
-        }
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use stamplog_proto::peer::{
     KafkaLeave, KafkaMember, KafkaOffset, KafkaProtocol, KafkaSync, KafkaTopicOffsets,
 };
 
+use super::staging::reference;
 use super::*;
 
 /// A consumer of `t`. An id such as `a/1` is that of the static member `a`.
@@ -78,7 +79,7 @@ impl Log {
     pub(super) fn store(&mut self, id: &str, generation: i32, offset: u64) -> Result<(), Denial> {
         let (caller, topics) =
             (Some(caller(id, generation)), offsets(topic("t", 1, 2), offset, "m"));
-        self.kafka(Request::Commit(KafkaCommit { caller, topics })).map(drop)
+        self.kafka(Request::Commit(KafkaCommit { caller, topics, transaction: None })).map(drop)
     }
 
     pub(super) fn classic(&self) -> Option<Classic> {
@@ -259,14 +260,37 @@ fn a_commit_without_membership_makes_a_group_and_counts_as_use() {
 }
 
 #[test]
+fn a_transaction_stages_only_for_the_current_generation_and_yields_to_a_later_commit() {
+    let staging = |generation, serial, offset| {
+        Request::Commit(KafkaCommit {
+            caller: Some(caller("a", generation)),
+            topics: offsets(topic("t", 1, 2), offset, "m"),
+            transaction: Some(reference(serial)),
+        })
+    };
+    let mut log = Log::stable(&["a", "b"]);
+    assert_eq!(log.kafka(staging(1, 1, 4)), Err(Denial::IllegalGeneration));
+    log.kafka(staging(2, 1, 5)).unwrap();
+    assert_eq!(log.position((1, 0)), None);
+    log.conclude(1, true);
+    assert_eq!(log.position((1, 0)), Some(5));
+    assert_eq!(failure(log.kafka(staging(2, 1, 6))), ErrorCode::InvalidTransactionState);
+
+    log.kafka(staging(2, 2, 7)).unwrap();
+    log.store("a", 2, 6).unwrap();
+    log.conclude(2, true);
+    assert_eq!(log.position((1, 0)), Some(6));
+}
+
+#[test]
 fn positions_are_deleted_only_where_no_member_reads() {
     let both = || [offsets(topic("t", 1, 2), 4, ""), offsets(topic("u", 2, 1), 4, "")].concat();
     let delete = || Request::DeleteOffsets(KafkaDeleteOffsets { topics: both() });
     assert_eq!(failure(Log::new(false).kafka(delete())), ErrorCode::UnknownGroup);
 
     let mut log = Log::stable(&["a", "b"]);
-    log.kafka(Request::Commit(KafkaCommit { caller: Some(caller("a", 2)), topics: both() }))
-        .unwrap();
+    let commit = KafkaCommit { caller: Some(caller("a", 2)), topics: both(), transaction: None };
+    log.kafka(Request::Commit(commit)).unwrap();
     assert_eq!(log.kafka(delete()), Ok(vec![(0, Denial::Subscribed)]));
     assert_eq!([log.position((1, 0)), log.position((2, 0))], [Some(4), None]);
     assert_eq!(log.group().unwrap().topics().count(), 1);

@@ -1,0 +1,47 @@
+//! Transactions, for both protocols.
+//!
+//! `calls` and `kafka` turn clients' requests into commands. A partition's primary `enlist`s with
+//! the coordinator before it takes a transaction's first batch. The coordinator's primary `drive`s
+//! each transaction that is ending, by asking its `participant`s, and its `upkeep` ends those that
+//! nobody else does.
+
+mod calls;
+mod drive;
+mod enlist;
+mod kafka;
+mod participant;
+mod upkeep;
+
+pub(crate) use enlist::Refusals;
+pub(crate) use participant::ProducerReport;
+use stamplog_proto::peer::group_command::Action;
+use stamplog_proto::peer::transaction_action::Step;
+use stamplog_proto::peer::{GroupCommand, GroupKey, ProducerEpoch, TransactionAction};
+use stamplog_storage::GroupId;
+use tokio::sync::Notify;
+
+use crate::machine::{COORDINATORS, GROUP_COMMAND_FORMAT, Key};
+
+/// For each coordinator, wakes its driver.
+#[derive(Default)]
+pub(super) struct Bells([Notify; COORDINATORS as usize]);
+
+impl Bells {
+    fn of(&self, coordinator: GroupId) -> &Notify {
+        &self.0[coordinator.partition as usize - 1]
+    }
+}
+
+fn wire(Key { stream_id, name, .. }: &Key) -> GroupKey {
+    GroupKey { stream_id: *stream_id, name: name.clone(), kind: 0 }
+}
+
+fn action(producer: Option<ProducerEpoch>, step: Step) -> Action {
+    Action::Transaction(TransactionAction { producer, step: Some(step) })
+}
+
+/// One that has no session: a Kafka client's, a participant's, or the primary's own.
+fn command(key: Option<&Key>, producer: Option<ProducerEpoch>, step: Step) -> GroupCommand {
+    let (key, action) = (key.map(wire), Some(action(producer, step)));
+    GroupCommand { format: GROUP_COMMAND_FORMAT, key, id: 0, action }
+}
