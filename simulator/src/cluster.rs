@@ -51,7 +51,7 @@ fn run(seed: u64, options: &Options) -> Report {
 
 fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     let (stage, mut nemesis) = (cluster.stage.clone(), Nemesis::new(cluster));
-    let work = cluster.spawn(workload::run);
+    let (work, banking) = (cluster.spawn(workload::run), cluster.spawn(workload::bank::run));
     while cluster.now() < stage.plan.fault_time {
         nemesis.act(cluster);
         cluster.step()?;
@@ -70,6 +70,14 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     workload::groups::check_delivered(&stage, &logs);
     let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
     cluster.finish(check, "the files of deleted topics were not removed")?;
+    if stage.plan.has_bank {
+        let accounts = cluster.finish(banking, "the bank's clients did not stop")?;
+        let closing = cluster.spawn(async |stage| workload::bank::close(stage, accounts).await);
+        cluster.finish(
+            closing,
+            "every transfer is posted, and no transaction hangs: the bank did not close",
+        )?;
+    }
     // The others would spend most of their time waiting for their ceilings to be lowered.
     if stage.plan.settings.limits.idle_ticks <= 20 {
         cluster.await_sleep()?;
@@ -86,11 +94,14 @@ fn simulate(
     let Plan { seed, nodes, replicas, partitions, durability, .. } = plan;
     let shape = format!("nodes {nodes}, replicas {replicas}, partitions {partitions}");
     let groups = if plan.has_consumers { "consumers, " } else { "" };
+    let bank = if plan.has_bank { "transactions, " } else { "" };
     let kafka = if plan.has_kafka { "Kafka clients, " } else { "" };
     let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
     let time = if plan.log_append_time { "append times, " } else { "" };
-    let setup =
-        format!("{shape}, {groups}{kafka}{limit}{time}{}{durability}", plan.policy.describe());
+    let setup = format!(
+        "{shape}, {groups}{bank}{kafka}{limit}{time}{}{durability}",
+        plan.policy.describe()
+    );
     let mut report = Report { seed, setup, ..Report::default() };
     let (stage, timeline) = (Rc::new(Stage::new(plan)), Timeline::default());
     let run = AssertUnwindSafe(|| {

@@ -2,8 +2,9 @@
 //!
 //! A [`Level`] turns a seed into a [`Report`]. The seed decides a cluster, its limits, a workload
 //! and a series of faults, and a replay gives the same trace. [`history`] judges what clients saw,
-//! here and in the tests on real processes.
+//! and [`bank`] what transactions did, here and in the tests on real processes.
 
+pub mod bank;
 mod child;
 mod cluster;
 pub mod history;

@@ -63,8 +63,25 @@ fn level_of(bug: Bug) -> &'static str {
         | Bug::UncommittedRead
         | Bug::UnfencedCommit
         | Bug::StalePositions
+        | Bug::UnsyncedBarrier
+        | Bug::CommitAcrossGap
+        | Bug::ReadPastStable
+        | Bug::ShowAborted
+        | Bug::UnfencedStaging
+        | Bug::AssignWhileStaged
+        | Bug::ConditionOnCommit
+        | Bug::CutAtCommits
         | Bug::UnfencedKafkaCommit => "cluster",
         _ => "protocol",
+    }
+}
+
+/// For the bugs whose moment random faults seldom meet.
+fn scenario_of(bug: Bug) -> Option<&'static str> {
+    match bug {
+        Bug::NoRedoVoiding => Some("redo-cut"),
+        Bug::AssignWhileStaged => Some("transaction-handover"),
+        _ => None,
     }
 }
 
@@ -93,10 +110,7 @@ fn hunt(simulator: &Path, bug: Bug, args: &Args) -> io::Result<Option<Catch>> {
     let simulate = |seeds: String| {
         let mut command = Command::new(simulator);
         command.args(["--json", "--level", level_of(bug), &seeds]).stderr(Stdio::null());
-        // Random faults seldom cut an entry whose redo record then stays until the next audit.
-        if bug == Bug::NoRedoVoiding {
-            command.args(["--scenario", "redo-cut"]);
-        }
+        command.args(scenario_of(bug).into_iter().flat_map(|name| ["--scenario", name]));
         command
     };
     let mut command = simulate(format!("--seeds={}..{}", args.first_seed, u64::MAX));

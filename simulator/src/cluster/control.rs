@@ -113,6 +113,8 @@ impl Cluster {
             let counts = ledger.lasting_groups().any(|lasting| lasting.to_string() == group);
             violations.extend((counts && !ledger.over_budget).then_some(why));
         }
+        let broken = std::mem::take(&mut self.stage.bank.books().violations);
+        broken.into_iter().for_each(|why| self.stage.violate_within_budget(why));
         violations.into_iter().for_each(|why| self.stage.violate(why));
 
         for node in 0..self.processes.len() {

@@ -142,19 +142,23 @@ impl Cluster {
         })
     }
 
-    /// Compacted records that are damaged in every copy. They stop readers, and excuse no write.
+    /// Compacted records that are damaged in every copy. They stop readers. They excuse writes only
+    /// if so many replicas are empty, and have to copy them first, that no quorum is left.
     fn unreadable_base(&self) -> Option<String> {
         let (stage, journals) = (&self.stage, Survey::take(&self.stage).journals);
         let is_unreadable = |group: &GroupId| {
             let holders = journals.iter().zip(stage.disks.iter()).filter(|(journal, _)| {
                 journal.as_ref().is_some_and(|journal| journal.groups.contains_key(group))
             });
-            let bases = Vec::from_iter(holders.map(|(_, disk)| StoredLog::of(disk, *group).base));
-            !bases.is_empty() && bases.iter().all(|it| it.compacted_file.is_some() && !it.is_whole)
+            let (empty, others): (Vec<_>, Vec<_>) = holders
+                .map(|(_, disk)| StoredLog::of(disk, *group))
+                .partition(|log| log.head().0 == 0 && log.base.compacted_file.is_none());
+            !others.is_empty()
+                && others.iter().all(|log| log.base.compacted_file.is_some() && !log.base.is_whole)
+                && (stage.written.is_cancelled() || empty.len() >= others.len())
         };
         let group = stage.ledger.borrow().lasting_groups().find(is_unreadable)?;
-        let hole = format!("group {group} has a hole in its compacted records");
-        stage.written.is_cancelled().then_some(hole)
+        Some(format!("group {group} has a hole in its compacted records"))
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) struct Plan {
     pub(crate) has_consumers: bool,
     /// Clients of Kafka's protocol work beside the others.
     pub(crate) has_kafka: bool,
+    /// So do transactions, a synchronizer and checkpoints. That takes the coordinators.
+    pub(crate) has_bank: bool,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -89,6 +91,7 @@ impl Plan {
             policy: Policy::default(),
             has_consumers: false,
             has_kafka: false,
+            has_bank: false,
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -141,6 +144,7 @@ impl Plan {
         plan.policy = Policy::draw(random);
         plan.has_consumers = plan.random(6).random_ratio(2, 5);
         plan.has_kafka = plan.random(8).random();
+        plan.has_bank = plan.has_consumers && plan.random(9).random_ratio(2, 3);
         let random = &mut plan.random(7);
         // The largest record just fits, and a producer's full batch would not.
         plan.max_batch_bytes = random.random_ratio(1, 4).then_some(2120);

@@ -17,6 +17,7 @@ mod sleep;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod transactions;
 
 use stamplog_client::Durability::{self, Persisted, Replicated};
 
@@ -141,6 +142,19 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("kafka-cut-link", kafka::cut_link, "Each link is cut in turn; Kafka's clients reach all leaders from any node")
         .tuned(|plan| (plan.partitions, plan.has_consumers) = (3, true)),
     scenario("kafka-group-stays", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
+        .tuned(groups::consumers),
+    scenario("transaction-power-cut", transactions::power_cut, "All nodes lose power after a commit, and before one; no transaction is torn")
+        .with(&[Replicated, Persisted])
+        .tuned(groups::consumers),
+    scenario("transaction-failovers", transactions::failovers, "Each node is killed while a transaction is open; readers wait, and it commits")
+        .tuned(groups::consumers),
+    scenario("transaction-zombies", transactions::zombies, "One producer falls silent and one is replaced; neither can commit")
+        .tuned(groups::consumers),
+    scenario("transaction-handover", transactions::handover, "A member leaves during its commit; its heir waits for the position")
+        .tuned(groups::consumers),
+    scenario("transaction-stop", transactions::stop, "A lone node stops while a commit waits; it exits, and the commit ends later")
+        .tuned(|plan| (plan.nodes, plan.replicas, plan.has_consumers) = (1, 1, true)),
+    scenario("transaction-orphan", transactions::orphan, "A coordinator loses an open transaction; its partitions abort it")
         .tuned(groups::consumers),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),

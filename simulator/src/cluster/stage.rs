@@ -1,6 +1,6 @@
 //! What the nodes, the clients and whoever directs the run all share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use rand::RngExt;
@@ -13,6 +13,7 @@ use super::kafka::Kafka;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::positions::Positions;
+use crate::bank::Bank;
 use crate::history::{History, RecordId};
 
 pub(super) struct Stage {
@@ -24,6 +25,9 @@ pub(super) struct Stage {
     pub(super) ledger: RefCell<Ledger>,
     pub(super) positions: RefCell<Positions>,
     pub(super) kafka: RefCell<Kafka>,
+    pub(super) bank: Bank,
+    /// How many clients have opened it.
+    pub(super) bank_clients: Cell<u64>,
     /// Cancelled once no more faults begin.
     pub(super) calm: CancellationToken,
     /// Cancelled once the last writes have committed.
@@ -40,6 +44,8 @@ impl Stage {
             ledger: RefCell::new(Ledger::new(&plan)),
             positions: RefCell::default(),
             kafka: RefCell::default(),
+            bank: Bank::new("bank"),
+            bank_clients: Cell::new(0),
             calm: CancellationToken::new(),
             written: CancellationToken::new(),
             plan,
@@ -57,6 +63,13 @@ impl Stage {
 
     pub(super) fn violate(&self, why: String) {
         self.history.borrow_mut().violate(why);
+    }
+
+    /// For what a wipe over the budget can explain.
+    pub(super) fn violate_within_budget(&self, why: String) {
+        if !self.ledger.borrow().over_budget {
+            self.violate(why);
+        }
     }
 
     /// Has the stored positions take note of something, and judge it.

@@ -1,13 +1,16 @@
 //! The clients: real producers, readers and an operator, whose every result is recorded.
 
 pub(super) mod admin;
+pub(super) mod bank;
 pub(super) mod consumer;
 pub(super) mod content;
+mod counter;
 pub(super) mod groups;
 pub(super) mod kafka;
 pub(super) mod records;
 mod removal;
 mod streams;
+mod tally;
 
 use std::time::Duration;
 

@@ -21,7 +21,7 @@ pub(super) struct Value {
 }
 
 impl Value {
-    /// `None` for a gap or an order.
+    /// `None` for a gap, an order or a barrier.
     pub(super) fn of(entry: &Entry) -> Option<Self> {
         let (&client, rest) =
             entry.payload.split_first().filter(|_| entry.kind == EntryKind::Data)?;
@@ -162,14 +162,17 @@ impl World {
         Write { value, request, was_taken: false }
     }
 
-    /// As retention and compaction do. Nobody waits for it.
+    /// As retention, compaction and transactions do. Nobody waits for it.
     fn order(&mut self, node: NodeId) -> Outcome {
         if !self[node].group().replica.accepts_requests() {
             return Ok(());
         }
         let payload = Bytes::copy_from_slice(&self.up_to(u64::MAX).to_le_bytes());
         let request = Request {
-            kind: pick(&mut self.random, &[EntryKind::Control, EntryKind::Seal]),
+            kind: pick(
+                &mut self.random,
+                &[EntryKind::Control, EntryKind::Seal, EntryKind::Barrier],
+            ),
             records: 0,
             append_time_ms: self.now() as i64,
             max_timestamp_ms: -1,

@@ -75,6 +75,7 @@ paths! {
     READ_TRIMMED = "base: read of trimmed entries",
     SUPERSEDED = "message of a replaced incarnation",
     DUPLICATE = "retry found in the log",
+    BARRIER = "barrier in a replicated log",
     CONFIRMED = "confirmed end",
     QUORUM_HEALED = "only a quorum healed",
     OVERRULED = "recovery: a survivor takes up its order",

@@ -38,6 +38,7 @@ fn one_round_of_every_fault_loses_doubles_and_reorders_nothing() {
         assert!(number(&report["faults"][fault]) > Some(0), "no {fault} in {report}");
     }
     assert!(number(&report["acked"]) > Some(100), "{report}");
+    assert!(number(&report["transactions_committed"]) > Some(10), "{report}");
     assert_eq!(report["lost"], 0);
 }
 

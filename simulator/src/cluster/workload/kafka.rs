@@ -1,6 +1,7 @@
 //! Clients of Kafka's protocol, on the same topic as the others. They choose nodes, retry and
 //! validate as Kafka's Java client does, so what would leave that stuck leaves them stuck.
 
+pub(super) mod bank;
 mod client;
 mod connection;
 mod group;
@@ -39,16 +40,9 @@ fn judge(stage: &Stage, api: &str, code: Code, explained: &[Code]) -> Attempt {
     }
     tracing::debug!("Kafka's {api} gets {code:?}");
     if !explained.contains(&code) {
-        violate_within_budget(stage, format!("a correct {api} was refused with {code:?}"));
+        stage.violate_within_budget(format!("a correct {api} was refused with {code:?}"));
     }
     Err(code)
-}
-
-/// Wipes over the budget can take every trace of a view or a topic.
-fn violate_within_budget(stage: &Stage, why: String) {
-    if !stage.ledger.borrow().over_budget {
-        stage.violate(why);
-    }
 }
 
 fn partitions(stage: &Stage) -> impl Iterator<Item = u32> {

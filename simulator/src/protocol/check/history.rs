@@ -57,6 +57,7 @@ pub(super) fn describe(entry: &Entry) -> String {
     let what = match Value::of(entry) {
         Some(Value { client, sequence }) => format!("write {client}.{sequence}"),
         None if entry.kind == EntryKind::Gap => "a gap".into(),
+        None if entry.kind == EntryKind::Barrier => "a barrier".into(),
         None => "an order".into(),
     };
     format!("{what} (op {op}, view {view}, offset {base_offset})")
@@ -139,6 +140,9 @@ impl Checker {
                     trace.reach(paths::WAIVED_COMMIT);
                     self.history.waived_through = Some(entry.op);
                 }
+                if entry.kind == EntryKind::Barrier && self.durability == Durability::Replicated {
+                    trace.reach(paths::BARRIER);
+                }
                 self.on_first_commit(entry, waiver);
             }
         }
@@ -159,6 +163,9 @@ impl Checker {
             Some(format!("faults took it from only {losers} replicas"))
         } else if self.durability == Durability::Persisted && !self.is_over_budget {
             Some("it was persisted".to_owned())
+        } else if lost.kind == EntryKind::Barrier && !self.is_over_budget {
+            // No entry before a barrier can go without it.
+            Some("a quorum had synced it".to_owned())
         } else {
             None
         };
@@ -174,6 +181,7 @@ impl Checker {
     /// This is the moment from which the entry may be acknowledged and read.
     fn on_first_commit(&mut self, entry: Entry, waiver: Waiver) {
         let (promise, stored): (_, fn(&super::Copy, &Entry) -> bool) = match self.durability {
+            _ if entry.kind == EntryKind::Barrier => (Promise::Barrier, super::Copy::has_synced),
             Durability::Replicated if !waiver.is_open() => {
                 (Promise::Quorum, super::Copy::has_written)
             }

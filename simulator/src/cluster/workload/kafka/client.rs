@@ -33,7 +33,7 @@ pub(super) struct Client {
     brokers: BTreeSet<String>,
     connections: BTreeMap<String, Connection>,
     /// The highest leader epoch that Metadata has given for each partition.
-    epochs: BTreeMap<u32, i32>,
+    epochs: BTreeMap<(String, u32), i32>,
 }
 
 impl Client {
@@ -95,8 +95,17 @@ impl Client {
     }
 
     pub(super) async fn leader(&mut self, stage: &Stage, partition: u32) -> Attempt<Leader> {
+        self.leader_in(stage, TOPIC, partition).await
+    }
+
+    pub(super) async fn leader_in(
+        &mut self,
+        stage: &Stage,
+        name: &str,
+        partition: u32,
+    ) -> Attempt<Leader> {
         let request = MetadataRequest {
-            topics: Some(vec![WantedTopic { id: 0, name: Some(TOPIC.into()) }]),
+            topics: Some(vec![WantedTopic { id: 0, name: Some(name.into()) }]),
             ..MetadataRequest::default()
         };
         let response = self.call_any(stage, &request).await?;
@@ -108,7 +117,7 @@ impl Client {
         let topic = &response.topics[0];
         judge(stage, "Metadata", topic.error_code, &[Code::LEADER_NOT_AVAILABLE])?;
         let found = &topic.partitions[partition as usize];
-        let highest = self.epochs.entry(partition).or_default();
+        let highest = self.epochs.entry((name.into(), partition)).or_default();
         // Over the budget a view may fall, and the Java client would have to be restarted.
         if found.leader_epoch < *highest && !stage.ledger.borrow().over_budget {
             let epoch = found.leader_epoch;

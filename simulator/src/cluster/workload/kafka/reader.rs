@@ -14,7 +14,7 @@ use stamplog_proto::kafka::{
 use tokio::time::sleep;
 
 use super::client::{Client, Leader, PATIENCE};
-use super::{Attempt, MOVED, judge, violate_within_budget};
+use super::{Attempt, MOVED, judge};
 use crate::cluster::plan::{pick, up_to};
 use crate::cluster::stage::Stage;
 use crate::cluster::workload::{PAUSE, TOPIC, records};
@@ -119,7 +119,7 @@ impl Reader {
                 let epoch = self.epoch;
                 let why =
                     format!("partition {partition} does not know the epoch {epoch} it served");
-                violate_within_budget(stage, why);
+                stage.violate_within_budget(why);
             }
         }
         Ok(())
@@ -176,7 +176,7 @@ impl Reader {
             tracing::debug!("a Kafka reader gets an empty batch at {partition}@{base}");
         } else {
             let checked = stage.kafka.borrow_mut().epochs.on_batch(partition, base, epoch);
-            checked.unwrap_or_else(|why| violate_within_budget(stage, why));
+            checked.unwrap_or_else(|why| stage.violate_within_budget(why));
             for next in batch::records(&batch).expect("a fetched batch is valid") {
                 let (delta, record) = next.expect("a fetched record is valid");
                 self.on_record(stage, base + u64::from(delta), record);

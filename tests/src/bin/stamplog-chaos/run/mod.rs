@@ -1,5 +1,6 @@
 //! The chaos run: clients work through a series of faults, and their history is then checked.
 
+mod bank;
 mod excuses;
 mod images;
 mod nemesis;
@@ -15,6 +16,7 @@ use clap::value_parser;
 use stamplog_client::ClusterStatus;
 use stamplog_sim::history::{Loss, ReadLog};
 
+use self::bank::Banks;
 use self::nemesis::Nemesis;
 use self::rig::Rig;
 use self::workload::{PARTITIONS, Workload, is_persisted, place};
@@ -41,12 +43,12 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
     let began = Instant::now();
     let mut rig = Rig::new(session, args.power_cuts)?;
     let mut nemesis = Nemesis::new(session.random(0), session.nodes, args.power_cuts);
-    let (mut logs, mut sees_page_cache) = (Vec::new(), true);
+    let (mut logs, mut sees_page_cache, mut transactions) = (Vec::new(), true, (0, 0));
     let ending = catch(|| {
         rig.heal()?;
         rig.wait_healthy()?;
         sees_page_cache = rig.cluster.data_dir(0).join("page-cache").exists();
-        work(&mut rig, &mut nemesis, args)?;
+        transactions = work(&mut rig, &mut nemesis, args)?;
         let status = rig.wait_healthy()?;
         logs = read_everything(&mut rig)?;
         check_losses_listed(&status, &logs)?;
@@ -70,16 +72,22 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
         }
     });
     verdict.violations.extend(ending.err().map(|error| format!("{error:#}")));
-    report::report(&mut rig, &verdict, &logs, began.elapsed())
+    report::report(&mut rig, &verdict, &logs, transactions, began.elapsed())
 }
 
-/// Ends with every fault healed, and every producer done.
-fn work(rig: &mut Rig<'_>, nemesis: &mut Nemesis, args: &Args) -> Result<()> {
+/// Ends with every fault healed, and every producer done. Gives the banks' [counts](Banks::counts).
+fn work(rig: &mut Rig<'_>, nemesis: &mut Nemesis, args: &Args) -> Result<(usize, usize)> {
     let (session, url) = (rig.session, rig.cluster.url());
     let workload = session.block_on(Workload::start(session, &url, &rig.history, args.rate))??;
+    let mut banks = session.block_on(Banks::start(session, &url))??;
+    let history = rig.history.clone();
+    let judge = |banks: &Banks| {
+        banks.take_violations().into_iter().for_each(|why| history.lock().violate(why))
+    };
     let (began, bar) = (Instant::now(), progress(args.duration.as_secs()));
     loop {
         nemesis.step(rig)?;
+        judge(&banks);
         let (history, faults) = (rig.history.lock(), rig.faults.values().sum::<u64>());
         bar.set_position(began.elapsed().as_secs());
         bar.set_message(format!("{faults} faults, {} records sent", history.writes().len()));
@@ -92,7 +100,12 @@ fn work(rig: &mut Rig<'_>, nemesis: &mut Nemesis, args: &Args) -> Result<()> {
         nodes::check_running(&mut rig.cluster)?;
         Ok(workload.has_ended().then_some(()).ok_or("a producer is still trying".into()))
     })?;
-    session.block_on(workload.finish())?
+    session.block_on(workload.finish())??;
+    session.block_on(banks.wind_down())??;
+    let closed =
+        session.wait_for("every transfer to be posted", || session.block_on(banks.close()));
+    judge(&banks);
+    closed.map(|()| banks.counts())
 }
 
 fn read_everything(rig: &mut Rig<'_>) -> Result<Vec<ReadLog>> {
@@ -113,7 +126,8 @@ fn read_everything(rig: &mut Rig<'_>) -> Result<Vec<ReadLog>> {
 /// The operator must be told of the same losses as the readers, and so of none in the metadata.
 fn check_losses_listed(status: &ClusterStatus, logs: &[ReadLog]) -> Result<()> {
     let (mut listed, mut read) = (Vec::new(), Vec::new());
-    for loss in &status.losses {
+    let banks = format!("default/{}replicated", bank::PREFIX);
+    for loss in status.losses.iter().filter(|loss| !loss.topic.starts_with(&banks)) {
         listed.push((loss.topic.clone(), loss.partition, loss.gap.start, loss.gap.end));
     }
     for log in logs {

@@ -18,6 +18,7 @@ pub(super) fn report(
     rig: &mut Rig<'_>,
     verdict: &Verdict,
     logs: &[ReadLog],
+    (committed, uncommitted): (usize, usize),
     took: Duration,
 ) -> Result<Report> {
     let Verdict { acked, lost, violations } = verdict;
@@ -31,6 +32,7 @@ pub(super) fn report(
         format!("seed {seed}, {nodes} nodes, {seconds} s"),
         format!("faults: {}", faults.join(", ")),
         format!("records: {acked} acknowledged, {failed} failed, {unknown} unknown"),
+        format!("transactions: {committed} committed, {uncommitted} not"),
         format!("losses: {lost} acknowledged records, {gaps} reported gaps"),
     ];
 
@@ -62,6 +64,8 @@ pub(super) fn report(
         "acked": acked,
         "failed": failed,
         "unknown": unknown,
+        "transactions_committed": committed,
+        "transactions_not_committed": uncommitted,
         "lost": lost,
         "gaps": gaps,
         "violations": shown,
