@@ -55,7 +55,13 @@ async fn a_stream_keeps_its_order_across_codecs_and_refusals() {
         zeros(1000, Codec::Lz4),
     ];
     let batches = (0..).zip(sent.clone());
-    let batches = batches.map(|(id, batch)| ProduceBatch { id, topic_id, partition: 0, batch });
+    let batches = batches.map(|(id, batch)| ProduceBatch {
+        id,
+        topic_id,
+        partition: 0,
+        batch,
+        expected_offset: None,
+    });
     let request = tokio_stream::once(ProduceRequest { batches: batches.collect() });
     let mut responses = stub.produce(request).await.unwrap().into_inner();
     let mut results = [None; 4];

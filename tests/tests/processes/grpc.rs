@@ -56,7 +56,8 @@ async fn plain_records_are_appended_once_and_read_back() {
         topic: "orders".into(),
         partition: 0,
         records: vec![record.clone()],
-        producer: Some(ProducerSequence { producer_id: 7, sequence: 0 }),
+        producer: Some(ProducerSequence { producer_id: 7, ..Default::default() }),
+        expected_offset: None,
     };
     for _ in 0..2 {
         assert_eq!(stub.append(request.clone()).await.unwrap().into_inner().base_offset, 1);
@@ -139,7 +140,7 @@ async fn a_batch_with_a_wrong_checksum_is_refused_and_the_next_is_taken() {
     damaged[sound.len() - 2] ^= 1;
 
     let requests = [(0, damaged.into()), (1, sound)].map(|(id, batch)| ProduceRequest {
-        batches: vec![ProduceBatch { id, topic_id, partition: 0, batch }],
+        batches: vec![ProduceBatch { id, topic_id, partition: 0, batch, expected_offset: None }],
     });
     let mut responses = stub.produce(tokio_stream::iter(requests)).await.unwrap().into_inner();
     let mut results = [None, None];

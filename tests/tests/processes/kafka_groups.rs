@@ -115,10 +115,10 @@ fn the_oldest_versions_work_and_bad_joins_are_refused() {
     let codes = [0, 0].map(|version| a.kafka.call_as(version, &leave).error_code);
     assert_eq!(codes, [Code::NONE, Code::UNKNOWN_MEMBER_ID]);
 
-    let find = FindCoordinatorRequest { key: "x".into(), key_type: 1, keys: vec![] };
+    let find = FindCoordinatorRequest { key: "x".into(), key_type: 2, keys: vec![] };
     let refused = a.kafka.call_as(3, &find);
     assert_eq!(refused.error_code, Code::INVALID_REQUEST);
-    assert!(refused.error_message.unwrap().contains("no transactions"));
+    assert!(refused.error_message.unwrap().contains("no key type 2"));
 }
 
 #[test]

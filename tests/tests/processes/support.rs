@@ -2,11 +2,12 @@
 
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Condvar, Mutex};
 use std::{env, fs};
 
 use serde_json::Value;
-use stamplog_tests::{Cluster, wait_for};
+use stamplog_tests::{Cluster, Process, wait_for};
 
 /// Nodes that starve each other of processor time miss heartbeats, and hold elections that no
 /// test asked for.
@@ -91,6 +92,18 @@ impl Fixture {
     #[track_caller]
     pub(crate) fn produce(&self, topic_and_flags: &str, input: impl AsRef<[u8]>) {
         self.feed(&format!("produce {topic_and_flags}"), input).succeeds();
+    }
+
+    /// Starts one of the client's examples, which `cargo test --workspace` builds.
+    #[track_caller]
+    pub(crate) fn example(&self, name_and_arguments: &str) -> Process {
+        let mut words = name_and_arguments.split_whitespace();
+        let built = Path::new(env!("CARGO_BIN_EXE_stamplog-under-test")).with_file_name("examples");
+        let path = built.join(words.next().expect("a name"));
+        assert!(path.exists(), "no {path:?}; run `cargo build --workspace --examples`");
+        let mut command = Command::new(path);
+        command.args(words).env("STAMPLOG_URL", self.url()).current_dir(self.folder());
+        Process::spawn(&mut command)
     }
 
     /// What `consume --until-end` prints.
