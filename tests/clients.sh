@@ -3,8 +3,8 @@
 #
 #   clients.sh STAMPLOG [quick|all|PART[:SCENARIO]...]
 #
-# quick, the default, is the parts example, kcat and confluent. The others are java, franz, tools
-# and connect.
+# quick, the default, is the parts example, kcat and confluent. The others are java, franz, tools,
+# connect and streams.
 set -euo pipefail
 
 if [[ $# -lt 1 || ! -f $1 || ! -x $1 ]]; then

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Installs clients from their registries into target/clients, unless the pinned versions are there.
 #
-#   install.sh python|linters|kcat|postgresql|java|franz|kafka-tools|kafka-server|connect|debezium...
+#   install.sh NAME...
+#
+# The names are python, linters, kcat, postgresql, java, streams, franz, franz-tests, kafka-tools,
+# kafka-server, connect and debezium.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 cache=$(realpath -m "$here/../../target/clients")
@@ -43,9 +46,17 @@ copy_jars() {
     dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$cache/$1"
 }
 
+# compile_java NAME: compiles probes/NAME against the jars in the folder $jars.
 compile_java() {
   javac -J-XX:TieredStopAtLevel=1 --release 17 -Xlint:all -Werror \
-    -cp "$cache/kafka-clients/*" -d "$cache/java" "$here"/probes/java/*.java
+    -cp "$cache/$jars/*" -d "$cache/$1" "$here/probes/$1"/*.java
+}
+
+# java_program NAME JARS
+java_program() {
+  local jars=$2
+  cached "$jars" copy_jars "$here/pom.xml"
+  cached "$1" compile_java "$here/pom.xml" "$here/probes/$1"/*.java
 }
 
 for what; do
@@ -59,11 +70,13 @@ for what; do
       ;;
     kcat) debian kcat kcat ;;
     postgresql) debian postgresql pg_createcluster ;;
-    java)
-      cached kafka-clients copy_jars "$here/pom.xml"
-      cached java compile_java "$here/pom.xml" "$here"/probes/java/*.java
-      ;;
+    java) java_program java kafka-clients ;;
+    streams) java_program streams kafka-streams ;;
     franz) go build -C "$here/probes/franz" -buildvcs=false -o "$cache/franz" ;;
+    franz-tests)
+      go test -C "$here/probes/franz" -c -vet=off -o "$cache/franz-tests" \
+        github.com/twmb/franz-go/pkg/kgo
+      ;;
     kafka-tools | kafka-server | connect | debezium) cached "$what" copy_jars "$here/pom.xml" ;;
     *)
       echo "install.sh: there is no client named '$what'" >&2

@@ -5,8 +5,8 @@ cd "$(dirname "$0")/../.."
 cache=$PWD/target/clients
 python=(tests/clients client/examples/python)
 
-# The Java probe is compiled with -Xlint:all -Werror.
-tests/clients/install.sh python linters java
+# The Java programs are compiled with -Xlint:all -Werror.
+tests/clients/install.sh python linters java streams
 PATH=$cache/python/bin:$PATH
 
 ruff check --quiet "${python[@]}"

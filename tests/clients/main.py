@@ -11,7 +11,7 @@ from harness.cluster import Cluster
 from harness.part import Part
 from harness.paths import HERE
 from harness.sandbox import Sandbox
-from parts import confluent, connect, example, franz, java, kcat, tools
+from parts import confluent, connect, example, franz, java, kcat, streams, tools
 
 PARTS = {
     "example": example.PART,
@@ -21,6 +21,7 @@ PARTS = {
     "franz": franz.PART,
     "tools": tools.PART,
     "connect": connect.PART,
+    "streams": streams.PART,
 }
 SETS = {"quick": ["example", "kcat", "confluent"], "all": list(PARTS)}
 

@@ -33,6 +33,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>kafka-streams</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>kafka-tools</id>
       <dependencies>
         <dependency>

@@ -72,11 +72,15 @@ class Cluster:
         for node in self._nodes:
             assert not any("panicked" in line for line in node.stderr), f"{node.name} panicked"
 
+    def _command(self, arguments: str) -> list[str]:
+        return [self._stamplog, *arguments.split(), "--url", f"stamplog://{','.join(self.grpc)}"]
+
+    def start(self, arguments: str) -> Process:
+        return self.sandbox.start(f"stamplog {arguments}", self._command(arguments))
+
     def run(self, arguments: str, lines: Iterable[str] = ()) -> list[str]:
         """Runs `stamplog` with arguments that are split at spaces."""
-        url = f"stamplog://{','.join(self.grpc)}"
-        command = [self._stamplog, *arguments.split(), "--url", url]
-        return self.sandbox.run(f"stamplog {arguments}", command, lines)
+        return self.sandbox.run(f"stamplog {arguments}", self._command(arguments), lines)
 
     def json(self, arguments: str) -> Any:
         return json.loads("\n".join(self.run(f"{arguments} --json")))
@@ -87,6 +91,9 @@ class Cluster:
     def groups(self) -> list[str]:
         return [group["name"].removeprefix("default/") for group in self.json("group list")]
 
+    def transactions(self) -> dict[str, Any]:
+        return {found["name"]: found for found in self.json("transaction list")}
+
     def partitions(self, topic: str, field: str) -> list[int]:
         """A field of each partition, once all have a primary."""
 
@@ -96,6 +103,10 @@ class Cluster:
             return [state[field] for state in states] if led else None
 
         return self.wait(f"the primaries of {topic}", described)
+
+    def is_held_back(self, topic: str) -> bool:
+        """Whether an open transaction keeps readers of committed records from the topic's end."""
+        return self.partitions(topic, "stable_offset") != self.partitions(topic, "end_offset")
 
     def produce(self, topic: str, records: Iterable[Record], flags: str = "") -> None:
         self.run(f"produce {topic} --json {flags}", (record.to_json() for record in records))

@@ -3,7 +3,9 @@
 from harness.paths import CACHE
 
 
-def java(jars: str, main: str, heap: str = "192m", log_level: str = "warn") -> list[str]:
+def java(
+    jars: str, main: str, heap: str = "192m", log_level: str = "warn", classes: str = "java"
+) -> list[str]:
     """A command for a JVM that starts quickly and stays small."""
     return [
         "java",
@@ -15,7 +17,7 @@ def java(jars: str, main: str, heap: str = "192m", log_level: str = "warn") -> l
         "-Djava.io.tmpdir=.",
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}",
         "-cp",
-        f"{CACHE / jars}/*:{CACHE / 'java'}",
+        f"{CACHE / jars}/*:{CACHE / classes}",
         main,
     ]
 

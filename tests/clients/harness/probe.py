@@ -35,7 +35,9 @@ class ProbeConsumer(Consumer):
         self.process.finish()
 
 
-class Admin:
+class Dialogue:
+    """A probe that answers each request with one line."""
+
     def __init__(self, cluster: Cluster, process: Process) -> None:
         self._cluster = cluster
         self.process = process
@@ -61,5 +63,8 @@ class Probe(Client):
     def consumer(self, cluster: Cluster, topic: str, group: str, *settings: str) -> Consumer:
         return ProbeConsumer(self._start(cluster, "consume", topic, f"group.id={group}", *settings))
 
-    def admin(self, cluster: Cluster) -> Admin:
-        return Admin(cluster, self._start(cluster, "admin"))
+    def admin(self, cluster: Cluster) -> Dialogue:
+        return Dialogue(cluster, self._start(cluster, "admin"))
+
+    def transactor(self, cluster: Cluster, topic: str, *settings: str) -> Dialogue:
+        return Dialogue(cluster, self._start(cluster, "transact", topic, *settings))

@@ -23,7 +23,7 @@ class Process:
         self.may_end = False
         become = [f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
         # The caller's settings must not aim a command at another cluster or database.
-        foreign = ("STAMPLOG_", "KCAT_", "KAFKA", "PG")
+        foreign = ("STAMPLOG_", "KCAT_", "KAFKA", "KGO_", "PG")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         self._child = subprocess.Popen(
             ["setpriv", *become, "--pdeathsig=KILL", *command],
@@ -54,12 +54,12 @@ class Process:
     def signal(self, number: signal.Signals) -> None:
         self._child.send_signal(number)
 
-    def end(self) -> int:
+    def end(self, patience: float = PATIENCE) -> int:
         """Closes its input, and waits for its exit status."""
         self.may_end = True
         with contextlib.suppress(BrokenPipeError):
             self._stdin.close()
-        status = self._child.wait(PATIENCE)
+        status = self._child.wait(patience)
         for reader in self._readers:
             reader.join(PATIENCE)
         return status

@@ -10,6 +10,8 @@ from harness.jvm import jar_version, java
 from harness.part import Part
 from harness.process import Process
 from harness.record import Record, numbered
+from parts.java import PROBE
+from scenarios.transactions import PATIENT, Writer, check_log
 
 CLASSES = {
     "topics": "TopicCommand",
@@ -18,6 +20,7 @@ CLASSES = {
     "get-offsets": "GetOffsetShell",
     "delete-records": "DeleteRecordsCommand",
     "log-dirs": "LogDirsCommand",
+    "transactions": "TransactionsCommand",
     "console-producer": "ConsoleProducer",
     "console-consumer": "consumer.ConsoleConsumer",
     "producer-perf-test": "ProducerPerformance",
@@ -30,7 +33,7 @@ def start(cluster: Cluster, line: str) -> Process:
     name, *arguments = line.split()
     command = java("kafka-tools", f"org.apache.kafka.tools.{CLASSES[name]}")
     return cluster.sandbox.start(
-        line, [*command, *arguments, "--bootstrap-server", cluster.bootstrap]
+        line, [*command, "--bootstrap-server", cluster.bootstrap, *arguments]
     )
 
 
@@ -178,6 +181,37 @@ def log_dirs(cluster: Cluster) -> None:
     same("replicas", found, [(node, "sized-0", size) for node in NODES])
 
 
+def transactions(cluster: Cluster) -> None:
+    def rows(arguments: str) -> list[dict[str, str]]:
+        header, *lines = tool(cluster, f"transactions {arguments}").splitlines()
+        return [dict(zip(header.split(), line.split(), strict=True)) for line in lines]
+
+    cluster.run("topic create pending")
+    cluster.run("produce pending", ["before the transaction"])
+    before = cluster.consume("pending")
+    writer = Writer(PROBE, cluster, "pending", PATIENT)
+    aborted = writer.write("pending", range(3))
+    producer = cluster.transactions()["pending"]["producer_id"]
+
+    expected = {"TransactionalId": "pending", "ProducerId": producer, "TransactionState": "Ongoing"}
+    (row,) = rows("list")
+    equal("listed", {name: row[name] for name in expected}, expected)
+    expected |= {"TransactionTimeoutMs": "600000", "TopicPartitions": "pending-0"}
+    (row,) = rows("describe --transactional-id pending")
+    equal("described", {name: row[name] for name in expected}, expected)
+    producers = {
+        row["ProducerId"]: row for row in rows("describe-producers --topic pending --partition 0")
+    }
+    equal("its first offset", producers[producer]["CurrentTransactionStartOffset"], "1")
+    # With that timeout the tool suspects every open transaction, and asks its coordinator.
+    equal("hanging", rows("find-hanging --topic pending --max-transaction-timeout 0"), [])
+
+    tool(cluster, "transactions forceTerminateTransaction --transactionalId pending")
+    check_log(cluster, "pending", before, aborted)
+    writer.expect_outdated("commit")
+    writer.process.finish()
+
+
 def perf_tests(cluster: Cluster) -> None:
     count = 50_000
     cluster.run("topic create load --partitions 3")
@@ -191,7 +225,7 @@ def perf_tests(cluster: Cluster) -> None:
 
 
 PART = Part(
-    installs=["kafka-tools"],
+    installs=["kafka-tools", "java"],
     version=lambda: jar_version("kafka-tools", "kafka-tools"),
     scenarios={
         "topics": topics,
@@ -200,6 +234,7 @@ PART = Part(
         "consumer-groups": consumer_groups,
         "offsets": offsets,
         "log-dirs": log_dirs,
+        "transactions": transactions,
         "perf-tests": perf_tests,
     },
 )

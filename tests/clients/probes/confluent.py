@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from confluent_kafka import (
     Consumer,
     ConsumerGroupTopicPartitions,
+    IsolationLevel,
     KafkaError,
     KafkaException,
     Message,
@@ -62,6 +63,27 @@ def input_ended(read: Any) -> threading.Event:
     return ended
 
 
+def parse_record(line: str) -> dict[str, Any]:
+    """As arguments for `Producer.produce`."""
+    timestamp, *words = line.split()
+    key, value, *rest = map(from_word, words)
+    names = [(name or b"").decode() for name in rest[::2]]
+    headers = list(zip(names, rest[1::2], strict=True))
+    return {"key": key, "value": value, "headers": headers, "timestamp": int(timestamp)}
+
+
+def serve(handle: Callable[[list[str]], Iterable[object]]) -> None:
+    """Prints one line for each request."""
+    for line in sys.stdin:
+        try:
+            say("ok", *handle(line.split()))
+        except KafkaException as failure:
+            print(failure, file=sys.stderr)
+            code = failure.args[0].code()
+            # librdkafka has a number of its own for this.
+            say("error", KafkaError.PRODUCER_FENCED if code == KafkaError._FENCED else code)
+
+
 def produce(topic: str, settings: dict[str, Any]) -> None:
     producer = Producer(settings)
 
@@ -71,17 +93,7 @@ def produce(topic: str, settings: dict[str, Any]) -> None:
         say("record", message.partition(), message.offset(), line)
 
     def send(line: str) -> None:
-        timestamp, *words = line.split()
-        key, value, *rest = map(from_word, words)
-        names = [(name or b"").decode() for name in rest[::2]]
-        producer.produce(
-            topic,
-            key=key,
-            value=value,
-            headers=list(zip(names, rest[1::2], strict=True)),
-            timestamp=int(timestamp),
-            on_delivery=partial(delivered, line),
-        )
+        producer.produce(topic, **parse_record(line), on_delivery=partial(delivered, line))
 
     ended = input_ended(send)
     while not ended.is_set():
@@ -108,6 +120,64 @@ def consume(topic: str, settings: dict[str, Any]) -> None:
         place = message.partition(), message.offset()
         say("record", *place, message.timestamp()[1], *map(to_word, fields))
     consumer.close()
+
+
+class Transactor:
+    def __init__(self, topic: str, settings: dict[str, Any]) -> None:
+        self._producer = Producer(settings)
+        self._producer.init_transactions()
+        self._consumer = None
+        if "group.id" in settings:
+            own = {"auto.offset.reset": "earliest", "enable.auto.commit": False}
+            self._consumer = Consumer(settings | own)
+            self._consumer.subscribe([topic])
+
+    def answer(self, request: list[str]) -> Iterable[object]:
+        match request:
+            case ["begin"]:
+                self._producer.begin_transaction()
+            case ["commit"]:
+                self._producer.commit_transaction()
+            case ["abort"]:
+                self._producer.abort_transaction()
+            case ["send", topic, *words]:
+                message = self._send(topic, **parse_record(" ".join(words)))
+                return [message.partition(), message.offset()]
+            case ["copy", topic, count]:
+                self._copy(topic, int(count))
+            case _:
+                raise ValueError(f"unknown request {request}")
+        return []
+
+    def _send(self, topic: str, **fields: Any) -> Message:
+        reports: list[Message] = []
+        self._producer.produce(topic, **fields, on_delivery=lambda _, sent: reports.append(sent))
+        # After a fatal error, `flush` would go on to the callback and raise a SystemError.
+        while not reports:
+            self._producer.poll(0.05)
+        if error := reports[0].error():
+            raise KafkaException(error)
+        return reports[0]
+
+    def _copy(self, topic: str, count: int) -> None:
+        consumer = self._consumer
+        assert consumer is not None
+        for message in consumer.consume(count):
+            if error := message.error():
+                raise KafkaException(error)
+            self._send(topic, key=message.key(), value=message.value())
+        positions = consumer.position(consumer.assignment())
+        self._producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+
+
+def transact(topic: str, settings: dict[str, Any]) -> None:
+    transactor = Transactor(topic, settings)
+    serve(transactor.answer)
+    transactor.close()
 
 
 def only(futures: dict[Any, Future[Any]]) -> Any:
@@ -146,6 +216,10 @@ def answer(admin: AdminClient, request: list[str]) -> Iterable[object]:
             ends = {"-2": OffsetSpec.earliest(), "-1": OffsetSpec.latest()}
             spec = ends.get(time) or OffsetSpec.for_timestamp(int(time))
             return [only(admin.list_offsets({TopicPartition(topic, 0): spec})).offset]
+        case ["stable", topic]:
+            end = {TopicPartition(topic, 0): OffsetSpec.latest()}
+            level = IsolationLevel.READ_COMMITTED
+            return [only(admin.list_offsets(end, isolation_level=level)).offset]
         case ["groups"]:
             listed = admin.list_consumer_groups().result()
             if listed.errors:
@@ -164,22 +238,12 @@ def answer(admin: AdminClient, request: list[str]) -> Iterable[object]:
     return []
 
 
-def administer(settings: dict[str, Any]) -> None:
-    admin = AdminClient(settings)
-    for line in sys.stdin:
-        try:
-            say("ok", *answer(admin, line.split()))
-        except KafkaException as failure:
-            print(failure, file=sys.stderr)
-            say("error", failure.args[0].code())
-
-
 def main(role: str, bootstrap: str, topic: str = "", *words: str) -> None:
     settings = parse_settings(words) | {"bootstrap.servers": bootstrap}
     if role == "admin":
-        administer(settings)
+        serve(partial(answer, AdminClient(settings)))
     else:
-        {"produce": produce, "consume": consume}[role](topic, settings)
+        {"produce": produce, "consume": consume, "transact": transact}[role](topic, settings)
 
 
 if __name__ == "__main__":

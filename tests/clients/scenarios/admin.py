@@ -2,7 +2,7 @@
 
 from harness.checks import equal
 from harness.cluster import Cluster
-from harness.probe import Admin, Probe
+from harness.probe import Probe
 from harness.record import Record
 
 UNKNOWN_TOPIC = "error 3"
@@ -15,7 +15,7 @@ NON_EMPTY_GROUP = "error 68"
 class Session:
     def __init__(self, probe: Probe, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.admin: Admin = probe.admin(cluster)
+        self.admin = probe.admin(cluster)
 
     def expect(self, request: str, answer: str = "ok") -> None:
         equal(request, self.admin.ask(request), answer)

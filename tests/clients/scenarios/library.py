@@ -4,7 +4,7 @@ from functools import partial
 
 from harness.part import Scenario
 from harness.probe import Probe
-from scenarios import admin, failover, groups, records
+from scenarios import admin, failover, groups, records, transactions
 
 
 def scenarios(probe: Probe) -> dict[str, Scenario]:
@@ -16,4 +16,5 @@ def scenarios(probe: Probe) -> dict[str, Scenario]:
         "cooperative": partial(groups.cooperative, probe),
         "static": partial(groups.static, probe),
         "failover": partial(failover.exactly_once, probe),
+        **transactions.scenarios(probe),
     }

@@ -16,8 +16,15 @@ import (
 func administer(client *kgo.Client) {
 	defer client.Close()
 	admin := kadm.NewClient(client)
+	serve(func(words []string) ([]any, error) {
+		return answer(admin, words[0], append(words[1:], "")[0], words[min(2, len(words)):])
+	})
+}
+
+// serve prints one line for each request.
+func serve(handle func(words []string) ([]any, error)) {
 	eachLine(func(words []string) {
-		reply, err := answer(admin, words[0], append(words[1:], "")[0], words[min(2, len(words)):])
+		reply, err := handle(words)
 		var refusal *kerr.Error
 		if errors.As(err, &refusal) {
 			log.Print(err)
@@ -71,6 +78,9 @@ func answer(admin *kadm.Client, verb, name string, rest []string) (reply []any, 
 		return []any{deleted.LowWatermark}, deleted.Err
 	case "offset":
 		found := must(listOffsets(ctx, admin, name, integer(rest[0])))[name][0]
+		return []any{found.Offset}, found.Err
+	case "stable":
+		found := must(admin.ListCommittedOffsets(ctx, name))[name][0]
 		return []any{found.Offset}, found.Err
 	case "groups":
 		for group := range must(admin.ListGroups(ctx)) {

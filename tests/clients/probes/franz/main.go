@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,7 +33,17 @@ func main() {
 			options = append(options, option(setting))
 		}
 	}
-	map[string]func(string, []kgo.Opt){"produce": produce, "consume": consume}[role](os.Args[3], options)
+	switch topic := os.Args[3]; role {
+	case "produce":
+		produce(topic, options)
+	case "consume":
+		consume(topic, options)
+	case "transact":
+		namesGroup := func(setting string) bool { return strings.HasPrefix(setting, "group.id=") }
+		transact(topic, options, slices.ContainsFunc(os.Args[4:], namesGroup))
+	default:
+		panic("unknown role " + role)
+	}
 }
 
 // option translates one of Kafka's settings.
@@ -53,6 +64,15 @@ func option(setting string) kgo.Opt {
 		return kgo.InstanceID(value)
 	case "heartbeat.interval.ms":
 		return kgo.HeartbeatInterval(time.Duration(integer(value)) * time.Millisecond)
+	case "isolation.level":
+		return kgo.FetchIsolationLevel(map[string]kgo.IsolationLevel{
+			"read_committed":   kgo.ReadCommitted(),
+			"read_uncommitted": kgo.ReadUncommitted(),
+		}[value])
+	case "transactional.id":
+		return kgo.TransactionalID(value)
+	case "transaction.timeout.ms":
+		return kgo.TransactionTimeout(time.Duration(integer(value)) * time.Millisecond)
 	case "partition.assignment.strategy":
 		return kgo.Balancers(map[string]kgo.GroupBalancer{
 			"range":              kgo.RangeBalancer(),
@@ -66,17 +86,7 @@ func produce(topic string, options []kgo.Opt) {
 	client := must(kgo.NewClient(options...))
 	defer client.Close()
 	eachLine(func(words []string) {
-		record := &kgo.Record{
-			Topic:     topic,
-			Timestamp: time.UnixMilli(integer(words[0])),
-			Key:       fromWord(words[1]),
-			Value:     fromWord(words[2]),
-		}
-		for i := 3; i < len(words); i += 2 {
-			header := kgo.RecordHeader{Key: string(fromWord(words[i])), Value: fromWord(words[i+1])}
-			record.Headers = append(record.Headers, header)
-		}
-		client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
+		client.Produce(context.Background(), parseRecord(topic, words), func(record *kgo.Record, err error) {
 			printRecord(must(record, err))
 		})
 	})
@@ -118,6 +128,20 @@ func consume(topic string, options []kgo.Opt) {
 			check(fetches.Err())
 		}
 	}
+}
+
+func parseRecord(topic string, words []string) *kgo.Record {
+	record := &kgo.Record{
+		Topic:     topic,
+		Timestamp: time.UnixMilli(integer(words[0])),
+		Key:       fromWord(words[1]),
+		Value:     fromWord(words[2]),
+	}
+	for i := 3; i < len(words); i += 2 {
+		header := kgo.RecordHeader{Key: string(fromWord(words[i])), Value: fromWord(words[i+1])}
+		record.Headers = append(record.Headers, header)
+	}
+	return record
 }
 
 func printRecord(record *kgo.Record) {

@@ -1,4 +1,5 @@
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
@@ -8,10 +9,15 @@ import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.GroupListing;
+import org.apache.kafka.clients.admin.ListOffsetsOptions;
+import org.apache.kafka.clients.admin.ListTransactionsOptions;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
+import org.apache.kafka.clients.admin.ProducerState;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.admin.TransactionState;
+import org.apache.kafka.common.IsolationLevel;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.protocol.Errors;
@@ -77,6 +83,11 @@ final class AdminProbe {
             };
         return List.of(admin.listOffsets(Map.of(first, spec)).all().get().get(first).offset());
       }
+      case "stable" -> {
+        var options = new ListOffsetsOptions(IsolationLevel.READ_COMMITTED);
+        var ends = admin.listOffsets(Map.of(first, OffsetSpec.latest()), options).all().get();
+        return List.of(ends.get(first).offset());
+      }
       case "groups" -> {
         return admin.listGroups().all().get().stream().map(GroupListing::groupId).toList();
       }
@@ -89,8 +100,30 @@ final class AdminProbe {
         return List.of(offsets.get(new TopicPartition(words[2], 0)).offset());
       }
       case "delete-group" -> admin.deleteConsumerGroups(List.of(name)).all().get();
+      case "transactions" -> {
+        var only = new ListTransactionsOptions().filterStates(List.of(TransactionState.parse(name)));
+        var listed = admin.listTransactions(only).all().get();
+        return listed.stream().map(t -> t.transactionalId() + ":" + t.producerId()).toList();
+      }
+      case "transaction" -> {
+        var t = admin.describeTransactions(List.of(name)).description(name).get();
+        var reply = new ArrayList<Object>();
+        reply.addAll(List.of(t.state(), t.producerId(), t.producerEpoch(), t.transactionTimeoutMs()));
+        reply.addAll(t.topicPartitions());
+        return reply;
+      }
+      case "producers" -> {
+        var state = admin.describeProducers(List.of(first)).partitionResult(first).get();
+        return state.activeProducers().stream().map(AdminProbe::word).toList();
+      }
+      case "fence" -> admin.fenceProducers(List.of(name)).all().get();
       default -> throw new IllegalArgumentException("unknown request " + words[0]);
     }
     return List.of();
+  }
+
+  private static String word(ProducerState p) {
+    long start = p.currentTransactionStartOffset().orElse(-1);
+    return p.producerId() + ":" + p.producerEpoch() + ":" + p.lastSequence() + ":" + start;
   }
 }

@@ -28,6 +28,7 @@ final class Probe {
     switch (args[0]) {
       case "produce" -> produce(args[2], settings);
       case "consume" -> consume(args[2], settings);
+      case "transact" -> TransactionProbe.serve(args[2], settings);
       case "admin" -> AdminProbe.serve(settings);
       default -> throw new IllegalArgumentException("unknown role " + args[0]);
     }
@@ -79,7 +80,7 @@ final class Probe {
     }
   }
 
-  private static ProducerRecord<byte[], byte[]> parse(String topic, String[] words) {
+  static ProducerRecord<byte[], byte[]> parse(String topic, String[] words) {
     var record =
         new ProducerRecord<>(topic, null, Long.valueOf(words[0]), bytes(words[1]), bytes(words[2]));
     for (int i = 3; i < words.length; i += 2) {
