@@ -99,6 +99,13 @@ impl Bank {
         Ok(Teller { name: name.into(), producer, consumer })
     }
 
+    /// Likewise, and takes the transfers over from any other lone teller at once.
+    pub async fn lone_teller(&self, client: &Client, name: &str) -> Result<Teller, Error> {
+        let (producer, options) = (self.producer(client, name).await?, ConsumerOptions::default());
+        let consumer = client.lone_consumer(&self.name, &self.transfers, options).await?;
+        Ok(Teller { name: name.into(), producer, consumer })
+    }
+
     /// One transaction of new transfers. `dawdle` runs before its end, and says whether to commit.
     pub async fn write_transfers(
         &self,

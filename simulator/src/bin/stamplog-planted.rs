@@ -80,6 +80,7 @@ fn level_of(bug: Bug) -> &'static str {
 fn scenario_of(bug: Bug) -> Option<&'static str> {
     match bug {
         Bug::NoRedoVoiding => Some("redo-cut"),
+        Bug::UnfencedStaging => Some("transaction-deposed"),
         Bug::AssignWhileStaged => Some("transaction-handover"),
         _ => None,
     }

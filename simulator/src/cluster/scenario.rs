@@ -152,6 +152,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(groups::consumers),
     scenario("transaction-handover", transactions::handover, "A member leaves during its commit; its heir waits for the position")
         .tuned(groups::consumers),
+    scenario("transaction-deposed", transactions::deposed, "A reader is replaced before its commit; the transaction is aborted")
+        .tuned(groups::consumers),
     scenario("transaction-stop", transactions::stop, "A lone node stops while a commit waits; it exits, and the commit ends later")
         .tuned(|plan| (plan.nodes, plan.replicas, plan.has_consumers) = (1, 1, true)),
     scenario("transaction-orphan", transactions::orphan, "A coordinator loses an open transaction; its partitions abort it")

@@ -200,6 +200,24 @@ pub(super) fn handover(s: &mut Script<'_>) -> Outcome {
     s.expect(unposted.is_none(), "another takes over, and each transfer is posted once")
 }
 
+pub(super) fn deposed(s: &mut Script<'_>) -> Outcome {
+    s.transfer("clerk")?;
+    let posting = s.cluster.spawn(async |stage| {
+        let (client, bank) = (bank::open(stage).await, &stage.bank);
+        let mut first = persist(stage, || bank.lone_teller(&client, "first")).await;
+        let overtake = async {
+            let mut heir = persist(stage, || bank.lone_teller(&client, "heir")).await;
+            bank.post_transfers(&mut heir, 2, async { true }).await.is_ok()
+        };
+        let late = bank.post_transfers(&mut first, 2, overtake).await;
+        (late, persist(stage, || bank.audit(&client, &bank.postings, true)).await.len())
+    });
+    let (late, postings) = s.cluster.finish(posting, "the tellers did not finish")?;
+    s.say("a teller has read two transfers, and another takes over and posts them");
+    s.expect(late.is_err(), &format!("the first one's commit gets {late:?}"))?;
+    s.expect(postings == 4, "there are two debits and two credits")
+}
+
 pub(super) fn stop(s: &mut Script<'_>) -> Outcome {
     let Waiting { go, outcome } = s.begin_transfers("clerk", 60 * SECOND)?;
     s.impose("slow-disk", "the disk is slow", [Trouble::SlowDisk(0, SECOND / 10)]);
