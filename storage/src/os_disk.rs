@@ -1,7 +1,10 @@
 //! The operating system's file system.
 
+mod backlog;
+
 use std::fs::{self, OpenOptions};
 use std::io::{self, IoSlice};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +13,7 @@ use rustix::fs::FlockOperation;
 use rustix::io::retry_on_intr;
 
 use crate::{Disk, File, Lock, SyncDirError};
+use backlog::Backlog;
 
 /// The most buffers that Linux and macOS take in one call.
 const IOV_MAX: usize = 1024;
@@ -20,12 +24,12 @@ pub struct OsDisk;
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OsFile(OpenOptions::new().read(true).write(true).open(path)?)))
+        Ok(Arc::new(OsFile::new(OpenOptions::new().read(true).write(true).open(path)?)))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path);
-        Ok(Arc::new(OsFile(file?)))
+        Ok(Arc::new(OsFile::new(file?)))
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
@@ -37,7 +41,8 @@ impl Disk for OsDisk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        // Other users of the host are to read neither records nor the hashes of passwords.
+        fs::DirBuilder::new().mode(0o750).create(path)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -96,7 +101,7 @@ impl Disk for ReadOnlyDisk {
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        Ok(Arc::new(OsFile(fs::File::open(path)?)))
+        Ok(Arc::new(OsFile::new(fs::File::open(path)?)))
     }
 
     fn create(&self, _path: &Path) -> io::Result<Arc<dyn File>> {
@@ -147,7 +152,16 @@ pub(crate) fn refuse<T>() -> io::Result<T> {
     Err(io::ErrorKind::ReadOnlyFilesystem.into())
 }
 
-struct OsFile(fs::File);
+struct OsFile {
+    file: fs::File,
+    backlog: Backlog,
+}
+
+impl OsFile {
+    fn new(file: fs::File) -> Self {
+        Self { file, backlog: Backlog::default() }
+    }
+}
 
 impl File for OsFile {
     fn read_at(&self, position: u64, len: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
@@ -155,7 +169,7 @@ impl File for OsFile {
         buffer.reserve_exact(len);
         while buffer.len() - start < len {
             let at = position + (buffer.len() - start) as u64;
-            if retry_on_intr(|| rustix::io::pread(&self.0, spare_capacity(buffer), at))? == 0 {
+            if retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(buffer), at))? == 0 {
                 break;
             }
         }
@@ -171,10 +185,11 @@ impl File for OsFile {
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
             let some = &rest[..rest.len().min(IOV_MAX)];
-            let written = retry_on_intr(|| rustix::io::pwritev(&self.0, some, position))?;
+            let written = retry_on_intr(|| rustix::io::pwritev(&self.file, some, position))?;
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
+            self.backlog.on_written(position, written as u64);
             position += written as u64;
             IoSlice::advance_slices(&mut rest, written);
         }
@@ -182,14 +197,15 @@ impl File for OsFile {
     }
 
     fn len(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
+        self.file.set_len(len)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.backlog.write_back(&self.file)?;
+        self.file.sync_data()
     }
 }
