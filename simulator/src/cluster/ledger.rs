@@ -213,11 +213,15 @@ impl Ledger {
     fn is_safe_on(&self, node: usize, id: RecordId, partition: u32, offset: u64) -> bool {
         let at = partition as usize;
         let since_commit = self.blows[self.committed_at[&id]..].iter().rev();
+        // A deposed primary may have synced an entry that never committed, and its successor given
+        // the producer's retry the same offset. Only the later entry is the committed one.
+        let latest = self.blows.iter().filter_map(|it| it.before[at].view_of(offset, id)).max();
         let mut since_wipe = since_commit.take_while(|blow| !(blow.wiped && blow.node == node));
         !self.harm[node].may_have_cost(self.groups[at], id)
             && since_wipe.any(|blow| {
                 let synced = &blow.after[node][at];
-                offset >= synced.start && synced.has(offset, id)
+                let is_stale = synced.view_of(offset, id).is_some_and(|view| Some(view) < latest);
+                offset >= synced.start && synced.has(offset, id) && !is_stale
             })
     }
 

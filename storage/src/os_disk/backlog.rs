@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-/// Less goes at once. A `persisted` log never has this much, since it bounds uncommitted entries.
+/// Less goes at once. A `persisted` log seldom has more, since it bounds its uncommitted entries.
 const LARGE_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: u64 = 1 << 20;
 
@@ -54,18 +54,20 @@ impl Backlog {
 #[allow(unsafe_code, reason = "rustix has no `sync_file_range`")]
 fn write_piece(file: &fs::File, position: u64) -> io::Result<()> {
     use std::os::fd::AsRawFd;
+    use std::sync::LazyLock;
 
-    let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
-    // SAFETY: it takes no pointer, and the descriptor stays open while `file` is borrowed.
-    match unsafe { libc::sync_file_range(file.as_raw_fd(), position as _, PIECE_BYTES as _, flags) }
-    {
-        0 => Ok(()),
-        _ => match io::Error::last_os_error() {
-            // A sandbox may not offer the call. That says nothing about the data.
-            error if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => Ok(()),
-            error => Err(error),
-        },
+    fn call(descriptor: i32, position: u64) -> io::Result<()> {
+        let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+        // SAFETY: it takes no pointer, and changes no file's contents.
+        let result =
+            unsafe { libc::sync_file_range(descriptor, position as _, PIECE_BYTES as _, flags) };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
+
+    // A sandbox may refuse the call. That is found out apart from any file, whose errors all count.
+    static IS_OFFERED: LazyLock<bool> =
+        LazyLock::new(|| call(-1, 0).is_err_and(|error| error.raw_os_error() == Some(libc::EBADF)));
+    if *IS_OFFERED { call(file.as_raw_fd(), position) } else { Ok(()) }
 }
 
 #[cfg(not(target_os = "linux"))]

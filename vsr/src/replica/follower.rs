@@ -44,6 +44,8 @@ pub(super) struct Stream {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FailedLoad {
     pub(super) at: u64,
+    /// When the first of the reads failed that have failed in a row.
+    pub(super) since: u64,
     /// The head of our log at the time.
     pub(super) head: OpNumber,
 }

@@ -1,4 +1,5 @@
-//! A planned change of primary: before a stop, or back to the preferred replica.
+//! A planned change of primary: before a stop, back to the preferred replica, or for the sake of a
+//! backup for which this one cannot read its log.
 //!
 //! The primary takes no requests until its successor has the whole log, so the successor wins the
 //! view change and no client is left with an unknown outcome.
@@ -42,10 +43,11 @@ impl Replica {
     /// The backup that should take over now, if any.
     fn successor(&self, primary: &Primary) -> Option<NodeId> {
         let preferred = self.setup.configuration.nodes()[0];
-        if !primary.established || (self.willing && preferred == self.setup.id) {
+        let willing = self.willing && !self.strands_a_backup(primary);
+        if !primary.established || (willing && preferred == self.setup.id) {
             return None;
         }
-        let patience = if self.willing { self.setup.limits.return_ticks } else { 0 };
+        let patience = if willing { self.setup.limits.return_ticks } else { 0 };
         let is_fit = |follower: &&Follower| {
             follower.stream.as_ref().is_some_and(|stream| {
                 let steady =
@@ -58,7 +60,7 @@ impl Replica {
             })
         };
         let mut fit = primary.followers.iter().filter(is_fit).map(|follower| follower.node);
-        fit.find(|&node| !self.willing || node == preferred)
+        fit.find(|&node| !willing || node == preferred)
     }
 
     /// Whether a handover is under way, or only waits for its time.

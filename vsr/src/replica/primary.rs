@@ -199,7 +199,9 @@ impl Replica {
             assert_eq!(first.op, stream.sent.next(), "the driver read the wrong entry");
             return self.send_prepare(index, entries);
         }
-        stream.failed_load = Some(FailedLoad { at: self.timers.now, head: self.log.head().op });
+        let (at, head) = (self.timers.now, self.log.head().op);
+        let since = earlier_failure.map_or(at, |failure| failure.since);
+        stream.failed_load = Some(FailedLoad { at, since, head });
         // The other backups have not made up for this one, and our heartbeats would keep them all
         // from going on without us.
         let (established, commit) = (primary.established, self.log.commit().op);

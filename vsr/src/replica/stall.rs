@@ -66,6 +66,14 @@ impl Replica {
         primary.progressed_at = self.timers.now;
     }
 
+    /// Commits may go on without a backup that cannot catch up, but it would never be a spare again.
+    /// With the metadata, its node could not even make new partitions.
+    pub(super) fn strands_a_backup(&self, primary: &Primary) -> bool {
+        let mut failures =
+            primary.followers.iter().filter_map(|it| it.stream.as_ref()?.failed_load);
+        failures.any(|failure| failure.at - failure.since >= self.patience())
+    }
+
     fn patience(&self) -> u64 {
         PATIENCE * self.setup.limits.silence_ticks
     }

@@ -169,12 +169,25 @@ fn a_primary_that_cannot_read_for_one_backup_goes_on_with_the_other() {
     cluster.append("a");
     cluster[A].ailments.loads_fail = true;
     cluster.reconnect(C);
-    cluster.run(300);
+    cluster.run(200);
     assert!(cluster.stored(C).is_empty());
 
     cluster[A].ailments.loads_fail = false;
     cluster.expect_records(&["a"]);
     assert_eq!(cluster.view(A), View(0));
+}
+
+#[test]
+fn a_primary_that_still_cannot_read_for_a_backup_hands_over_to_one_that_can() {
+    let mut cluster = Cluster::new(3, Replicated);
+    cluster.isolate(C);
+    cluster.append("a");
+    cluster[A].ailments.loads_fail = true;
+    cluster.reconnect(C);
+
+    cluster.await_primary(B);
+    cluster.expect_records(&["a"]);
+    assert!(!cluster[A].notices.iter().any(|it| matches!(it, Notice::SteppedDown(_))));
 }
 
 #[test]
