@@ -16,10 +16,11 @@ use crate::table::LIMITS;
 mod table;
 
 const ROOT: &str = "proto";
-const CLIENT_API: [&str; 3] = [
+const CLIENT_API: [&str; 4] = [
     "proto/stamplog/v1/stamplog.proto",
     "proto/stamplog/v1/groups.proto",
     "proto/stamplog/v1/transactions.proto",
+    "proto/stamplog/v1/users.proto",
 ];
 const CLIENT_PACKAGE: &str = "stamplog.v1";
 const TABLE: &str = "proto/src/limits/table.rs";

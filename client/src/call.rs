@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Response, Status};
 
 use crate::error::Cause;
-use crate::pool::{Connection, GroupsStub, Pool, Stub, TransactionsStub};
+use crate::pool::{Connection, GroupsStub, Pool, Stub, TransactionsStub, UsersStub};
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
@@ -86,6 +86,17 @@ impl Call {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         self.repeat(pool, |connection| send(connection.transactions())).await
+    }
+
+    pub(crate) async fn run_users<T, F>(
+        self,
+        pool: &Pool,
+        send: impl Fn(UsersStub) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.repeat(pool, |connection| send(connection.users())).await
     }
 
     async fn repeat<T, F>(self, pool: &Pool, send: impl Fn(&Connection) -> F) -> Result<T, Error>

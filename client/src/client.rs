@@ -40,24 +40,26 @@ impl Client {
         url: ConnectionString,
         env: Arc<dyn Environment>,
     ) -> Result<Self, Error> {
-        url.check_supported()?;
-        let pool = Arc::new(Pool::new(url, env));
+        let pool = Arc::new(Pool::new(url, env)?);
         let mut dials = FuturesUnordered::new();
         for address in pool.url.addresses() {
             dials.push(pool.connect(address));
         }
-        let mut causes = Vec::new();
+        let (mut causes, mut kind) = (Vec::new(), ErrorKind::Retry);
         while let Some(result) = dials.next().await {
             match result {
                 Ok(connection) => {
                     pool.prefer(connection.address);
                     return Ok(Self { pool: pool.clone() });
                 }
-                Err(error) => causes.push(error.to_string()),
+                Err(error) => {
+                    kind = if error.is_distrust() { ErrorKind::Invalid } else { kind };
+                    causes.push(error.to_string());
+                }
             }
         }
         causes.sort();
-        Err(Error::new(ErrorKind::Retry, causes.join("; ")))
+        Err(Error::new(kind, causes.join("; ")))
     }
 
     /// The connection string that this client was made with.

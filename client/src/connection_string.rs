@@ -1,7 +1,9 @@
 //! Connection strings. No error and no `Debug` output repeats a credential.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::net::Ipv6Addr;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -15,10 +17,14 @@ const DEFAULT_PORT: u16 = 7400;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where a cluster is, and how to talk to it:
-/// `stamplog://[USER:PASSWORD@ | TOKEN@]HOST[:PORT][,HOST[:PORT]…][/STREAM][?timeout=30s]`.
+/// `stamplog://[USER:PASSWORD@ | TOKEN@]HOST[:PORT][,HOST[:PORT]…][/STREAM][?OPTION=VALUE&…]`.
 ///
-/// Any one node is enough; more let the client start while some are down. Credentials, `tls=true`
-/// and `ca=FILE` are parsed, but connecting refuses them: they are not supported yet.
+/// Any one node is enough; more let the client start while some are down. The options are:
+///
+/// - `timeout`: how long a request is retried.
+/// - `tls=true`: uses TLS, and trusts the system's authorities.
+/// - `ca=FILE`: uses TLS, and trusts the authorities in this PEM file instead.
+/// - `secret-file=FILE`: its first line is the password of `USER@`, or without a user a token.
 ///
 /// ```
 /// # use stamplog_client::ConnectionString;
@@ -32,8 +38,20 @@ pub struct ConnectionString {
     addresses: Vec<String>,
     stream: String,
     timeout: Duration,
-    credentials: bool,
-    tls: bool,
+    pub(crate) credentials: Credentials,
+    pub(crate) secret_file: Option<PathBuf>,
+    pub(crate) tls: bool,
+    pub(crate) ca: Option<PathBuf>,
+}
+
+/// What stands before the `@`: nothing, one part, or the two around the first colon.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Credentials(pub(crate) Vec<String>);
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_empty() { "none" } else { "hidden" })
+    }
 }
 
 impl ConnectionString {
@@ -52,15 +70,6 @@ impl ConnectionString {
         self.timeout
     }
 
-    pub(crate) fn check_supported(&self) -> Result<(), Error> {
-        let remedy = match (self.credentials, self.tls) {
-            (true, _) => "credentials are not supported yet; remove the part up to '@'",
-            (_, true) => "TLS is not supported yet; remove the options tls and ca",
-            _ => return Ok(()),
-        };
-        Err(Error::invalid(format!("{remedy} from the connection string")))
-    }
-
     fn parse(text: &str) -> Result<Self, String> {
         let rest = match text.split_at_checked(SCHEME.len()) {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case(SCHEME) => rest,
@@ -74,8 +83,8 @@ impl ConnectionString {
                 .into());
         }
         let (credentials, hosts) = match authority.rsplit_once('@') {
-            Some((_, hosts)) => (true, hosts),
-            None => (false, authority),
+            Some((given, hosts)) => (parse_credentials(given)?, hosts),
+            None => (Credentials::default(), authority),
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
 
@@ -92,7 +101,8 @@ impl ConnectionString {
         };
         check_stream(&stream).map_err(|error| error.to_string())?;
 
-        let mut url = Self { addresses, stream, timeout: DEFAULT_TIMEOUT, credentials, tls: false };
+        let (timeout, (secret_file, tls, ca)) = (DEFAULT_TIMEOUT, Default::default());
+        let mut url = Self { addresses, stream, timeout, credentials, secret_file, tls, ca };
         let mut seen = Vec::new();
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
@@ -102,6 +112,13 @@ impl ConnectionString {
                 return Err(format!("the option {name} is given twice"));
             }
             seen.push(name);
+        }
+        if url.ca.is_some() && !url.tls && seen.iter().any(|name| name == "tls") {
+            return Err("ca needs TLS, but tls is false".into());
+        }
+        url.tls |= url.ca.is_some();
+        if url.secret_file.is_some() && url.credentials.0.len() > 1 {
+            return Err("it has both a password and a secret-file; keep one".into());
         }
         Ok(url)
     }
@@ -118,9 +135,15 @@ impl ConnectionString {
             "tls" if value.eq_ignore_ascii_case("true") => self.tls = true,
             "tls" if value.eq_ignore_ascii_case("false") => {}
             "tls" => return Err("tls must be true or false".into()),
-            "ca" if value.is_empty() => return Err("ca must name a file".into()),
-            "ca" => self.tls = true,
-            _ => return Err(format!("unknown option {name:?}; there are timeout, tls and ca")),
+            "ca" | "secret-file" if value.is_empty() => {
+                return Err(format!("{name} must name a file"));
+            }
+            "ca" => self.ca = Some(value.into()),
+            "secret-file" => self.secret_file = Some(value.into()),
+            _ => {
+                let all = "timeout, tls, ca and secret-file";
+                return Err(format!("unknown option {name:?}; there are {all}"));
+            }
         }
         Ok(())
     }
@@ -133,6 +156,14 @@ impl FromStr for ConnectionString {
         Self::parse(text.trim())
             .map_err(|cause| Error::invalid(format!("invalid connection string: {cause}")))
     }
+}
+
+fn parse_credentials(text: &str) -> Result<Credentials, String> {
+    let parts = text.splitn(2, ':').map(|part| match decode(part)? {
+        part if part.is_empty() => Err("before '@' there must be USER:PASSWORD or a token"),
+        part => Ok(part.into_owned()),
+    });
+    Ok(Credentials(parts.collect::<Result<_, _>>()?))
 }
 
 /// Its errors quote nothing: `USER:PASSWORD` without `@HOST` looks like an address.

@@ -36,6 +36,8 @@ pub struct Error {
     fault: Option<Arc<str>>,
     overtaken: Option<Overtaken>,
     end_offset: Option<u64>,
+    /// TLS failed. A running client goes on trying, since a node's certificate can be mended.
+    is_distrust: bool,
 }
 
 /// Retention or a truncation has removed records that a reader had yet to read.
@@ -90,6 +92,7 @@ impl Error {
             fault: None,
             overtaken: None,
             end_offset: None,
+            is_distrust: false,
         }
     }
 
@@ -118,6 +121,7 @@ impl Error {
             fault,
             overtaken: None,
             end_offset: (error.code() == ErrorCode::OffsetConflict).then_some(error.end_offset),
+            is_distrust: false,
         }
     }
 
@@ -154,6 +158,10 @@ impl Error {
         matches!(self.kind, ErrorKind::Retry | ErrorKind::Unknown)
     }
 
+    pub(crate) fn is_distrust(&self) -> bool {
+        self.is_distrust
+    }
+
     pub(crate) fn fault(&self) -> Option<&Arc<str>> {
         self.fault.as_ref()
     }
@@ -185,7 +193,7 @@ impl From<NameError> for Error {
 
 impl From<ConnectError> for Error {
     fn from(error: ConnectError) -> Self {
-        Self::new(ErrorKind::Retry, error.to_string())
+        Self { is_distrust: error.is_lasting, ..Self::new(ErrorKind::Retry, error.to_string()) }
     }
 }
 

@@ -33,6 +33,7 @@ mod consumer;
 mod error;
 mod group;
 mod growth;
+mod identity;
 mod locate;
 mod pool;
 mod position;
@@ -49,6 +50,7 @@ mod time;
 mod topic;
 mod transaction;
 pub mod transport;
+mod user;
 
 pub use bytes::Bytes;
 pub use stamplog_proto::batch::{Codec, Header, UnknownCodec};
@@ -75,3 +77,4 @@ pub use topic::{Durability, PartitionState, TopicDescription, TopicInfo};
 pub use transaction::{
     Transaction, TransactionInfo, TransactionOptions, TransactionState, TransactionalProducer,
 };
+pub use user::{NewToken, Permission, Right, Scope, TokenInfo, UserInfo, UserSettings};

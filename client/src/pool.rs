@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use stamplog_proto::direct;
+use stamplog_proto::direct::Channel;
 use stamplog_proto::v1::transactions_client::TransactionsClient;
+use stamplog_proto::v1::users_client::UsersClient;
 use stamplog_proto::v1::{self, groups_client::GroupsClient, stamplog_client::StamplogClient};
 use tokio::time::Instant;
 use tonic::Status;
-use tonic::transport::Channel;
 
+use crate::identity::Identity;
 use crate::route::Hint;
 use crate::transport::{Environment, open_channel};
 use crate::{ConnectionString, Error, ErrorKind};
@@ -25,15 +26,17 @@ const MAX_NODES: usize = 1024;
 /// The limit on any answer but a fetch's.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
-pub(crate) type Stub = StamplogClient<direct::Channel>;
+pub(crate) type Stub = StamplogClient<Channel>;
 pub(crate) type GroupsStub = GroupsClient<Channel>;
 pub(crate) type TransactionsStub = TransactionsClient<Channel>;
+pub(crate) type UsersStub = UsersClient<Channel>;
 
 type Dial = Shared<BoxFuture<'static, Result<Channel, (Error, Instant)>>>;
 
 pub(crate) struct Pool {
     pub(crate) env: Arc<dyn Environment>,
     pub(crate) url: ConnectionString,
+    identity: Identity,
     book: Mutex<Book>,
 }
 
@@ -82,11 +85,15 @@ impl Connection {
     pub(crate) fn transactions(&self) -> TransactionsStub {
         TransactionsClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
+
+    pub(crate) fn users(&self) -> UsersStub {
+        UsersClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
 }
 
 impl Pool {
-    pub(crate) fn new(url: ConnectionString, env: Arc<dyn Environment>) -> Self {
-        Self { env, url, book: Mutex::default() }
+    pub(crate) fn new(url: ConnectionString, env: Arc<dyn Environment>) -> Result<Self, Error> {
+        Ok(Self { identity: Identity::load(&url)?, env, url, book: Mutex::default() })
     }
 
     fn book(&self) -> MutexGuard<'_, Book> {
@@ -163,8 +170,8 @@ impl Pool {
         let dial = self.dial(address);
         let channel =
             dial.clone().await.map_err(|(error, _)| self.trace_address(address, error))?;
-        let stub = StamplogClient::new(direct::Channel(channel.clone()))
-            .max_decoding_message_size(MAX_RESPONSE_BYTES);
+        let stub =
+            StamplogClient::new(channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES);
         Ok(Connection { stub, address: address.to_owned(), channel, dial })
     }
 
@@ -176,12 +183,15 @@ impl Pool {
                 _ => return dial.clone(),
             }
         }
-        let (env, target) = (self.env.clone(), address.to_owned());
+        let (env, identity, target) = (self.env.clone(), self.identity.clone(), address.to_owned());
         // A dial that used up the request's whole timeout would end too late to be its cause.
         let share = if self.is_advertised(address) { 2 } else { 1 };
         let timeout = DIAL_TIMEOUT.min(self.url.timeout() / share);
         let dial = async move {
-            let channel = open_channel(env, &target, timeout).await;
+            let (authorization, address) = (identity.authorization.clone(), target.clone());
+            let connect = move || identity.clone().connect(env.clone(), address.clone());
+            let channel = open_channel(&target, timeout, connect).await;
+            let channel = channel.map(|it| Channel::new(it).authorized(authorization));
             channel.map_err(|error| (error.into(), Instant::now()))
         };
         let dial = dial.boxed().shared();

@@ -3,8 +3,10 @@
 //! Apart from tokio's timers and tasks, the client reaches the network, the clock and randomness
 //! only through an [`Environment`]. A simulator supplies its own, and can then replay a run.
 
+pub mod tls;
+
 use std::io;
-use std::sync::{Arc, Once};
+use std::sync::Once;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use futures_util::future::BoxFuture;
@@ -90,22 +92,32 @@ pub fn keep_freed_buffers() {
 pub struct ConnectError {
     address: String,
     cause: String,
+    /// Another attempt would fail in the same way.
+    pub(crate) is_lasting: bool,
 }
 
-/// Connects to `HOST:PORT` within `timeout`, with HTTP/2 set up for large messages.
+/// Makes a channel to `HOST:PORT` of what `connect` opens within `timeout`, with HTTP/2 set up for
+/// large messages.
 ///
 /// A connection that has open calls and stays silent for about four seconds is closed, which
 /// fails them. After a connection has closed, the channel's next call dials again.
-pub async fn open_channel(
-    env: Arc<dyn Environment>,
+pub async fn open_channel<F>(
     address: &str,
     timeout: Duration,
-) -> Result<Channel, ConnectError> {
+    connect: impl Fn() -> F + Send + 'static,
+) -> Result<Channel, ConnectError>
+where
+    F: Future<Output = io::Result<Box<dyn Io>>> + Send + 'static,
+{
     let failed = |error: tonic::transport::Error| {
         let first: &(dyn std::error::Error + 'static) = &error;
         std::iter::successors(Some(first), |error| error.source())
             .find_map(|error| error.downcast_ref::<ConnectError>().cloned())
-            .unwrap_or_else(|| ConnectError { address: address.into(), cause: root_cause(first) })
+            .unwrap_or_else(|| ConnectError {
+                address: address.into(),
+                cause: root_cause(first),
+                is_lasting: false,
+            })
     };
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .map_err(failed)?
@@ -119,21 +131,21 @@ pub async fn open_channel(
         .http2_max_concurrent_reset_streams(0);
 
     let target = address.to_owned();
-    let connector = tower::service_fn(move |_| dial(env.clone(), target.clone(), timeout));
+    let connector = tower::service_fn(move |_| dial(connect(), target.clone(), timeout));
     endpoint.connect_with_connector(connector).await.map_err(failed)
 }
 
 async fn dial(
-    env: Arc<dyn Environment>,
+    connecting: impl Future<Output = io::Result<Box<dyn Io>>>,
     address: String,
     timeout: Duration,
 ) -> Result<TokioIo<Box<dyn Io>>, ConnectError> {
-    let cause = match tokio::time::timeout(timeout, env.connect(&address)).await {
+    let (cause, is_lasting) = match tokio::time::timeout(timeout, connecting).await {
         Ok(Ok(io)) => return Ok(TokioIo::new(io)),
-        Ok(Err(error)) => root_cause(&error),
-        Err(_) => format!("no answer within {}", humantime::format_duration(timeout)),
+        Ok(Err(error)) => (root_cause(&error), error.kind() == io::ErrorKind::InvalidData),
+        Err(_) => (format!("no answer within {}", humantime::format_duration(timeout)), false),
     };
-    Err(ConnectError { address, cause })
+    Err(ConnectError { address, cause, is_lasting })
 }
 
 /// The innermost error's text. The outer ones say no more than "transport error".

@@ -94,6 +94,6 @@ proptest! {
         text in "(stamplog|http)://(me:)?[a/?&=:@,%]{0,3}SECRET[a/?&=:@,%]{0,3}@[a:/?=1]{0,6}",
     ) {
         let shown = format!("{:?}", text.parse::<ConnectionString>());
-        prop_assert!(!shown.to_uppercase().contains("SECRET"), "{}", shown);
+        prop_assert!(!shown.to_uppercase().replace("SECRET_FILE", "").contains("SECRET"), "{}", shown);
     }
 }

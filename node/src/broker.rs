@@ -1,5 +1,7 @@
-//! The one interface that all listeners call. It checks a request and routes it to its group.
+//! The one interface that all listeners call. It authorises a request, checks it, and routes it to
+//! its group.
 
+mod access;
 mod borrow;
 mod control;
 mod fetch;
@@ -15,6 +17,7 @@ mod status;
 mod streams;
 mod topics;
 mod transactions;
+mod users;
 mod write;
 
 use std::sync::{Arc, Mutex};
@@ -24,6 +27,8 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Offset, View};
 use tokio::sync::{Semaphore, oneshot, watch};
 
+use access::Access;
+pub(crate) use access::{Caller, Credentials, Permit, Rule, Visit};
 pub(crate) use fetch::{Appetite, Haul};
 use groups::Groups;
 pub(crate) use groups::kafka as kafka_groups;
@@ -32,34 +37,28 @@ pub(crate) use read::Isolation;
 pub(crate) use revise::{Revision, persist};
 pub(crate) use topics::Extras;
 use transactions::Bells;
-pub(crate) use transactions::{ProducerReport, Refusals};
+pub(crate) use transactions::ProducerReport;
 use write::Budget;
-pub(crate) use write::Pending;
+pub(crate) use write::{Clearance, Pending};
 
 use crate::Config;
 use crate::context::Context;
 use crate::host::offload;
 use crate::machine::Catalog;
+use crate::security::random_bytes;
 use crate::shard::{Command, Progress, Question, Shards};
 
-/// The most that the unanswered writes of all clients may hold. Further ones wait.
-const WRITE_BUDGET_BYTES: usize = 64 << 20;
-
-/// The same for changes of the metadata. Stuck records must not hold up the deletion that frees them.
+/// The most that unanswered changes of the metadata may hold. They have a budget of their own, since
+/// stuck records must not hold up the deletion that frees them.
 const METADATA_BUDGET_BYTES: usize = 1 << 20;
 
 /// The same for the coordinators' commands, so that stuck records hold up no commit either.
 const COORDINATOR_BUDGET_BYTES: usize = 2 << 20;
 
-/// How many clients' reads may run at once. Further ones wait.
-const CONCURRENT_READS: usize = 16;
-
-/// How many batches may be decompressed at once. Further ones wait.
-const CONCURRENT_DECOMPRESSIONS: usize = 4;
-
 pub(crate) struct Broker {
     context: Arc<Context>,
     shards: Shards,
+    access: Access,
     write_budget: Budget,
     metadata_budget: Budget,
     coordinator_budget: Budget,
@@ -73,17 +72,19 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) fn new(context: Arc<Context>, shards: Shards) -> Self {
+        let shares = context.config.shares();
         Self {
+            access: Access::new(&context.config, random_bytes(&*context.environment)),
             context,
             shards,
-            write_budget: Budget::new(WRITE_BUDGET_BYTES),
+            write_budget: Budget::new(shares.writes()),
             metadata_budget: Budget::new(METADATA_BUDGET_BYTES),
             coordinator_budget: Budget::new(COORDINATOR_BUDGET_BYTES),
             groups: Groups::default(),
             bells: Bells::default(),
             borrowed: Mutex::default(),
-            reads: Semaphore::new(CONCURRENT_READS),
-            decompressions: Arc::new(Semaphore::new(CONCURRENT_DECOMPRESSIONS)),
+            reads: Semaphore::new(shares.reads()),
+            decompressions: Arc::new(Semaphore::new(shares.decompressions())),
         }
     }
 
@@ -93,6 +94,11 @@ impl Broker {
 
     pub(crate) fn now_ms(&self) -> i64 {
         self.context.environment.now_ms()
+    }
+
+    /// Logs what a client has done wrong.
+    pub(crate) fn complain(&self, complaint: std::fmt::Arguments) {
+        self.context.door.complaints.log(complaint);
     }
 
     pub(crate) fn shards(&self) -> &Shards {
@@ -105,7 +111,15 @@ impl Broker {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let turn = self.decompressions.clone().acquire_owned().await;
+        self.in_turn(&self.decompressions, job).await
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let turn = turns.clone().acquire_owned().await;
         // The job keeps the turn, because it runs on if its caller hangs up.
         let job = move || {
             let _turn = turn;

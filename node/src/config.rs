@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_vsr::{Limits, MAX_REPLICAS, NodeId};
+
+use crate::Security;
+use crate::memory::{LEAST_BUDGET_BYTES, Shares};
 
 /// The unit of time of every replica.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -18,6 +22,7 @@ pub(crate) const BEAT: Duration = Duration::from_millis(250);
 pub(crate) const RECORD_BYTES_CAP: usize = 64 << 20;
 
 const MAX_SHARDS: usize = 256;
+const MAX_CONNECTIONS: usize = 1_000_000;
 
 const KAFKA_PORT: u64 = 9092;
 
@@ -82,6 +87,12 @@ pub struct Config {
     pub open_files: usize,
     /// How long a group without members keeps its positions.
     pub group_retention: Duration,
+    /// Who may connect, and how.
+    pub security: Security,
+    /// The budget of the buffers that clients fill.
+    pub memory_bytes: usize,
+    /// The limit on clients' connections, over all listeners.
+    pub max_connections: usize,
 }
 
 impl Config {
@@ -114,10 +125,13 @@ impl Config {
             redo_bytes: 64 << 20,
             open_files: stamplog_storage::DEFAULT_OPEN_FILES,
             group_retention: Duration::from_secs(7 * 24 * 3600),
+            security: Security::default(),
+            memory_bytes: 1 << 30,
+            max_connections: 10_000,
         }
     }
 
-    /// Says what is wrong with these settings, if anything.
+    /// Says what is wrong with these settings, if anything. See also [`Self::check_security`].
     pub fn check(&self) -> Result<(), String> {
         if !self.peers.is_empty() && !self.peers.contains_key(&self.id) {
             let id = self.id;
@@ -159,6 +173,29 @@ impl Config {
         if self.group_retention < Duration::from_secs(1) {
             return Err(format!("group-retention is {:?}; give 1s or more", self.group_retention));
         }
+        let least = LEAST_BUDGET_BYTES.max(8 * self.max_batch_bytes());
+        if self.memory_bytes < least {
+            return Err(format!(
+                "memory-budget is {} bytes; give {}MiB or more, which is at least 128MiB and room \
+                 for eight requests of the max-record-size",
+                self.memory_bytes,
+                least.div_ceil(1 << 20)
+            ));
+        }
+        if !(1..=MAX_CONNECTIONS).contains(&self.max_connections) {
+            return Err(format!(
+                "max-connections is {}; give 1 to {MAX_CONNECTIONS}",
+                self.max_connections
+            ));
+        }
+        if !(Duration::from_secs(1)..=Duration::from_secs(3600))
+            .contains(&self.security.login_timeout)
+        {
+            return Err(format!(
+                "login-timeout is {:?}; give 1s to 1h",
+                self.security.login_timeout
+            ));
+        }
         if self.client_host().is_none() {
             return Err(format!(
                 "listen is {}, which clients cannot be sent to; set advertise to this host's name",
@@ -166,6 +203,15 @@ impl Config {
             ));
         }
         Ok(())
+    }
+
+    /// The largest batch, and the largest gRPC request.
+    pub(crate) fn max_batch_bytes(&self) -> usize {
+        self.max_record_bytes + MESSAGE_ALLOWANCE_BYTES
+    }
+
+    pub(crate) fn shares(&self) -> Shares {
+        Shares(self.memory_bytes)
     }
 
     /// The ids of all nodes, in order.

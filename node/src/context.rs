@@ -14,10 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Liveness, Roster};
 use crate::config::BEAT;
+use crate::door::Door;
 use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::{Catalog, State};
+use crate::memory::Memory;
+use crate::peer::trust::Trust;
 use crate::recent::Recent;
+use crate::security::Tls;
 use crate::{Config, Host, NodeError};
 
 pub(crate) struct Context {
@@ -28,6 +32,10 @@ pub(crate) struct Context {
     pub(crate) client_address: String,
     /// Empty without a Kafka listener.
     pub(crate) kafka_address: String,
+    pub(crate) tls: Option<Arc<Tls>>,
+    pub(crate) door: Door,
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) memory: Arc<Memory>,
     pub(crate) roster: Roster,
     pub(crate) liveness: Liveness,
     /// This node's copy of the metadata, as far as it is committed here.

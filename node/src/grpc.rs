@@ -3,30 +3,58 @@
 mod client;
 mod connection;
 mod groups;
+mod guard;
+mod meter;
 mod peer;
 mod plain;
 mod produce;
 mod transactions;
+mod users;
+mod visitor;
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use stamplog_proto::peer::peer_server::PeerServer;
 use stamplog_proto::v1::groups_server::{self, GroupsServer};
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
 use stamplog_proto::v1::transactions_server::TransactionsServer;
+use stamplog_proto::v1::users_server::UsersServer;
 use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
 use stamplog_proto::{CLIENT_DESCRIPTOR, direct};
 use tokio_util::sync::CancellationToken;
+use tonic::Request;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use crate::Listener;
-use crate::broker::Broker;
+use crate::broker::{Broker, Permit, Rule, Visit};
 use crate::context::Context;
-use crate::peer::MAX_MESSAGE_BYTES;
+use crate::peer::{MAX_MESSAGE_BYTES, trust};
+use crate::security::Protocol;
+use crate::{Listener, door};
+use connection::Connection;
+use guard::Guard;
+
+/// With HTTP/2's default of 16 KiB, bulk throughput halves.
+const FRAME_BYTES: u32 = 1 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
+const MAX_METADATA_BYTES: u32 = 16 << 10;
+
+/// A client's request that its rule allows.
+struct Admitted<'a, R> {
+    broker: &'a Broker,
+    request: R,
+    permit: Permit,
+    visit: Arc<Visit>,
+}
+
+fn visit_of<R>(request: &Request<R>) -> Arc<Visit> {
+    request.extensions().get().cloned().expect("the guard gives each call one")
+}
 
 /// Leads to the broker once the node has started. Until then it tells callers what is missing.
 pub(crate) struct Gate {
@@ -47,8 +75,10 @@ impl Gate {
         gate
     }
 
-    fn max_request_bytes(&self) -> usize {
-        Broker::max_batch_bytes(self.context.config.max_record_bytes)
+    async fn admit<R: Rule>(&self, request: Request<R>) -> Result<Admitted<'_, R>, Error> {
+        let (broker, visit, request) = (self.broker()?, visit_of(&request), request.into_inner());
+        let permit = broker.admit(visit.caller, &request).await?;
+        Ok(Admitted { broker, request, permit, visit })
     }
 
     /// Records why the node does not serve yet. Says whether that is news.
@@ -82,11 +112,11 @@ impl Gate {
 }
 
 fn server() -> Server {
-    // With HTTP/2's default of 16 KiB frames, bulk throughput halves.
     Server::builder()
-        .max_frame_size(1 << 20)
+        .max_frame_size(FRAME_BYTES)
+        .http2_max_header_list_size(MAX_METADATA_BYTES)
         .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(8 << 20)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_concurrent_streams(1024)
         .http2_keepalive_interval(Some(Duration::from_secs(20)))
         .http2_keepalive_timeout(Some(Duration::from_secs(20)))
@@ -100,8 +130,11 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let valid = "the descriptors are built in";
-    let limit = gate.max_request_bytes();
+    let (limit, guarded) = (gate.context.config.max_batch_bytes(), gate.clone());
+    let guests = door::admit(gate.context.clone(), listener, Protocol::Grpc);
+    let connections = guests.map(Connection::of_client).map(Ok::<_, Infallible>);
     let served = server()
+        .layer(tower::layer::layer_fn(move |inner| Guard { gate: guarded.clone(), inner }))
         .add_service(HealthServer::new(HealthService::from_health_reporter(gate.health.clone())))
         .add_service(reflection().build_v1().expect(valid))
         .add_service(reflection().build_v1alpha().expect(valid))
@@ -112,23 +145,27 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
             TransactionsServer::new(transactions::Service(gate.clone()))
                 .max_decoding_message_size(limit),
         )
+        .add_service(
+            UsersServer::new(users::Service(gate.clone())).max_decoding_message_size(limit),
+        )
         .add_service(direct::Server::new(
             StamplogServer::new(client::Service(gate)).max_decoding_message_size(limit),
             "Produce",
         ))
-        .serve_with_incoming_shutdown(connection::accept(listener), close.cancelled());
+        .serve_with_incoming_shutdown(connections, close.cancelled());
     if let Err(error) = served.await {
         tracing::error!(%error, "the client listener failed");
     }
 }
 
 pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
+    let connections = trust::admit(gate.context.clone(), listener).map(Connection::of_peer);
     let service = PeerServer::new(peer::Service(gate)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let served = server()
         // One connection carries the open heartbeats of all members that use that node.
         .max_concurrent_streams(65_536)
         .add_service(direct::Server::new(service, "Replicate"))
-        .serve_with_incoming(connection::accept(listener));
+        .serve_with_incoming(connections.map(Ok::<_, Infallible>));
     if let Err(error) = served.await {
         tracing::error!(%error, "the peer listener failed");
     }

@@ -1,8 +1,10 @@
 //! The Kafka listener. It translates, and nothing else.
 //!
-//! `connection` frames requests and keeps their order, and `dispatch` gives each to the method of
-//! [`Session`] that answers it.
+//! `login` opens a connection, `connection` keeps its requests in order, and `dispatch` gives each to
+//! the method of [`Session`] that answers it.
 
+mod access;
+mod acls;
 mod admin;
 mod configs;
 mod connection;
@@ -10,8 +12,10 @@ mod directions;
 mod dispatch;
 mod errors;
 mod fetch;
+mod frames;
 mod groups;
 mod items;
+mod login;
 mod metadata;
 mod names;
 mod offsets;
@@ -25,18 +29,22 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
-use stamplog_proto::name::DEFAULT_STREAM;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Listener;
-use crate::broker::Broker;
+use crate::broker::{Broker, Permit, Visit};
 use crate::context::Context;
+use crate::security::Protocol;
+use crate::{Listener, door};
 use openings::Openings;
 
 /// What the requests of one connection share.
 struct Session {
     broker: Arc<Broker>,
+    /// Its leases are those of the request that is being answered.
+    visit: Visit,
+    /// As of the latest request.
+    permit: Mutex<Permit>,
     /// The one stream whose topics and groups it sees.
     stream: String,
     /// The client's host.
@@ -54,12 +62,12 @@ pub(crate) async fn serve(
     broker: impl Fn() -> Option<Arc<Broker>>,
     close: CancellationToken,
 ) {
-    let (mut accepted, connections) = (pin!(listener.accept()), TaskTracker::new());
-    while let Some(Some((io, peer))) = close.run_until_cancelled(accepted.next()).await {
-        let Some(broker) = broker() else { continue };
-        let (stream, (is_confirmed, openings)) = (DEFAULT_STREAM.to_owned(), Default::default());
-        let session = Session { broker, stream, peer, is_confirmed, openings };
-        context.spawn(connections.track_future(connection::serve(session, io, close.clone())));
+    let (mut guests, connections) =
+        (pin!(door::admit(context.clone(), listener, Protocol::Kafka)), TaskTracker::new());
+    while let Some(Some(guest)) = close.run_until_cancelled(guests.next()).await {
+        // Kafka's protocol has no way to tell a refusal.
+        let Some(broker) = broker().filter(|_| guest.refusal.is_none()) else { continue };
+        context.spawn(connections.track_future(connection::serve(broker, guest, close.clone())));
     }
     connections.close();
     connections.wait().await;

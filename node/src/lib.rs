@@ -5,20 +5,22 @@
 //!
 //! A write goes through the modules in this order:
 //!
-//! 1. `grpc` or `kafka` translates the request, and nothing else.
-//! 2. `broker` checks it and routes it to the shard that owns its group.
+//! 1. `grpc` or `kafka` translates the request, on a connection that `door` has let in.
+//! 2. `broker` authorises and checks it, and routes it to the shard that owns its group.
 //! 3. `shard` drives that group's replica: it writes the log and the journal.
 //! 4. `peer` carries the replica's messages to the other nodes.
 //! 5. `machine` holds the state that a group derives from its log.
 //!
 //! `cluster` knows who the other nodes are and which of them are up. `repair` looks for damage in the
-//! logs, and mends it from the other replicas.
+//! logs, and mends it from the other replicas. `security` has the hashes and TLS, and `memory` the budget
+//! of the buffers that clients fill.
 
 mod broker;
 pub mod cli;
 mod cluster;
 mod config;
 mod context;
+mod door;
 mod error;
 mod faults;
 mod grpc;
@@ -26,9 +28,11 @@ mod holes;
 mod host;
 mod kafka;
 mod machine;
+mod memory;
 mod peer;
 mod recent;
 mod repair;
+mod security;
 mod server;
 mod shard;
 mod upkeep;
@@ -36,4 +40,5 @@ mod upkeep;
 pub use config::{Config, KafkaListen};
 pub use error::NodeError;
 pub use host::{Accepted, Host, Listener, OsHost};
+pub use security::{Secret, Security, TlsFiles};
 pub use server::run;

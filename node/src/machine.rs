@@ -16,12 +16,13 @@ use std::ops::Range;
 pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
+pub(crate) use catalog::{Object, Users, administration, allows, check_permission, right_name};
 pub(crate) use coordinator::{
-    Classic, Coordinator, DEFAULT_TRANSACTION_TIMEOUT_MS, Denial, Denied, GROUP_COMMAND_FORMAT,
-    Group, Key, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State, TRANSACTION_TIMEOUT_MS,
-    check_group_command, check_kafka_member, consumer_protocol, coordinator_of_producer,
-    is_undecided, member_id, replaced, report_checkpoint, unknown_group, unknown_member,
-    unknown_producer, without_stream,
+    CHECKPOINT_TIMEOUT_MS, Classic, Coordinator, DEFAULT_TRANSACTION_TIMEOUT_MS, Denial, Denied,
+    GROUP_COMMAND_FORMAT, Group, Key, MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, State,
+    TRANSACTION_TIMEOUT_MS, check_group_command, check_kafka_member, consumer_protocol,
+    coordinator_of_producer, is_undecided, member_id, replaced, report_checkpoint, unknown_group,
+    unknown_member, unknown_producer, without_stream,
 };
 pub(crate) use intent::{Enlistment, Intent, Terms};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};

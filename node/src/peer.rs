@@ -3,6 +3,7 @@
 pub(crate) mod heartbeat;
 pub(crate) mod join;
 mod link;
+pub(crate) mod trust;
 pub(crate) mod wire;
 
 use std::time::Duration;
@@ -24,7 +25,9 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(1);
 const REDIAL: Duration = Duration::from_millis(50);
 
 pub(crate) async fn dial(context: &Context, address: &str) -> Result<PeerClient<Channel>, String> {
-    let channel = open_channel(context.environment.clone(), address, SILENCE).await;
-    let client = PeerClient::new(Channel(channel.map_err(|error| error.to_string())?));
+    let (own, target) = (context.trust.clone(), address.to_owned());
+    let connect = move || trust::connect(own.clone(), target.clone());
+    let channel = open_channel(address, SILENCE, connect).await;
+    let client = PeerClient::new(Channel::new(channel.map_err(|error| error.to_string())?));
     Ok(client.max_decoding_message_size(MAX_MESSAGE_BYTES))
 }

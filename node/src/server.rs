@@ -14,9 +14,13 @@ use tonic_health::ServingStatus;
 use crate::broker::Broker;
 use crate::cluster::{Liveness, Roster};
 use crate::context::Context;
+use crate::door::Door;
 use crate::grpc::{self, Gate};
 use crate::host::offload;
+use crate::memory::Memory;
+use crate::peer::trust::Trust;
 use crate::peer::{heartbeat, join};
+use crate::security::Tls;
 use crate::shard::Shards;
 use crate::{Config, Host, KafkaListen, Listener, NodeError, kafka, repair, upkeep};
 
@@ -32,7 +36,10 @@ pub async fn run(
     host: Arc<dyn Host>,
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
-    config.check().map_err(NodeError::Settings)?;
+    config.check().and(config.check_security()).map_err(NodeError::Settings)?;
+    let has_peers = config.others().next().is_some();
+    let tls = Tls::load(&config.security, has_peers).map_err(NodeError::Settings)?.map(Arc::new);
+    config.security_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     let environment = host.environment();
     let directory = u128::from(environment.random()) << 64 | u128::from(environment.random());
     let (disk, path) = (host.disk(), config.data_dir.clone());
@@ -51,6 +58,10 @@ pub async fn run(
     let context = Arc::new(Context {
         client_address: config.client_address(clients.port),
         kafka_address: kafka.as_ref().map_or(String::new(), |it| config.kafka_address(it.port)),
+        door: Door::new(config.max_connections),
+        trust: Arc::new(Trust::new(&config, environment.clone(), tls.clone())),
+        tls,
+        memory: Arc::new(Memory::new(config.shares())),
         roster: Roster::new(host.clone(), dir.clone(), identity),
         liveness: Liveness::default(),
         catalog: Default::default(),
@@ -100,6 +111,10 @@ async fn serve(
         drop(finished);
     });
     context.spawn(grpc::serve_peers(gate.clone(), peers));
+    context.spawn(context.memory.clone().reap());
+    if let Some(tls) = &context.tls {
+        context.spawn(tls.clone().follow(context.host.clone()));
+    }
 
     if context.roster.cluster_id().is_none() {
         let discovery = join::discover(context, |join::Waiting { why, is_mistake, status }| {
@@ -127,6 +142,8 @@ async fn serve(
     context.spawn(repair::mend(context.clone(), broker.shards().clone()));
     context.spawn(repair::scrub(context.clone(), broker.shards().clone()));
     context.spawn(upkeep::run(context.clone(), broker.clone()));
+    context.spawn(broker.clone().keep_users_confirmed());
+    context.spawn(broker.clone().ensure_administrator());
     tracing::info!(
         node = %context.id(),
         cluster = %format_args!("{:032x}", context.roster.cluster_id().unwrap_or_default()),

@@ -1,4 +1,4 @@
-//! The names of streams, topics, groups, transactional ids and checkpoints.
+//! The names of streams, topics, groups, transactional ids, checkpoints, users and tokens.
 //!
 //! A stream's or a topic's is 1 to 249 of `A-Z a-z 0-9 . _ -`, and neither `.` nor `..`. That is
 //! Kafka's rule, and makes a name safe in a path, a URL and a log line. Kafka's applications give
@@ -96,6 +96,21 @@ pub fn check_transactional_id(name: &str) -> Result<(), NameError> {
 /// Checks the name of a checkpoint.
 pub fn check_checkpoint(name: &str) -> Result<(), NameError> {
     check_text("checkpoint", name, MAX_CHECKPOINT_NAME_BYTES)
+}
+
+/// Checks the name of a user. It may be an e-mail address.
+pub fn check_user(name: &str) -> Result<(), NameError> {
+    check_account("user", name)
+}
+
+/// Checks the name of a token.
+pub fn check_token(name: &str) -> Result<(), NameError> {
+    check_account("token", name)
+}
+
+fn check_account(of: &'static str, name: &str) -> Result<(), NameError> {
+    let invalid = |flaw| NameError { of, quoted: quote(name), part: "it", flaw };
+    check(&name.replace(['@', '+'], "_")).map_err(invalid)
 }
 
 fn check_text(of: &'static str, name: &str, most: usize) -> Result<(), NameError> {

@@ -60,6 +60,10 @@ fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::CheckpointExists => Code::AlreadyExists,
         ErrorCode::InvalidTransactionState => Code::FailedPrecondition,
         ErrorCode::Damaged => Code::DataLoss,
+        ErrorCode::Unauthenticated => Code::Unauthenticated,
+        ErrorCode::PermissionDenied => Code::PermissionDenied,
+        ErrorCode::UnknownUser | ErrorCode::UnknownToken => Code::NotFound,
+        ErrorCode::UserExists | ErrorCode::TokenExists => Code::AlreadyExists,
     }
 }
 

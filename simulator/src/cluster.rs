@@ -26,6 +26,7 @@ mod survey;
 mod timeline;
 mod trouble;
 mod upkeep;
+mod users;
 mod waivers;
 mod workload;
 
@@ -52,6 +53,7 @@ fn run(seed: u64, options: &Options) -> Report {
 fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     let (stage, mut nemesis) = (cluster.stage.clone(), Nemesis::new(cluster));
     let (work, banking) = (cluster.spawn(workload::run), cluster.spawn(workload::bank::run));
+    let probing = stage.plan.has_users.then(|| cluster.spawn(workload::users::run));
     while cluster.now() < stage.plan.fault_time {
         nemesis.act(cluster);
         cluster.step()?;
@@ -66,10 +68,17 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     // A primary that commits stays, even if it reads slowly or cannot open its older segments.
     cluster.troubles.lift(|trouble| matches!(trouble, Trouble::NoFiles(_) | Trouble::SlowDisk(..)));
     let topics = cluster.finish(work, "a group was not assigned, or some reader kept a lag")?;
+    if let Some(probing) = probing {
+        cluster.finish(probing, "changes of the users did not commit again")?;
+    }
     let logs = cluster.conclude()?;
     workload::groups::check_delivered(&stage, &logs);
     let check = cluster.spawn(async |stage| workload::admin::check_topics(stage, topics).await);
     cluster.finish(check, "the files of deleted topics were not removed")?;
+    if stage.plan.has_users {
+        let check = cluster.spawn(workload::users::check);
+        cluster.finish(check, "the nodes did not answer the users")?;
+    }
     if stage.plan.has_bank {
         let accounts = cluster.finish(banking, "the bank's clients did not stop")?;
         let closing = cluster.spawn(async |stage| workload::bank::close(stage, accounts).await);
@@ -96,10 +105,12 @@ fn simulate(
     let groups = if plan.has_consumers { "consumers, " } else { "" };
     let bank = if plan.has_bank { "transactions, " } else { "" };
     let kafka = if plan.has_kafka { "Kafka clients, " } else { "" };
+    let users = if plan.has_users { "users, " } else { "" };
+    let secret = if plan.settings.security.cluster_secrets.is_empty() { "" } else { "a secret, " };
     let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
     let time = if plan.log_append_time { "append times, " } else { "" };
     let setup = format!(
-        "{shape}, {groups}{bank}{kafka}{limit}{time}{}{durability}",
+        "{shape}, {groups}{bank}{kafka}{users}{secret}{limit}{time}{}{durability}",
         plan.policy.describe()
     );
     let mut report = Report { seed, setup, ..Report::default() };

@@ -24,6 +24,9 @@ pub struct Cluster {
     ports: Ports,
     /// Where one node reaches another, if not at its peer port.
     routes: BTreeMap<(usize, usize), String>,
+    /// The parts of [`Cluster::url`] before and after the addresses.
+    login: String,
+    options: String,
 }
 
 impl Cluster {
@@ -38,6 +41,8 @@ impl Cluster {
                 .expect("create a folder"),
             ports: Ports::reserve(),
             routes: BTreeMap::new(),
+            login: String::new(),
+            options: String::new(),
         }
     }
 
@@ -63,8 +68,24 @@ impl Cluster {
 
     /// A connection string that names every node.
     pub fn url(&self) -> String {
+        self.url_as(&self.login)
+    }
+
+    /// The same with another login: `USER:PASSWORD`, a token, or nothing.
+    pub fn url_as(&self, login: &str) -> String {
         let addresses: Vec<_> = self.nodes().map(|node| self.ports.client(node)).collect();
-        format!("stamplog://{}", addresses.join(","))
+        let at = if login.is_empty() { "" } else { "@" };
+        format!("stamplog://{login}{at}{}{}", addresses.join(","), self.options)
+    }
+
+    /// From now on, [`Cluster::url`] and all commands have this login.
+    pub fn log_in(&mut self, login: &str) {
+        self.login = login.to_owned();
+    }
+
+    /// From now on, [`Cluster::url`] and all commands use TLS, and trust this CA.
+    pub fn trust(&mut self, ca: &Path) {
+        self.options = format!("?ca={}", ca.display());
     }
 
     /// A connection to the Kafka listener of `node`.
@@ -238,6 +259,12 @@ impl Cluster {
             let text = format!("---- process {}\n{}", process.id(), process.stderr());
             file.and_then(|mut file| file.write_all(text.as_bytes())).expect("write a log");
         }
+    }
+
+    /// The logs of all nodes, in this start and in earlier ones.
+    pub fn logs(&self) -> String {
+        let ended = self.ended.iter().map(|(_, process)| process);
+        ended.chain(self.running.iter().flatten()).map(Process::stderr).collect()
     }
 
     /// Leaves the folder behind when the cluster is dropped.

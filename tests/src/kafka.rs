@@ -6,11 +6,15 @@ use std::net::TcpStream;
 use bytes::Buf;
 use stamplog_proto::kafka::{Call, decode_response, encode_request};
 
-use crate::PATIENCE;
+use crate::{PATIENCE, Tls};
+
+trait Socket: Read + Write + Send + Sync {}
+
+impl<T: Read + Write + Send + Sync> Socket for T {}
 
 /// One connection. Whatever fails on it is a panic.
 pub struct Kafka {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     sent: i32,
 }
 
@@ -25,9 +29,13 @@ impl Kafka {
     /// Connects to `HOST:PORT`.
     #[track_caller]
     pub fn connect(address: &str) -> Kafka {
-        let socket = TcpStream::connect(address).expect("connect to the Kafka listener");
-        socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).expect("set it up");
-        Kafka { socket, sent: 0 }
+        Kafka { socket: Box::new(dial(address)), sent: 0 }
+    }
+
+    /// The same over TLS. The error is that of the handshake.
+    #[track_caller]
+    pub fn connect_tls(address: &str, tls: &Tls) -> io::Result<Kafka> {
+        Ok(Kafka { socket: Box::new(tls.connect(address)?), sent: 0 })
     }
 
     /// Asks in the latest version that is served, and waits for the answer.
@@ -39,8 +47,8 @@ impl Kafka {
     /// The same, but `None` if the node hangs up, as it does while there is no controller.
     #[track_caller]
     pub fn try_call<C: Call>(mut self, request: &C) -> Option<C::Response> {
-        let Sent { version, .. } = self.send(*C::API.versions.end(), request);
-        Some(decode_response::<C>(version, self.read_frame()?.into()).expect("an answer").1)
+        let sent = self.send(*C::API.versions.end(), request);
+        self.try_receive(sent)
     }
 
     /// Asks in `version`, and waits for the answer.
@@ -62,10 +70,16 @@ impl Kafka {
     /// Waits for the next answer, which must be the one to `sent`.
     #[track_caller]
     pub fn receive<C: Call>(&mut self, sent: Sent<C>) -> C::Response {
-        let frame = self.read_frame().expect("the node has closed the connection");
+        self.try_receive(sent).expect("the node has closed the connection")
+    }
+
+    /// The same, but `None` if the node hangs up.
+    #[track_caller]
+    pub fn try_receive<C: Call>(&mut self, sent: Sent<C>) -> Option<C::Response> {
+        let frame = self.read_frame()?;
         let (id, response) = decode_response::<C>(sent.version, frame.into()).expect("an answer");
         assert_eq!(id, sent.correlation_id, "the answers are out of order");
-        response
+        Some(response)
     }
 
     /// Sends any bytes.
@@ -90,4 +104,11 @@ impl Kafka {
             result => Some(result.expect("read from the Kafka listener")),
         }
     }
+}
+
+#[track_caller]
+pub(crate) fn dial(address: &str) -> TcpStream {
+    let socket = TcpStream::connect(address).expect("connect to the listener");
+    socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).expect("set it up");
+    socket
 }

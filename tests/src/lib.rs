@@ -5,11 +5,14 @@
 //! panic, not a hang.
 
 mod cluster;
+pub mod crowd;
 mod kafka;
 mod mount;
 mod outcome;
 mod ports;
 mod process;
+mod sasl;
+mod tls;
 mod wait;
 
 pub use cluster::Cluster;
@@ -19,4 +22,6 @@ pub use outcome::Outcome;
 pub use ports::Ports;
 pub use process::Process;
 pub use rustix::process::Signal;
+pub use sasl::{Login, Manner, Mechanism, Refusal};
+pub use tls::Tls;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -124,6 +124,10 @@ bugs! {
     ConditionOnCommit = "condition-on-commit",
     /// A checkpoint takes the stored positions, and not those at the members' markers.
     CutAtCommits = "cut-at-commits",
+    /// A node that cannot confirm its users with the controller goes on trusting them.
+    EndlessLease = "endless-lease",
+    /// The users' tokens are lost when a snapshot of the metadata is read.
+    SnapshotDropsTokens = "snapshot-drops-tokens",
 }
 
 #[cfg(feature = "planted")]

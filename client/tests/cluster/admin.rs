@@ -22,9 +22,12 @@ async fn a_failed_connect_names_each_address_and_its_cause() {
 #[tokio::test(start_paused = true)]
 async fn security_that_is_asked_for_is_not_silently_left_out() {
     let cluster = Cluster::start(1);
-    for url in ["stamplog://me:secret@n0", "stamplog://n0?tls=true", "stamplog://n0?ca=ca.pem"] {
+    for (url, cause) in [
+        ("stamplog://me:hunter2@n0?ca=missing.pem", "cannot read the ca missing.pem"),
+        ("stamplog://me@n0?secret-file=missing", "cannot read the secret-file missing"),
+    ] {
         let message = cluster.connect(url).await.unwrap_err().to_string();
-        assert!(message.contains("not supported yet") && !message.contains("secret"), "{message}");
+        assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
     }
 }
 

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use stamplog_proto::peer::{CatalogRequest, CatalogResponse};
 use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::NodeId;
 use tokio::time::timeout;
 
 use super::Broker;
@@ -35,20 +36,28 @@ impl Broker {
 
     async fn borrow_catalog(&self, known: Arc<Catalog>) -> Option<Arc<Catalog>> {
         let end_offset = known.end_offset();
-        let ask = async |node| {
-            let request = CatalogRequest { sender: Some(self.context.roster.sender()), end_offset };
-            let mut client = self.context.liveness.client(node)?;
-            timeout(LENDER_PATIENCE, client.lend_catalog(request)).await.ok()?.ok()
-        };
         let mut answers = FuturesUnordered::new();
-        self.config().others().for_each(|(node, _)| answers.push(ask(node)));
+        self.config()
+            .others()
+            .for_each(|(node, _)| answers.push(self.ask_for_catalog(node, end_offset)));
         let snapshot = loop {
             if let Some(answer) = answers.next().await? {
-                break answer.into_inner().snapshot;
+                break answer.snapshot;
             }
         };
         tracing::debug!("another node has vouched for the catalog");
         snapshot.map_or(Some(known), |bytes| Catalog::restore(&bytes).ok().map(Arc::new))
+    }
+
+    /// That node first brings its own up to date.
+    pub(super) async fn ask_for_catalog(
+        &self,
+        node: NodeId,
+        end_offset: u64,
+    ) -> Option<CatalogResponse> {
+        let request = CatalogRequest { sender: Some(self.context.roster.sender()), end_offset };
+        let mut client = self.context.liveness.client(node)?;
+        Some(timeout(LENDER_PATIENCE, client.lend_catalog(request)).await.ok()?.ok()?.into_inner())
     }
 
     pub(crate) async fn lend_catalog(&self, end_offset: u64) -> Result<CatalogResponse, Error> {

@@ -5,21 +5,29 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::select_all;
-use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition};
+use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition, Right};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
-use super::Broker;
+use super::access::Flow;
 use super::read::{Found, Isolation};
+use super::{Broker, Visit};
 use crate::machine::Aborted;
+use crate::memory::Lease;
 use crate::shard::Progress;
 
 const DEFAULT_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_POSITIONS: usize = 10_000;
+
+/// What each partition of a waiting read costs.
+const HAUL_BYTES: usize = 512;
+
+/// A read that its quota holds up takes at least this long, so that no client spins on it.
+const LEAST_PACE: Duration = Duration::from_millis(100);
 
 /// When a read of several partitions ends. Its first batch may be larger than any limit.
 pub(crate) struct Appetite {
@@ -60,6 +68,7 @@ impl Haul {
 impl Broker {
     pub(crate) async fn fetch(
         &self,
+        visit: &Visit,
         request: &FetchRequest,
     ) -> Result<Vec<FetchedPartition>, Error> {
         let count = request.positions.len();
@@ -82,29 +91,62 @@ impl Broker {
             if request.max_bytes == 0 { DEFAULT_BYTES } else { request.max_bytes as usize };
         let max_wait = Duration::from_millis(request.max_wait_ms.into());
         let isolation = Isolation::new(request.read_uncommitted);
-        self.haul(&mut hauls, Appetite { min_bytes: 1, max_bytes, max_wait, isolation }).await;
+        self.haul(visit, &mut hauls, Appetite { min_bytes: 1, max_bytes, max_wait, isolation })
+            .await;
         hauls.retain(|haul| !haul.entries.is_empty() || haul.error.is_some());
         Ok(hauls.into_iter().map(|haul| fetched(haul, isolation)).collect())
     }
 
-    /// Fills `hauls`, in their order.
-    pub(crate) async fn haul(&self, hauls: &mut [Haul], appetite: Appetite) {
-        self.fill(hauls, appetite).await;
-        for haul in hauls {
-            consume_budget().await;
-            haul.progress = self.shards.progress(haul.group).map(|watch| *watch.borrow());
-        }
+    /// For a reader that would take an empty answer for the end of the log.
+    pub(crate) async fn await_read_quota(&self, visit: &Visit) -> Result<(), Error> {
+        self.paced_permit(visit.caller, Flow::Read).await.map(drop)
     }
 
-    async fn fill(&self, hauls: &mut [Haul], appetite: Appetite) {
-        let deadline = Instant::now() + appetite.max_wait.min(MAX_WAIT);
+    /// Fills `hauls`, in their order. Gives how long the user's quota holds up its next read.
+    pub(crate) async fn haul(
+        &self,
+        visit: &Visit,
+        hauls: &mut [Haul],
+        appetite: Appetite,
+    ) -> Duration {
+        visit.call.grow(hauls.len() * HAUL_BYTES);
+        let (began, max_wait) = (Instant::now(), appetite.max_wait.min(MAX_WAIT));
+        let paced = self.paced_permit(visit.caller, Flow::Read);
+        if let Ok(Ok(permit)) = timeout_at(began + max_wait.max(LEAST_PACE), paced).await {
+            let rate = permit.rate(Flow::Read).map_or(usize::MAX, |rate| rate as usize);
+            let max_wait = max_wait.saturating_sub(began.elapsed());
+            let appetite =
+                Appetite { max_bytes: appetite.max_bytes.min(rate), max_wait, ..appetite };
+            self.fill(hauls, appetite, &visit.answer).await;
+        }
+        // Only now, because the permission may have ended during the wait.
+        let (permit, catalog, mut bytes) =
+            (self.permit(visit.caller).await, self.latest_catalog(), 0);
+        for haul in hauls {
+            consume_budget().await;
+            let permit = permit.as_ref().map_err(Error::clone);
+            match permit.and_then(|it| it.check_topic(Right::Read, haul.group.topic, &catalog)) {
+                Ok(()) => haul.progress = self.shards.progress(haul.group).map(|it| *it.borrow()),
+                Err(error) => *haul = Haul { error: Some(error), ..Haul::new(haul.group, 0, 0) },
+            }
+            bytes += haul.entries.iter().map(|entry| entry.payload.len()).sum::<usize>();
+        }
+        permit.map_or(Duration::ZERO, |permit| self.charge(&permit, Flow::Read, bytes))
+    }
+
+    async fn fill(&self, hauls: &mut [Haul], appetite: Appetite, answer: &Lease) {
+        let deadline = Instant::now() + appetite.max_wait;
         let (mut room, mut taken) = (appetite.max_bytes.min(MAX_BYTES), 0);
         loop {
             let (mut idle, mut is_over) = (Vec::new(), hauls.is_empty());
             for haul in hauls.iter_mut() {
                 consume_budget().await;
-                let read =
-                    self.read(haul.group, haul.next, haul.room.min(room), appetite.isolation);
+                // It must not wait for memory while it holds some.
+                if answer.bytes() > 0 && answer.account.room_for_records().is_none() {
+                    return;
+                }
+                let max_bytes = haul.room.min(room);
+                let read = self.read(haul.group, haul.next, max_bytes, appetite.isolation, answer);
                 let (entries, aborted) = match read.await {
                     Ok(Found::Entries(entries, aborted)) => (entries, aborted),
                     Ok(Found::Nothing(watch)) => {

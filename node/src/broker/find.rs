@@ -54,7 +54,7 @@ impl Broker {
     ) -> Result<Option<Dated>, Error> {
         let (start, mut next) = (offsets.start, offsets.start);
         loop {
-            let entries = self.read_entries(group, Seek::Time(time_ms, Offset(next)), 0).await?;
+            let entries = self.read_entry(group, Seek::Time(time_ms, Offset(next))).await?;
             let Some(last) = entries.last() else { return Ok(None) };
             next = last.end_offset.0;
             let search = move || first_among(&entries, start, time_ms);
@@ -101,8 +101,7 @@ impl Broker {
         let later = views.rows().iter().find(|row| row.view > view);
         for op in later.map_or(u64::MAX, |row| row.op.0)..=confirmed.commit.op.0 {
             // Orders take no offsets, and a read leaves them out.
-            if let Some(entry) = self.read_entries(group, Seek::Op(OpNumber(op)), 0).await?.first()
-            {
+            if let Some(entry) = self.read_entry(group, Seek::Op(OpNumber(op))).await?.first() {
                 return Ok(Some(entry.base_offset));
             }
             // The place is no longer known. A later one alarms no reader without cause.

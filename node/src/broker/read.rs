@@ -7,12 +7,13 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, ReadError, Seek};
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, Offset};
-use tokio::sync::watch;
+use tokio::sync::{SemaphorePermit, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
 use crate::host::offload;
 use crate::machine::AbortedSet;
+use crate::memory::Lease;
 use crate::shard::{Command, Progress, Question};
 
 const REPAIR_WAIT: Duration = Duration::from_secs(2);
@@ -47,18 +48,20 @@ impl Broker {
         self.confirmed(Self::partition(group.topic, group.partition)?).await
     }
 
+    /// What it reads is charged to `answer`.
     pub(super) async fn read(
         &self,
         group: GroupId,
         offset: Offset,
         max_bytes: usize,
         isolation: Isolation,
+        answer: &Lease,
     ) -> Result<Found, Error> {
         loop {
             let (progress, watch) = self.led(group)?;
             let end = isolation.end(&progress);
             let Some(mut entries) =
-                self.read_below(group, &progress, offset..end, max_bytes).await?
+                self.read_below(group, &progress, offset..end, max_bytes, answer).await?
             else {
                 return Ok(Found::Nothing(watch));
             };
@@ -84,6 +87,7 @@ impl Broker {
         progress: &Progress,
         offsets: Range<Offset>,
         max_bytes: usize,
+        answer: &Lease,
     ) -> Result<Option<Vec<Entry>>, Error> {
         let offset = offsets.start;
         self.check_start(group, offset, progress.start)?;
@@ -100,11 +104,16 @@ impl Broker {
             self.context.recent.follow(group);
             return Ok(None);
         }
-        if let Some(entries) = self.context.recent.read(group, progress, offset, max_bytes) {
+        let (account, recent) = (&answer.account, &self.context.recent);
+        let fits = |entries: &Vec<_>| {
+            account.room_for_records().is_some() || account.is_within_allowance(weight(entries))
+        };
+        if let Some(entries) = recent.read(group, progress, offset, max_bytes).filter(fits) {
+            answer.grow(weight(&entries));
             tracing::debug!(%group, "a read is served from memory");
             return Ok(Some(entries));
         }
-        let entries = self.read_entries(group, Seek::Offset(offset), max_bytes).await?;
+        let entries = self.read_log(group, Seek::Offset(offset), Some((max_bytes, answer))).await?;
         if entries.last().is_some_and(|last| last.end_offset >= offsets.end) {
             self.context.recent.follow(group);
         }
@@ -121,16 +130,36 @@ impl Broker {
         Err(Error { start_offset: Some(start.0), ..Error::new(ErrorCode::OffsetOutOfRange, why) })
     }
 
+    /// The one entry that a search looks at, unless it takes no offsets.
+    pub(super) async fn read_entry(&self, group: GroupId, from: Seek) -> Result<Vec<Entry>, Error> {
+        self.read_log(group, from, None).await
+    }
+
+    /// With how much there is memory for. The turns bound what is read and not yet charged.
+    async fn turn_to_read(&self, wanted: Option<(usize, &Lease)>) -> (SemaphorePermit<'_>, usize) {
+        loop {
+            let turn = self.reads.acquire().await.expect("it is never closed");
+            let Some((max_bytes, answer)) = wanted else { return (turn, 0) };
+            match answer.account.room_for_records() {
+                Some(room) => return (turn, max_bytes.min(room)),
+                // Others have taken the room since this answer's last read, and it must not wait.
+                None if answer.bytes() > 0 => return (turn, 0),
+                None => drop(turn),
+            }
+            answer.account.wait_for_records().await;
+        }
+    }
+
     /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
-    pub(super) async fn read_entries(
+    async fn read_log(
         &self,
         group: GroupId,
         from: Seek,
-        max_bytes: usize,
+        wanted: Option<(usize, &Lease)>,
     ) -> Result<Vec<Entry>, Error> {
         let deadline = Instant::now() + REPAIR_WAIT;
         loop {
-            let turn = self.reads.acquire().await;
+            let (turn, max_bytes) = self.turn_to_read(wanted).await;
             let job =
                 self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
             let job = job.ok_or_else(|| self.absent(group))?;
@@ -141,6 +170,7 @@ impl Broker {
             }
             let error = match offload(&*self.context.host, move || job.run()).await {
                 Ok(mut entries) => {
+                    wanted.inspect(|(_, answer)| answer.grow(weight(&entries)));
                     entries.retain(|entry| entry.end_offset > entry.base_offset);
                     return Ok(entries);
                 }
@@ -178,4 +208,9 @@ impl Broker {
             }
         }
     }
+}
+
+/// The memory that they take until they are sent.
+fn weight(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| entry.extent().bytes as usize + 2 * size_of::<Entry>()).sum()
 }

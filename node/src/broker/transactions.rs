@@ -12,7 +12,7 @@ mod kafka;
 mod participant;
 mod upkeep;
 
-pub(crate) use enlist::Refusals;
+pub(super) use enlist::Refusals;
 pub(crate) use participant::ProducerReport;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::transaction_action::Step;

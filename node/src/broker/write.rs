@@ -1,16 +1,19 @@
 //! Writes: each is checked once, here, before any shard sees it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_proto::batch::{self, BatchError, BatchHeader, Codec};
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_storage::{GroupId, entry_format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::Broker;
+use super::access::Flow;
+use super::transactions::Refusals;
+use super::{Broker, Permit, Visit};
 use crate::machine::{Intent, Terms};
+use crate::memory::Account;
 use crate::shard::{Command, Committed, Write};
 
 /// What a write costs beside its payload, so that small ones are bounded in number too.
@@ -46,10 +49,35 @@ impl Pending {
     }
 }
 
+/// What a request's batches need before any of them is written.
+pub(crate) struct Clearance {
+    account: Arc<Account>,
+    permit: Permit,
+    unjoined: Refusals,
+    /// How long the user's quota holds up its next request.
+    pub(crate) throttle: Duration,
+}
+
 impl Broker {
-    /// The largest batch, and the largest request.
-    pub(crate) fn max_batch_bytes(max_record_bytes: usize) -> usize {
-        max_record_bytes + MESSAGE_ALLOWANCE_BYTES
+    /// Waits for the caller's quota, and opens the batches' transactions in their partitions.
+    pub(crate) async fn clear(
+        &self,
+        visit: &Visit,
+        mut batches: Vec<(GroupId, &Bytes)>,
+    ) -> Result<Clearance, Error> {
+        let permit = self.paced_permit(visit.caller, Flow::Write).await?;
+        batches.retain(|(group, _)| self.check_writer(&permit, *group).is_ok());
+        let throttle =
+            self.charge(&permit, Flow::Write, batches.iter().map(|(_, it)| it.len()).sum());
+        let account = visit.request.account.clone();
+        Ok(Clearance { account, permit, throttle, unjoined: self.enlist(batches).await })
+    }
+
+    fn check_writer(&self, permit: &Permit, group: GroupId) -> Result<(), Error> {
+        match permit.user() {
+            Some(_) => permit.check_topic(Right::Write, group.topic, &self.latest_catalog()),
+            None => Ok(()),
+        }
     }
 
     /// For an idempotent producer that cannot choose its own.
@@ -58,15 +86,17 @@ impl Broker {
     }
 
     /// Queues a record batch, waiting while the node is too far behind. Batches that are given
-    /// one after another reach their log in that order. [Enlist](Self::enlist) them first.
+    /// one after another reach their log in that order.
     pub(crate) async fn write(
         &self,
-        topic: u64,
-        partition: u32,
+        clearance: &Clearance,
+        GroupId { topic, partition }: GroupId,
         batch: Bytes,
         terms: Terms,
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
+        self.check_writer(&clearance.permit, group)?;
+        clearance.unjoined.check(group, &batch)?;
         self.learn_of(group).await?;
         let limit = self.context.config.max_record_bytes;
         let settings = self.context.catalog.borrow().with_id(topic).map(|it| it.settings);
@@ -84,7 +114,7 @@ impl Broker {
             validate(&batch, limit)
         };
         let header = verdict.map_err(refusal)?;
-        let most = Self::max_batch_bytes(limit);
+        let most = self.config().max_batch_bytes();
         if batch.len() > most {
             let why = format!(
                 "a batch of {} bytes is over the limit of {most}; split it, or raise the nodes' \
@@ -95,6 +125,7 @@ impl Broker {
         }
         let batch = batch::retime(batch, header.max_timestamp_ms, false).map_err(refusal)?;
         let header = BatchHeader { log_append_time: settings.log_append_time, ..header };
+        let _excuse = clearance.account.excuse();
         self.submit(group, batch, Intent::Batch(header, terms)).await
     }
 
@@ -123,6 +154,7 @@ fn refusal(error: BatchError) -> Error {
     let code = match error {
         BatchError::RecordTooLarge { .. }
         | BatchError::DecompressedTooLarge
+        | BatchError::TooManyHeaders(_)
         | BatchError::TooLargeForTopic { .. } => ErrorCode::RecordTooLarge,
         BatchError::Checksum { .. } => ErrorCode::CorruptBatch,
         _ => ErrorCode::InvalidArgument,

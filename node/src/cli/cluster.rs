@@ -5,7 +5,7 @@ mod recover;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorKind};
+use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorCode, ErrorKind};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connection::try_connect;
@@ -35,7 +35,30 @@ pub(super) enum Command {
 }
 
 /// The cluster's answer, or why there is none.
-type Answer = Result<ClusterStatus, String>;
+type Answer = Result<ClusterStatus, NoAnswer>;
+
+struct NoAnswer {
+    summary: &'static str,
+    cause: String,
+}
+
+impl NoAnswer {
+    fn silence(cause: String) -> Self {
+        Self { summary: "not healthy: no node answers", cause }
+    }
+}
+
+impl From<Error> for NoAnswer {
+    fn from(error: Error) -> Self {
+        let cause = error.to_string();
+        match error.code() {
+            Some(ErrorCode::Unauthenticated | ErrorCode::PermissionDenied) => {
+                Self { summary: "health unknown: the cluster refuses this caller", cause }
+            }
+            _ => Self::silence(cause),
+        }
+    }
+}
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     match command {
@@ -47,7 +70,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
 async fn status(url: ConnectionString, wait: Option<Duration>, format: Format) -> Result {
     let answer = match wait {
         Some(wait) => wait_for_health(&url, wait).await,
-        None => ask(&url).await.map_err(|error| error.to_string()),
+        None => ask(&url).await.map_err(NoAnswer::from),
     };
     match answer {
         Ok(status) if status.healthy => format.print(status_json(&status), status_text(&status)),
@@ -56,9 +79,9 @@ async fn status(url: ConnectionString, wait: Option<Duration>, format: Format) -
             printed.map_err(Failure::never_success)?;
             Err(Failure::failed(format!("the cluster is not healthy: {}", first_problem(&status))))
         }
-        Err(cause) => {
+        Err(NoAnswer { summary, cause }) => {
             let json = json!({"healthy": false, "nodes": [], "problems": [cause], "losses": []});
-            format.print(json, "not healthy: no node answers").map_err(Failure::never_success)?;
+            format.print(json, summary).map_err(Failure::never_success)?;
             Err(Failure::Failed(cause))
         }
     }
@@ -77,15 +100,15 @@ async fn wait_for_health(url: &ConnectionString, wait: Duration) -> Answer {
     let began = Instant::now();
     let progress = Progress::new(None, "waiting: {wide_msg}");
     progress.update(0, "for an answer");
-    let mut last = Err(format!("no answer from {}", url.addresses().join(", ")));
+    let mut last = Err(NoAnswer::silence(format!("no answer from {}", url.addresses().join(", "))));
     let mut limit = wait.max(FIRST_ANSWER);
     while let Ok(answer) = timeout_at(began + limit, ask(url)).await {
         match &answer {
             Ok(status) if !status.healthy => progress.update(0, first_problem(status)),
             Err(error) if error.kind() != ErrorKind::Invalid => progress.update(0, error),
-            _ => return answer.map_err(|error| error.to_string()),
+            _ => return answer.map_err(NoAnswer::from),
         }
-        last = answer.map_err(|error| error.to_string());
+        last = answer.map_err(NoAnswer::from);
         limit = wait;
         if began.elapsed() >= wait {
             break;

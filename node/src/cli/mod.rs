@@ -4,6 +4,7 @@
 //! when done, 1 on failure and 2 for wrong usage.
 
 mod bench;
+mod certs;
 mod cluster;
 mod connection;
 mod consume;
@@ -22,9 +23,11 @@ mod settings;
 mod signals;
 mod start;
 mod stream;
+mod token;
 mod topic;
 mod transaction;
 mod units;
+mod user;
 
 use std::process::ExitCode;
 
@@ -33,12 +36,15 @@ use tokio::runtime::{Builder, Runtime};
 
 use failure::{Failure, Result};
 
+const URL_HELP: &str = "The cluster: stamplog://[USER[:PASSWORD]@ | TOKEN@]HOST[:PORT][,HOST[:PORT]...]\
+                        [/STREAM][?tls=true&ca=FILE&secret-file=FILE&timeout=30s]. Keep a password \
+                        or token in the variable or in secret-file, since others can see a flag";
+
 /// A replicated message log
 #[derive(Parser)]
 #[command(name = "stamplog", version)]
 struct Cli {
-    /// The cluster: stamplog://HOST[:PORT][,HOST[:PORT]...][/STREAM][?timeout=30s]
-    #[arg(long, global = true, env = "STAMPLOG_URL", hide_env_values = true)]
+    #[arg(long, global = true, env = "STAMPLOG_URL", hide_env_values = true, help = URL_HELP)]
     #[arg(default_value = "stamplog://127.0.0.1:7400", display_order = 100)]
     url: String,
     #[command(subcommand)]
@@ -67,6 +73,14 @@ enum Command {
     /// List or abort transactions
     #[command(subcommand)]
     Transaction(transaction::Command),
+    /// Create, alter, list, describe or delete users, and grant or revoke their rights
+    #[command(subcommand)]
+    User(user::Command),
+    /// Create, list or revoke tokens, which log in wherever a password does
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Make a certificate authority, and TLS certificates for nodes
+    Certs(certs::Args),
     /// Look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -93,6 +107,9 @@ fn run(url: &str, command: Command) -> Result {
         Command::Consume(args) => block_on(piping_runtime()?, consume::run(url()?, args)),
         Command::Group(command) => block_on(runtime(1)?, group::run(url()?, command)),
         Command::Transaction(command) => block_on(runtime(1)?, transaction::run(url()?, command)),
+        Command::User(command) => block_on(runtime(1)?, user::run(url()?, command)),
+        Command::Token(command) => block_on(runtime(1)?, token::run(url()?, command)),
+        Command::Certs(args) => certs::run(args),
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
         Command::Inspect(args) => inspect::run(url, &args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),

@@ -32,6 +32,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result {
     let Settings { mut config, log_level } =
         Settings::resolve(&args.settings, &|name| env::var_os(name)).map_err(Failure::Usage)?;
+    config.check_security().map_err(Failure::Usage)?;
     check_node_folder(&config.data_dir, config.id)?;
     abort_on_panic();
     log_to_stderr(log_level);

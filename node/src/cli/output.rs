@@ -1,5 +1,6 @@
 //! Printing that survives a closed pipe, which `println!` answers with a panic.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -51,6 +52,16 @@ pub(super) fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// Quotes a word of a command to copy, if a shell would change it.
+pub(super) fn shell_word(word: &OsStr) -> String {
+    let word = word.to_string_lossy();
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c)) {
+        word.into_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 /// "1 line", "2 lines".
 pub(super) fn count(number: impl Into<u64>, noun: &str) -> String {
     match number.into() {
@@ -78,6 +89,12 @@ pub(super) fn gap(offsets: &Range<u64>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_words_that_a_shell_would_change_are_quoted() {
+        assert_eq!(shell_word("0=a:1,1=b:1".as_ref()), "0=a:1,1=b:1");
+        assert_eq!(shell_word("/Ann's $data".as_ref()), r"'/Ann'\''s $data'");
+    }
 
     #[test]
     fn columns_are_as_wide_as_their_widest_cell() {

@@ -1,5 +1,6 @@
 //! Sizes and durations as people write them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 const PREFIXES: [char; 4] = ['K', 'M', 'G', 'T'];
@@ -62,6 +63,18 @@ pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
         duration if duration > LONGEST => Err("more than a hundred years".into()),
         duration => Ok(duration),
     }
+}
+
+/// A duration within a range of milliseconds.
+pub(super) fn parse_duration_in(
+    text: &str,
+    allowed_ms: RangeInclusive<u32>,
+) -> Result<Duration, String> {
+    let [least, most] =
+        [allowed_ms.start(), allowed_ms.end()].map(|&ms| Duration::from_millis(ms.into()));
+    let duration = Some(parse_duration(text)?).filter(|it| (least..=most).contains(it));
+    let [least, most] = [least, most].map(humantime::format_duration);
+    duration.ok_or_else(|| format!("give a duration from {least} to {most}"))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use stamplog_proto::v1::stamplog_server::Stamplog;
 use stamplog_proto::v1::{self, Error, ErrorCode, locate_request};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Gate, plain, produce};
+use super::{Admitted, Gate, plain, produce, visit_of};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -22,7 +22,8 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::CreateStreamRequest>,
     ) -> Answer<v1::CreateStreamResponse> {
-        let stream = self.0.broker()?.create_stream(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let stream = broker.create_stream(request).await?;
         Ok(Response::new(v1::CreateStreamResponse { stream: Some(stream) }))
     }
 
@@ -30,15 +31,17 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::DeleteStreamRequest>,
     ) -> Answer<v1::DeleteStreamResponse> {
-        self.0.broker()?.delete_stream(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.delete_stream(request).await?;
         Ok(Response::new(v1::DeleteStreamResponse {}))
     }
 
     async fn list_streams(
         &self,
-        _: Request<v1::ListStreamsRequest>,
+        request: Request<v1::ListStreamsRequest>,
     ) -> Answer<v1::ListStreamsResponse> {
-        let streams = self.0.broker()?.list_streams().await?;
+        let Admitted { broker, permit, .. } = self.0.admit(request).await?;
+        let streams = permit.show_streams(broker.list_streams().await?);
         Ok(Response::new(v1::ListStreamsResponse { streams }))
     }
 
@@ -46,14 +49,18 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::DescribeStreamRequest>,
     ) -> Answer<v1::DescribeStreamResponse> {
-        Ok(Response::new(self.0.broker()?.describe_stream(&request.get_ref().stream).await?))
+        let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
+        let mut answer = broker.describe_stream(&request.stream).await?;
+        answer.topics = permit.show_topics(answer.topics);
+        Ok(Response::new(answer))
     }
 
     async fn alter_topic(
         &self,
         request: Request<v1::AlterTopicRequest>,
     ) -> Answer<v1::AlterTopicResponse> {
-        let topic = self.0.broker()?.alter_topic(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let topic = broker.alter_topic(request).await?;
         Ok(Response::new(v1::AlterTopicResponse { topic: Some(topic) }))
     }
 
@@ -61,7 +68,8 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::CreateTopicRequest>,
     ) -> Answer<v1::CreateTopicResponse> {
-        let topic = self.0.broker()?.create_topic(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let topic = broker.create_topic(request).await?;
         Ok(Response::new(v1::CreateTopicResponse { topic: Some(topic) }))
     }
 
@@ -69,8 +77,8 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::DeleteTopicRequest>,
     ) -> Answer<v1::DeleteTopicResponse> {
-        let request = request.into_inner();
-        self.0.broker()?.delete_topic(&request.topic, request.request_id).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.delete_topic(&request.topic, request.request_id).await?;
         Ok(Response::new(v1::DeleteTopicResponse {}))
     }
 
@@ -78,7 +86,8 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::ListTopicsRequest>,
     ) -> Answer<v1::ListTopicsResponse> {
-        let topics = self.0.broker()?.list_topics(request.get_ref()).await?;
+        let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
+        let topics = permit.show_topics(broker.list_topics(&request).await?);
         Ok(Response::new(v1::ListTopicsResponse { topics }))
     }
 
@@ -86,12 +95,13 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::DescribeTopicRequest>,
     ) -> Answer<v1::DescribeTopicResponse> {
-        Ok(Response::new(self.0.broker()?.describe_topic(&request.get_ref().topic).await?))
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        Ok(Response::new(broker.describe_topic(&request.topic).await?))
     }
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
-        let broker = self.0.broker()?;
-        let v1::LocateRequest { topic, first_partition } = request.into_inner();
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let v1::LocateRequest { topic, first_partition } = request;
         let topic = match topic {
             Some(locate_request::Topic::Name(name)) => broker.topic_named(&name).await?,
             Some(locate_request::Topic::Id(id)) => broker.topic_with_id(id)?,
@@ -104,12 +114,13 @@ impl Stamplog for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        let limit = self.0.max_request_bytes();
-        Ok(Response::new(produce::serve(self.0.clone(), direct::receive(request, limit))))
+        let (limit, visit) = (self.0.context.config.max_batch_bytes(), visit_of(&request));
+        Ok(Response::new(produce::serve(self.0.clone(), visit, direct::receive(request, limit))))
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
-        let partitions = self.0.broker()?.fetch_and_commit(request.get_ref()).await?;
+        let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
+        let partitions = broker.fetch_and_commit(&visit, &request).await?;
         Ok(direct::answer(v1::FetchResponse { partitions }))
     }
 
@@ -117,42 +128,51 @@ impl Stamplog for Service {
         &self,
         request: Request<v1::GetOffsetsRequest>,
     ) -> Answer<v1::GetOffsetsResponse> {
-        Ok(Response::new(self.0.broker()?.find_offset(request.into_inner()).await?))
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        Ok(Response::new(broker.find_offset(request).await?))
     }
 
     async fn truncate(
         &self,
         request: Request<v1::TruncateRequest>,
     ) -> Answer<v1::TruncateResponse> {
-        let start_offset = self.0.broker()?.truncate(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let start_offset = broker.truncate(request).await?;
         Ok(Response::new(v1::TruncateResponse { start_offset }))
     }
 
     async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
-        let now_ms = self.0.context.environment.now_ms();
-        Ok(Response::new(plain::append(self.0.broker()?, request.into_inner(), now_ms).await?))
+        let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
+        Ok(Response::new(plain::append(broker, &visit, request).await?))
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
-        Ok(Response::new(plain::read(self.0.broker()?, request.into_inner()).await?))
+        let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
+        Ok(Response::new(plain::read(broker, &visit, request).await?))
     }
 
-    async fn plan_recovery(&self, _: Request<v1::PlanRecoveryRequest>) -> Answer<v1::RecoveryPlan> {
-        Ok(Response::new(self.0.broker()?.plan_recovery().await?))
+    async fn plan_recovery(
+        &self,
+        request: Request<v1::PlanRecoveryRequest>,
+    ) -> Answer<v1::RecoveryPlan> {
+        let Admitted { broker, .. } = self.0.admit(request).await?;
+        Ok(Response::new(broker.plan_recovery().await?))
     }
 
     async fn recover(&self, request: Request<v1::RecoverRequest>) -> Answer<v1::RecoverResponse> {
-        self.0.broker()?.recover(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.recover(request).await?;
         Ok(Response::new(v1::RecoverResponse {}))
     }
 
     async fn cluster_status(
         &self,
-        _: Request<v1::ClusterStatusRequest>,
+        request: Request<v1::ClusterStatusRequest>,
     ) -> Answer<v1::ClusterStatusResponse> {
+        // There are no users yet either, so the guard has let this in only if none is needed.
         if let Some(status) = self.0.unfounded.lock().unwrap().clone() {
             return Ok(Response::new(status));
         }
-        Ok(Response::new(self.0.broker()?.cluster_status().await))
+        Ok(Response::new(self.0.admit(request).await?.broker.cluster_status().await))
     }
 }

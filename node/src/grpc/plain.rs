@@ -1,5 +1,8 @@
 //! Converts plain protobuf records to batches and back, for callers with generated stubs alone.
 
+use std::sync::Arc;
+
+use prost::Message;
 use stamplog_proto::batch::{
     self, BatchBuilder, BatchError, BatchHeader, Codec, Header, Part, ProducerStamp,
 };
@@ -10,7 +13,7 @@ use stamplog_proto::v1::{
 use stamplog_storage::GroupId;
 use stamplog_vsr::Offset;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Visit};
 use crate::machine::{Opening, Terms};
 
 /// A small record takes far more memory as a message than in its batch.
@@ -21,8 +24,8 @@ const DECOMPRESSED_READ_BYTES: usize = 1 << 20;
 
 pub(super) async fn append(
     broker: &Broker,
+    visit: &Visit,
     request: AppendRequest,
-    now_ms: i64,
 ) -> Result<AppendResponse, Error> {
     let invalid = |why| Err(Error::new(ErrorCode::InvalidArgument, why));
     if request.records.is_empty() {
@@ -31,7 +34,7 @@ pub(super) async fn append(
     if request.producer.is_some_and(|p| p.producer_id < 0 || p.sequence < 0) {
         return invalid("a producer's id and sequence must not be negative");
     }
-    let mut batch = BatchBuilder::new();
+    let (mut batch, now_ms) = (BatchBuilder::new(), broker.now_ms());
     for record in request.records {
         let headers = record.headers.into_iter().map(|h| Header { name: h.name, value: h.value });
         batch.push(&batch::Record {
@@ -50,13 +53,17 @@ pub(super) async fn append(
     let batch = batch.finish_as(transaction.map_or(Part::None, |_| Part::Records), stamp);
     let topic = broker.topic_named(&request.topic).await?.id;
     let group = GroupId { topic, partition: request.partition };
-    broker.enlist(vec![(group, &batch)]).await.check(group, &batch)?;
+    let clearance = broker.clear(visit, vec![(group, &batch)]).await?;
     let terms = Terms { opening: Opening::AtZero, expected: request.expected_offset.map(Offset) };
-    let pending = broker.write(topic, request.partition, batch, terms).await?;
+    let pending = broker.write(&clearance, group, batch, terms).await?;
     Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
 }
 
-pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadResponse, Error> {
+pub(super) async fn read(
+    broker: &Broker,
+    visit: &Arc<Visit>,
+    request: ReadRequest,
+) -> Result<ReadResponse, Error> {
     let ReadRequest {
         topic,
         partition,
@@ -77,7 +84,8 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
         read_uncommitted,
         auto_commit: None,
     };
-    let fetched = broker.fetch(&request).await?;
+    broker.await_read_quota(visit).await?;
+    let fetched = broker.fetch(visit, &request).await?;
 
     let fetched = fetched.into_iter().next().unwrap_or_default();
     if let Some(error) = fetched.error {
@@ -85,12 +93,11 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
     }
     let is_compressed =
         |chunk: &Chunk| BatchHeader::parse(&chunk.batch).is_ok_and(|it| it.codec != Codec::None);
-    let response = match fetched.chunks.iter().any(is_compressed) {
-        true => broker.decompressing(move || unpack(&fetched.chunks, offset)).await,
-        false => unpack(&fetched.chunks, offset),
+    let visit = visit.clone();
+    let mut response = match fetched.chunks.iter().any(is_compressed) {
+        true => broker.decompressing(move || inflate(&visit, &fetched.chunks, offset)).await?,
+        false => charged(&visit, &fetched.chunks, offset)?,
     };
-    let mut response =
-        response.map_err(|error| Error::new(ErrorCode::Damaged, error.to_string()))?;
 
     // Not left to the fetch, which would commit past the records that the answer has no room for.
     if let Some(auto) = auto_commit.filter(|_| response.next_offset > offset) {
@@ -107,6 +114,22 @@ pub(super) async fn read(broker: &Broker, request: ReadRequest) -> Result<ReadRe
             return Err(error);
         }
     }
+    Ok(response)
+}
+
+/// Only now is it known whether there is memory, after the reads that had their turns before. It
+/// cannot wait for any, since it holds some.
+fn inflate(visit: &Visit, chunks: &[Chunk], from: u64) -> Result<ReadResponse, Error> {
+    match visit.answer.account.may_answer() {
+        true => charged(visit, chunks, from),
+        false => Err(Error::new(ErrorCode::Unavailable, "the node has no memory left for answers")),
+    }
+}
+
+fn charged(visit: &Visit, chunks: &[Chunk], from: u64) -> Result<ReadResponse, Error> {
+    let response = unpack(chunks, from);
+    let response = response.map_err(|error| Error::new(ErrorCode::Damaged, error.to_string()))?;
+    visit.answer.grow_to(response.encoded_len() + response.records.len() * size_of::<v1::Record>());
     Ok(response)
 }
 

@@ -6,7 +6,7 @@ use stamplog_proto::v1;
 use stamplog_proto::v1::transactions_server::Transactions;
 use tonic::{Request, Response, Status};
 
-use super::Gate;
+use super::{Admitted, Gate};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -18,7 +18,8 @@ impl Transactions for Service {
         &self,
         request: Request<v1::OpenProducerRequest>,
     ) -> Answer<v1::OpenProducerResponse> {
-        let transaction = self.0.broker()?.open_producer(request.into_inner()).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        let transaction = broker.open_producer(request).await?;
         Ok(Response::new(v1::OpenProducerResponse { transaction: Some(transaction) }))
     }
 
@@ -26,14 +27,16 @@ impl Transactions for Service {
         &self,
         request: Request<v1::EndTransactionRequest>,
     ) -> Answer<v1::EndTransactionResponse> {
-        Ok(Response::new(self.0.broker()?.end_transaction(request.into_inner()).await?))
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        Ok(Response::new(broker.end_transaction(request).await?))
     }
 
     async fn close_producer(
         &self,
         request: Request<v1::CloseProducerRequest>,
     ) -> Answer<v1::CloseProducerResponse> {
-        self.0.broker()?.close_producer(request.into_inner().transaction).await?;
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.close_producer(request.transaction).await?;
         Ok(Response::new(v1::CloseProducerResponse {}))
     }
 
@@ -41,7 +44,9 @@ impl Transactions for Service {
         &self,
         request: Request<v1::ListTransactionsRequest>,
     ) -> Answer<v1::ListTransactionsResponse> {
-        let transactions = self.0.broker()?.list_transactions(&request.get_ref().stream).await?;
+        let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
+        let all = broker.list_transactions(&request.stream).await?;
+        let transactions = permit.show_transactions(&request.stream, all);
         Ok(Response::new(v1::ListTransactionsResponse { transactions }))
     }
 }

@@ -11,7 +11,7 @@ mod replicas;
 use std::time::Duration;
 
 use stamplog_proto::kafka::Code;
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use tokio::time::Instant;
 
 use super::{Session, errors};
@@ -69,6 +69,7 @@ impl Session {
         blame: Code,
         plan: impl Fn(&Topic) -> Revision<Refusal>,
     ) -> Result<(), Refusal> {
+        self.check_topic(Right::Manage, name)?;
         let name = self.topic_name(name);
         let name = name.map_err(Refusal::blaming(Code::UNKNOWN_TOPIC_OR_PARTITION))?;
         self.broker.revise_topic(&name, deadline, plan).await.map_err(Refusal::blaming(blame))?

@@ -9,6 +9,7 @@ mod tests;
 mod topic;
 
 use stamplog_proto::kafka::Code;
+use stamplog_proto::v1::{Error, Right};
 use stamplog_vsr::Durability;
 
 use super::Session;
@@ -30,6 +31,11 @@ impl Session {
         let config = self.broker.config();
         let sync_interval_ms = config.sync_interval.as_millis() as u64;
         Facts { replicas, durability, max_record_bytes: config.max_record_bytes, sync_interval_ms }
+    }
+
+    fn check_node(&self, right: Right) -> Result<(), Refusal> {
+        let refuse = |error: Error| Refusal(Code::CLUSTER_AUTHORIZATION_FAILED, error.message);
+        self.check_cluster(right).map_err(refuse)
     }
 
     pub(super) fn configs_of(&self, topic: &Topic) -> Configs {

@@ -5,31 +5,31 @@
 //! once decoded, and run when the answering half reaches them.
 
 use std::convert::Infallible;
-use std::io;
+use std::future::poll_fn;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use stamplog_client::transport::Io;
 use stamplog_proto::kafka::{
-    self, Api, ApiVersionsRequest, Call, DecodeError, FetchRequest, Frame, Head, ProduceRequest,
-    Request,
+    self, Call, DecodeError, FetchRequest, Frame, Head, ProduceRequest, Request,
 };
-use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::yield_now;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::directions::CutOff;
+use super::Session;
+use super::frames::{Closing, FIRST_BYTES, IDLE, Lengths, Received, receive, send};
+use super::login::{Lobby, downgrade};
 use super::produce::Writes;
-use super::{Session, metadata};
-
-/// Kafka's own default, which some clients fill with the batches of many partitions.
-const MAX_PRODUCE_BYTES: usize = 100 << 20;
-const MAX_OTHER_BYTES: usize = 8 << 20;
+use crate::broker::Broker;
+use crate::door::Guest;
+use crate::memory::Lease;
 
 /// A connection that has this much unanswered is not read until some has been answered.
 const UNANSWERED_REQUESTS: usize = 256;
@@ -37,31 +37,12 @@ const UNANSWERED_BYTES: usize = 16 << 20;
 /// What each topic and partition of a write adds to that, with the text of its refusal.
 const PART_BYTES: usize = 512;
 
-/// How much of a request's length is believed before its bytes have come.
-const FIRST_BYTES: usize = 64 << 10;
-
-/// How long a client may take to send its next request, or to take an answer. As in Kafka.
-const IDLE: Duration = Duration::from_secs(600);
+/// A request can be far larger once it is decoded, but has a bounded number of elements.
+const DECODED_RATIO: usize = 16;
+const MOST_DECODED_BYTES: usize = kafka::MAX_ELEMENTS * 64;
 
 /// Enough for a last commit, and short enough that a dead client's long poll costs nothing.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// Why a connection is closed.
-#[derive(Debug, thiserror::Error)]
-enum Closing {
-    #[error(transparent)]
-    Broken(#[from] io::Error),
-    #[error("it has been idle for {IDLE:?}")]
-    Idle,
-    #[error("a request claims {length} bytes, and the limit is {limit}{hint}")]
-    Length { length: i32, limit: usize, hint: &'static str },
-    #[error(transparent)]
-    Request(#[from] DecodeError),
-    #[error("a write with acks=0 failed: {0}")]
-    Unacknowledged(String),
-    #[error(transparent)]
-    CutOff(#[from] CutOff),
-}
 
 enum Work {
     Writes(Head, Writes),
@@ -69,37 +50,62 @@ enum Work {
     Other(Bytes, Option<oneshot::Sender<Infallible>>),
 }
 
-type Queued = (Work, OwnedSemaphorePermit);
+type Queued = (Work, OwnedSemaphorePermit, Lease);
 
-pub(super) async fn serve(session: Session, io: Box<dyn Io>, close: CancellationToken) {
+pub(super) async fn serve(broker: Arc<Broker>, guest: Guest, close: CancellationToken) {
+    let Guest { io, account, deadline, needs_login, seat: _seat, .. } = guest;
+    let life = async {
+        let mut io = BufReader::new(io);
+        let login = Lobby { broker: &broker, account: &account, io: &mut io }.log_in();
+        // Clients open connections long before they have a request.
+        let deadline = if needs_login { deadline } else { Instant::now() + IDLE };
+        let login = timeout_at(deadline, Box::pin(login));
+        let Some(login) = close.run_until_cancelled(login).await else { return Ok(()) };
+        let (caller, first) = login.map_err(|_| Closing::Idle)??;
+        let session = Session::open(broker.clone(), caller, &account).await?;
+        converse(&session, io, first, &close).await
+    };
+    tokio::select! {
+        biased;
+        () = poll_fn(|cx| account.poll_closed(cx)) => {}
+        ended = life => ended.unwrap_or_else(|why| report(&broker, account.from, why)),
+    }
+}
+
+async fn converse(
+    session: &Session,
+    io: BufReader<Box<dyn Io>>,
+    first: Option<Received>,
+    close: &CancellationToken,
+) -> Result<(), Closing> {
     let (input, output) = tokio::io::split(io);
     let (queue, queued) = mpsc::channel(UNANSWERED_REQUESTS);
-    let (is_read, report) = (CancellationToken::new(), |why| report(&session, why));
+    let is_read = CancellationToken::new();
     let reading = async {
-        let reading = take_requests(&session, BufReader::new(input), queue);
+        let reading = take_requests(session, input, first, queue);
         if let Some(Err(why)) = close.run_until_cancelled(reading).await {
-            report(why);
+            report(&session.broker, session.peer, why);
         }
         is_read.cancel();
         std::future::pending().await
     };
     tokio::select! {
         biased;
-        () = reading => {}
-        answered = answer_requests(&session, output, queued, &is_read) => answered.unwrap_or_else(report),
+        never = reading => never,
+        answered = answer_requests(session, output, queued, &is_read) => answered,
     }
 }
 
-fn report(session: &Session, why: Closing) {
-    match why {
-        Closing::Broken(_) | Closing::Idle => {}
-        _ => tracing::info!(client = %session.peer, "closing a Kafka connection: {why}"),
+fn report(broker: &Broker, client: IpAddr, why: Closing) {
+    if !matches!(why, Closing::Broken(_) | Closing::Idle) {
+        broker.complain(format_args!("closing a Kafka connection from {client}: {why}"));
     }
 }
 
 async fn take_requests(
     session: &Session,
-    mut input: impl AsyncBufRead + Unpin,
+    mut input: impl AsyncRead + Unpin,
+    mut first: Option<Received>,
     queue: mpsc::Sender<Queued>,
 ) -> Result<(), Closing> {
     let room = Arc::new(Semaphore::new(UNANSWERED_BYTES));
@@ -107,9 +113,13 @@ async fn take_requests(
         let share = room.clone().acquire_many_owned(bytes.min(UNANSWERED_BYTES) as u32);
         share.await.expect("it is never closed")
     };
+    let (account, lengths) = (&session.visit.request.account, Lengths::of(session.broker.config()));
     let mut barrier = None;
     while let Ok(place) = queue.reserve().await {
-        let (api, frame) = read_frame(&mut input).await?;
+        let Received { api, frame, lease } = match first.take() {
+            Some(first) => first,
+            None => receive(&mut input, account, lengths).await?,
+        };
         let length = frame.len();
         if api != ProduceRequest::API {
             let answered = (api != FetchRequest::API).then(|| {
@@ -117,7 +127,7 @@ async fn take_requests(
                 barrier = Some(wait);
                 answered
             });
-            place.send((Work::Other(frame, answered), share(length).await));
+            place.send((Work::Other(frame, answered), share(length).await, lease));
             continue;
         }
         OptionFuture::from(barrier.take()).await;
@@ -125,8 +135,13 @@ async fn take_requests(
             unreachable!("it has the key of Produce")
         };
         let parts: usize = request.topics.iter().map(|topic| 1 + topic.partitions.len()).sum();
+        lease.grow(parts * PART_BYTES);
         let share = share(length + parts * PART_BYTES).await;
-        place.send((Work::Writes(head, session.produce(request).await), share));
+        session.renew().await?;
+        let writes = session.produce(request).await?;
+        // The budget of writes has the batches now.
+        lease.shrink(length);
+        place.send((Work::Writes(head, writes), share, lease));
     }
     Ok(())
 }
@@ -137,44 +152,6 @@ async fn decode(frame: Bytes) -> Result<(Head, Request), DecodeError> {
         yield_now().await;
     }
     kafka::decode_request(frame)
-}
-
-async fn read_frame(
-    input: &mut (impl AsyncBufRead + Unpin),
-) -> Result<(&'static Api, Bytes), Closing> {
-    let claimed = input.read_i32().await?;
-    let within = |limit| {
-        let length = usize::try_from(claimed).ok().filter(|length| (2..=limit).contains(length));
-        length.ok_or_else(|| Closing::Length { length: claimed, limit, hint: hint(claimed) })
-    };
-    within(MAX_PRODUCE_BYTES)?;
-    let key = input.read_i16().await?;
-    let api = Api::with_key(key).ok_or(DecodeError::UnknownApi(key))?;
-    let length =
-        within(if api == ProduceRequest::API { MAX_PRODUCE_BYTES } else { MAX_OTHER_BYTES })?;
-
-    let mut frame = Vec::with_capacity(length.min(FIRST_BYTES));
-    frame.put_i16(key);
-    while frame.len() < length {
-        // Generous steps, so that a usual request is moved once at most, and only its beginning.
-        if frame.len() == frame.capacity() {
-            frame.reserve_exact((length - frame.len()).min(16 * frame.len()));
-        }
-        let missing = length - frame.len();
-        if input.read_buf(&mut (&mut frame).limit(missing)).await? == 0 {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-    }
-    Ok((api, frame.into()))
-}
-
-/// The first bytes of another protocol read as an absurd length.
-fn hint(length: i32) -> &'static str {
-    match &length.to_be_bytes() {
-        [0x16, 3, ..] => "; the client seems to use TLS",
-        b"PRI " | b"GET " | b"POST" => "; the client seems to use gRPC or HTTP",
-        _ => "",
-    }
 }
 
 /// What a client has sent is carried out even if it hangs up, as one with acks=0 does at once. Only
@@ -190,7 +167,7 @@ async fn answer_requests(
         is_read.cancelled().await;
         sleep(GRACE).await;
     });
-    while let Some((work, _share)) =
+    while let Some((work, _share, _lease)) =
         timeout(IDLE, queued.recv()).await.map_err(|_| Closing::Idle)?
     {
         let answer = match work {
@@ -209,26 +186,26 @@ async fn answer_requests(
         has_given_up |= answer.is_none();
         // No answer may follow a missing one.
         let is_sent = match output.as_mut().zip(answer) {
-            Some((output, answer)) => send(output, answer).await?,
+            Some((output, answer)) => send(output, answer, &session.visit.answer).await?,
             None => false,
         };
         output.take_if(|_| !is_sent);
+        session.visit.call.clear();
+        session.visit.answer.clear();
     }
     Ok(())
 }
 
 async fn answer(session: &Session, frame: Bytes) -> Result<Frame, Closing> {
+    let account = &session.visit.call.account;
+    account.wait_for_call().await;
+    if frame.len() > FIRST_BYTES {
+        poll_fn(|cx| account.poll_room(cx)).await;
+    }
+    session.renew().await?;
+    session.visit.call.grow((frame.len() * DECODED_RATIO).min(MOST_DECODED_BYTES));
     match decode(frame).await {
         Ok((head, request)) => Ok(session.answer(&head, request).await?),
-        Err(DecodeError::Version(head)) if head.api == ApiVersionsRequest::API => {
-            Ok(kafka::encode_response(&Head { version: 0, ..head }, &metadata::downgrade()))
-        }
-        Err(error) => Err(error.into()),
+        Err(error) => downgrade(error),
     }
-}
-
-/// False if the connection is broken.
-async fn send(output: &mut (impl AsyncWrite + Unpin), mut answer: Frame) -> Result<bool, Closing> {
-    let sent = timeout(IDLE, output.write_all_buf(&mut answer)).await;
-    Ok(sent.map_err(|_| Closing::Idle)?.is_ok())
 }

@@ -60,6 +60,13 @@ impl Session {
             CreatePartitions => create_partitions,
             IncrementalAlterConfigs => incremental_alter_configs,
             ListPartitionReassignments => list_partition_reassignments,
+
+            // Security.
+            SaslHandshake => sasl_handshake,
+            SaslAuthenticate => sasl_authenticate,
+            DescribeAcls => describe_acls,
+            CreateAcls => create_acls,
+            DeleteAcls => delete_acls,
         }
     }
 }

@@ -8,6 +8,9 @@ pub(super) fn code(error: &Error) -> Code {
     match error.code() {
         // It is the one code on which every client looks for the primary again.
         ErrorCode::NotPrimary | ErrorCode::Unavailable => Code::NOT_LEADER_OR_FOLLOWER,
+        // The connection closes at its next request.
+        ErrorCode::Unauthenticated => Code::NOT_LEADER_OR_FOLLOWER,
+        ErrorCode::PermissionDenied => Code::TOPIC_AUTHORIZATION_FAILED,
         ErrorCode::OutcomeUnknown => Code::REQUEST_TIMED_OUT,
         ErrorCode::DiskFull | ErrorCode::Damaged => Code::KAFKA_STORAGE_ERROR,
         ErrorCode::InvalidArgument => Code::INVALID_REQUEST,
@@ -31,4 +34,9 @@ pub(super) fn code(error: &Error) -> Code {
         ErrorCode::LimitExceeded => Code::POLICY_VIOLATION,
         _ => Code::UNKNOWN_SERVER_ERROR,
     }
+}
+
+/// How long a client is to hold back, for its quota.
+pub(super) fn throttle_ms(wait: std::time::Duration) -> i32 {
+    wait.as_millis().try_into().unwrap_or(i32::MAX)
 }

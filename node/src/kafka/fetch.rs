@@ -9,12 +9,16 @@ use stamplog_proto::kafka::{
     AbortedTransaction, Code, FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, Head,
     Records,
 };
+use stamplog_proto::v1::Right;
 use stamplog_vsr::{Entry, Offset};
 use tokio::task::coop::consume_budget;
 
 use super::names::leader_epoch;
 use super::{Session, errors};
 use crate::broker::{Appetite, Haul, Isolation};
+
+/// A request may name one partition many times, and each costs memory for as long as it waits.
+const MAX_PARTITIONS: usize = 50_000;
 
 pub(super) fn isolation(level: i8) -> Isolation {
     Isolation::new(level != 1)
@@ -36,10 +40,12 @@ impl Session {
         let (mut hauls, mut refusals) = (Vec::new(), Vec::new());
         for topic in &request.topics {
             consume_budget().await;
-            let found = names.find(&topic.name);
+            let found = names.find(Right::Read, &topic.name);
             for wanted in &topic.partitions {
                 consume_budget().await;
                 let led = self.led(&found, wanted.index, wanted.current_leader_epoch);
+                let led =
+                    if hauls.len() < MAX_PARTITIONS { led } else { Err(Code::POLICY_VIOLATION) };
                 let haul = led.and_then(|(group, _)| {
                     let offset =
                         wanted.fetch_offset.try_into().or(Err(Code::OFFSET_OUT_OF_RANGE))?;
@@ -54,7 +60,8 @@ impl Session {
             max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
             isolation: isolation(request.isolation_level),
         };
-        self.broker.haul(&mut hauls, appetite).await;
+        let throttle_time_ms =
+            errors::throttle_ms(self.broker.haul(&self.visit, &mut hauls, appetite).await);
 
         let (mut hauls, mut refusals) = (hauls.into_iter(), refusals.into_iter());
         let aborted = (isolation(request.isolation_level) == Isolation::Committed).then(Vec::new);
@@ -73,7 +80,7 @@ impl Session {
             name: topic.name,
             partitions: topic.partitions.iter().map(|wanted| answer(wanted.index)).collect(),
         });
-        FetchResponse { topics: topics.collect(), ..Default::default() }
+        FetchResponse { throttle_time_ms, topics: topics.collect(), ..Default::default() }
     }
 }
 

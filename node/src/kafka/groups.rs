@@ -10,8 +10,9 @@ use std::mem;
 use stamplog_proto::kafka::{
     Code, FindCoordinatorRequest, FindCoordinatorResponse, FoundCoordinator, Head,
 };
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_vsr::NodeId;
+use tokio::task::coop::consume_budget;
 
 use super::Session;
 use super::items::{distinct, each};
@@ -36,7 +37,20 @@ impl Session {
                 keys.len()
             ],
         };
-        coordinators.iter_mut().zip(keys).for_each(|(found, key)| found.key = key);
+        for (found, key) in coordinators.iter_mut().zip(keys) {
+            consume_budget().await;
+            let (allowed, denial) = match request.key_type {
+                TRANSACTION_KEY => (
+                    self.transactional(Right::Describe, &key),
+                    Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+                ),
+                _ => (self.group(Right::Describe, &key), Code::GROUP_AUTHORIZATION_FAILED),
+            };
+            if let Err(error) = allowed {
+                *found = not_found(denial, error.message);
+            }
+            found.key = key;
+        }
         let first = coordinators.first_mut().filter(|_| head.version < 4).map(mem::take);
         let FoundCoordinator { node_id, host, port, error_code, error_message, .. } =
             first.unwrap_or_default();
@@ -92,6 +106,7 @@ fn code(denial: &Denial, too_much: Code) -> Code {
             ErrorCode::GroupInUse => Code::NON_EMPTY_GROUP,
             ErrorCode::Fenced | ErrorCode::TransactionAborted => Code::INVALID_PRODUCER_EPOCH,
             ErrorCode::InvalidTransactionState => Code::INVALID_TXN_STATE,
+            ErrorCode::PermissionDenied => Code::GROUP_AUTHORIZATION_FAILED,
             ErrorCode::NotPrimary => Code::NOT_COORDINATOR,
             // Also if the outcome is unknown. The client looks for the coordinator, and tries again.
             _ => Code::COORDINATOR_NOT_AVAILABLE,

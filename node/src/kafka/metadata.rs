@@ -10,7 +10,7 @@ use stamplog_proto::kafka::{
     DescribeClusterResponse, Head, MetadataBroker, MetadataPartition, MetadataRequest,
     MetadataResponse, MetadataTopic, ProduceRequest, WantedTopic,
 };
-use stamplog_proto::v1::{CreateTopicRequest, Error, ErrorCode};
+use stamplog_proto::v1::{CreateTopicRequest, Error, ErrorCode, Right};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::task::coop::consume_budget;
@@ -18,7 +18,7 @@ use tokio::task::coop::consume_budget;
 use super::names::{Names, leader_epoch};
 use super::{Session, errors};
 use crate::broker::{KafkaNode, Lead};
-use crate::machine::Topic;
+use crate::machine::{Object, Topic};
 
 /// Further ones are created when the client asks again.
 const CREATIONS_AT_ONCE: usize = 32;
@@ -52,7 +52,7 @@ impl Session {
             Some(wanted) => self.find_topics(head, wanted, request.allow_auto_topic_creation).await,
             None => {
                 let catalog = self.names().await.catalog;
-                let own = catalog.topics().filter(|topic| topic.name.stream() == self.stream);
+                let own = catalog.topics().filter(|topic| self.shows(topic));
                 (own.cloned().collect(), Vec::new())
             }
         };
@@ -67,7 +67,8 @@ impl Session {
                 ..Default::default()
             };
             if request.include_topic_authorized_operations {
-                described.authorized_operations = TOPIC_OPERATIONS;
+                described.authorized_operations = self
+                    .operations(TOPIC_OPERATIONS, Object::topic(&self.stream, topic.name.topic()));
             }
             described
         };
@@ -81,7 +82,8 @@ impl Session {
             MetadataBroker { node_id: id.0 as i32, host, port: port.into(), rack: None }
         }));
         if request.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+            response.cluster_authorized_operations =
+                self.operations(CLUSTER_OPERATIONS, Object::CLUSTER);
         }
         response
     }
@@ -105,6 +107,7 @@ impl Session {
                 Some(name) => names.last_named(name).map_err(|error| {
                     match (error.code(), refusals.get(name)) {
                         (ErrorCode::InvalidArgument, _) => Code::INVALID_TOPIC_EXCEPTION,
+                        (ErrorCode::PermissionDenied, _) => errors::code(&error),
                         (_, Some(refusal)) => *refusal,
                         (ErrorCode::UnknownTopic, _) if !may_create => errors::code(&error),
                         _ => Code::LEADER_NOT_AVAILABLE,
@@ -138,7 +141,10 @@ impl Session {
         for name in wanted {
             consume_budget().await;
             if missing.len() < CREATIONS_AT_ONCE && names.last_named(name).is_err_and(is_missing) {
-                missing.insert(name);
+                match self.check_topic(Right::Create, name) {
+                    Ok(()) => drop(missing.insert(name)),
+                    Err(error) => drop(refusals.insert(name.clone(), errors::code(&error))),
+                }
             }
         }
         if missing.is_empty() {
@@ -179,7 +185,8 @@ impl Session {
             ClusterBroker { node_id: id.0 as i32, host, port: port.into(), ..Default::default() }
         }));
         if request.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+            response.cluster_authorized_operations =
+                self.operations(CLUSTER_OPERATIONS, Object::CLUSTER);
         }
         response
     }

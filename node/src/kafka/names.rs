@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use stamplog_proto::kafka::Code;
 use stamplog_proto::name::{NameError, TopicName};
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 use tokio::task::coop::consume_budget;
@@ -35,6 +35,10 @@ impl Session {
         TopicName::parse(&format!("{}/{name}", self.stream), &self.stream).map_err(invalid)
     }
 
+    pub(super) fn shows(&self, topic: &Topic) -> bool {
+        topic.name.stream() == self.stream && self.sees_topic(topic.name.topic())
+    }
+
     /// The cluster's id keeps a client from taking another cluster's topic for this one.
     pub(super) fn topic_uuid(&self, topic: &Topic) -> u128 {
         self.broker.cluster_id() << 64 | u128::from(topic.id)
@@ -46,7 +50,9 @@ impl Session {
         let mut is_enough = names.is_recent;
         for (name, highest) in topics {
             consume_budget().await;
-            is_enough = is_enough && names.find(name).partition(highest.unwrap_or(0)).is_ok();
+            let is_known =
+                || names.find(Right::Describe, name).partition(highest.unwrap_or(0)).is_ok();
+            is_enough = is_enough && (!self.sees_topic(name) || is_known());
         }
         if is_enough { names } else { self.names().await }
     }
@@ -96,11 +102,13 @@ impl Names<'_> {
     /// What the catalog shows, even if that is not recent. That a topic is missing needs the
     /// controller's word.
     pub(super) fn last_named(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+        self.session.check_topic(Right::Describe, name)?;
         let found = self.catalog.named(&self.session.topic_name(name)?);
         found.map_err(|error| self.doubt.clone().unwrap_or(error))
     }
 
-    pub(super) fn topic(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+    pub(super) fn topic(&self, right: Right, name: &str) -> Result<&Arc<Topic>, Error> {
+        self.session.check_topic(right, name)?;
         match &self.doubt {
             Some(doubt) if !self.is_recent => Err(doubt.clone()),
             _ => self.last_named(name),
@@ -109,13 +117,12 @@ impl Names<'_> {
 
     pub(super) fn with_uuid(&self, uuid: u128) -> Option<&Arc<Topic>> {
         let (session, topic) = (self.session, self.catalog.with_id(uuid as u64).ok()?);
-        (session.topic_uuid(topic) == uuid && topic.name.stream() == session.stream)
-            .then_some(topic)
+        (session.topic_uuid(topic) == uuid && session.shows(topic)).then_some(topic)
     }
 
     /// Once for each topic of a request, since a name may be long and its partitions many.
-    pub(super) fn find(&self, name: &str) -> Found<'_> {
-        let topic = self.topic(name).map_err(|error| match error.code() {
+    pub(super) fn find(&self, right: Right, name: &str) -> Found<'_> {
+        let topic = self.topic(right, name).map_err(|error| match error.code() {
             ErrorCode::InvalidArgument => Error::new(ErrorCode::UnknownTopic, error.message),
             _ => error,
         });

@@ -5,7 +5,7 @@ use stamplog_proto::kafka::{
     ListOffsetsResponse, ListedOffset, ListedOffsets, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use stamplog_proto::v1::Error;
+use stamplog_proto::v1::{Error, Right};
 use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 
@@ -36,7 +36,7 @@ impl Session {
         let (names, mut response) =
             (self.names_for(named.collect()).await, ListOffsetsResponse::default());
         for topic in &request.topics {
-            let found = names.find(&topic.name);
+            let found = names.find(Right::Describe, &topic.name);
             let partitions = each_by(PARTITIONS_AT_ONCE, topic.partitions.iter().collect(), |it| {
                 self.list_offset(&found, it, isolation(request.isolation_level))
             })
@@ -100,7 +100,7 @@ impl Session {
         let names = self.names_for(named.collect()).await;
         let mut response = OffsetForLeaderEpochResponse::default();
         for topic in &request.topics {
-            let found = names.find(&topic.name);
+            let found = names.find(Right::Describe, &topic.name);
             let partitions = each_by(PARTITIONS_AT_ONCE, topic.partitions.iter().collect(), |it| {
                 self.epoch_end(&found, it)
             })

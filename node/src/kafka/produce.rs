@@ -6,14 +6,14 @@ use bytes::Bytes;
 use stamplog_proto::kafka::{
     Code, ProducePartition, ProduceRequest, ProduceResponse, ProducedPartition, ProducedTopic,
 };
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_storage::GroupId;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
 use super::openings::{Lines, Place};
 use super::{Session, errors};
-use crate::broker::Pending;
+use crate::broker::{Clearance, Pending};
 use crate::machine::{Opening, Terms};
 
 /// Kafka ignores the timeout unless `acks` is -1, so clients may leave it at 0.
@@ -27,6 +27,7 @@ type Refusal = (Code, String);
 pub(super) struct Writes {
     wants_answer: bool,
     deadline: Instant,
+    throttle: Duration,
     topics: Vec<(String, Vec<Write>)>,
 }
 
@@ -37,11 +38,11 @@ struct Write {
 }
 
 impl Session {
-    pub(super) async fn produce(&self, request: ProduceRequest) -> Writes {
-        let ProduceRequest { acks, timeout_ms, topics, .. } = request;
-        let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
-        let least = if acks == -1 { LEAST_TIMEOUT } else { UNACKNOWLEDGED_TIMEOUT };
-        let deadline = Instant::now() + timeout.clamp(least, MOST_TIMEOUT);
+    /// It fails if the login has ended.
+    pub(super) async fn produce(&self, request: ProduceRequest) -> Result<Writes, Error> {
+        let ProduceRequest { transactional_id, acks, timeout_ms, topics } = request;
+        let may_transact =
+            transactional_id.map_or(Ok(()), |id| self.transactional(Right::Write, &id).map(drop));
         let named = topics
             .iter()
             .map(|topic| (&*topic.name, topic.partitions.iter().map(|it| it.index).max()));
@@ -49,27 +50,34 @@ impl Session {
         let mut batches = Vec::new();
         for topic in &topics {
             consume_budget().await;
-            let found = names.find(&topic.name);
+            let found = names.find(Right::Write, &topic.name);
             for ProducePartition { index, records } in &topic.partitions {
                 consume_budget().await;
                 batches.extend(found.partition(*index).ok().zip(records.as_ref()));
             }
         }
-        let refusals = self.broker.enlist(batches).await;
+        batches.retain(|_| may_transact.is_ok());
+        let clearance = self.broker.clear(&self.visit, batches).await?;
+        let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
+        let least = if acks == -1 { LEAST_TIMEOUT } else { UNACKNOWLEDGED_TIMEOUT };
+        let (deadline, throttle) =
+            (Instant::now() + timeout.clamp(least, MOST_TIMEOUT), clearance.throttle);
 
-        let mut writes = Writes { wants_answer: acks != 0, deadline, topics: Vec::new() };
+        let mut writes = Writes { wants_answer: acks != 0, deadline, throttle, topics: Vec::new() };
         for topic in topics {
             consume_budget().await;
-            let (found, lines) = (names.find(&topic.name), Lines::of(&topic.name));
+            let (found, lines) = (names.find(Right::Write, &topic.name), Lines::of(&topic.name));
             let mut partitions = Vec::with_capacity(topic.partitions.len());
             for ProducePartition { index, records } in topic.partitions {
                 consume_budget().await;
                 let batch = records.unwrap_or_default();
                 let place = lines.place(index, &batch);
                 let group = found.partition(index);
-                let group = group.and_then(|it| refusals.check(it, &batch).map(|()| it));
-                let queued = match acks {
-                    -1..=1 => self.queue(group, batch, place, deadline).await,
+                let queued = match (&may_transact, acks) {
+                    (Err(error), _) => {
+                        Err((Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, error.message.clone()))
+                    }
+                    (_, -1..=1) => self.queue(&clearance, group, batch, place, deadline).await,
                     _ => Err((
                         Code::INVALID_REQUIRED_ACKS,
                         format!("acks is -1, 0 or 1, not {acks}"),
@@ -79,11 +87,12 @@ impl Session {
             }
             writes.topics.push((topic.name, partitions));
         }
-        writes
+        Ok(writes)
     }
 
     async fn queue(
         &self,
+        clearance: &Clearance,
         group: Result<GroupId, Error>,
         batch: Bytes,
         place: Option<Place>,
@@ -92,19 +101,15 @@ impl Session {
         // Even for a topic that is missing: it may be there when the next batch comes.
         let opening = place.map_or(Opening::AtZero, |it| self.openings.lock().unwrap().on_sent(it));
         let group = group.map_err(refuse)?;
-        let write = self.broker.write(
-            group.topic,
-            group.partition,
-            batch,
-            Terms { opening, expected: None },
-        );
+        let write = self.broker.write(clearance, group, batch, Terms { opening, expected: None });
         Ok((group, by(deadline, write).await?))
     }
 
     /// Waits for the writes' outcomes. Where no answer is wanted, a failure is the error: closing
     /// the connection is then the only way to make the client look for the primary again.
     pub(super) async fn settle(&self, writes: Writes) -> Result<Option<ProduceResponse>, String> {
-        let mut response = ProduceResponse::default();
+        let throttle_time_ms = errors::throttle_ms(writes.throttle);
+        let mut response = ProduceResponse { throttle_time_ms, ..Default::default() };
         for (name, queued) in writes.topics {
             let mut partitions = Vec::with_capacity(queued.len());
             for write in queued {

@@ -8,7 +8,7 @@ use stamplog_proto::kafka::{
     OffsetTopicResult, TxnResponse,
 };
 use stamplog_proto::peer::ProducerEpoch;
-use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_proto::v1::{Error, ErrorCode, Right};
 use tokio::task::coop::consume_budget;
 
 use super::Session;
@@ -39,7 +39,12 @@ impl Session {
         }
         let renews =
             (request.producer_id >= 0).then(|| sender(request.producer_id, request.producer_epoch));
-        match self.broker.kafka_open_producer((&self.stream, name), renews, timeout_ms).await {
+        let open = async {
+            self.broker
+                .kafka_open_producer(self.transactional(Right::Write, name)?, renews, timeout_ms)
+                .await
+        };
+        match open.await {
             Ok(ProducerEpoch { id, epoch }) => {
                 InitProducerIdResponse { producer_id: id, producer_epoch: epoch as i16, ..response }
             }
@@ -59,14 +64,19 @@ impl Session {
         let named =
             request.topics.iter().map(|it| (&*it.name, it.partitions.iter().copied().max()));
         let names = self.names_for(named.collect()).await;
+        let allowed = self.transactional(Right::Write, &request.transactional_id);
         let (mut groups, mut topics) = (Vec::new(), Vec::new());
         for topic in &request.topics {
             consume_budget().await;
-            let (found, mut partitions) = (names.find(&topic.name), Vec::new());
+            let (found, mut partitions) = (names.find(Right::Write, &topic.name), Vec::new());
             for &index in &topic.partitions {
                 consume_budget().await;
                 let error_code = match found.partition(index).map(|group| groups.push(group)) {
+                    _ if allowed.is_err() => Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
                     Ok(()) => Code::NONE,
+                    Err(error) if error.code() == ErrorCode::PermissionDenied => {
+                        Code::TOPIC_AUTHORIZATION_FAILED
+                    }
                     Err(error) if error.code() == ErrorCode::Unavailable => {
                         Code::COORDINATOR_NOT_AVAILABLE
                     }
@@ -77,9 +87,8 @@ impl Session {
             topics.push(OffsetTopicResult { name: topic.name.clone(), partitions });
         }
         let all_exist = groups.len() == topics.iter().map(|it| it.partitions.len()).sum::<usize>();
-        let outcome = if all_exist {
+        let outcome = if let (true, Ok(named)) = (all_exist, allowed) {
             let sender = sender(request.producer_id, request.producer_epoch);
-            let named = (&*self.stream, &*request.transactional_id);
             respond(head, self.broker.kafka_add_partitions(named, sender, groups).await).error_code
         } else {
             Code::OPERATION_NOT_ATTEMPTED
@@ -95,14 +104,27 @@ impl Session {
         request: AddOffsetsToTxnRequest,
     ) -> TxnResponse {
         let sender = sender(request.producer_id, request.producer_epoch);
-        let named = (&*self.stream, &*request.transactional_id);
-        respond(head, self.broker.kafka_add_group(named, sender, request.group_id).await)
+        let named = self.transactional(Right::Write, &request.transactional_id);
+        if named.is_ok() && self.group(Right::Read, &request.group_id).is_err() {
+            return TxnResponse {
+                throttle_time_ms: 0,
+                error_code: Code::GROUP_AUTHORIZATION_FAILED,
+            };
+        }
+        respond(
+            head,
+            async { self.broker.kafka_add_group(named?, sender, request.group_id).await }.await,
+        )
     }
 
     pub(super) async fn end_txn(&self, head: &Head, request: EndTxnRequest) -> TxnResponse {
         let sender = sender(request.producer_id, request.producer_epoch);
-        let named = (&*self.stream, &*request.transactional_id);
-        respond(head, self.broker.kafka_end_transaction(named, sender, request.committed).await)
+        let named = self.transactional(Right::Write, &request.transactional_id);
+        respond(
+            head,
+            async { self.broker.kafka_end_transaction(named?, sender, request.committed).await }
+                .await,
+        )
     }
 }
 
@@ -128,6 +150,7 @@ fn code(error: &Error, knows_fenced: bool) -> Code {
             tracing::warn!("a Kafka producer's request is refused: {}", error.message);
             Code::INVALID_REQUEST
         }
+        ErrorCode::PermissionDenied => Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
         ErrorCode::NotPrimary => Code::NOT_COORDINATOR,
         // Also if the outcome is unknown. The client looks for the coordinator, and tries again.
         _ => Code::COORDINATOR_NOT_AVAILABLE,

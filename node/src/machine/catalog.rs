@@ -1,4 +1,4 @@
-//! The cluster's streams and topics, and where their partitions are.
+//! The cluster's streams, topics and users, and where the partitions are.
 //!
 //! A command is judged when it is applied, in log order, so every node reaches the same verdict
 //! whatever the proposer knew. The id of a stream or a topic is the end offset of the entry that
@@ -6,12 +6,14 @@
 
 mod coordinators;
 mod notes;
+mod permissions;
 mod settings;
 mod snapshot;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod users;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Range, RangeInclusive};
@@ -26,10 +28,12 @@ use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 use coordinators::Coordinators;
 pub(crate) use coordinators::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use notes::{Notes, notes_to_wire};
+pub(crate) use permissions::{Object, administration, allows, check_permission, right_name};
 pub(crate) use settings::{LONGEST_MS, SEGMENT_BYTES, TopicSettings};
 use streams::Streams;
 use topic::Cohort;
 pub(crate) use topic::Topic;
+pub(crate) use users::Users;
 
 pub(crate) const PARTITIONS: RangeInclusive<u32> = 1..=10_000;
 const MAX_CLUSTER_PARTITIONS: u32 = 100_000;
@@ -46,6 +50,8 @@ pub(crate) struct Catalog {
     /// Where an operator's recovery may have lost commands.
     gaps: Vec<Range<Offset>>,
     streams: Streams,
+    /// Shared with the copies of the catalog that other changes make.
+    users: Arc<Users>,
     coordinators: Option<Coordinators>,
     by_id: BTreeMap<u64, Arc<Topic>>,
     by_name: BTreeMap<TopicName, Arc<Topic>>,
@@ -182,6 +188,7 @@ impl Catalog {
             Change::CreateStream(create) => self.create_stream(&create.name),
             Change::DeleteStream(delete) => self.delete_stream(&delete),
             Change::CreateCoordinators(create) => self.create_coordinators(create),
+            Change::User(change) => self.change_user(change),
         }
     }
 

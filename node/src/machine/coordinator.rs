@@ -28,8 +28,9 @@ use stamplog_vsr::{Entry, Offset, OpNumber};
 use tokio::sync::watch;
 
 pub(crate) use check::{
-    DEFAULT_TRANSACTION_TIMEOUT_MS, GROUP_COMMAND_FORMAT, MAX_OFFSET_METADATA_BYTES,
-    SESSION_TIMEOUT_MS, TRANSACTION_TIMEOUT_MS, check_group_command, check_kafka_member,
+    CHECKPOINT_TIMEOUT_MS, DEFAULT_TRANSACTION_TIMEOUT_MS, GROUP_COMMAND_FORMAT,
+    MAX_OFFSET_METADATA_BYTES, SESSION_TIMEOUT_MS, TRANSACTION_TIMEOUT_MS, check_group_command,
+    check_kafka_member,
 };
 pub(crate) use classic::{Classic, Denial};
 pub(crate) use group::{Group, Key, report_checkpoint, without_stream};

@@ -2,6 +2,9 @@
 
 use super::{Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 
+/// A reader needs far more memory for a header than a batch does.
+pub(super) const MAX_HEADERS: usize = 100_000;
+
 /// Why a batch is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -59,6 +62,9 @@ pub enum BatchError {
     /// It is for a compacted topic, and one of its records has no key.
     #[error("a record has no key, but the topic is compacted; give every record a key")]
     NoKey,
+    /// One of its records has too many headers.
+    #[error("a record has {0} headers, and the limit is {MAX_HEADERS}")]
+    TooManyHeaders(usize),
     /// It is over its topic's own limit.
     #[error(
         "a batch of {size} bytes is larger than the topic's limit of {limit} bytes; split it, or \

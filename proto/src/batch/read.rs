@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::error::MAX_HEADERS;
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, Header, Part, Record, varint};
 use crate::MESSAGE_ALLOWANCE_BYTES;
 
@@ -43,9 +44,10 @@ fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHead
     let max_encoded_bytes = max_record_bytes.saturating_add(MESSAGE_ALLOWANCE_BYTES);
     let mut max_timestamp_ms = i64::MIN;
     for index in 0..header.records {
-        let (mut size, before) = (0, input.len());
+        let (mut size, mut headers, before) = (0, 0, input.len());
         let record = take_record(&mut input, index..index + 1, |name, value| {
             size += name.len() + value.map_or(0, <[u8]>::len);
+            headers += 1;
         })
         .map_err(|cause| BatchError::MalformedRecord { index, cause })?;
         if keyed && record.key.is_none() {
@@ -59,6 +61,9 @@ fn check(batch: &[u8], max_record_bytes: usize, keyed: bool) -> Result<BatchHead
         if before - input.len() > max_encoded_bytes {
             let size = before - input.len();
             return Err(BatchError::RecordTooLarge { size, limit: max_record_bytes });
+        }
+        if headers > MAX_HEADERS {
+            return Err(BatchError::TooManyHeaders(headers));
         }
         let timestamp_ms = base_timestamp_ms.wrapping_add(record.timestamp_delta);
         max_timestamp_ms = max_timestamp_ms.max(timestamp_ms);

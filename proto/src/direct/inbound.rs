@@ -34,13 +34,25 @@ pub struct Inbound<M> {
     pieces: Vec<Bytes>,
     /// Follows the pieces. Small frames are copied, or each could pin a large buffer of HTTP/2.
     gathered: BytesMut,
+    last_bytes: usize,
     message: PhantomData<fn() -> M>,
 }
 
 impl<M: Message + Counted + Default> Inbound<M> {
     pub(super) fn of_request(body: Body, limit: usize) -> Self {
-        let (data, prefix, missing, pieces, gathered, message) = Default::default();
-        Self { body, is_response: false, limit, data, prefix, missing, pieces, gathered, message }
+        let (data, prefix, missing, pieces, gathered, last_bytes, message) = Default::default();
+        Self {
+            body,
+            is_response: false,
+            limit,
+            data,
+            prefix,
+            missing,
+            pieces,
+            gathered,
+            last_bytes,
+            message,
+        }
     }
 
     pub(super) fn of_response(body: Body, limit: usize) -> Self {
@@ -77,6 +89,11 @@ impl<M: Message + Counted + Default> Inbound<M> {
         }
     }
 
+    /// How much of the body the last message took.
+    pub fn last_bytes(&self) -> usize {
+        self.last_bytes
+    }
+
     /// Uses up `data`, or as much as makes the message whole. Says whether it is.
     fn take_data(&mut self) -> Result<bool, Status> {
         if self.prefix.len() < PREFIX_BYTES {
@@ -88,6 +105,7 @@ impl<M: Message + Counted + Default> Inbound<M> {
                 [_, _, _, _, _] => return Err(Status::internal("a message is compressed")),
                 _ => return Ok(false),
             };
+            self.last_bytes = PREFIX_BYTES + self.missing;
             if self.missing > self.limit {
                 let (length, limit) = (self.missing, self.limit);
                 let why = format!("a message of {length} bytes is over the limit of {limit}");

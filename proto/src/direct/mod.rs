@@ -145,7 +145,22 @@ where
 
 /// Wraps a channel, for [`send`] and [`ask`].
 #[derive(Clone, Debug)]
-pub struct Channel(pub tonic::transport::Channel);
+pub struct Channel {
+    inner: tonic::transport::Channel,
+    authorization: Option<http::HeaderValue>,
+}
+
+impl Channel {
+    /// One whose calls have no credentials.
+    pub fn new(inner: tonic::transport::Channel) -> Self {
+        Self { inner, authorization: None }
+    }
+
+    /// Gives each call this `authorization`.
+    pub fn authorized(self, authorization: Option<http::HeaderValue>) -> Self {
+        Self { authorization, ..self }
+    }
+}
 
 impl Service<http::Request<Body>> for Channel {
     type Response = http::Response<Body>;
@@ -153,7 +168,7 @@ impl Service<http::Request<Body>> for Channel {
     type Future = BoxFuture<Self::Response, Self::Error>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.0.poll_ready(cx)
+        self.inner.poll_ready(cx)
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
@@ -161,7 +176,10 @@ impl Service<http::Request<Body>> for Channel {
             *request.body_mut() = body;
         }
         let holds_response = request.extensions_mut().remove::<HoldResponse>().is_some();
-        let response = self.0.call(request);
+        if let Some(value) = &self.authorization {
+            request.headers_mut().insert(http::header::AUTHORIZATION, value.clone());
+        }
+        let response = self.inner.call(request);
         Box::pin(async move {
             let mut response = response.await?;
             // What is not gRPC is left for tonic to explain.

@@ -116,4 +116,11 @@ apis! {
     37 CreatePartitions(CreatePartitionsRequest, CreatePartitionsResponse) 0..=3, 2;
     44 IncrementalAlterConfigs(IncrementalAlterConfigsRequest, AlterConfigsResponse) 0..=1, 1;
     46 ListPartitionReassignments(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse) 0..=0, 0;
+
+    // Security.
+    17 SaslHandshake(SaslHandshakeRequest, SaslHandshakeResponse) 0..=1, NEVER;
+    36 SaslAuthenticate(SaslAuthenticateRequest, SaslAuthenticateResponse) 0..=2, 2;
+    29 DescribeAcls(DescribeAclsRequest, DescribeAclsResponse) 0..=3, 2;
+    30 CreateAcls(CreateAclsRequest, CreateAclsResponse) 0..=3, 2;
+    31 DeleteAcls(DeleteAclsRequest, DeleteAclsResponse) 0..=3, 2;
 }

@@ -27,6 +27,7 @@ mod discovery;
 mod envelope;
 mod groups;
 mod reader;
+mod security;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -43,5 +44,6 @@ pub use envelope::{
 pub use field::{Field, Records};
 pub use groups::*;
 pub use reader::{MAX_ELEMENTS, Malformed, Reader};
+pub use security::*;
 pub use transactions::*;
 pub use writer::{Frame, Writer};

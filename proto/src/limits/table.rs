@@ -105,4 +105,12 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.CoordinatorAnswer.checkpoints", 1_000),
     ("stamplog.peer.v1.ConfirmCheckpoint.positions", CLUSTER),
     ("stamplog.v1.Checkpoint.positions", CLUSTER),
+    // A user has at most 1,000 permissions and 100 tokens.
+    ("stamplog.v1.CreateUserRequest.permissions", 1_000),
+    ("stamplog.v1.AlterUserRequest.grant", 1_000),
+    ("stamplog.v1.AlterUserRequest.revoke", 1_000),
+    ("stamplog.peer.v1.AlterUser.grant", 1_000),
+    ("stamplog.peer.v1.AlterUser.revoke", 1_000),
+    ("stamplog.peer.v1.StoredUser.permissions", 1_000),
+    ("stamplog.peer.v1.StoredUser.tokens", 100),
 ];

@@ -227,3 +227,15 @@ proptest! {
         assert_readable_if_valid(&reseal(bytes));
     }
 }
+
+#[test]
+fn a_record_may_have_a_hundred_thousand_headers() {
+    let verdict = |count| {
+        let headers = vec![Header { name: String::new(), value: None }; count];
+        let mut builder = BatchBuilder::new();
+        builder.push(&Record { headers, ..Default::default() });
+        batch::validate(&builder.finish(None), 1 << 20).map(drop)
+    };
+    assert_eq!(verdict(100_000), Ok(()));
+    assert_eq!(verdict(100_001), Err(BatchError::TooManyHeaders(100_001)));
+}

@@ -71,6 +71,8 @@ fn level_of(bug: Bug) -> &'static str {
         | Bug::AssignWhileStaged
         | Bug::ConditionOnCommit
         | Bug::CutAtCommits
+        | Bug::EndlessLease
+        | Bug::SnapshotDropsTokens
         | Bug::UnfencedKafkaCommit => "cluster",
         _ => "protocol",
     }

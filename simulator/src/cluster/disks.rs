@@ -13,7 +13,7 @@ use stamplog_proto::batch;
 use stamplog_storage::entry_format::{self, HEADER_BYTES};
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{DataDir, GroupId, Journal, JournalState, Log, Replay, replay_redo};
-use stamplog_vsr::{Entry, OpNumber};
+use stamplog_vsr::{Entry, OpNumber, View};
 
 pub(super) use self::base::StoredBase;
 pub(super) use self::redo::Redone;
@@ -178,7 +178,7 @@ impl StoredLog {
     }
 
     pub(super) fn holdings(self) -> Holdings {
-        let batches = self.entries.into_iter().map(|s| (s.entry.base_offset.0, s.entry.payload));
+        let batches = self.entries.into_iter().map(|s| (s.entry.base_offset.0, s.entry));
         let StoredBase { end_offset, start, gaps, .. } = self.base;
         Holdings {
             checkpoint: end_offset,
@@ -197,7 +197,7 @@ pub(super) struct Holdings {
     /// Below this, a base no longer shows which offsets were lost.
     pub(super) start: u64,
     gaps: Vec<Range<u64>>,
-    batches: BTreeMap<u64, Bytes>,
+    batches: BTreeMap<u64, Entry>,
 }
 
 impl Holdings {
@@ -207,7 +207,7 @@ impl Holdings {
         let visit = |item: Replay<'_>| match item {
             Replay::Checkpoint { position, .. } => holdings.checkpoint = position.end_offset.0,
             Replay::Entry(entry) => {
-                holdings.batches.insert(entry.base_offset.0, entry.payload.clone());
+                holdings.batches.insert(entry.base_offset.0, entry.clone());
             }
         };
         let copy = durable(disk);
@@ -218,18 +218,21 @@ impl Holdings {
     /// What the synced part of the redo logs holds, whatever the journal says of it.
     pub(super) fn redone(disk: &MemoryDisk, group: GroupId) -> Self {
         let own = Redone::all(&disk.synced_view()).into_iter().filter(|it| it.group == group);
-        let batches = own.map(|it| (it.entry.base_offset.0, it.entry.payload)).collect();
+        let batches = own.map(|it| (it.entry.base_offset.0, it.entry)).collect();
         Self { batches, ..Self::default() }
     }
 
     pub(super) fn has(&self, offset: u64, id: RecordId) -> bool {
-        let found = || {
-            let (base, batch) = self.batches.range(..=offset).next_back()?;
-            let mut records = batch::records(batch).ok()?.flatten();
-            let (_, record) = records.find(|(delta, _)| base + u64::from(*delta) == offset)?;
-            RecordId::of(content::identity(&record.value, &record.headers))
-        };
         let is_lost = self.gaps.iter().any(|gap| gap.contains(&offset));
-        (offset < self.checkpoint && !is_lost) || found() == Some(id)
+        (offset < self.checkpoint && !is_lost) || self.view_of(offset, id).is_some()
+    }
+
+    /// The view of the entry that has this record at this offset.
+    pub(super) fn view_of(&self, offset: u64, id: RecordId) -> Option<View> {
+        let (base, entry) = self.batches.range(..=offset).next_back()?;
+        let mut records = batch::records(&entry.payload).ok()?.flatten();
+        let (_, record) = records.find(|(delta, _)| base + u64::from(*delta) == offset)?;
+        let found = RecordId::of(content::identity(&record.value, &record.headers));
+        (found == Some(id)).then_some(entry.view)
     }
 }

@@ -183,6 +183,7 @@ impl Cluster {
         }
         if has_recovered {
             self.check_lost_positions()?;
+            self.check_lost_users()?;
         }
         let reading = self.spawn(async |stage| records::read_all(stage, GRACE).await);
         let mut logs = self.finish(reading, "the readers did not give up")?;

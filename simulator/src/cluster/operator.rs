@@ -103,15 +103,28 @@ impl Cluster {
     pub(super) fn check_lost_positions(&mut self) -> Outcome {
         let Some(doubt) = self.stage.positions.borrow().doubt.clone() else { return Ok(()) };
         tracing::info!("over the budget, a stored position is in doubt: {doubt}");
+        if self.losses()?.iter().any(|loss| loss.topic.is_empty()) {
+            return Ok(());
+        }
+        self.fail(format!("{doubt}, and neither a coordinator nor the metadata reports a loss"))
+    }
+
+    /// So may a change of a user.
+    pub(super) fn check_lost_users(&mut self) -> Outcome {
+        let Some(doubt) = self.stage.users.borrow().doubt.clone() else { return Ok(()) };
+        tracing::info!("over the budget, a change of a user is missing: {doubt}");
+        if self.losses()?.iter().any(is_of_metadata) {
+            return Ok(());
+        }
+        self.fail(format!("{doubt}, and the metadata reports no loss"))
+    }
+
+    fn losses(&mut self) -> Outcome<Vec<Loss>> {
         let asking = self.spawn(async |stage| {
             let client = workload::connect(stage, 17).await;
             workload::persist(stage, || client.cluster_status()).await
         });
-        let status = self.finish(asking, "the status was not given")?;
-        if status.losses.iter().any(|loss| loss.topic.is_empty()) {
-            return Ok(());
-        }
-        self.fail(format!("{doubt}, and neither a coordinator nor the metadata reports a loss"))
+        Ok(self.finish(asking, "the status was not given")?.losses)
     }
 
     fn write_to_new_topic(&mut self) -> Outcome {

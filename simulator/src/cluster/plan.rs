@@ -9,7 +9,7 @@ use std::time::Duration;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use stamplog::Config;
+use stamplog::{Config, Secret};
 use stamplog_client::{Durability, TopicSettings};
 use stamplog_storage::GroupId;
 
@@ -46,6 +46,8 @@ pub(crate) struct Plan {
     pub(crate) has_kafka: bool,
     /// So do transactions, a synchronizer and checkpoints. That takes the coordinators.
     pub(crate) has_bank: bool,
+    /// Users are changed, and their credentials tried.
+    pub(crate) has_users: bool,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -75,6 +77,8 @@ impl Plan {
         settings.listen = "0.0.0.0:7400".into();
         settings.kafka_listen = stamplog::KafkaListen::At("0.0.0.0:9092".into());
         settings.peer_listen = "0.0.0.0:7500".into();
+        settings.security.insecure = true;
+        settings.security.cheap_hashes = true;
         settings.reserve_bytes = RESERVE_BYTES;
         settings.scrub_bytes_per_second = 64 << 20;
         settings.scrub_interval = Duration::from_secs(2);
@@ -92,6 +96,7 @@ impl Plan {
             has_consumers: false,
             has_kafka: false,
             has_bank: false,
+            has_users: false,
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -156,6 +161,11 @@ impl Plan {
             plan.idle_period = Some(millis(random, &[3750, 7500, 15_000]));
             plan.settings.limits.idle_ticks = plan.settings.limits.idle_ticks.min(20);
         }
+        let random = &mut plan.random(340);
+        plan.has_users = random.random_ratio(1, 3);
+        let secrets =
+            (0..pick(random, &[0, 0, 1, 2])).map(|it| format!("cluster secret number {it}"));
+        plan.settings.security.cluster_secrets = secrets.map(Secret::from).collect();
         plan
     }
 
@@ -202,7 +212,12 @@ impl Plan {
     pub(crate) fn node_settings(&self, node: usize, shards: usize) -> Config {
         let peers =
             (0..).zip(&NODE_NAMES[..self.nodes]).map(|(id, name)| (id, format!("{name}:7500")));
-        Config { id: node as u32, peers: peers.collect(), shards, ..self.settings.clone() }
+        let mut settings = self.settings.clone();
+        // With two secrets, the cluster is halfway through a change from one to the other.
+        if node % 2 == 1 {
+            settings.security.cluster_secrets.reverse();
+        }
+        Config { id: node as u32, peers: peers.collect(), shards, ..settings }
     }
 }
 

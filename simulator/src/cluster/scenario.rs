@@ -18,6 +18,7 @@ mod sleep;
 mod tests;
 mod topics;
 mod transactions;
+mod users;
 
 use stamplog_client::Durability::{self, Persisted, Replicated};
 
@@ -158,6 +159,10 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(|plan| (plan.nodes, plan.replicas, plan.has_consumers) = (1, 1, true)),
     scenario("transaction-orphan", transactions::orphan, "A coordinator loses an open transaction; its partitions abort it")
         .tuned(groups::consumers),
+    scenario("revoked-while-cut-off", users::revoked_while_cut_off, "A token is revoked while a node is cut off; that node serves no user after its lease")
+        .tuned(users::secured),
+    scenario("users-snapshot", users::snapshot, "A node misses changes of users, and takes a snapshot; old credentials fail, and new ones work")
+        .tuned(users::secured),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("crowded-files", resources::crowded_files, "More partitions are written than files may be open; the shards keep taking turns")

@@ -13,6 +13,7 @@ use super::kafka::Kafka;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::positions::Positions;
+use super::users::Users;
 use crate::bank::Bank;
 use crate::history::{History, RecordId};
 
@@ -25,6 +26,7 @@ pub(super) struct Stage {
     pub(super) ledger: RefCell<Ledger>,
     pub(super) positions: RefCell<Positions>,
     pub(super) kafka: RefCell<Kafka>,
+    pub(super) users: RefCell<Users>,
     pub(super) bank: Bank,
     /// How many clients have opened it.
     pub(super) bank_clients: Cell<u64>,
@@ -44,6 +46,7 @@ impl Stage {
             ledger: RefCell::new(Ledger::new(&plan)),
             positions: RefCell::default(),
             kafka: RefCell::default(),
+            users: RefCell::default(),
             bank: Bank::new("bank"),
             bank_clients: Cell::new(0),
             calm: CancellationToken::new(),
@@ -78,6 +81,16 @@ impl Stage {
         match note(&mut positions) {
             Ok(()) => {}
             Err(why) if self.ledger.borrow().over_budget => _ = positions.doubt.get_or_insert(why),
+            Err(why) => self.violate(why),
+        }
+    }
+
+    /// Has an answer about users judged.
+    pub(super) fn check_users(&self, judge: impl FnOnce(&Users) -> Result<(), String>) {
+        let mut users = self.users.borrow_mut();
+        match judge(&users) {
+            Ok(()) => {}
+            Err(why) if self.ledger.borrow().over_budget => _ = users.doubt.get_or_insert(why),
             Err(why) => self.violate(why),
         }
     }

@@ -11,6 +11,7 @@ pub(super) mod records;
 mod removal;
 mod streams;
 mod tally;
+pub(super) mod users;
 
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ use super::plan::{NODE_NAMES, Random};
 use super::stage::Stage;
 
 pub(super) const TOPIC: &str = "orders";
+/// With which the clients log in, where they must.
+pub(super) const ADMIN_PASSWORD: &str = "open-sesame";
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Works while the faults last, and then until every partition and the metadata have taken a write,
@@ -66,7 +69,17 @@ pub(super) async fn connect(stage: &Stage, purpose: u64) -> Client {
 }
 
 async fn connect_from(stage: &Stage, purpose: u64, condition: Condition) -> Client {
-    let url = format!("stamplog://{}?timeout=4s", NODE_NAMES[..stage.plan.nodes].join(","));
+    dial(stage, purpose, condition, &NODE_NAMES[..stage.plan.nodes]).await
+}
+
+/// A client that knows of no other node, until it locates a topic.
+async fn connect_to(stage: &Stage, purpose: u64, node: usize) -> Client {
+    dial(stage, purpose, stage.conditions[stage.plan.clients()].clone(), &[NODE_NAMES[node]]).await
+}
+
+async fn dial(stage: &Stage, purpose: u64, condition: Condition, hosts: &[&str]) -> Client {
+    let login = stage.plan.settings.security.auth.then(|| format!("admin:{ADMIN_PASSWORD}@"));
+    let url = format!("stamplog://{}{}?timeout=4s", login.unwrap_or_default(), hosts.join(","));
     let world = World::new(stage.plan.random(purpose), condition);
     persist(stage, || Client::connect_with(url.parse().expect("the URL is valid"), world.clone()))
         .await

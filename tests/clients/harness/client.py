@@ -7,6 +7,7 @@ from typing import NamedTuple
 from harness.cluster import Cluster
 from harness.process import Process
 from harness.record import Record, Stored
+from harness.secure import CA
 
 # The default, except in librdkafka. Without it, an election on a busy machine could double records.
 IDEMPOTENT = "enable.idempotence=true"
@@ -22,6 +23,20 @@ class Assignors(NamedTuple):
 
     range: str = "range"
     cooperative: str = "cooperative-sticky"
+
+
+class Login(NamedTuple):
+    mechanism: str
+    user: str
+    secret: str
+
+
+class Refusals(NamedTuple):
+    """What a client says when its login, a topic or a group is refused. These are librdkafka's."""
+
+    login: str = "SASL authentication error"
+    topic: str = "Broker: Topic authorization failed"
+    group: str = "Group authorization failed"
 
 
 class Producer(ABC):
@@ -70,6 +85,17 @@ class Consumer(ABC):
 
 class Client(ABC):
     assignors = Assignors()
+    refusals = Refusals()
+
+    def settings(self, login: Login) -> list[str]:
+        """For SASL over TLS, under librdkafka's names."""
+        return [
+            "security.protocol=SASL_SSL",
+            f"ssl.ca.location={CA}",
+            f"sasl.mechanism={login.mechanism}",
+            f"sasl.username={login.user}",
+            f"sasl.password={login.secret}",
+        ]
 
     @abstractmethod
     def producer(self, cluster: Cluster, topic: str, *settings: str) -> Producer: ...

@@ -16,10 +16,12 @@ FREEZE_SECONDS = 0.1
 
 
 class Cluster:
+    name = "node"
+
     def __init__(self, sandbox: Sandbox, stamplog: Path) -> None:
         self.sandbox = sandbox
         self.wait = sandbox.wait
-        self._stamplog = str(stamplog)
+        self.stamplog = stamplog
         self.grpc, self._peers, self.kafka = (
             [f"127.0.0.1:{sandbox.port()}" for _ in NODES] for _ in range(3)
         )
@@ -29,9 +31,16 @@ class Cluster:
 
     def _start(self, node: int) -> Process:
         peers = ",".join(f"{peer}={self._peers[peer]}" for peer in NODES)
-        flags = f"--id {node} --data-dir node-{node} --peers {peers} --listen {self.grpc[node]}"
-        flags += f" --kafka-listen {self.kafka[node]}"
-        return self.sandbox.start(f"node {node}", [self._stamplog, "node", *flags.split()])
+        flags = f"--id {node} --data-dir {self.name}-{node} --peers {peers} {self._settings()}"
+        flags += f" --listen {self.grpc[node]} --kafka-listen {self.kafka[node]}"
+        command = [str(self.stamplog), "node", *flags.split()]
+        return self.sandbox.start(f"{self.name} {node}", command)
+
+    def _settings(self) -> str:
+        return ""
+
+    def _url(self) -> str:
+        return f"stamplog://{','.join(self.grpc)}"
 
     def _wait_healthy(self) -> None:
         self.run(f"cluster status --wait {PATIENCE - 10:.0f}s")
@@ -73,7 +82,7 @@ class Cluster:
             assert not any("panicked" in line for line in node.stderr), f"{node.name} panicked"
 
     def _command(self, arguments: str) -> list[str]:
-        return [self._stamplog, *arguments.split(), "--url", f"stamplog://{','.join(self.grpc)}"]
+        return [str(self.stamplog), *arguments.split(), "--url", self._url()]
 
     def start(self, arguments: str) -> Process:
         return self.sandbox.start(f"stamplog {arguments}", self._command(arguments))

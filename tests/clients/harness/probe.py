@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from harness.client import Assignors, Change, Client, Consumer, Producer
+from harness.client import Assignors, Change, Client, Consumer, Producer, Refusals
 from harness.cluster import Cluster
 from harness.process import Process
 from harness.record import Record, Stored
@@ -49,9 +49,15 @@ class Dialogue:
 
 
 class Probe(Client):
-    def __init__(self, command: list[str], assignors: Assignors = Client.assignors) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        assignors: Assignors = Client.assignors,
+        refusals: Refusals = Client.refusals,
+    ) -> None:
         self._command = command
         self.assignors = assignors
+        self.refusals = refusals
 
     def _start(self, cluster: Cluster, role: str, *arguments: str) -> Process:
         command = [*self._command, role, cluster.bootstrap, *arguments]

@@ -3,11 +3,17 @@
 import re
 
 from harness.checks import equal
+from harness.client import Refusals
 from harness.cluster import Cluster
 from harness.part import Part
 from harness.paths import CACHE, HERE
 from harness.probe import Probe
 from scenarios import library
+
+REFUSALS = Refusals(
+    "SASL_AUTHENTICATION_FAILED", "TOPIC_AUTHORIZATION_FAILED", "GROUP_AUTHORIZATION_FAILED"
+)
+PROBE = Probe([str(CACHE / "franz")], refusals=REFUSALS)
 
 OWN_TESTS_SECONDS = 600
 # Its cases with 848 in their names need `group.protocol=consumer`, and skip themselves.
@@ -39,5 +45,5 @@ def own_tests(cluster: Cluster) -> None:
 PART = Part(
     installs=["franz", "franz-tests"],
     version=version,
-    scenarios=library.scenarios(Probe([str(CACHE / "franz")])) | {"own-tests": own_tests},
+    scenarios=library.scenarios(PROBE) | {"own-tests": own_tests},
 )

@@ -13,7 +13,7 @@ from harness.client import IDEMPOTENT, Change, Client, Consumer, Producer
 from harness.cluster import Cluster
 from harness.part import Part
 from harness.record import Record, Stored
-from scenarios import failover, groups
+from scenarios import failover, groups, security
 from scenarios.records import BULK, CODECS, check_growth
 
 
@@ -140,5 +140,6 @@ PART = Part(
         "cooperative": partial(groups.cooperative, Kcat()),
         "static": partial(groups.static, Kcat()),
         **failover.of_librdkafka(Kcat()),
+        "security": partial(security.logins, Kcat()),
     },
 )

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable
 
 from harness.checks import contains, equal, same
+from harness.client import Login
 from harness.cluster import NODES, Cluster
 from harness.jvm import jar_version, java
 from harness.part import Part
 from harness.process import Process
 from harness.record import Record, numbered
+from harness.secure import ADMIN_PASSWORD, SecureCluster
 from parts.java import PROBE
 from scenarios.transactions import PATIENT, Writer, check_log
 
@@ -21,6 +23,7 @@ CLASSES = {
     "delete-records": "DeleteRecordsCommand",
     "log-dirs": "LogDirsCommand",
     "transactions": "TransactionsCommand",
+    "acls": "AclCommand",
     "console-producer": "ConsoleProducer",
     "console-consumer": "consumer.ConsoleConsumer",
     "producer-perf-test": "ProducerPerformance",
@@ -47,8 +50,9 @@ def tool(cluster: Cluster, line: str, lines: Iterable[str] = ()) -> str:
     return "\n".join(" ".join(text.split()) for text in output).strip()
 
 
-def refusal(cluster: Cluster, line: str) -> str:
+def refusal(cluster: Cluster, line: str, lines: Iterable[str] = ()) -> str:
     process = start(cluster, line)
+    process.write(lines)
     process.end()
     return "\n".join(process.stdout + process.stderr)
 
@@ -212,6 +216,55 @@ def transactions(cluster: Cluster) -> None:
     writer.process.finish()
 
 
+def acls(beside: Cluster) -> None:
+    def listed(arguments: str = "") -> set[str]:
+        """Each as `TYPE NAME PATTERN USER OPERATION`."""
+        found = set()
+        for block in tool(cluster, f"{command} --list {arguments}").split("Current ACLs")[1:]:
+            (resource,) = re.findall(r"resourceType=(\w+), name=(\S+), patternType=(\w+)", block)
+            entry = r"principal=User:(\w+), host=\*, operation=(\w+), permissionType=ALLOW"
+            found |= {" ".join(resource + words) for words in re.findall(entry, block)}
+        return found
+
+    cluster = SecureCluster(beside)
+    cluster.run("stream create shop")
+    cluster.run("topic create shop/orders")
+    cluster.create_user("app", "the password of app", home="shop")
+    for user, password in [("admin", ADMIN_PASSWORD), ("app", "the password of app")]:
+        settings = PROBE.settings(Login("SCRAM-SHA-512", user, password))
+        (cluster.sandbox.folder / f"{user}.properties").write_text("\n".join(settings))
+    command, as_app = "acls --command-config admin.properties", "--command-config app.properties"
+    produce = f"console-producer --topic orders {as_app}"
+    consume = f"console-consumer --topic orders --group bill-1 {as_app} --from-beginning"
+    consume += " --max-messages 1"
+    producer = "--allow-principal User:app --producer --topic orders"
+
+    tool(cluster, f"{command} --add {producer}")
+    writing = {f"TOPIC orders LITERAL app {right}" for right in ["WRITE", "DESCRIBE", "CREATE"]}
+    equal("a producer's", listed("--topic orders"), writing)
+    tool(cluster, produce, ["paid"])
+    equal("the log", cluster.run("consume shop/orders --until-end"), ["paid"])
+    contains(refusal(cluster, consume), "GroupAuthorizationException")
+
+    consumer = "--allow-principal User:app --consumer --topic ord --group bill-"
+    tool(cluster, f"{command} --add {consumer} --resource-pattern-type prefixed")
+    reading = {f"TOPIC ord PREFIXED app {right}" for right in ["READ", "DESCRIBE"]}
+    reading.add("GROUP bill- PREFIXED app READ")
+    equal("with a consumer's", listed("--principal User:app"), writing | reading)
+    equal("what it read", tool(cluster, consume), "paid")
+    contains("\n".join(cluster.run("user describe app")), "shop/orders", "shop/ord*", "shop/bill-*")
+
+    contains(refusal(cluster, f"acls {as_app} --list"), "ClusterAuthorizationException")
+    denial = f"{command} --add --deny-principal User:app --operation Read --topic orders"
+    contains(refusal(cluster, denial), "InvalidRequestException")
+
+    tool(cluster, f"{command} --remove --force {producer}")
+    equal("after the removal", listed(), reading | {"CLUSTER kafka-cluster LITERAL admin ALL"})
+    contains(refusal(cluster, produce, ["refused"]), "TopicAuthorizationException")
+    equal("the log at last", cluster.run("consume shop/orders --until-end"), ["paid"])
+    cluster.close()
+
+
 def perf_tests(cluster: Cluster) -> None:
     count = 50_000
     cluster.run("topic create load --partitions 3")
@@ -235,6 +288,7 @@ PART = Part(
         "offsets": offsets,
         "log-dirs": log_dirs,
         "transactions": transactions,
+        "acls": acls,
         "perf-tests": perf_tests,
     },
 )

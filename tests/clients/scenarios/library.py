@@ -4,7 +4,7 @@ from functools import partial
 
 from harness.part import Scenario
 from harness.probe import Probe
-from scenarios import admin, failover, groups, records, transactions
+from scenarios import admin, failover, groups, records, security, transactions
 
 
 def scenarios(probe: Probe) -> dict[str, Scenario]:
@@ -17,4 +17,5 @@ def scenarios(probe: Probe) -> dict[str, Scenario]:
         "static": partial(groups.static, probe),
         "failover": partial(failover.exactly_once, probe),
         **transactions.scenarios(probe),
+        "security": partial(security.logins, probe),
     }

@@ -8,15 +8,16 @@ use stamplog_proto::v1::{
 
 use super::invalid;
 use super::members::{fenced, open};
-use crate::broker::Broker;
+use crate::broker::{Broker, Visit};
 
 impl Broker {
     /// A fetch, with its `auto_commit` if it has one.
     pub(crate) async fn fetch_and_commit(
         &self,
+        visit: &Visit,
         request: &FetchRequest,
     ) -> Result<Vec<FetchedPartition>, Error> {
-        let Some(auto) = &request.auto_commit else { return self.fetch(request).await };
+        let Some(auto) = &request.auto_commit else { return self.fetch(visit, request).await };
         Self::check_auto_commit(auto, request.positions.len())?;
         let positions = request.positions.iter().zip(&auto.epochs);
         let asked: BTreeMap<_, _> = positions.map(|(p, &e)| (p.partition, (p.offset, e))).collect();
@@ -24,7 +25,7 @@ impl Broker {
             return Err(invalid("a fetch with auto-commit names each partition only once"));
         }
 
-        let mut fetched = self.fetch(request).await?;
+        let mut fetched = self.fetch(visit, request).await?;
         let mut room = if auto.max_records == 0 { u64::MAX } else { auto.max_records.into() };
         let mut commits = Vec::new();
         for each in &mut fetched {

@@ -73,7 +73,10 @@ impl Broker {
         Ok(nodes)
     }
 
-    pub(crate) async fn kafka_delete_group(&self, stream: &str, group: &str) -> Result<(), Denial> {
+    pub(crate) async fn kafka_delete_group(
+        &self,
+        (stream, group): (&str, &str),
+    ) -> Result<(), Denial> {
         let Seat { coordinator, key, .. } = self.seat(stream, group).await?;
         let delete = command(Some(&key), self.new_request_id(), Action::Delete(DeleteAction {}));
         Ok(patiently(self.execute(coordinator, delete)).await.map(drop)?)

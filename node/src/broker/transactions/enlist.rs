@@ -37,10 +37,10 @@ fn claim(group: GroupId, batch: &[u8]) -> Option<Claim> {
 
 /// The transactions that some partitions could not join.
 #[derive(Default)]
-pub(crate) struct Refusals(BTreeMap<Claim, Error>);
+pub(in crate::broker) struct Refusals(BTreeMap<Claim, Error>);
 
 impl Refusals {
-    pub(crate) fn check(&self, group: GroupId, batch: &[u8]) -> Result<(), Error> {
+    pub(in crate::broker) fn check(&self, group: GroupId, batch: &[u8]) -> Result<(), Error> {
         let refusal = self.0.first_key_value().and_then(|_| self.0.get(&claim(group, batch)?));
         refusal.cloned().map_or(Ok(()), Err)
     }
@@ -48,7 +48,7 @@ impl Refusals {
 
 impl Broker {
     /// Opens the transactions of a request's batches in their partitions, where they are not open.
-    pub(crate) async fn enlist(&self, batches: Vec<(GroupId, &Bytes)>) -> Refusals {
+    pub(in crate::broker) async fn enlist(&self, batches: Vec<(GroupId, &Bytes)>) -> Refusals {
         let mut claims: Vec<_> =
             batches.into_iter().filter_map(|(group, it)| claim(group, it)).collect();
         claims.sort_unstable();

@@ -133,6 +133,8 @@ async fn measure(client: &Client, topic: &str, args: &Args) -> Result<Report> {
     }
     let latencies = tokio::select! {
         latencies = gather(loads) => latencies?,
+        // Until the total is known, only a failure ends a consumer.
+        Some(Ok(Err(failure))) = consumers.join_next() => return Err(failure),
         never = show_progress(args, began, &acknowledged) => match never {},
     };
     let writing = began.elapsed().max(args.duration);

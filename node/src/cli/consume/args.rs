@@ -1,6 +1,5 @@
 //! The flags of `stamplog consume`.
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,10 +8,8 @@ use stamplog_client::{ConsumerOptions, Error, ErrorKind, Position, ReaderOptions
 use crate::cli::group::parse_name;
 use crate::cli::start::{parse_reset, parse_start};
 use crate::cli::topic::parse_topic;
-use crate::cli::units::parse_duration;
-
-const SESSION_TIMEOUTS: RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(30 * 60);
+use crate::cli::units::parse_duration_in;
+use crate::machine::SESSION_TIMEOUT_MS;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("stored").conflicts_with("from_position"))]
@@ -67,8 +64,7 @@ pub(in crate::cli) struct Args {
 }
 
 fn parse_session_timeout(text: &str) -> Result<Duration, String> {
-    let timeout = Some(parse_duration(text)?).filter(|timeout| SESSION_TIMEOUTS.contains(timeout));
-    timeout.ok_or_else(|| "give a duration from 1s to 30m".into())
+    parse_duration_in(text, SESSION_TIMEOUT_MS)
 }
 
 impl Args {

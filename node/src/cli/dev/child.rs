@@ -1,6 +1,5 @@
 //! One `stamplog node` process of a development cluster.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
@@ -8,14 +7,34 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use super::layout::Layout;
-use crate::cli::output::join;
+use crate::cli::output::{join, shell_word};
 
 /// Settings that say which node a process is. The others, such as the log level, are inherited.
 const WITHHELD_VARIABLES: [&str; 3] =
     ["STAMPLOG_CONFIG", "STAMPLOG_PEER_LISTEN", "STAMPLOG_ADVERTISE"];
 
+/// Settings that would keep `dev`, and the commands that it prints, from reaching its nodes.
+const SECURITY_VARIABLES: [&str; 10] = [
+    "STAMPLOG_AUTH",
+    "STAMPLOG_ADMIN_PASSWORD",
+    "STAMPLOG_ADMIN_PASSWORD_FILE",
+    "STAMPLOG_RESET_ADMIN",
+    "STAMPLOG_CLUSTER_SECRET",
+    "STAMPLOG_CLUSTER_SECRET_FILE",
+    "STAMPLOG_TLS_CERT",
+    "STAMPLOG_TLS_KEY",
+    "STAMPLOG_TLS_CA",
+    "STAMPLOG_INSECURE",
+];
+
 const SHOWN_LOG_BYTES: u64 = 16 * 1024;
 const SHOWN_LOG_LINES: usize = 10;
+
+/// The security settings that are in the environment, and that the nodes do not get.
+pub(super) fn ignored_variables() -> Vec<&'static str> {
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    SECURITY_VARIABLES.into_iter().filter(is_set).collect()
+}
 
 /// Dropping it kills the node, if that still runs.
 pub(super) struct NodeProcess {
@@ -36,7 +55,7 @@ impl NodeProcess {
         let log_start = log_file.metadata()?.len();
 
         let mut command = Command::new(&program);
-        for variable in WITHHELD_VARIABLES {
+        for variable in WITHHELD_VARIABLES.into_iter().chain(SECURITY_VARIABLES) {
             command.env_remove(variable);
         }
         // The pipe closes however this process ends. In a process group of its own, the node does
@@ -44,8 +63,13 @@ impl NodeProcess {
         command.args(&arguments).arg("--stop-with-stdin").stdin(Stdio::piped()).process_group(0);
         let child = command.stdout(Stdio::null()).stderr(log_file).spawn()?;
 
+        // The command may well be run in the shell that has these variables.
+        let prefix = match ignored_variables().as_slice() {
+            [] => String::new(),
+            names => format!("env -u {} ", names.join(" -u ")),
+        };
         let words = [program.into_os_string()].into_iter().chain(arguments);
-        let command = join(words.map(|word| shell_word(&word)), " ");
+        let command = prefix + &join(words.map(|word| shell_word(&word)), " ");
         Ok(NodeProcess { id, command, log, log_start, child })
     }
 
@@ -90,25 +114,5 @@ impl Drop for NodeProcess {
         // Both fail only if there is no process left to end.
         let _ = self.child.kill();
         let _ = self.child.wait();
-    }
-}
-
-fn shell_word(word: &OsStr) -> String {
-    let word = word.to_string_lossy();
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c)) {
-        word.into_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_words_that_a_shell_would_change_are_quoted() {
-        assert_eq!(shell_word("0=a:1,1=b:1".as_ref()), "0=a:1,1=b:1");
-        assert_eq!(shell_word("/Ann's $data".as_ref()), r"'/Ann'\''s $data'");
     }
 }

@@ -18,7 +18,7 @@ use super::folders::refuse_tilde;
 use super::output::{Format, count, note};
 use super::progress::Progress;
 use super::signals::stop_on_signal;
-use child::NodeProcess;
+use child::{NodeProcess, ignored_variables};
 use layout::{Layout, MAX_NODES, MAX_PORT_OFFSET};
 
 const NOTE_AFTER: Duration = Duration::from_secs(10);
@@ -45,6 +45,14 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> Result {
     let stop = stop_on_signal()?;
     let layout = Layout::prepare(&args.data_dir, args.nodes, args.port_offset)?;
+    let ignored = ignored_variables();
+    if !ignored.is_empty() {
+        note(format!(
+            "note: ignoring {}: `dev` listens on loopback, without TLS, and asks for no login; \
+             `stamplog node` takes these settings",
+            ignored.join(", ")
+        ));
+    }
     let mut nodes = Vec::new();
     let serving = serve(&layout, &mut nodes, &args.format);
     let result = stop.run_until_cancelled(serving).await.unwrap_or(Ok(()));

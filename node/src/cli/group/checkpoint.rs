@@ -9,7 +9,8 @@ use stamplog_proto::name::{NameError, check_checkpoint};
 use super::{Named, positions_json, positions_text};
 use crate::cli::failure::Result;
 use crate::cli::output::{Format, count, table, time};
-use crate::cli::units::parse_duration;
+use crate::cli::units::parse_duration_in;
+use crate::machine::CHECKPOINT_TIMEOUT_MS;
 
 #[derive(clap::Subcommand)]
 pub(in crate::cli) enum Command {
@@ -51,9 +52,7 @@ fn parse_name(text: &str) -> Result<String, NameError> {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
-    let timeout = Some(parse_duration(text)?).filter(|it| allowed.contains(it));
-    timeout.ok_or_else(|| "give a duration from 1ms to 1h".into())
+    parse_duration_in(text, CHECKPOINT_TIMEOUT_MS)
 }
 
 pub(super) async fn run(client: &Client, command: Command) -> Result {

@@ -7,11 +7,12 @@ use prost::Message;
 use serde::Serialize;
 use serde_json::json;
 use stamplog_proto::batch::{Marker, Record};
-use stamplog_proto::peer::GroupCommand;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
-use stamplog_proto::peer::{checkpoint_action, transaction_action};
+use stamplog_proto::peer::{
+    GroupCommand, UserChange, checkpoint_action, transaction_action, user_change,
+};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
@@ -63,6 +64,7 @@ impl Source {
             Change::CreateStream(create) => format!("create stream {}", create.name),
             Change::DeleteStream(delete) => format!("delete stream {}", delete.name),
             Change::CreateCoordinators(_) => "create the coordinators".to_owned(),
+            Change::User(change) => user_command(change),
         });
         let is_coordinator = self.group.is_internal() && self.group != GroupId::METADATA;
         let command = if is_coordinator { group_command(entry) } else { command };
@@ -123,6 +125,19 @@ impl Source {
         let [key, value] =
             [&record.key, &record.value].map(|field| escape(field.as_deref().unwrap_or_default()));
         format!("{}\t{}\t{offset}\t{key}\t{value}", self.label(), self.group.partition)
+    }
+}
+
+/// Names and ids only, and none of the hashes.
+fn user_command(UserChange { user_id, step }: UserChange) -> String {
+    use user_change::Step;
+    match step {
+        Some(Step::Create(user)) => format!("create user {}", user.name),
+        Some(Step::CreateFirst(user)) => format!("create the first administrator, {}", user.name),
+        Some(Step::Delete(_)) => format!("delete user {user_id}"),
+        Some(Step::AddToken(token)) => format!("create token {} of user {user_id}", token.name),
+        Some(Step::RevokeToken(name)) => format!("revoke token {name} of user {user_id}"),
+        _ => format!("alter user {user_id}"),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::cli::output::note;
 use crate::cli::progress::Progress;
 use crate::cli::signals::{flag_on_signal, stop_on_signal};
 use crate::cli::transaction::parse_id;
-use crate::cli::units::parse_duration;
+use crate::cli::units::parse_duration_in;
 use crate::machine::{DEFAULT_TRANSACTION_TIMEOUT_MS, TRANSACTION_TIMEOUT_MS};
 
 #[derive(clap::Args)]
@@ -37,10 +37,7 @@ impl Args {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let fits = |it: &Duration| {
-        it.as_millis().try_into().is_ok_and(|ms| TRANSACTION_TIMEOUT_MS.contains(&ms))
-    };
-    Some(parse_duration(text)?).filter(fits).ok_or_else(|| "give a duration from 1ms to 15m".into())
+    parse_duration_in(text, TRANSACTION_TIMEOUT_MS)
 }
 
 pub(super) async fn write(

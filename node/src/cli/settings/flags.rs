@@ -8,8 +8,11 @@ use clap::{Arg, ArgMatches, Command, value_parser};
 /// The setting that names the file, and so is no key of it.
 pub(super) const CONFIG: &str = "config";
 
+/// The kind of value of a setting whose bare flag means `true`.
+const SWITCH: &str = "true|false";
+
 /// Name, kind of value, help.
-const SETTINGS: [(&str, &str, &str); 21] = [
+const SETTINGS: &[(&str, &str, &str)] = &[
     ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
@@ -36,11 +39,7 @@ const SETTINGS: [(&str, &str, &str); 21] = [
         "HOST[:PORT]",
         "Where Kafka clients reach this node, if not at the host of --advertise",
     ),
-    (
-        "auto-create-topics",
-        "true|false",
-        "Create a topic that a Kafka client asks for [default: false]",
-    ),
+    ("auto-create-topics", SWITCH, "Create a topic that a Kafka client asks for [default: false]"),
     ("shards", "N", "Threads that run partitions [default: half the cores, 1 to 8]"),
     ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
     ("disk-reserve", "SIZE", "Free disk space that records may not use [default: 128MiB]"),
@@ -55,6 +54,39 @@ const SETTINGS: [(&str, &str, &str); 21] = [
     ("snapshot-size", "SIZE", "How much an internal log grows between snapshots [default: 4MiB]"),
     ("compaction-memory", "SIZE", "The memory for a compaction's keys [default: 32MiB]"),
     ("group-retention", "DURATION", "How long an empty group keeps its positions [default: 7d]"),
+    ("memory-budget", "SIZE", "The memory for clients' requests and answers [default: 1GiB]"),
+    ("max-connections", "N", "The limit on clients' connections [default: 10000]"),
+    ("auth", SWITCH, "Require clients to log in [default: true with an admin password]"),
+    (
+        "admin-password",
+        "TEXT",
+        "Makes the user admin if there is no administrator [default: generated]",
+    ),
+    (
+        "admin-password-file",
+        "FILE",
+        "The same from a file, which other users cannot see as they do a flag",
+    ),
+    ("reset-admin", SWITCH, "Give admin that password and its permission again [default: false]"),
+    ("login-timeout", "DURATION", "How long a connection has for TLS and its login [default: 10s]"),
+    (
+        "cluster-secret",
+        "TEXT",
+        "What all nodes prove to each other that they know; 16 bytes or more",
+    ),
+    ("cluster-secret-file", "FILE", "The same from a file; further lines are accepted too"),
+    ("tls-cert", "FILE", "This node's certificate chain in PEM; all listeners then use TLS"),
+    ("tls-key", "FILE", "Its private key in PEM"),
+    (
+        "tls-ca",
+        "FILE",
+        "The authority of the peers' certificates; without a cluster secret, for mutual TLS",
+    ),
+    (
+        "insecure",
+        SWITCH,
+        "Listen beyond loopback without logins or a peer's proof [default: false]",
+    ),
     ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
     (CONFIG, "FILE", "A TOML file of these settings"),
 ];
@@ -80,13 +112,19 @@ impl Flags {
 
 impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
-        command.args(SETTINGS.map(|(name, kind, help)| {
-            Arg::new(name)
+        command.args(SETTINGS.iter().map(|&(name, kind, help)| {
+            let flag = Arg::new(name)
                 .long(name)
                 .value_name(kind)
                 .help(help)
                 .allow_negative_numbers(true)
-                .value_parser(value_parser!(OsString))
+                .value_parser(value_parser!(OsString));
+            match kind {
+                SWITCH => flag.num_args(0..=1).default_missing_value("true"),
+                // clap would otherwise quote a secret that begins with a hyphen as an unknown flag.
+                "TEXT" => flag.allow_hyphen_values(true),
+                _ => flag,
+            }
         }))
     }
 
@@ -103,7 +141,7 @@ impl clap::FromArgMatches for Flags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        for (name, ..) in SETTINGS {
+        for &(name, ..) in SETTINGS {
             self.0.extend(matches.get_one::<OsString>(name).map(|text| (name, text.clone())));
         }
         Ok(())

@@ -3,6 +3,7 @@
 
 mod file;
 mod flags;
+mod security;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -67,6 +68,8 @@ impl Settings {
         sources.set(c, |c| &mut c.shards, "shards", values::number)?;
         sources.set(c, |c| &mut c.max_record_bytes, "max-record-size", parse_memory_size)?;
         sources.set(c, |c| &mut c.reserve_bytes, "disk-reserve", parse_size)?;
+        sources.set(c, |c| &mut c.memory_bytes, "memory-budget", parse_memory_size)?;
+        sources.set(c, |c| &mut c.max_connections, "max-connections", values::number)?;
         sources.set(c, |c| &mut c.sync_interval, "sync-interval", values::sync_interval)?;
         sources.set(c, |c| &mut c.scrub_bytes_per_second, "scrub-rate", parse_size)?;
         sources.set(c, |c| &mut c.scrub_interval, "scrub-interval", parse_duration)?;
@@ -74,6 +77,8 @@ impl Settings {
         sources.set(c, |c| &mut c.snapshot_bytes, "snapshot-size", parse_size)?;
         sources.set(c, |c| &mut c.compaction_bytes, "compaction-memory", parse_size)?;
         sources.set(c, |c| &mut c.group_retention, "group-retention", parse_duration)?;
+        sources.set(c, |c| &mut c.security.login_timeout, "login-timeout", parse_duration)?;
+        sources.set_security(&mut config.security)?;
 
         let log_level = sources.get("log-level", values::log_level)?;
         Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })

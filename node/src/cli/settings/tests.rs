@@ -9,6 +9,9 @@ fn resolve(flags: Pairs, variables: Pairs, file: impl AsRef<[u8]>) -> Result<Set
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stamplog.toml");
     fs::write(&path, file).unwrap();
+    for name in ["admin-password", "cluster-secret"] {
+        fs::write(folder.path().join(name), "\u{feff}sixteen bytes or more\r\n").unwrap();
+    }
     let mut flags = Flags(flags.iter().map(|&(name, text)| (name, text.into())).collect());
     flags.0.insert(CONFIG, path.into());
     let environment = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.into());
@@ -161,7 +164,12 @@ fn the_deployed_file_describes_one_of_three_hosts_and_shows_every_key() {
     assert_eq!(config.data_dir, Path::new("/var/lib/stamplog"));
 
     let uncommented = keys_uncommented(file);
-    assert!(flags::keys().all(|key| uncommented.contains(&format!("\n{key} = "))));
+    // A secret belongs in a file of its own.
+    let is_shown =
+        |key| ["", "-file"].iter().any(|it| uncommented.contains(&format!("\n{key}{it} = ")));
+    assert!(flags::keys().all(is_shown));
+    assert_eq!(config.check_security(), Ok(()));
+    assert_eq!(config.security.admin_password, Some("sixteen bytes or more".to_owned().into()));
     let explicit = resolve(&[], &[], uncommented).unwrap().config;
     let defaults = |c: &Config| (c.max_record_bytes, c.reserve_bytes, c.sync_interval);
     assert_eq!(defaults(&explicit), defaults(&config));

@@ -3,7 +3,7 @@
 use stamplog_proto::kafka::{
     Code, CreateTopicsRequest, CreateTopicsResponse, CreatedTopic, Head, NewTopic,
 };
-use stamplog_proto::v1::{self, CreateTopicRequest};
+use stamplog_proto::v1::{self, CreateTopicRequest, Right};
 use stamplog_vsr::Durability;
 use tokio::time::Instant;
 
@@ -57,10 +57,11 @@ impl Session {
         is_rehearsal: bool,
         deadline: Instant,
     ) -> Result<CreatedTopic, Refusal> {
+        self.check_topic(Right::Create, &new.name)?;
         let name = self.topic_name(&new.name);
         let name = name.map_err(Refusal::blaming(Code::INVALID_TOPIC_EXCEPTION))?;
         // Applications create their topics at each start, and forgive no error but this one.
-        if names.doubt().is_none() && names.topic(&new.name).is_ok() {
+        if names.doubt().is_none() && names.topic(Right::Create, &new.name).is_ok() {
             return Err(Refusal(
                 Code::TOPIC_ALREADY_EXISTS,
                 format!("topic {name} already exists"),

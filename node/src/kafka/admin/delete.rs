@@ -4,7 +4,7 @@ use stamplog_proto::kafka::{
     Code, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
     DeletedTopic, Head, PartitionToTruncate, TopicToDelete, TruncatedPartition, TruncatedTopic,
 };
-use stamplog_proto::v1::{Error, ErrorCode, TruncateRequest};
+use stamplog_proto::v1::{Error, ErrorCode, Right, TruncateRequest};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
@@ -58,12 +58,13 @@ impl Session {
             let no_id = || Error::new(ErrorCode::UnknownTopic, "there is no topic with this id");
             match (names.doubt(), &wanted.name) {
                 (Some(doubt), _) => Err(doubt.clone()),
-                (None, Some(name)) => names.topic(name).cloned(),
+                (None, Some(name)) => names.topic(Right::Manage, name).cloned(),
                 (None, None) => names.with_uuid(wanted.id).cloned().ok_or_else(no_id),
             }
         };
         let topic = persist(deadline, find).await.map_err(refuse)?;
         (wanted.name, wanted.id) = (Some(topic.name.topic().into()), self.topic_uuid(&topic));
+        self.check_topic(Right::Manage, topic.name.topic())?;
         let request_id = self.broker.new_request_id();
         let delete = || self.broker.delete_exactly(&topic, request_id);
         persist(deadline, delete).await.map_err(refuse)
@@ -78,9 +79,10 @@ impl Session {
         let mut response = DeleteRecordsResponse::default();
         for topic in request.topics {
             consume_budget().await;
-            let found = &names.find(&topic.name);
-            let only_compacts =
-                names.topic(&topic.name).is_ok_and(|it| self.configs_of(it).only_compacts());
+            let found = &names.find(Right::Manage, &topic.name);
+            let only_compacts = names
+                .topic(Right::Manage, &topic.name)
+                .is_ok_and(|it| self.configs_of(it).only_compacts());
             let answer = |wanted: PartitionToTruncate| async move {
                 let start =
                     timeout_at(deadline, self.truncate(found, only_compacts, &wanted)).await;

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path;
 
 use stamplog_proto::kafka::{
-    DescribeLogDirsRequest, DescribeLogDirsResponse, Head, ListPartitionReassignmentsRequest,
+    Code, DescribeLogDirsRequest, DescribeLogDirsResponse, Head, ListPartitionReassignmentsRequest,
     ListPartitionReassignmentsResponse, LogDir, LogDirPartition, LogDirTopic, NamedPartitions,
 };
+use stamplog_proto::v1::Right;
 use stamplog_storage::GroupId;
 use tokio::task::coop::consume_budget;
 
@@ -20,6 +21,10 @@ impl Session {
         _: &Head,
         request: DescribeLogDirsRequest,
     ) -> DescribeLogDirsResponse {
+        if self.check_cluster(Right::Describe).is_err() {
+            let error_code = Code::CLUSTER_AUTHORIZATION_FAILED;
+            return DescribeLogDirsResponse { error_code, ..Default::default() };
+        }
         let (names, mut wanted) = (self.names().await, BTreeSet::new());
         for NamedPartitions { name, partitions } in request.topics.iter().flatten() {
             consume_budget().await;
@@ -66,6 +71,9 @@ impl Session {
         _: &Head,
         _: ListPartitionReassignmentsRequest,
     ) -> ListPartitionReassignmentsResponse {
-        ListPartitionReassignmentsResponse::default()
+        let error_message = self.check_cluster(Right::Describe).err().map(|error| error.message);
+        let error_code =
+            error_message.as_ref().map_or(Code::NONE, |_| Code::CLUSTER_AUTHORIZATION_FAILED);
+        ListPartitionReassignmentsResponse { error_code, error_message, ..Default::default() }
     }
 }

@@ -6,7 +6,7 @@ use stamplog_proto::kafka::{
     AlterConfigsRequest, AlterConfigsResponse, AlteredConfigs, Code, ConfigEdit, ConfigEdits,
     GivenConfig, GivenConfigs, Head, IncrementalAlterConfigsRequest,
 };
-use stamplog_proto::v1::AlterTopicRequest;
+use stamplog_proto::v1::{AlterTopicRequest, Right};
 use tokio::time::Instant;
 
 use super::topic::Edit;
@@ -67,7 +67,8 @@ impl Session {
                 BROKER => {
                     let why =
                         "a node's settings are read-only here; change them where it is started";
-                    Err(Refusal(Code::INVALID_REQUEST, why.into()))
+                    self.check_node(Right::Manage)
+                        .and(Err(Refusal(Code::INVALID_REQUEST, why.into())))
                 }
                 other => Err(unknown_resource(other)),
             });

@@ -6,6 +6,7 @@ use stamplog_proto::kafka::{
     Code, ConfigSynonym, CreatedConfig, DescribeConfigsRequest, DescribeConfigsResponse,
     DescribedConfig, DescribedConfigs, Head, WantedConfigs,
 };
+use stamplog_proto::v1::Right;
 use tokio::task::coop::consume_budget;
 
 use super::table::{CONFIGS, Config, Kind};
@@ -60,8 +61,11 @@ impl Session {
         wanted: &WantedConfigs,
     ) -> Result<Vec<DescribedConfig>, Refusal> {
         let id = self.broker.config().id;
+        if wanted.resource_type == BROKER {
+            self.check_node(Right::Describe)?;
+        }
         match wanted.resource_type {
-            TOPIC => match names.topic(&wanted.name) {
+            TOPIC => match names.topic(Right::Describe, &wanted.name) {
                 Ok(topic) => Ok(self.configs_of(topic).described().collect()),
                 Err(error) => Err(Refusal::blaming(Code::INVALID_TOPIC_EXCEPTION)(error)),
             },
@@ -80,7 +84,7 @@ impl Session {
 async fn names_unknown_topic(resources: &[(WantedConfigs, bool)], names: &Names<'_>) -> bool {
     for (wanted, _) in resources {
         consume_budget().await;
-        if wanted.resource_type == TOPIC && names.topic(&wanted.name).is_err() {
+        if wanted.resource_type == TOPIC && names.topic(Right::Describe, &wanted.name).is_err() {
             return true;
         }
     }

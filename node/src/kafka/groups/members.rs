@@ -6,6 +6,7 @@ use stamplog_proto::kafka::{
     MemberAssignment, SyncGroupRequest, SyncGroupResponse,
 };
 use stamplog_proto::peer::{KafkaAssignment, KafkaCaller, KafkaMember, KafkaProtocol};
+use stamplog_proto::v1::Right;
 
 use super::{code, code_of};
 use crate::broker::kafka_groups::{Generation, Joining};
@@ -38,7 +39,8 @@ impl Session {
             fetches_id: head.version >= 4,
             can_skip_assignment: head.version >= 9,
         };
-        match self.broker.kafka_join(&self.stream, &request.group_id, joining).await {
+        let group = self.group(Right::Read, &request.group_id);
+        match async { self.broker.kafka_join(group?, joining).await }.await {
             Ok(Generation { number, protocol, leader, member_id, members, skips_assignment }) => {
                 let member = |(member_id, instance_id, metadata)| JoinedMember {
                     member_id,
@@ -78,8 +80,9 @@ impl Session {
         let each =
             |MemberAssignment { member_id, assignment }| KafkaAssignment { member_id, assignment };
         let assignments = request.assignments.into_iter().map(each).collect();
-        let (group, expected) = (&request.group_id, [request.protocol_type, request.protocol]);
-        match self.broker.kafka_sync((&self.stream, group), caller, expected, assignments).await {
+        let (group, expected) =
+            (self.group(Right::Read, &request.group_id), [request.protocol_type, request.protocol]);
+        match async { self.broker.kafka_sync(group?, caller, expected, assignments).await }.await {
             Ok((agreed, assignment)) => {
                 let [protocol_type, protocol] = agreed.map(Some);
                 SyncGroupResponse { protocol_type, protocol, assignment, ..Default::default() }
@@ -98,7 +101,8 @@ impl Session {
     ) -> HeartbeatResponse {
         let HeartbeatRequest { group_id, member_id, instance_id, generation } = request;
         let caller = KafkaCaller { member_id, instance_id, generation };
-        let result = self.broker.kafka_heartbeat(&self.stream, &group_id, &caller).await;
+        let group = self.group(Right::Read, &group_id);
+        let result = async { self.broker.kafka_heartbeat(group?, &caller).await }.await;
         HeartbeatResponse { throttle_time_ms: 0, error_code: code_of(&result) }
     }
 
@@ -119,8 +123,8 @@ impl Session {
                 instance_id,
                 ..KafkaCaller::default()
             });
-        let result =
-            self.broker.kafka_leave(&self.stream, &request.group_id, callers.collect()).await;
+        let (group, callers) = (self.group(Right::Read, &request.group_id), callers.collect());
+        let result = async { self.broker.kafka_leave(group?, callers).await }.await;
         let mut error_code = code_of(&result);
         match result {
             Ok(denied) => {

@@ -10,6 +10,7 @@ use stamplog_proto::kafka::{
     OffsetTopicResult, TxnCommitPartition, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use stamplog_proto::peer::{KafkaCaller, KafkaOffset, ProducerEpoch};
+use stamplog_proto::v1::Right;
 use tokio::task::coop::consume_budget;
 
 use super::{code, code_of};
@@ -32,9 +33,8 @@ impl Session {
             add(&mut offsets, topic.name, topic.partitions.into_iter().map(each)).await;
         }
         let caller = KafkaCaller { member_id, instance_id, generation };
-        let results =
-            self.broker.kafka_commit((&self.stream, &group_id), (caller, None), offsets).await;
-        OffsetCommitResponse { throttle_time_ms: 0, topics: results_of(results) }
+        let topics = self.commit(&group_id, (caller, None), offsets).await;
+        OffsetCommitResponse { throttle_time_ms: 0, topics }
     }
 
     pub(in crate::kafka) async fn txn_offset_commit(
@@ -53,8 +53,38 @@ impl Session {
             add(&mut offsets, topic.name, topic.partitions.into_iter().map(each)).await;
         }
         let sender = (KafkaCaller { member_id, instance_id, generation }, Some(producer));
-        let results = self.broker.kafka_commit((&self.stream, &group_id), sender, offsets).await;
-        TxnOffsetCommitResponse { throttle_time_ms: 0, topics: results_of(results) }
+        let topics = match self.transactional(Right::Write, &request.transactional_id) {
+            Ok(_) => self.commit(&group_id, sender, offsets).await,
+            Err(_) => refused(offsets, Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+        };
+        TxnOffsetCommitResponse { throttle_time_ms: 0, topics }
+    }
+
+    async fn commit(
+        &self,
+        group: &str,
+        sender: (KafkaCaller, Option<ProducerEpoch>),
+        mut offsets: Wanted<KafkaOffset>,
+    ) -> Vec<OffsetTopicResult> {
+        let Ok(group) = self.group(Right::Read, group) else {
+            return refused(offsets, Code::GROUP_AUTHORIZATION_FAILED);
+        };
+        let forbidden = self.take_forbidden(Right::Read, &mut offsets).await;
+        let mut topics = results_of(self.broker.kafka_commit(group, sender, offsets).await);
+        topics.extend(refused(forbidden, Code::TOPIC_AUTHORIZATION_FAILED));
+        topics
+    }
+
+    async fn take_forbidden<T>(&self, right: Right, wanted: &mut Wanted<T>) -> Wanted<T> {
+        let mut forbidden = Wanted::new();
+        for (name, partitions) in mem::take(wanted) {
+            consume_budget().await;
+            match self.check_topic(right, &name) {
+                Ok(()) => wanted.insert(name, partitions),
+                Err(_) => forbidden.insert(name, partitions),
+            };
+        }
+        forbidden
     }
 
     pub(in crate::kafka) async fn offset_delete(
@@ -64,10 +94,14 @@ impl Session {
     ) -> OffsetDeleteResponse {
         let mut partitions = Wanted::new();
         gather(&mut partitions, request.topics).await;
-        let group = (&*self.stream, &*request.group_id);
-        let results = self.broker.kafka_delete_offsets(group, partitions).await;
+        let forbidden = self.take_forbidden(Right::Read, &mut partitions).await;
+        let group = self.group(Right::Manage, &request.group_id);
+        let results = async { self.broker.kafka_delete_offsets(group?, partitions).await }.await;
         let error_code = code_of(&results);
-        let topics = results.map(results_of).unwrap_or_default();
+        let all = |results| {
+            [results_of(results), refused(forbidden, Code::TOPIC_AUTHORIZATION_FAILED)].concat()
+        };
+        let topics = results.map(all).unwrap_or_default();
         OffsetDeleteResponse { error_code, throttle_time_ms: 0, topics }
     }
 
@@ -91,11 +125,23 @@ impl Session {
         let mut groups = Vec::new();
         for (group_id, wanted) in asked {
             consume_budget().await;
-            let found =
-                self.broker.kafka_positions((&self.stream, &group_id), wanted.as_ref()).await;
+            let group = self.group(Right::Describe, &group_id);
+            let found = async { self.broker.kafka_positions(group?, wanted.as_ref()).await }.await;
             let error_code = code_of(&found);
             let topics = match found {
-                Ok(found) => committed(found, |it| position(it, require_stable)),
+                Ok(mut found) => {
+                    let forbidden = self.take_forbidden(Right::Describe, &mut found).await;
+                    let mut topics = committed(found, |it| position(it, require_stable));
+                    // Only those that the request has named.
+                    if wanted.is_some() {
+                        let error_code = Code::TOPIC_AUTHORIZATION_FAILED;
+                        topics.extend(committed(forbidden, |_| CommittedPartition {
+                            error_code,
+                            ..Default::default()
+                        }));
+                    }
+                    topics
+                }
                 // Version 1 has no other place for the error.
                 Err(_) => {
                     committed(wanted.filter(|_| head.version < 2).unwrap_or_default(), |()| {
@@ -143,6 +189,17 @@ fn results_of(results: Wanted<Result<(), Denial>>) -> Vec<OffsetTopicResult> {
     let topics = results.into_iter().map(|(name, partitions)| OffsetTopicResult {
         name,
         partitions: partitions.into_iter().map(partition).collect(),
+    });
+    topics.collect()
+}
+
+fn refused<T>(wanted: Wanted<T>, error_code: Code) -> Vec<OffsetTopicResult> {
+    let topics = wanted.into_iter().map(|(name, partitions)| OffsetTopicResult {
+        name,
+        partitions: partitions
+            .into_keys()
+            .map(|index| OffsetPartitionResult { index, error_code })
+            .collect(),
     });
     topics.collect()
 }

@@ -8,7 +8,7 @@ use stamplog_proto::kafka::{
     ListTransactionsRequest, ListTransactionsResponse, ListedTransaction, OffsetTopic,
     PartitionProducers, TopicProducers,
 };
-use stamplog_proto::v1::{TransactionState, TransactionSummary};
+use stamplog_proto::v1::{Right, TransactionState, TransactionSummary};
 use stamplog_storage::GroupId;
 
 use super::code;
@@ -58,7 +58,8 @@ impl Session {
         let now_ms = self.broker.now_ms();
         let is_wanted = |it: &TransactionSummary| {
             let is_old = |ms: i64| now_ms.saturating_sub(ms) > request.duration_ms;
-            (states.is_empty() || states.contains(state(it)))
+            self.transactional(Right::Describe, &it.name).is_ok()
+                && (states.is_empty() || states.contains(state(it)))
                 && (ids.is_empty() || ids.contains(&it.producer_id))
                 && (request.duration_ms < 0 || it.begin_time_ms.is_some_and(is_old))
         };
@@ -80,8 +81,8 @@ impl Session {
         request: DescribeTransactionsRequest,
     ) -> DescribeTransactionsResponse {
         let describe = |(transactional_id, _): (String, bool)| async move {
-            let found =
-                self.broker.kafka_describe_transaction((&self.stream, &transactional_id)).await;
+            let named = self.transactional(Right::Describe, &transactional_id);
+            let found = async { self.broker.kafka_describe_transaction(named?).await }.await;
             let bare = DescribedTransaction { transactional_id, ..Default::default() };
             match found {
                 Ok(Some((it, partitions))) => DescribedTransaction {
@@ -104,16 +105,15 @@ impl Session {
         DescribeTransactionsResponse { throttle_time_ms: 0, transactions }
     }
 
-    /// Only the topics of this connection's stream.
+    /// Only the topics that this connection sees.
     fn by_topic(&self, partitions: Vec<GroupId>) -> Vec<OffsetTopic> {
         let (catalog, mut topics) = (self.broker.catalog(), BTreeMap::<_, Vec<_>>::new());
         partitions
             .iter()
             .for_each(|it| topics.entry(it.topic).or_default().push(it.partition as i32));
         let named = topics.into_iter().filter_map(|(id, partitions)| {
-            let name = &catalog.with_id(id).ok()?.name;
-            (name.stream() == self.stream)
-                .then(|| OffsetTopic { name: name.topic().into(), partitions })
+            let topic = catalog.with_id(id).ok().filter(|it| self.shows(it))?;
+            Some(OffsetTopic { name: topic.name.topic().into(), partitions })
         });
         named.collect()
     }
@@ -126,7 +126,7 @@ impl Session {
         let (names, mut response, mut count) =
             (self.names().await, DescribeProducersResponse::default(), 0);
         for (topic, _) in distinct(request.topics, |it| it.name.clone()).await {
-            let (found, mut partitions) = (names.find(&topic.name), Vec::new());
+            let (found, mut partitions) = (names.find(Right::Read, &topic.name), Vec::new());
             for (index, _) in distinct(topic.partitions, i32::clone).await {
                 let described = match count < MAX_PRODUCERS {
                     true => self.producers_of(&found, index).await,

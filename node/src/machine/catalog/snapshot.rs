@@ -1,10 +1,13 @@
 //! The catalog as bytes. What is read back passes the checks that commands pass.
 
+use std::sync::Arc;
+
 use prost::Message;
 use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::stored_outcome::Result as Stored;
-use stamplog_proto::peer::{CatalogSnapshot, StoredCohort, StoredOutcome, StoredTopic};
+use stamplog_proto::peer::{CatalogSnapshot, StoredCohort, StoredOutcome, StoredTopic, StoredUser};
 use stamplog_proto::v1::{self, Error, Gap};
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use super::{
@@ -40,6 +43,7 @@ impl Catalog {
             gaps: gaps.collect(),
             streams: self.streams().filter(|s| s.name != DEFAULT_STREAM).cloned().collect(),
             topics: self.topics().map(|each| topic(each)).collect(),
+            users: self.users.all().map(|user| StoredUser::clone(user)).collect(),
             rotation: self.rotation,
             outcomes: self.outcomes.iter().map(outcome).collect(),
             coordinators: self.coordinators().map(Coordinators::to_wire),
@@ -80,6 +84,12 @@ impl Catalog {
         for stream in snapshot.streams {
             require(catalog.has_applied(stream.id), "a stream has an impossible id")?;
             catalog.streams.add(stream)?;
+        }
+        for mut user in snapshot.users {
+            user.tokens.retain(|_| !Bug::SnapshotDropsTokens.is_planted());
+            let is_new = catalog.users.with_id(user.id).is_err();
+            require(is_new && catalog.has_applied(user.id), "a user has an impossible id")?;
+            Arc::make_mut(&mut catalog.users).put(user)?;
         }
         let mut partitions = 0;
         for stored in snapshot.topics {

@@ -54,6 +54,18 @@ impl Catalog {
         })
     }
 
+    /// An id from beyond this copy of the metadata gets an error that invites a retry.
+    pub(crate) fn stream_with_id(&self, id: u64) -> Result<&Stream, Error> {
+        self.streams().find(|stream| stream.id == id).ok_or_else(|| match id <= self.end_offset() {
+            true => {
+                Error::new(ErrorCode::UnknownStream, format!("there is no stream with id {id}"))
+            }
+            false => {
+                Error::new(ErrorCode::Unavailable, format!("this node knows no stream {id} yet"))
+            }
+        })
+    }
+
     /// As [`is_deleted`](Self::is_deleted) is for topics.
     pub(crate) fn is_stream_deleted(&self, id: u64) -> bool {
         self.has_applied(id) && self.streams().all(|stream| stream.id != id)

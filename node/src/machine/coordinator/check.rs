@@ -30,7 +30,7 @@ const MAX_CLIENT_NAME_BYTES: usize = 255;
 /// Kafka's `transaction.max.timeout.ms`. No transaction holds a partition's readers up for longer.
 pub(crate) const TRANSACTION_TIMEOUT_MS: RangeInclusive<u32> = 1..=15 * 60 * 1000;
 pub(crate) const DEFAULT_TRANSACTION_TIMEOUT_MS: u32 = 60_000;
-const CHECKPOINT_TIMEOUT_MS: RangeInclusive<u32> = 1..=60 * 60 * 1000;
+pub(crate) const CHECKPOINT_TIMEOUT_MS: RangeInclusive<u32> = 1..=60 * 60 * 1000;
 
 const MAX_PROTOCOLS: usize = 32;
 const MAX_KAFKA_NAME_BYTES: usize = 1024;

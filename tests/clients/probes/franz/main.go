@@ -27,7 +27,9 @@ func main() {
 		administer(must(kgo.NewClient(options...)))
 		return
 	}
-	for _, setting := range os.Args[4:] {
+	security, settings := login(os.Args[4:])
+	options = append(options, security...)
+	for _, setting := range settings {
 		// franz-go has an option only for turning that off.
 		if setting != "enable.idempotence=true" {
 			options = append(options, option(setting))

@@ -46,8 +46,7 @@ pub(crate) struct Generation {
 impl Broker {
     pub(crate) async fn kafka_join(
         &self,
-        stream: &str,
-        group: &str,
+        (stream, group): (&str, &str),
         joining: Joining,
     ) -> Result<Generation, Denial> {
         let Joining { mut member, protocol_type, fetches_id, can_skip_assignment } = joining;
@@ -148,8 +147,7 @@ impl Broker {
     /// Writes nothing.
     pub(crate) async fn kafka_heartbeat(
         &self,
-        stream: &str,
-        group: &str,
+        (stream, group): (&str, &str),
         caller: &KafkaCaller,
     ) -> Result<(), Denial> {
         let seat = self.seat(stream, group).await?;
@@ -163,8 +161,7 @@ impl Broker {
 
     pub(crate) async fn kafka_leave(
         &self,
-        stream: &str,
-        group: &str,
+        (stream, group): (&str, &str),
         members: Vec<KafkaCaller>,
     ) -> Result<Denied, Denial> {
         let seat = self.seat(stream, group).await?;

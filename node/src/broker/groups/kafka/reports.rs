@@ -51,8 +51,7 @@ impl Broker {
 
     pub(crate) async fn kafka_describe(
         &self,
-        stream: &str,
-        group: &str,
+        (stream, group): (&str, &str),
     ) -> Result<Option<Report>, Denial> {
         let seat = self.seat(stream, group).await?;
         self.confirmed(seat.coordinator).await?;

@@ -1,0 +1,128 @@
+//! What every client's connection passes before a listener sees it: the limit on their number, and TLS.
+
+use std::future::ready;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use stamplog_client::transport::Io;
+use stamplog_client::transport::tls::{self, ReadAhead};
+use stamplog_proto::v1::{Error, ErrorCode};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use crate::context::Context;
+use crate::memory::Account;
+use crate::security::Protocol;
+use crate::{Accepted, Listener};
+
+/// How many connections over the limit are told so. Further ones are only closed.
+const REFUSALS: usize = 64;
+/// How long a refused client has to ask, and to hear why.
+const REFUSAL_TIME: Duration = Duration::from_secs(2);
+
+const COMPLAINTS: u64 = 30;
+const COMPLAINT_PERIOD: Duration = Duration::from_secs(30);
+
+pub(crate) struct Door {
+    seats: Arc<Semaphore>,
+    refusals: Arc<Semaphore>,
+    pub(crate) complaints: Complaints,
+}
+
+impl Door {
+    pub(crate) fn new(max_connections: usize) -> Self {
+        let [seats, refusals] = [max_connections, REFUSALS].map(|it| Arc::new(Semaphore::new(it)));
+        Self { seats, refusals, complaints: Complaints::default() }
+    }
+}
+
+/// Logs what strangers cause, but not so often that they could fill the log.
+#[derive(Default)]
+pub(crate) struct Complaints(Mutex<Option<(Instant, u64)>>);
+
+impl Complaints {
+    pub(crate) fn log(&self, complaint: std::fmt::Arguments) {
+        let mut period = self.0.lock().unwrap();
+        if let Some((_, count)) = period.take_if(|(began, _)| began.elapsed() >= COMPLAINT_PERIOD)
+            && count > COMPLAINTS
+        {
+            tracing::warn!("{} more refusals were not logged", count - COMPLAINTS);
+        }
+        let (_, count) = period.get_or_insert_with(|| (Instant::now(), 0));
+        *count += 1;
+        if *count <= COMPLAINTS {
+            tracing::warn!("{complaint}");
+        }
+    }
+}
+
+/// A client's connection.
+pub(crate) struct Guest {
+    pub(crate) io: Box<dyn Io>,
+    pub(crate) account: Arc<Account>,
+    /// It is closed then, unless it has logged in or, if it need not, has begun to speak.
+    pub(crate) deadline: Instant,
+    pub(crate) needs_login: bool,
+    /// The only answer that it gets.
+    pub(crate) refusal: Option<Error>,
+    pub(crate) seat: OwnedSemaphorePermit,
+}
+
+pub(crate) fn admit(
+    context: Arc<Context>,
+    listener: Listener,
+    protocol: Protocol,
+) -> impl Stream<Item = Guest> {
+    let greet = move |accepted| Box::pin(greet(context.clone(), accepted, protocol));
+    // The seats bound them.
+    listener.accept().map(greet).buffer_unordered(usize::MAX).filter_map(ready)
+}
+
+async fn greet(context: Arc<Context>, (io, from): Accepted, protocol: Protocol) -> Option<Guest> {
+    let (Context { door, config, .. }, now) = (&*context, Instant::now());
+    let complain =
+        |why: &str| door.complaints.log(format_args!("refused a client at {from}: {why}"));
+    let (seat, mut refusal) = match door.seats.clone().try_acquire_owned() {
+        Ok(seat) => (seat, None),
+        Err(_) => {
+            let (id, most) = (config.id, config.max_connections);
+            let why = format!(
+                "node {id} has {most} connections; close some, or raise its max-connections"
+            );
+            complain(&why);
+            let seat = door.refusals.clone().try_acquire_owned().ok()?;
+            (seat, Some(Error::new(ErrorCode::Unavailable, why)))
+        }
+    };
+    let deadline = |refusal: &Option<_>| match refusal {
+        Some(_) => now + REFUSAL_TIME,
+        None => now + config.security.login_timeout,
+    };
+    let io: Box<dyn Io> = match &context.tls {
+        None => io,
+        Some(own) => {
+            let mut io = ReadAhead::new(io);
+            if timeout_at(deadline(&refusal), io.begins_tls()).await.ok()?.ok()? {
+                let secured = timeout_at(deadline(&refusal), tls::accept(own.server(protocol), io));
+                let failed = |error: &_| complain(&format!("the TLS handshake failed: {error}"));
+                Box::new(secured.await.ok()?.inspect_err(failed).ok()?)
+            } else {
+                let why =
+                    "the node speaks only TLS; add tls=true or ca=FILE to the connection string";
+                complain(if protocol == Protocol::Kafka { "it does not use TLS" } else { why });
+                refusal = Some(Error::new(ErrorCode::InvalidArgument, why));
+                Box::new(io)
+            }
+        }
+    };
+    let (deadline, needs_login) = (deadline(&refusal), config.security.auth || refusal.is_some());
+    Some(Guest {
+        io,
+        account: context.memory.open_account(from),
+        deadline,
+        needs_login,
+        refusal,
+        seat,
+    })
+}

@@ -1,0 +1,173 @@
+//! How two nodes show each other that they belong, before HTTP/2 or any message begins.
+//!
+//! After TLS, if they have it, each sends a nonce, and then an HMAC of both under the cluster
+//! secret. The dialer's comes first, so a stranger who connects gets nothing to guess at. Within TLS
+//! it also covers a value of that session, and so cannot be passed on to another. With mutual TLS
+//! the key is empty, and the exchange only tells the dialer that its certificate was taken.
+
+use std::future::ready;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use ring::hmac;
+use rustls::pki_types::CertificateDer;
+use rustls::server::ParsedCertificate;
+use stamplog_client::transport::tls::{self, ReadAhead};
+use stamplog_client::transport::{Environment, Io};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use crate::context::Context;
+use crate::door::Complaints;
+use crate::security::{Protocol, Secret, Tls, random_bytes};
+use crate::{Config, Listener};
+
+/// Its last byte is the version of the exchange.
+const GREETING: &[u8; 9] = b"stamplog1";
+const LABEL: &[u8] = b"EXPORTER-stamplog-peer";
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const AT_ONCE: usize = 1024;
+
+type Block = [u8; 32];
+const REFUSED: Block = [0; 32];
+
+pub(crate) struct Trust {
+    /// The first is for dialing. With none, there is no exchange.
+    keys: Vec<hmac::Key>,
+    environment: Arc<dyn Environment>,
+    tls: Option<Arc<Tls>>,
+    complaints: Complaints,
+}
+
+impl Trust {
+    pub(crate) fn new(
+        config: &Config,
+        environment: Arc<dyn Environment>,
+        tls: Option<Arc<Tls>>,
+    ) -> Self {
+        let (security, key) =
+            (&config.security, |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes));
+        let keys = match security.has_mutual_tls() {
+            true => vec![key(&[])],
+            false if !security.cluster_secrets.is_empty() => security
+                .cluster_secrets
+                .iter()
+                .map(Secret::expose)
+                .map(|it| key(it.as_bytes()))
+                .collect(),
+            // The peers' port would otherwise be a way around the logins.
+            false if security.auth && config.others().next().is_none() => {
+                vec![key(&random_bytes::<32>(&*environment))]
+            }
+            false => Vec::new(),
+        };
+        Self { keys, environment, tls, complaints: Complaints::default() }
+    }
+}
+
+fn transcript(role: &str, nonces: [Block; 2], session: Block) -> Vec<u8> {
+    [role.as_bytes(), nonces.as_flattened(), &session].concat()
+}
+
+async fn send(io: &mut Box<dyn Io>, bytes: &[u8]) -> io::Result<()> {
+    io.write_all(bytes).await?;
+    io.flush().await
+}
+
+async fn receive<const N: usize>(io: &mut Box<dyn Io>) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    io.read_exact(&mut bytes).await.map(|_| bytes)
+}
+
+pub(super) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Box<dyn Io>> {
+    let (mut io, mut session) = (trust.environment.connect(&address).await?, Block::default());
+    if let Some(own) = &trust.tls {
+        let secured = tls::connect(own.dialer(), &address, io).await?;
+        secured
+            .get_ref()
+            .1
+            .export_keying_material(&mut session, LABEL, None)
+            .map_err(io::Error::other)?;
+        io = Box::new(secured);
+    }
+    let Some(key) = trust.keys.first() else { return Ok(io) };
+    let exchange = async {
+        let own = random_bytes(&*trust.environment);
+        send(&mut io, &[&GREETING[..], &own].concat()).await?;
+        let nonces = [own, receive(&mut io).await?];
+        send(&mut io, hmac::sign(key, &transcript("dial", nonces, session)).as_ref()).await?;
+        let proof: Block = receive(&mut io).await?;
+        io::Result::Ok(hmac::verify(key, &transcript("accept", nonces, session), &proof).is_ok())
+    };
+    let why = match exchange.await {
+        Ok(true) => return Ok(io),
+        Ok(false) => "it does not have this node's cluster-secret".to_owned(),
+        Err(error) => format!(
+            "it did not take this node's credentials ({error}); give all nodes the same \
+             cluster-secret and TLS settings, and see its log"
+        ),
+    };
+    Err(io::Error::other(why))
+}
+
+/// The connections of those who have shown that they belong.
+pub(crate) fn admit(context: Arc<Context>, listener: Listener) -> impl Stream<Item = Box<dyn Io>> {
+    let examine = move |(io, from)| {
+        let context = context.clone();
+        Box::pin(async move {
+            let verdict = timeout(PATIENCE, accept(&context, io)).await;
+            let verdict = verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+            let complaints = &context.trust.complaints;
+            verdict
+                .inspect_err(|why| complaints.log(format_args!("refused a peer at {from}: {why}")))
+                .ok()
+        })
+    };
+    listener.accept().map(examine).buffer_unordered(AT_ONCE).filter_map(ready)
+}
+
+async fn accept(context: &Context, mut io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+    let mut session = Block::default();
+    if let Some(own) = &context.tls {
+        let secured = tls::accept(own.server(Protocol::Peer), ReadAhead::new(io)).await?;
+        let connection = secured.get_ref().1;
+        connection.export_keying_material(&mut session, LABEL, None).map_err(io::Error::other)?;
+        let certificate = connection.peer_certificates().and_then(<[_]>::first);
+        let config = &context.config;
+        if config.security.has_mutual_tls() && !certificate.is_some_and(|it| names_peer(config, it))
+        {
+            return Err(io::Error::other("its certificate names no host of `peers`"));
+        }
+        io = Box::new(secured);
+    }
+    if context.trust.keys.is_empty() {
+        return Ok(io);
+    }
+    match receive::<9>(&mut io).await? {
+        greeting if greeting == *GREETING => {}
+        [b's', b't', ..] => {
+            return Err(io::Error::other("it runs a later release; upgrade this node"));
+        }
+        _ => return Err(io::Error::other("it has no cluster-secret, or other settings for TLS")),
+    }
+    let nonces = [receive(&mut io).await?, random_bytes(&*context.environment)];
+    send(&mut io, &nonces[1]).await?;
+    let (proof, claim): (Block, _) = (receive(&mut io).await?, transcript("dial", nonces, session));
+    let Some(key) = context.trust.keys.iter().find(|key| hmac::verify(key, &claim, &proof).is_ok())
+    else {
+        send(&mut io, &REFUSED).await?;
+        return Err(io::Error::other("it has another cluster-secret"));
+    };
+    send(&mut io, hmac::sign(key, &transcript("accept", nonces, session)).as_ref()).await?;
+    Ok(io)
+}
+
+/// The authority may also sign for hosts that are not of this cluster.
+fn names_peer(config: &Config, certificate: &CertificateDer) -> bool {
+    let Ok(certificate) = ParsedCertificate::try_from(certificate) else { return false };
+    let mut hosts = config.others().filter_map(|(_, address)| tls::server_name(address).ok());
+    hosts.any(|host| rustls::client::verify_server_name(&certificate, &host).is_ok())
+}

@@ -1,0 +1,16 @@
+//! Logins, permissions, TLS and the proof that a peer belongs.
+
+mod acls;
+mod defaults;
+mod first_admin;
+mod grpc;
+mod listings;
+mod logins;
+mod peers;
+mod quotas;
+mod revocation;
+mod secrets;
+mod support;
+mod survival;
+mod tls;
+mod walk;
