@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use stamplog_proto::v1::ErrorCode;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::{Response, Status};
 
@@ -105,6 +106,7 @@ impl Call {
     {
         // The attempts that were sent and are not known to have had no effect.
         let in_doubt = AtomicUsize::new(0);
+        let is_in_doubt = || self.writes && in_doubt.load(Relaxed) > 0;
         let mut attempts = FuturesUnordered::new();
         let mut asking = BTreeSet::new();
         let mut cause = Cause::default();
@@ -141,6 +143,10 @@ impl Call {
                         backoff = MAX_BACKOFF.min(backoff + BACKOFF_STEP);
                         next_attempt = next_attempt.min(Instant::now() + backoff);
                     }
+                    // An earlier attempt may have changed the very password that is now refused.
+                    Err(error) if is_turned_away(&error) && is_in_doubt() => {
+                        return Err(error.in_doubt());
+                    }
                     Err(error) => return Err(error),
                 },
                 () = sleep_until(deadline) => break,
@@ -153,8 +159,13 @@ impl Call {
         if !pool.has_reached_cluster() {
             error = error.advise("no node has answered yet, so this may not be a client port");
         }
-        Err(if self.writes && in_doubt.load(Relaxed) > 0 { error.in_doubt() } else { error })
+        Err(if is_in_doubt() { error.in_doubt() } else { error })
     }
+}
+
+/// The node did not look at the request, so it could not tell a retry from a first attempt.
+fn is_turned_away(error: &Error) -> bool {
+    matches!(error.code(), Some(ErrorCode::Unauthenticated | ErrorCode::PermissionDenied))
 }
 
 async fn attempt<T, F>(

@@ -38,7 +38,7 @@ pub trait Environment: Send + Sync + 'static {
     /// Milliseconds since 1970.
     fn now_ms(&self) -> i64;
 
-    /// A random number.
+    /// A random number that nobody can predict. Tokens, salts and nonces are made of these.
     fn random(&self) -> u64;
 
     /// Starts a job that keeps a processor busy for a while. By default it runs at once, on the

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use login::Credentials;
 pub(super) use quota::Flow;
 pub(crate) use rules::Rule;
-use stamplog_proto::peer::{StoredToken, StoredUser};
+use stamplog_proto::peer::{Author, StoredToken, StoredUser};
 use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_vsr::planted::Bug;
 use tokio::sync::Notify;
@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Broker;
 use crate::Config;
-use crate::machine::{Catalog, Object, allows, right_name};
+use crate::machine::{Catalog, Object, administration, allows, right_name};
 use crate::memory::{Account, Lease, Side};
 
 /// A node that is cut off cannot hear of a revocation. So it serves users only for this long after
@@ -43,6 +43,8 @@ pub(crate) enum Caller {
         id: u64,
         credential: u64,
     },
+    /// Has given the node's own admin password, while that [stands in](Broker::stand_in).
+    Operator,
 }
 
 /// One call of a client, and the memory that it is charged.
@@ -73,6 +75,19 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
+    /// For the node itself, and where no login is needed.
+    pub(super) const UNLIMITED: Self = Self { user: None, credential: 0 };
+
+    pub(super) fn of(user: Arc<StoredUser>) -> Self {
+        Self { user: Some(user), credential: 0 }
+    }
+
+    pub(super) fn author(&self) -> Option<Author> {
+        let (user, credential) = (self.user()?, self.credential);
+        let is_administrator = user.permissions.contains(&administration());
+        Some(Author { user_id: user.id, credential, is_administrator })
+    }
+
     pub(crate) fn user(&self) -> Option<&StoredUser> {
         self.user.as_deref()
     }
@@ -158,6 +173,9 @@ impl Broker {
 
     /// Fails once the caller's credentials have ended.
     pub(crate) async fn permit(&self, caller: Caller) -> Result<Permit, Error> {
+        if caller == Caller::Operator {
+            return Err(self.outage_only());
+        }
         if caller != Caller::Anonymous {
             let age = self.access.confirmed.lock().unwrap().as_ref().map(|(at, _)| at.elapsed());
             match age.filter(|&age| age < LEASE || Bug::EndlessLease.is_planted()) {
@@ -171,9 +189,17 @@ impl Broker {
 
     /// By what this node knows, however old that is.
     pub(crate) fn last_permit(&self, caller: Caller) -> Result<Permit, Error> {
-        let Caller::User { id, credential } = caller else {
-            return Self::check_anonymous(self.config())
-                .map(|()| Permit { user: None, credential: 0 });
+        let (id, credential) = match caller {
+            Caller::User { id, credential } => (id, credential),
+            Caller::Anonymous => {
+                return Self::check_anonymous(self.config()).map(|()| Permit::UNLIMITED);
+            }
+            Caller::Operator => {
+                return self
+                    .stand_in()
+                    .map(|_| Permit::UNLIMITED)
+                    .ok_or_else(|| self.outage_only());
+            }
         };
         let ended =
             |why| Error::new(ErrorCode::Unauthenticated, format!("the login has ended: {why}"));
@@ -188,6 +214,11 @@ impl Broker {
             }
             _ => Ok(permit),
         }
+    }
+
+    fn outage_only(&self) -> Error {
+        let why = format!("node {} cannot confirm its users", self.context.id());
+        Error::new(ErrorCode::Unavailable, why)
     }
 
     /// Whether a client may do without credentials.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use siphasher::sip::SipHasher13;
 use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::user_change::Step;
@@ -22,11 +23,17 @@ use crate::machine::{Catalog, Users, check_permission};
 use crate::security::credentials::{check_password, hash_password, is_password};
 use crate::security::{random_bytes, scram};
 
+pub(super) const FIRST_ADMINISTRATOR: &str = "admin";
+
 impl Broker {
-    pub(crate) async fn create_user(&self, request: CreateUserRequest) -> Result<User, Error> {
+    pub(crate) async fn create_user(
+        &self,
+        permit: &Permit,
+        request: CreateUserRequest,
+    ) -> Result<User, Error> {
         let request_id = request.request_id;
         let step = Step::Create(self.new_user(request).await?);
-        self.user_with_id(self.change_user(request_id, 0, step).await?)
+        self.user_with_id(self.change_user(permit, request_id, 0, step).await?)
     }
 
     async fn new_user(&self, request: CreateUserRequest) -> Result<StoredUser, Error> {
@@ -82,11 +89,12 @@ impl Broker {
         request: AlterUserRequest,
     ) -> Result<User, Error> {
         let user = self.user_named(permit, &request.user).await?;
-        self.alter_this_user(&user, request).await
+        self.alter_this_user(permit, &user, request).await
     }
 
     async fn alter_this_user(
         &self,
+        permit: &Permit,
         user: &StoredUser,
         request: AlterUserRequest,
     ) -> Result<User, Error> {
@@ -99,18 +107,24 @@ impl Broker {
             None => None,
         };
         let alter = AlterUser { password, home_stream, grant, revoke, write_rate, read_rate };
-        self.user_with_id(self.change_user(request.request_id, user.id, Step::Alter(alter)).await?)
+        self.user_with_id(
+            self.change_user(permit, request.request_id, user.id, Step::Alter(alter)).await?,
+        )
     }
 
-    pub(crate) async fn delete_user(&self, request: DeleteUserRequest) -> Result<(), Error> {
+    pub(crate) async fn delete_user(
+        &self,
+        permit: &Permit,
+        request: DeleteUserRequest,
+    ) -> Result<(), Error> {
         let catalog = self.confirm_users().await?;
         let id = match catalog.users().named(&request.user) {
             Ok(user) => user.id,
             // The log answers the retry of a success.
-            Err(_) if catalog.outcome(request.request_id).is_some() => 0,
+            Err(_) if catalog.outcome(own_request_id(permit, request.request_id)).is_some() => 0,
             Err(error) => return Err(error),
         };
-        self.change_user(request.request_id, id, Step::Delete(true)).await.map(drop)
+        self.change_user(permit, request.request_id, id, Step::Delete(true)).await.map(drop)
     }
 
     pub(crate) async fn list_users(&self) -> Result<Vec<User>, Error> {
@@ -139,13 +153,28 @@ impl Broker {
     }
 
     /// Commits a change, and has the other nodes catch up with it. Gives the user's id.
-    async fn change_user(&self, request_id: u64, user_id: u64, step: Step) -> Result<u64, Error> {
-        let change = Change::User(UserChange { user_id, step: Some(step) });
-        let changed = self.change(request_id, change).await?;
+    async fn change_user(
+        &self,
+        permit: &Permit,
+        request_id: u64,
+        user_id: u64,
+        step: Step,
+    ) -> Result<u64, Error> {
+        let secret = Bytes::copy_from_slice(&random_bytes::<32>(&*self.context.environment));
+        let change = UserChange { user_id, step: Some(step), author: permit.author(), secret };
+        let changed = self.change(own_request_id(permit, request_id), Change::User(change)).await?;
         let end_offset = self.catalog().end_offset();
         let others = self.config().others().map(|(node, _)| self.ask_for_catalog(node, end_offset));
         join_all(others.collect::<Vec<_>>()).await;
-        changed.user_id.ok_or_else(reused_request_id)
+        changed.user_id.filter(|&id| user_id == 0 || id == user_id).ok_or_else(reused_request_id)
+    }
+}
+
+/// Keeps users' ids apart, or one's revocation could be taken for a retry of another's request.
+fn own_request_id(permit: &Permit, given: u64) -> u64 {
+    match permit.user().filter(|_| given != 0) {
+        Some(user) => SipHasher13::new_with_keys(user.id, 0).hash(&given.to_le_bytes()),
+        None => given,
     }
 }
 

@@ -70,7 +70,8 @@ impl Broker {
         let throttle =
             self.charge(&permit, Flow::Write, batches.iter().map(|(_, it)| it.len()).sum());
         let account = visit.request.account.clone();
-        Ok(Clearance { account, permit, throttle, unjoined: self.enlist(batches).await })
+        let unjoined = self.enlist(&permit, batches).await;
+        Ok(Clearance { account, permit, throttle, unjoined })
     }
 
     fn check_writer(&self, permit: &Permit, group: GroupId) -> Result<(), Error> {

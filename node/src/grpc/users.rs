@@ -15,8 +15,8 @@ type Answer<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl Users for Service {
     async fn create_user(&self, request: Request<v1::CreateUserRequest>) -> Answer<v1::User> {
-        let Admitted { broker, request, .. } = self.0.admit(request).await?;
-        Ok(Response::new(broker.create_user(request).await?))
+        let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
+        Ok(Response::new(broker.create_user(&permit, request).await?))
     }
 
     async fn alter_user(&self, request: Request<v1::AlterUserRequest>) -> Answer<v1::User> {
@@ -28,8 +28,8 @@ impl Users for Service {
         &self,
         request: Request<v1::DeleteUserRequest>,
     ) -> Answer<v1::DeleteUserResponse> {
-        let Admitted { broker, request, .. } = self.0.admit(request).await?;
-        broker.delete_user(request).await?;
+        let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
+        broker.delete_user(&permit, request).await?;
         Ok(Response::new(v1::DeleteUserResponse {}))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! One host's attempts on one name take turns, and each failure makes the next wait longer. Delaying
 //! only the refusal would not do: a guesser need not wait for it. Other hosts are not slowed, or
-//! anyone could lock a user out.
+//! anyone could lock a user out from anywhere.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -9,6 +9,7 @@ use prost::Message;
 use stamplog_proto::v1::ListStreamsRequest;
 use tokio::io::{self, AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Target;
@@ -48,8 +49,7 @@ impl GrpcLink {
     /// A connection that invites answers of any size, and never reads its socket.
     pub async fn deaf(target: &Target) -> Result<GrpcLink> {
         let (_, output) = dial(target).await?.into_split();
-        // Nothing is ever written to it, and it does not end with its other half.
-        let (silence, _) = io::simplex(1);
+        let silence = StreamReader::new(tokio_stream::pending::<io::Result<Bytes>>());
         let mut builder = Builder::new();
         builder.initial_window_size(LARGEST_WINDOW).initial_connection_window_size(LARGEST_WINDOW);
         Ok(GrpcLink::over(target, io::join(silence, output), &builder).await?.with_token(target))

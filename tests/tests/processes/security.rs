@@ -10,6 +10,7 @@ mod peers;
 mod quotas;
 mod revocation;
 mod secrets;
+mod strangers;
 mod support;
 mod survival;
 mod tls;

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use ring::hmac;
 use stamplog_proto::peer::{StoredPassword, StoredUser};
 use stamplog_proto::v1::{Error, ErrorCode};
+use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::Caller;
 use crate::Config;
 use crate::broker::Broker;
+use crate::broker::users::FIRST_ADMINISTRATOR;
 use crate::machine::Catalog;
 use crate::security::credentials::{hash_password, is_password, printable, token_digest};
 use crate::security::scram::{self, Challenge, Greeting, Proof};
@@ -35,6 +37,7 @@ pub(crate) struct Credentials {
 pub(super) struct Logins {
     throttle: Throttle,
     hashes: Arc<Semaphore>,
+    changes: tokio::sync::Mutex<()>,
     /// Known to this process alone.
     key: hmac::Key,
     /// A fast hash of each password that has passed the slow one, by its id. A thousand clients
@@ -44,9 +47,9 @@ pub(super) struct Logins {
 
 impl Logins {
     pub(super) fn new(config: &Config, key: [u8; 32]) -> Self {
-        let (throttle, remembered) = Default::default();
+        let (throttle, changes, remembered) = Default::default();
         let hashes = Arc::new(Semaphore::new(config.shares().hashes()));
-        Self { throttle, hashes, key: hmac::Key::new(hmac::HMAC_SHA256, &key), remembered }
+        Self { throttle, hashes, changes, key: hmac::Key::new(hmac::HMAC_SHA256, &key), remembered }
     }
 }
 
@@ -62,16 +65,20 @@ impl Broker {
             return caller
                 .ok_or_else(|| self.refuse(from, "the token is wrong, expired or revoked"));
         };
-        if self.awaits_administrator(&known) {
+        let stand_in = self.stand_in().filter(|_| name == FIRST_ADMINISTRATOR);
+        if stand_in.is_none() && self.awaits_administrator(&known) {
             self.users_to_log_in().await?;
         }
         let check = async {
+            if stand_in.is_some_and(|it| it.as_bytes().ct_eq(given.secret.as_bytes()).into()) {
+                return Ok(Caller::Operator);
+            }
             let known = self.latest_catalog();
             if let Some(caller) = self.by_password(from, &known, name, &given.secret).await {
                 return Ok(caller);
             }
             // The password or the token may be newer than this node's catalog.
-            let current = self.confirm_users().await?;
+            let current = self.users_to_log_in().await?;
             let mut caller = self.by_token(&current, given);
             if caller.is_none() && password_of(&current, name) != password_of(&known, name) {
                 caller = self.by_password(from, &current, name, &given.secret).await;
@@ -88,9 +95,8 @@ impl Broker {
             Ok(user) => (user.scram_salt.clone(), user.scram_iterations),
             // The same on every node and at every attempt, like a real one.
             Err(_) => {
-                let key = hmac::Key::new(hmac::HMAC_SHA256, &self.cluster_id().to_le_bytes());
-                let salt = hmac::sign(&key, greeting.user.as_bytes());
-                (Bytes::copy_from_slice(&salt.as_ref()[..16]), scram::ITERATIONS)
+                let salt = catalog.users().keyed_hash(&[b"salt", greeting.user.as_bytes()]);
+                (Bytes::copy_from_slice(&salt[..16]), scram::ITERATIONS)
             }
         };
         let nonce = printable(&random_bytes::<24>(&*self.context.environment));
@@ -122,12 +128,22 @@ impl Broker {
         self.access.logins.throttle.attempt(from, &proof.user, check).await
     }
 
-    /// Runs a job that makes slow hashes, once it has its turn.
+    /// Runs a job that hashes a new secret. All of these take one place in the queue of the logins.
     pub(in crate::broker) async fn hashing<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
+        let _turn = self.access.logins.changes.lock().await;
         self.in_turn(&self.access.logins.hashes, job).await
+    }
+
+    /// The password that opens an operator's calls when no user may be able to. Without a quorum a
+    /// node cannot reset the administrator, and after a restart it may not know that one was made.
+    pub(super) fn stand_in(&self) -> Option<&str> {
+        let security = &self.config().security;
+        let is_needed = security.reset_admin || self.awaits_administrator(&self.latest_catalog());
+        let password = security.admin_password.as_ref();
+        password.filter(|_| is_needed && self.controller().is_none()).map(|it| it.expose())
     }
 
     fn awaits_administrator(&self, catalog: &Catalog) -> bool {
@@ -170,7 +186,7 @@ impl Broker {
             None => std::hint::black_box(hash_password(&given, [0; 16], is_cheap)).is_empty(),
         };
         let _turn = logins.throttle.turn_of(from).await;
-        let is_right = self.hashing(check).await;
+        let is_right = self.in_turn(&logins.hashes, check).await;
         let (_, password) = stored.filter(|_| is_right)?;
         let mut remembered = logins.remembered.lock().unwrap();
         if remembered.len() == MAX_REMEMBERED {

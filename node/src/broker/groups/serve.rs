@@ -56,6 +56,7 @@ impl Broker {
         let mut answer = CoordinatorAnswer::default();
         match call {
             Call::Command(command) => return self.execute(coordinator, command).await,
+            Call::EnlistForUser(call) => return self.enlist_for_user(coordinator, call).await,
             Call::Heartbeat(heartbeat) => {
                 answer.assignment = self.hold_heartbeat(coordinator, heartbeat).await?;
             }

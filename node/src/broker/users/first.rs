@@ -8,12 +8,11 @@ use stamplog_proto::peer::user_change::Step;
 use stamplog_proto::v1::{AlterUserRequest, CreateUserRequest, Error, ErrorCode};
 use tokio::time::{Instant, sleep};
 
-use crate::broker::{Broker, persist};
+use super::FIRST_ADMINISTRATOR as NAME;
+use crate::broker::{Broker, Permit, persist};
 use crate::machine::administration;
 use crate::security::credentials::printable;
 use crate::security::random_bytes;
-
-const NAME: &str = "admin";
 
 /// Lets a node that was given a password come first.
 const BEFORE_GENERATING: Duration = Duration::from_secs(2);
@@ -56,7 +55,9 @@ impl Broker {
         }
         let request = self.administrator(password);
         let (id, user) = (request.request_id, self.new_user(request).await?);
-        match persist(deadline, || self.change_user(id, 0, Step::CreateFirst(user.clone()))).await {
+        let create =
+            || self.change_user(&Permit::UNLIMITED, id, 0, Step::CreateFirst(user.clone()));
+        match persist(deadline, create).await {
             Ok(_) => tracing::info!("made the first administrator, {NAME}"),
             Err(error) if error.code() == ErrorCode::UserExists => return Ok(false),
             Err(error) => return Err(error),
@@ -89,9 +90,12 @@ impl Broker {
             Ok(user) => {
                 let CreateUserRequest { password, permissions: grant, request_id, .. } = create;
                 let alter = AlterUserRequest { password, grant, request_id, ..Default::default() };
-                persist(deadline, || self.alter_this_user(user, alter.clone())).await?
+                persist(deadline, || self.alter_this_user(&Permit::UNLIMITED, user, alter.clone()))
+                    .await?
             }
-            Err(_) => persist(deadline, || self.create_user(create.clone())).await?,
+            Err(_) => {
+                persist(deadline, || self.create_user(&Permit::UNLIMITED, create.clone())).await?
+            }
         };
         tracing::warn!("reset the user {NAME}; remove reset-admin before the next start");
         Ok(())

@@ -23,11 +23,14 @@ impl Broker {
         if lifetime_ms == Some(0) {
             return Err(invalid("a token's lifetime is more than zero"));
         }
-        let secret = token(&match &entropy[..] {
+        let entropy: [u8; 32] = match &entropy[..] {
             [] => random_bytes(&*self.context.environment),
             given => given.try_into().map_err(|_| invalid("give 32 bytes of entropy, or none"))?,
-        });
+        };
         let user = self.user_named(permit, &user).await?;
+        // A client's poor entropy makes no token that another client could guess or make again.
+        let parts = [b"token", &user.id.to_le_bytes()[..], &request_id.to_le_bytes(), &entropy];
+        let secret = token(&self.latest_catalog().users().keyed_hash(&parts));
         let (owner, text) = (user.clone(), secret.clone());
         let keys = move || scram::keys(&text, &owner.scram_salt, owner.scram_iterations);
         let (scram, create_time_ms) = (Some(self.hashing(keys).await), self.now_ms());
@@ -43,7 +46,7 @@ impl Broker {
             create_time_ms,
             expire_time_ms,
         };
-        self.change_user(request_id, user.id, Step::AddToken(new)).await?;
+        self.change_user(permit, request_id, user.id, Step::AddToken(new)).await?;
 
         let catalog = self.latest_catalog();
         let (user, stored) = catalog.users().token(&digest).ok_or_else(|| {
@@ -70,7 +73,7 @@ impl Broker {
     ) -> Result<(), Error> {
         name::check_token(&request.name).map_err(|error| invalid(error.to_string()))?;
         let user = self.user_named(permit, &request.user).await?;
-        self.change_user(request.request_id, user.id, Step::RevokeToken(request.name))
+        self.change_user(permit, request.request_id, user.id, Step::RevokeToken(request.name))
             .await
             .map(drop)
     }

@@ -44,6 +44,7 @@ impl Catalog {
             streams: self.streams().filter(|s| s.name != DEFAULT_STREAM).cloned().collect(),
             topics: self.topics().map(|each| topic(each)).collect(),
             users: self.users.all().map(|user| StoredUser::clone(user)).collect(),
+            secret: self.users.secret.clone(),
             rotation: self.rotation,
             outcomes: self.outcomes.iter().map(outcome).collect(),
             coordinators: self.coordinators().map(Coordinators::to_wire),
@@ -85,6 +86,7 @@ impl Catalog {
             require(catalog.has_applied(stream.id), "a stream has an impossible id")?;
             catalog.streams.add(stream)?;
         }
+        Arc::make_mut(&mut catalog.users).secret = snapshot.secret;
         for mut user in snapshot.users {
             user.tokens.retain(|_| !Bug::SnapshotDropsTokens.is_planted());
             let is_new = catalog.users.with_id(user.id).is_err();

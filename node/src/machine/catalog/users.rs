@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
+use ring::hmac;
 use stamplog_proto::name::{self, NameError};
 use stamplog_proto::peer::user_change::Step;
-use stamplog_proto::peer::{AlterUser, Changed, StoredToken, StoredUser, UserChange};
+use stamplog_proto::peer::{AlterUser, Author, Changed, StoredToken, StoredUser, UserChange};
 use stamplog_proto::v1::{Error, ErrorCode, Permission};
 
 use super::permissions::{administration, check_permission, describe};
@@ -29,6 +30,8 @@ pub(crate) struct Users {
     /// The owner of each token.
     by_digest: BTreeMap<Bytes, u64>,
     bytes: usize,
+    /// Empty until there has been a user.
+    pub(super) secret: Bytes,
 }
 
 impl Users {
@@ -51,6 +54,13 @@ impl Users {
     pub(crate) fn token(&self, digest: &[u8]) -> Option<(&Arc<StoredUser>, &StoredToken)> {
         let user = &self.by_id[self.by_digest.get(digest)?];
         Some((user, user.tokens.iter().find(|token| token.digest == digest)?))
+    }
+
+    /// The same on every node, and beyond any client's guess.
+    pub(crate) fn keyed_hash(&self, parts: &[&[u8]]) -> [u8; 32] {
+        let mut hash = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.secret));
+        parts.iter().for_each(|part| hash.update(part));
+        hash.sign().as_ref().try_into().expect("SHA-256 has 32 bytes")
     }
 
     pub(crate) fn has_administrator(&self) -> bool {
@@ -119,8 +129,24 @@ impl Users {
         )))
     }
 
+    fn check_author(&self, author: Author) -> Result<(), Error> {
+        let is_logged_in = |user: &&Arc<StoredUser>| {
+            let passwords = user.password.iter().map(|it| it.id);
+            passwords.chain(user.tokens.iter().map(|it| it.id)).any(|id| id == author.credential)
+        };
+        let ended = || Error::new(ErrorCode::Unauthenticated, "the login has ended meanwhile");
+        let user = self.by_id.get(&author.user_id).filter(is_logged_in).ok_or_else(ended)?;
+        if author.is_administrator && !user.permissions.contains(&administration()) {
+            let why = format!("user {} is no longer an administrator", user.name);
+            return Err(Error::new(ErrorCode::PermissionDenied, why));
+        }
+        Ok(())
+    }
+
     /// `at` is the end offset of the entry. Gives the user's id.
-    fn apply(&mut self, UserChange { user_id, step }: UserChange, at: u64) -> Result<u64, Error> {
+    fn apply(&mut self, change: UserChange, at: u64) -> Result<u64, Error> {
+        let UserChange { user_id, step, author, secret } = change;
+        author.map(|author| self.check_author(author)).transpose()?;
         let old = || self.with_id(user_id).map(|user| StoredUser::clone(user));
         let user = match step.ok_or_else(|| invalid("the change of a user is empty"))? {
             Step::CreateFirst(_) if self.has_administrator() => {
@@ -144,7 +170,11 @@ impl Users {
             }
         };
         let id = user.id;
-        self.put(user).map(|()| id)
+        self.put(user)?;
+        if self.secret.is_empty() {
+            self.secret = secret;
+        }
+        Ok(id)
     }
 }
 

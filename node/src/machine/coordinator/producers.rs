@@ -38,6 +38,11 @@ impl Producers {
         self.by_key.get(key)
     }
 
+    /// The transactional id whose current producer has this id.
+    pub(crate) fn owner(&self, producer_id: i64) -> Option<&Key> {
+        self.by_id.get(&producer_id)
+    }
+
     /// A transaction that is not over.
     pub(crate) fn transaction(&self, serial: u64) -> Option<(&Key, &StoredTransaction)> {
         let key = self.by_serial.get(&serial)?;
@@ -90,9 +95,7 @@ impl Producers {
         let step = action.step.expect("the command was checked");
         let sender = action.producer.unwrap_or_default();
         let key = match step {
-            Step::Enlist(_) => {
-                self.by_id.get(&sender.id).cloned().ok_or_else(|| replaced(sender))?
-            }
+            Step::Enlist(_) => self.owner(sender.id).cloned().ok_or_else(|| replaced(sender))?,
             _ => Key::from_wire(&wire),
         };
         let mut producer = match (self.remove(&key), &step) {

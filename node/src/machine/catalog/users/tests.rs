@@ -7,8 +7,18 @@ use stamplog_vsr::{Offset, OpNumber, Position};
 use super::*;
 
 fn apply(catalog: &mut Catalog, user_id: u64, step: Step) -> Result<u64, ErrorCode> {
+    apply_by(catalog, None, user_id, step)
+}
+
+fn apply_by(
+    catalog: &mut Catalog,
+    author: Option<Author>,
+    user_id: u64,
+    step: Step,
+) -> Result<u64, ErrorCode> {
     let at = catalog.end_offset() + 1;
-    let change = Some(Change::User(UserChange { user_id, step: Some(step) }));
+    let secret = at.to_string().into();
+    let change = Some(Change::User(UserChange { user_id, step: Some(step), author, secret }));
     let position = Position { op: OpNumber(at), end_offset: Offset(at) };
     catalog.apply(position, Command { format: 1, request_id: at, change });
     let outcome = catalog.outcome(at).unwrap().clone();
@@ -62,6 +72,37 @@ fn an_expired_token_makes_room_for_its_name() {
     apply(catalog, id, token("ci", 10, None)).unwrap();
     assert_eq!(catalog.users().token(b"1"), None);
     assert_eq!(catalog.users().token(b"10").unwrap().0.id, id);
+}
+
+#[test]
+fn a_change_that_was_under_way_when_its_login_or_its_right_ended_is_refused() {
+    let catalog = &mut Catalog::default();
+    apply(catalog, 0, Step::Create(user("admin", vec![administration()]))).unwrap();
+    let id = apply(catalog, 0, Step::Create(user("ann", vec![administration()]))).unwrap();
+    apply(catalog, id, token("stolen", 1, None)).unwrap();
+    let by = |credential| Some(Author { user_id: id, credential, is_administrator: true });
+    let thief = by(catalog.end_offset());
+    apply_by(catalog, thief, id, token("spare", 2, None)).unwrap();
+
+    apply(catalog, id, Step::RevokeToken("stolen".into())).unwrap();
+    let late = apply_by(catalog, thief, id, token("late", 3, None));
+    assert_eq!(late, Err(ErrorCode::Unauthenticated));
+
+    let demotion = AlterUser { revoke: vec![administration()], ..Default::default() };
+    apply(catalog, id, Step::Alter(demotion)).unwrap();
+    let late = apply_by(catalog, by(id), 0, Step::Create(user("heir", vec![administration()])));
+    assert_eq!(late, Err(ErrorCode::PermissionDenied));
+}
+
+#[test]
+fn the_first_secret_stays() {
+    let catalog = &mut Catalog::default();
+    let unkeyed = catalog.users().keyed_hash(&[b"ann"]);
+    apply(catalog, 0, Step::Create(user("ann", Vec::new()))).unwrap();
+    let keyed = catalog.users().keyed_hash(&[b"ann"]);
+    apply(catalog, 0, Step::Create(user("bob", Vec::new()))).unwrap();
+    assert_ne!(keyed, unkeyed);
+    assert_eq!(catalog.users().keyed_hash(&[b"ann"]), keyed);
 }
 
 #[test]
