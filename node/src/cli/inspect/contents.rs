@@ -129,7 +129,7 @@ impl Source {
 }
 
 /// Names and ids only, and none of the hashes.
-fn user_command(UserChange { user_id, step }: UserChange) -> String {
+fn user_command(UserChange { user_id, step, .. }: UserChange) -> String {
     use user_change::Step;
     match step {
         Some(Step::Create(user)) => format!("create user {}", user.name),
