@@ -91,9 +91,9 @@ proptest! {
 
     #[test]
     fn a_secret_is_never_repeated(
-        text in "(stamplog|http)://(me:)?[a/?&=:@,%]{0,3}SECRET[a/?&=:@,%]{0,3}@[a:/?=1]{0,6}",
+        text in "(stamplog|http)://(me:)?[a/?&=:@,%]{0,3}HUSH[a/?&=:@,%]{0,3}@[a:/?=1]{0,6}",
     ) {
         let shown = format!("{:?}", text.parse::<ConnectionString>());
-        prop_assert!(!shown.to_uppercase().replace("SECRET_FILE", "").contains("SECRET"), "{}", shown);
+        prop_assert!(!shown.to_uppercase().contains("HUSH"), "{}", shown);
     }
 }

@@ -20,6 +20,7 @@ mod transactions;
 mod users;
 mod write;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use stamplog_proto::v1::{Error, ErrorCode, Gap};
@@ -59,6 +60,8 @@ pub(crate) struct Broker {
     context: Arc<Context>,
     shards: Shards,
     access: Access,
+    /// The password that the node was given has yet to take effect.
+    is_making_administrator: AtomicBool,
     write_budget: Budget,
     metadata_budget: Budget,
     coordinator_budget: Budget,
@@ -75,6 +78,7 @@ impl Broker {
         let shares = context.config.shares();
         Self {
             access: Access::new(&context.config, random_bytes(&*context.environment)),
+            is_making_administrator: context.config.security.admin_password.is_some().into(),
             context,
             shards,
             write_budget: Budget::new(shares.writes()),

@@ -39,6 +39,9 @@ use crate::{Listener, door};
 use connection::Connection;
 use guard::Guard;
 
+/// The limit on a request that needs no login.
+const OPEN_MESSAGE_BYTES: usize = 64 << 10;
+
 /// With HTTP/2's default of 16 KiB, bulk throughput halves.
 const FRAME_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
@@ -135,9 +138,19 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
     let connections = guests.map(Connection::of_client).map(Ok::<_, Infallible>);
     let served = server()
         .layer(tower::layer::layer_fn(move |inner| Guard { gate: guarded.clone(), inner }))
-        .add_service(HealthServer::new(HealthService::from_health_reporter(gate.health.clone())))
-        .add_service(reflection().build_v1().expect(valid))
-        .add_service(reflection().build_v1alpha().expect(valid))
+        .add_service(
+            HealthServer::new(HealthService::from_health_reporter(gate.health.clone()))
+                .max_decoding_message_size(OPEN_MESSAGE_BYTES),
+        )
+        .add_service(
+            reflection().build_v1().expect(valid).max_decoding_message_size(OPEN_MESSAGE_BYTES),
+        )
+        .add_service(
+            reflection()
+                .build_v1alpha()
+                .expect(valid)
+                .max_decoding_message_size(OPEN_MESSAGE_BYTES),
+        )
         .add_service(
             GroupsServer::new(groups::Service(gate.clone())).max_decoding_message_size(limit),
         )

@@ -3,6 +3,7 @@
 mod problems;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use stamplog_proto::v1::{
@@ -108,6 +109,10 @@ impl Broker {
         }
         if let (Err(error), true) = (current, problems.is_empty()) {
             problems.push(error.message);
+        }
+        // Its password opens this call before any other, and a script that waits goes on to those.
+        if problems.is_empty() && self.is_making_administrator.load(Relaxed) {
+            problems.push("the administrator is being made".into());
         }
         if problems.len() > LISTED_PROBLEMS {
             let more = problems.split_off(LISTED_PROBLEMS).len();

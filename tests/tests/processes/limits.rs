@@ -127,7 +127,7 @@ fn the_login_timeout_ends_a_tls_handshake_that_never_starts() {
     let mut cluster = Fixture::idle(1);
     cluster.run("certs certs localhost").succeeds();
     let tls = "--tls-cert certs/localhost.pem --tls-key certs/localhost.key --tls-ca certs/ca.pem";
-    cluster.start_with(0, &format!("{tls} --login-timeout 500ms"));
+    cluster.start_with(0, &format!("{tls} --login-timeout 1s"));
     let sockets = [cluster.ports().client(0), cluster.ports().kafka(0)]
         .map(|address| wait_for("the listener", || TcpStream::connect(&address).ok()));
     for mut socket in sockets {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use stamplog_proto::peer::user_change::Step;
@@ -29,6 +30,7 @@ impl Broker {
             None if security.auth => self.generate(deadline).await,
             None => Ok(()),
         };
+        self.is_making_administrator.store(false, Relaxed);
         if let Err(error) = made {
             tracing::error!("cannot make the user {NAME}: {}", error.message);
         }

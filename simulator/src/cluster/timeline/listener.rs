@@ -131,6 +131,8 @@ impl Subscriber for Listener {
         let level = *event.metadata().level();
         let mut heard = Heard { host, is_news: level <= Level::INFO, ..Heard::default() };
         event.record(&mut heard);
+        // Every start without logins warns of that.
+        heard.is_news &= !heard.text.contains("anyone who reaches it");
         OVERHEARD.with_borrow_mut(|overheard| match overheard {
             Some(warnings) => warnings.extend((level <= Level::WARN).then_some(heard.text)),
             None => self.timeline.record().add(heard),
