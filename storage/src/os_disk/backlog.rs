@@ -30,6 +30,7 @@ impl Backlog {
     }
 
     /// It makes nothing durable. An error is the sync's own, which will not hear of it again.
+    #[allow(clippy::disallowed_methods, reason = "only the real disk has this")]
     pub(super) fn write_back(&self, file: &fs::File) -> io::Result<()> {
         let (run, began) = (self.take(), Instant::now());
         // Not the last pages, which appends are still filling.
