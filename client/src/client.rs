@@ -197,7 +197,10 @@ impl Client {
     pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer, Error> {
         options.check()?;
         let topic = self.locate(topic).await?;
-        options.expected.map(|(partition, _)| topic.route(partition)).transpose()?;
+        options
+            .expected
+            .map(|(partition, _)| topic.check_fixed().and(topic.route(partition)))
+            .transpose()?;
         Ok(Producer::start(self.pool.clone(), topic, options))
     }
 

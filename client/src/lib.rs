@@ -30,6 +30,7 @@ mod call;
 mod client;
 mod connection_string;
 mod consumer;
+mod elastic;
 mod error;
 mod group;
 mod growth;
@@ -46,6 +47,7 @@ mod settings;
 mod status;
 mod stream;
 mod synchronizer;
+mod tier;
 mod time;
 mod topic;
 mod transaction;
@@ -59,6 +61,7 @@ pub use stamplog_proto::v1::ErrorCode;
 pub use client::Client;
 pub use connection_string::ConnectionString;
 pub use consumer::{Consumer, ConsumerEvent, ConsumerOptions, TopicPartition};
+pub use elastic::{KeyRange, Phase, Rates, ScaleBy, ScaleEvent, Scaling};
 pub use error::{Error, ErrorKind, Overtaken};
 pub use group::{
     Checkpoint, GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup,
@@ -72,6 +75,7 @@ pub use settings::TopicSettings;
 pub use status::{ClusterStatus, Loss, NodeStatus};
 pub use stream::{StreamDescription, StreamInfo};
 pub use synchronizer::{SharedState, Synchronizer};
+pub use tier::{TierState, Tiering};
 pub use time::parse_duration;
 pub use topic::{Durability, PartitionState, TopicDescription, TopicInfo};
 pub use transaction::{

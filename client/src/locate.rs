@@ -6,8 +6,8 @@ use std::ops::Range;
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1::get_offsets_request::Find;
 use stamplog_proto::v1::{
-    self, ErrorCode, GetOffsetsRequest, GetOffsetsResponse, LocateRequest, TruncateRequest,
-    locate_request,
+    self, ErrorCode, GetOffsetsRequest, GetOffsetsResponse, KeyRange, KeyRanges, LocateRequest,
+    TruncateRequest, locate_request,
 };
 
 use crate::call::Call;
@@ -27,6 +27,8 @@ pub(crate) struct Located {
     pub(crate) routes: Vec<Route>,
     pub(crate) max_record_bytes: usize,
     pub(crate) rules: Rules,
+    /// If it is elastic. There is one for each route.
+    pub(crate) ranges: Option<KeyRanges>,
 }
 
 /// What a topic's settings ask of its producers.
@@ -48,7 +50,7 @@ impl Rules {
 impl Located {
     pub(crate) async fn find(pool: &Pool, name: TopicName) -> Result<Self, Error> {
         let topic = Some(locate_request::Topic::Name(name.to_string()));
-        let request = &LocateRequest { topic, first_partition: 0 };
+        let request = &LocateRequest { topic, ..LocateRequest::default() };
         let mut response = Call::read(format!("could not locate {name}"))
             .run(pool, |mut stub| async move { stub.locate(request.clone()).await })
             .await?;
@@ -60,11 +62,21 @@ impl Located {
             .map(|(partition, route)| Route::new(route).filter(|_| route.partition == partition))
             .collect();
         let max_record_bytes = response.max_record_bytes.min(MAX_RECORD_BYTES) as usize;
+        let ranges = response.ranges;
+        let routes =
+            routes.filter(|all| ranges.as_ref().is_none_or(|it| it.is_valid(all.len() as u32)));
         match (response.topic, routes) {
             (Some(topic), Some(routes))
                 if !routes.is_empty() && routes.len() == topic.partitions as usize =>
             {
-                Ok(Self { name, id: topic.id, routes, max_record_bytes, rules: Rules::of(&topic) })
+                Ok(Self {
+                    name,
+                    id: topic.id,
+                    routes,
+                    max_record_bytes,
+                    rules: Rules::of(&topic),
+                    ranges,
+                })
             }
             _ => {
                 Err(Error::new(ErrorKind::Damaged, format!("the routes of {name} are incomplete")))
@@ -74,6 +86,31 @@ impl Located {
 
     pub(crate) fn partitions(&self) -> u32 {
         self.routes.len() as u32
+    }
+
+    /// Later partitions have no record yet, so a reader begins each at its start.
+    pub(crate) fn opened_partitions(&self) -> u32 {
+        self.ranges.as_ref().map_or(self.partitions(), KeyRanges::opened)
+    }
+
+    pub(crate) fn range(&self, partition: u32) -> Option<&KeyRange> {
+        self.ranges.as_ref()?.get(partition)
+    }
+
+    /// For a write to a partition of the caller's choice, which a scale event may seal at any time.
+    pub(crate) fn check_fixed(&self) -> Result<(), Error> {
+        let why = || {
+            format!(
+                "{} is elastic, so a write cannot name its partition; give the records keys",
+                self.name
+            )
+        };
+        self.ranges.as_ref().map_or(Ok(()), |_| Err(Error::invalid(why())))
+    }
+
+    /// It rises with each change of the partitions.
+    pub(crate) fn version(&self) -> (u32, u64) {
+        (self.partitions(), self.ranges.as_ref().map_or(0, |ranges| ranges.version))
     }
 
     pub(crate) fn route(&self, partition: u32) -> Result<&Route, Error> {

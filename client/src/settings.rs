@@ -5,7 +5,7 @@ use std::time::Duration;
 use stamplog_proto::name::TopicName;
 use stamplog_proto::v1;
 
-use crate::Durability;
+use crate::{Durability, ScaleBy};
 
 /// How the API says that there is no limit.
 const UNLIMITED: i64 = -1;
@@ -103,6 +103,64 @@ impl TopicSettings {
     /// timestamps: off by default.
     pub fn log_append_time(mut self, log_append_time: bool) -> Self {
         self.alterable.log_append_time = Some(log_append_time);
+        self
+    }
+
+    /// Makes a new topic elastic: its partitions split and merge, and each key keeps its order. A
+    /// topic stays fixed or elastic for good.
+    pub fn scale_by(mut self, by: ScaleBy) -> Self {
+        self.alterable.scale_by = Some(by.to_wire().into());
+        self
+    }
+
+    /// The bytes or records a second above which a partition splits. Two neighbours merge when
+    /// they have under half of it together.
+    pub fn scale_target(mut self, target: u64) -> Self {
+        self.alterable.scale_target = Some(target);
+        self
+    }
+
+    /// How many partitions a split makes: 2 by default, and at most 16.
+    pub fn scale_factor(mut self, factor: u32) -> Self {
+        self.alterable.scale_factor = Some(factor);
+        self
+    }
+
+    /// The least number of open partitions, with which a new topic begins: 1 by default.
+    pub fn min_partitions(mut self, partitions: u32) -> Self {
+        self.alterable.min_partitions = Some(partitions);
+        self
+    }
+
+    /// The greatest number of open partitions: 64 by default, and at most 1,000.
+    pub fn max_partitions(mut self, partitions: u32) -> Self {
+        self.alterable.max_partitions = Some(partitions);
+        self
+    }
+
+    /// The span of the moving averages, and so how long a new partition is left alone: 5 minutes by
+    /// default.
+    pub fn scale_window(mut self, window: Duration) -> Self {
+        self.alterable.scale_window_ms = Some(milliseconds(window));
+        self
+    }
+
+    /// Whether old records move to the nodes' object store: off by default. It cannot be turned off
+    /// again.
+    pub fn tiered(mut self, tiered: bool) -> Self {
+        self.alterable.tiered = Some(tiered);
+        self
+    }
+
+    /// How much each replica of a tiered topic keeps on its disk: 1 GiB by default.
+    pub fn local_retention_bytes(mut self, bytes: u64) -> Self {
+        self.alterable.local_retention_bytes = Some(bytes);
+        self
+    }
+
+    /// The longest that a tiered topic's record waits for its upload to start: 10 minutes by default.
+    pub fn upload_delay(mut self, delay: Duration) -> Self {
+        self.alterable.upload_delay_ms = Some(milliseconds(delay));
         self
     }
 

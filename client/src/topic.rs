@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use stamplog_proto::v1;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, KeyRange, Rates, ScaleEvent, Scaling, TierState, Tiering};
 
 /// When a record is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub struct TopicInfo {
     pub stream: String,
     /// Its name within the stream.
     pub name: String,
-    /// How many partitions it has.
+    /// How many partitions it has. For an elastic topic, all that it has ever had.
     pub partitions: u32,
     /// How many nodes hold each partition.
     pub replicas: u32,
@@ -74,6 +74,10 @@ pub struct TopicInfo {
     pub max_batch_bytes: Option<u64>,
     /// Whether new records get the time of their append in place of their own timestamps.
     pub log_append_time: bool,
+    /// If it is elastic.
+    pub scaling: Option<Scaling>,
+    /// If it is tiered.
+    pub tiering: Option<Tiering>,
 }
 
 impl TopicInfo {
@@ -104,6 +108,8 @@ impl TopicInfo {
             compaction_min_age: Duration::from_millis(settings.compaction_min_age_ms()),
             max_batch_bytes: limit(settings.max_batch_bytes),
             log_append_time: settings.log_append_time(),
+            scaling: Scaling::of(&settings),
+            tiering: Tiering::of(&settings),
         })
     }
 }
@@ -116,6 +122,8 @@ pub struct TopicDescription {
     pub topic: TopicInfo,
     /// Its partitions, in order.
     pub partitions: Vec<PartitionState>,
+    /// An elastic topic's last 100, the oldest first.
+    pub scale_events: Vec<ScaleEvent>,
 }
 
 impl TopicDescription {
@@ -131,8 +139,17 @@ impl TopicDescription {
             bytes: state.bytes,
             gaps: state.gaps.iter().map(|gap| gap.start_offset..gap.end_offset).collect(),
             unavailable_reason: state.unavailable_reason,
+            range: state.range.map(KeyRange::from_answer),
+            rates: state
+                .rates
+                .map(|it| Rates { bytes_per_s: it.bytes_per_s, records_per_s: it.records_per_s }),
+            tier: state.tier.map(TierState::from_answer),
         });
-        Ok(Self { topic: TopicInfo::from_answer(answer.topic)?, partitions: partitions.collect() })
+        Ok(Self {
+            topic: TopicInfo::from_answer(answer.topic)?,
+            partitions: partitions.collect(),
+            scale_events: answer.scale_events.into_iter().map(ScaleEvent::from_answer).collect(),
+        })
     }
 }
 
@@ -160,4 +177,10 @@ pub struct PartitionState {
     pub gaps: Vec<Range<u64>>,
     /// Why it has no primary, for people. Absent while it has one.
     pub unavailable_reason: Option<String>,
+    /// In an elastic topic. One that is removed has offsets, but no replicas.
+    pub range: Option<KeyRange>,
+    /// In an elastic topic, while it is open.
+    pub rates: Option<Rates>,
+    /// In a tiered topic.
+    pub tier: Option<TierState>,
 }

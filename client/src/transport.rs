@@ -149,7 +149,7 @@ async fn dial(
 }
 
 /// The innermost error's text. The outer ones say no more than "transport error".
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -12,7 +12,9 @@ mod metadata;
 mod read;
 mod recovery;
 mod report;
+mod restore;
 mod revise;
+mod scaling;
 mod status;
 mod streams;
 mod topics;
@@ -36,6 +38,7 @@ pub(crate) use groups::kafka as kafka_groups;
 pub(crate) use layout::{KafkaNode, Lead};
 pub(crate) use read::Isolation;
 pub(crate) use revise::{Revision, persist};
+use scaling::Meters;
 pub(crate) use topics::Extras;
 use transactions::Bells;
 pub(crate) use transactions::ProducerReport;
@@ -45,7 +48,7 @@ pub(crate) use write::{Clearance, Pending};
 use crate::Config;
 use crate::context::Context;
 use crate::host::offload;
-use crate::machine::Catalog;
+use crate::machine::{Catalog, Topic};
 use crate::security::random_bytes;
 use crate::shard::{Command, Progress, Question, Shards};
 
@@ -67,6 +70,9 @@ pub(crate) struct Broker {
     coordinator_budget: Budget,
     groups: Groups,
     bells: Bells,
+    meters: Meters,
+    /// What the readers of a removed partition wait on.
+    unchanging: watch::Sender<Progress>,
     /// The last catalog that another node gave, while this one has no controller.
     borrowed: Mutex<Option<Arc<Catalog>>>,
     reads: Semaphore,
@@ -86,6 +92,8 @@ impl Broker {
             coordinator_budget: Budget::new(COORDINATOR_BUDGET_BYTES),
             groups: Groups::default(),
             bells: Bells::default(),
+            meters: Meters::default(),
+            unchanging: watch::Sender::new(Progress::of_removed(Offset(0))),
             borrowed: Mutex::default(),
             reads: Semaphore::new(shares.reads()),
             decompressions: Arc::new(Semaphore::new(shares.decompressions())),
@@ -154,7 +162,31 @@ impl Broker {
 
     /// The view in which this node leads `group`, as far as it knows.
     pub(crate) fn led_view(&self, group: GroupId) -> Result<View, Error> {
-        self.led(group).map(|(progress, _)| progress.view)
+        self.served(group).map(|(progress, _)| progress.view)
+    }
+
+    /// What any node shows of a partition that has been removed.
+    fn removed(&self, group: GroupId) -> Option<Progress> {
+        let end =
+            self.context.catalog.borrow().with_id(group.topic).ok()?.removed_at(group.partition);
+        end.map(|end| Progress::of_removed(Offset(end)))
+    }
+
+    /// As [`Self::led`], for a partition that a client names.
+    fn served(&self, group: GroupId) -> Result<(Progress, watch::Receiver<Progress>), Error> {
+        if let Some(progress) = self.removed(group) {
+            return Ok((progress, self.unchanging.subscribe()));
+        }
+        let (progress, watch) = self.led(group)?;
+        let has_origin = |topic: &Arc<Topic>| topic.origin_of(group.partition).is_some();
+        if !progress.is_restored
+            && self.context.catalog.borrow().with_id(group.topic).is_ok_and(has_origin)
+        {
+            let mut why = format!("{} is being restored", self.context.describe(group));
+            why.extend(self.context.tier.problem(group).map(|problem| format!(", but {problem}")));
+            return Err(Error::new(ErrorCode::Unavailable, why));
+        }
+        Ok((progress, watch))
     }
 
     /// The progress of a group that this node leads, with its current value marked as seen.
@@ -209,6 +241,10 @@ impl Broker {
             let why =
                 format!("{name} has no partition {partition}; its partitions are 0 to {last}");
             return Error::new(ErrorCode::UnknownPartition, why);
+        }
+        if topic.removed_at(partition).is_some() {
+            let why = format!("partition {partition} of {name} has just been removed");
+            return Error::new(ErrorCode::Unavailable, why);
         }
         let replicas: Vec<_> = topic.configuration(partition).nodes().iter().map(|n| n.0).collect();
         let why = format!(

@@ -8,8 +8,8 @@ use std::time::Duration;
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
 use stamplog_vsr::{Limits, MAX_REPLICAS, NodeId};
 
-use crate::Security;
 use crate::memory::{LEAST_BUDGET_BYTES, Shares};
+use crate::{Security, StoreSettings};
 
 /// The unit of time of every replica.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -93,6 +93,10 @@ pub struct Config {
     pub memory_bytes: usize,
     /// The limit on clients' connections, over all listeners.
     pub max_connections: usize,
+    /// Where tiered topics keep their old records.
+    pub object_store: Option<StoreSettings>,
+    /// How much of an object is fetched at once. It applies to those that this node writes.
+    pub block_bytes: usize,
 }
 
 impl Config {
@@ -128,6 +132,8 @@ impl Config {
             security: Security::default(),
             memory_bytes: 1 << 30,
             max_connections: 10_000,
+            object_store: None,
+            block_bytes: crate::tier::object::BLOCK_BYTES,
         }
     }
 

@@ -22,6 +22,7 @@ use crate::memory::Memory;
 use crate::peer::trust::Trust;
 use crate::recent::Recent;
 use crate::security::Tls;
+use crate::tier::Tier;
 use crate::{Config, Host, NodeError};
 
 pub(crate) struct Context {
@@ -46,6 +47,7 @@ pub(crate) struct Context {
     pub(crate) faults: Faults,
     pub(crate) started: Instant,
     pub(crate) recent: Recent,
+    pub(crate) tier: Tier,
     /// Cancelled when the node ends, for whatever reason.
     pub(crate) ended: CancellationToken,
     pub(crate) failures: mpsc::Sender<NodeError>,

@@ -1,6 +1,7 @@
 //! Everything that a node takes from the machine that it runs on.
 
 mod os;
+mod store;
 
 use std::io;
 use std::net::IpAddr;
@@ -14,6 +15,8 @@ pub use os::OsHost;
 use stamplog_client::transport::{Environment, Io};
 use stamplog_storage::Disk;
 use tokio::sync::oneshot;
+
+use crate::{Store, StoreSettings};
 
 /// A bound port.
 pub struct Listener {
@@ -46,6 +49,9 @@ pub trait Host: Send + Sync + 'static {
 
     /// The file system.
     fn disk(&self) -> Arc<dyn Disk>;
+
+    /// The object store that the settings name. It need not be reachable yet.
+    fn object_store(&self, settings: &StoreSettings) -> io::Result<Arc<dyn Store>>;
 
     /// Binds `HOST:PORT`.
     fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>>;

@@ -13,7 +13,8 @@
 //!
 //! `cluster` knows who the other nodes are and which of them are up. `repair` looks for damage in the
 //! logs, and mends it from the other replicas. `security` has the hashes and TLS, and `memory` the budget
-//! of the buffers that clients fill.
+//! of the buffers that clients fill. `upkeep` keeps the logs bounded, and moves old records to the
+//! object store, which `tier` reads.
 
 mod broker;
 pub mod cli;
@@ -35,6 +36,7 @@ mod repair;
 mod security;
 mod server;
 mod shard;
+mod tier;
 mod upkeep;
 
 pub use config::{Config, KafkaListen};
@@ -42,3 +44,4 @@ pub use error::NodeError;
 pub use host::{Accepted, Host, Listener, OsHost};
 pub use security::{Secret, Security, TlsFiles};
 pub use server::run;
+pub use tier::{Bucket, Listing, Store, StoreSettings};

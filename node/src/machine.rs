@@ -5,6 +5,7 @@
 
 mod catalog;
 mod coordinator;
+mod history;
 mod intent;
 mod metadata;
 mod partition;
@@ -16,6 +17,7 @@ use std::ops::Range;
 pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
+pub(crate) use catalog::{OPEN_PARTITIONS, SCALE_FACTORS, Scaling};
 pub(crate) use catalog::{Object, Users, administration, allows, check_permission, right_name};
 pub(crate) use coordinator::{
     CHECKPOINT_TIMEOUT_MS, Classic, Coordinator, DEFAULT_TRANSACTION_TIMEOUT_MS, Denial, Denied,
@@ -24,6 +26,7 @@ pub(crate) use coordinator::{
     coordinator_of_producer, is_undecided, member_id, replaced, report_checkpoint, unknown_group,
     unknown_member, unknown_producer, without_stream,
 };
+pub(crate) use history::History;
 pub(crate) use intent::{Enlistment, Intent, Terms};
 pub(crate) use metadata::{COMMAND_FORMAT, Metadata};
 pub(crate) use partition::{CONTROL_FORMAT, Order, Partition};
@@ -70,8 +73,8 @@ impl Machine {
     }
 
     /// The kind of entry that a write becomes, and how many offsets it takes.
-    pub(crate) fn shape(&self, intent: &Intent, payload: &[u8]) -> (EntryKind, u32) {
-        self.partition().map_or((EntryKind::Data, 1), |it| it.shape(intent, payload))
+    pub(crate) fn shape(&self, intent: &Intent, payload: &[u8], end: Offset) -> (EntryKind, u32) {
+        self.partition().map_or((EntryKind::Data, 1), |it| it.shape(intent, payload, end))
     }
 
     /// Where the committed orders have put the start.

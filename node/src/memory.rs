@@ -49,6 +49,11 @@ impl Shares {
         (self.0 / 8 / (2 * MAX_DECOMPRESSED_BYTES)).clamp(1, 4)
     }
 
+    /// For what is read from the object store, and again for what is on its way there.
+    pub(crate) fn tier(self) -> usize {
+        self.0 / 8
+    }
+
     pub(crate) fn hashes(self) -> usize {
         (self.0 >> 30).clamp(1, 4)
     }

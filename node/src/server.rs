@@ -22,6 +22,7 @@ use crate::peer::trust::Trust;
 use crate::peer::{heartbeat, join};
 use crate::security::Tls;
 use crate::shard::Shards;
+use crate::tier::Tier;
 use crate::{Config, Host, KafkaListen, Listener, NodeError, kafka, repair, upkeep};
 
 /// How long a stopping node lets its last answers reach their clients.
@@ -40,6 +41,10 @@ pub async fn run(
     let has_peers = config.others().next().is_some();
     let tls = Tls::load(&config.security, has_peers).map_err(NodeError::Settings)?.map(Arc::new);
     config.security_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    let store = config.object_store.as_ref().map(|settings| host.object_store(settings));
+    let store = store
+        .transpose()
+        .map_err(|error| NodeError::Settings(format!("cannot use the object-store: {error}")))?;
     let environment = host.environment();
     let directory = u128::from(environment.random()) << 64 | u128::from(environment.random());
     let (disk, path) = (host.disk(), config.data_dir.clone());
@@ -70,6 +75,7 @@ pub async fn run(
         faults: Default::default(),
         started: Instant::now(),
         recent: Default::default(),
+        tier: Tier::new(store, config.shares().tier()),
         ended: CancellationToken::new(),
         config,
         host,
@@ -142,6 +148,8 @@ async fn serve(
     context.spawn(repair::mend(context.clone(), broker.shards().clone()));
     context.spawn(repair::scrub(context.clone(), broker.shards().clone()));
     context.spawn(upkeep::run(context.clone(), broker.clone()));
+    context.spawn(upkeep::tend_store(context.clone(), broker.clone()));
+    context.spawn(broker.clone().scale_topics());
     context.spawn(broker.clone().keep_users_confirmed());
     context.spawn(broker.clone().ensure_administrator());
     tracing::info!(

@@ -37,6 +37,7 @@ use crate::NodeError;
 use crate::config::BEAT;
 use crate::context::Context;
 use crate::host::offload;
+use crate::machine::History;
 use crate::peer::wire::Addressed;
 use crate::peer::{Link, SILENCE};
 use worker::Worker;
@@ -57,6 +58,7 @@ pub(crate) enum Command {
         reply: oneshot::Sender<ReadJob>,
     },
     Views(oneshot::Sender<ViewTable>),
+    History(oneshot::Sender<History>),
     /// `through` is the op that a primary's backups should have.
     Inspect {
         through: OpNumber,

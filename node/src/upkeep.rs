@@ -1,4 +1,4 @@
-//! Keeps logs bounded: retention, compaction, snapshots, and the transfer of a base to a replica
+//! Keeps logs bounded: retention, compaction, tiering, snapshots, and the transfer of a base to a replica
 //! that has been left behind.
 //!
 //! A primary only *orders* a partition to move its start or to be compacted, by an entry in its log.
@@ -9,9 +9,12 @@ mod agenda;
 mod compact;
 mod heal;
 mod keys;
+mod manifests;
 mod orphans;
 mod plan;
+mod rounds;
 mod stretches;
+mod tiering;
 mod transfer;
 mod visit;
 
@@ -22,8 +25,10 @@ use std::sync::Arc;
 use agenda::Agenda;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+pub(crate) use manifests::tend_store;
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Offset, OpNumber, Role};
+use tiering::Errands;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 pub(crate) use transfer::lend_base;
@@ -39,6 +44,7 @@ const CONCURRENT_VISITS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 struct Signs {
     start: Offset,
+    uploaded: Offset,
     order: OpNumber,
     is_behind: bool,
     is_damaged: bool,
@@ -61,6 +67,7 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
     let grows = group.is_internal() || is_empty || (leads && has_policy);
     Some(Signs {
         start: progress.start,
+        uploaded: progress.uploaded,
         order: progress.order,
         is_behind: progress.needs_base,
         is_damaged: context.holes.first_op(group).is_some(),
@@ -74,7 +81,10 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
 }
 
 pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
-    let (context, broker, compactor) = (&*context, &*broker, &Semaphore::new(1));
+    let errands = Arc::new(Errands::new(context.config.shares().tier()));
+    context.spawn(errands.clone().run(context.clone(), broker.clone()));
+    let (context, broker, compactor, errands) =
+        (&*context, &*broker, &Semaphore::new(1), &*errands);
     let mut agenda = Agenda::new(context);
     let mut visited = BTreeMap::<GroupId, Box<(Signs, Memo)>>::new();
     let (mut busy, mut waiting) = (BTreeSet::new(), VecDeque::new());
@@ -102,6 +112,7 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
                 for group in agenda.take(context, broker, now) {
                     let Some(signs) = signs(context, broker, group) else {
                         visited.remove(&group);
+                        errands.forget(context, group);
                         continue;
                     };
                     let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, *seen != signs || signs.owes_sweep);
@@ -117,7 +128,7 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
             && let Some((group, signs)) = waiting.pop_front()
         {
             let memo = visited.remove(&group).map(|last| last.1).unwrap_or_default();
-            let visit = Visit { context, broker, compactor, group };
+            let visit = Visit { context, broker, compactor, errands, group };
             visits.push(async move { (group, signs, visit.run(memo).await) });
         }
     }

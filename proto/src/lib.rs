@@ -3,6 +3,7 @@
 //! - [`v1`] is the client API, and [`peer`] the protocol between nodes.
 //! - [`batch`] is the one format that records have on the wire and on disk.
 //! - [`kafka`] is the part of Kafka's protocol that a node serves.
+//! - [`keys`] maps keys to partitions.
 //! - [`name`] holds the rules for the names of streams and topics.
 //! - [`limits`] bounds the repeated fields of the messages that a node receives.
 //! - [`direct`] sends and receives the calls that hold batches without copying them.
@@ -11,6 +12,7 @@ pub mod batch;
 mod codec;
 pub mod direct;
 pub mod kafka;
+pub mod keys;
 pub mod limits;
 pub mod name;
 mod status;

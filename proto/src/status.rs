@@ -48,6 +48,7 @@ fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::UnknownTopic | ErrorCode::UnknownPartition => Code::NotFound,
         ErrorCode::UnknownStream => Code::NotFound,
         ErrorCode::TopicExists | ErrorCode::StreamExists => Code::AlreadyExists,
+        ErrorCode::PartitionSealed | ErrorCode::PartitionRemoved => Code::FailedPrecondition,
         ErrorCode::StreamNotEmpty => Code::FailedPrecondition,
         ErrorCode::OffsetOutOfRange => Code::OutOfRange,
         ErrorCode::OutOfOrderSequence | ErrorCode::StaleSequence => Code::FailedPrecondition,

@@ -9,6 +9,7 @@ mod control;
 mod damage;
 mod disks;
 mod ending;
+mod feed;
 mod host;
 mod kafka;
 mod ledger;
@@ -22,6 +23,7 @@ mod positions;
 mod scenario;
 mod socket;
 mod stage;
+mod store;
 mod survey;
 mod timeline;
 mod trouble;
@@ -54,8 +56,11 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     let (stage, mut nemesis) = (cluster.stage.clone(), Nemesis::new(cluster));
     let (work, banking) = (cluster.spawn(workload::run), cluster.spawn(workload::bank::run));
     let probing = stage.plan.has_users.then(|| cluster.spawn(workload::users::run));
+    let feeding = stage.plan.feed.map(|_| cluster.spawn(workload::feed::run));
+    let mut weather = store::Weather::new(&stage.plan);
     while cluster.now() < stage.plan.fault_time {
         nemesis.act(cluster);
+        weather.act(cluster);
         cluster.step()?;
     }
     cluster.heal_quorum(&mut nemesis);
@@ -87,6 +92,9 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
             "every transfer is posted, and no transaction hangs: the bank did not close",
         )?;
     }
+    if let Some(feeding) = feeding {
+        cluster.close_feed(feeding)?;
+    }
     // The others would spend most of their time waiting for their ceilings to be lowered.
     if stage.plan.settings.limits.idle_ticks <= 20 {
         cluster.await_sleep()?;
@@ -109,8 +117,9 @@ fn simulate(
     let secret = if plan.settings.security.cluster_secrets.is_empty() { "" } else { "a secret, " };
     let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
     let time = if plan.log_append_time { "append times, " } else { "" };
+    let feed = plan.feed.map_or("", |feed| feed.describe());
     let setup = format!(
-        "{shape}, {groups}{bank}{kafka}{users}{secret}{limit}{time}{}{durability}",
+        "{shape}, {groups}{bank}{kafka}{users}{feed}{secret}{limit}{time}{}{durability}",
         plan.policy.describe()
     );
     let mut report = Report { seed, setup, ..Report::default() };

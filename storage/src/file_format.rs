@@ -33,6 +33,8 @@ impl Format {
     pub(crate) const WITNESS: Self = Self { magic: b"STMPHEAD", version: 1 };
     pub(crate) const CHECKPOINT: Self = Self { magic: b"STMPCKPT", version: 1 };
     pub(crate) const BASE: Self = Self { magic: b"STMPBASE", version: 1 };
+    pub(crate) const OBJECT: Self = Self { magic: b"STMPOBJT", version: 1 };
+    pub(crate) const MANIFEST: Self = Self { magic: b"STMPTOPC", version: 1 };
 
     pub(crate) fn preamble(self) -> Vec<u8> {
         let mut bytes = self.magic.to_vec();

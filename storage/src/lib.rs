@@ -20,6 +20,7 @@ mod journal;
 mod log;
 #[cfg(feature = "memory")]
 pub mod memory;
+pub mod object_format;
 mod open_files;
 mod os_disk;
 mod redo;

@@ -128,6 +128,20 @@ bugs! {
     EndlessLease = "endless-lease",
     /// The users' tokens are lost when a snapshot of the metadata is read.
     SnapshotDropsTokens = "snapshot-drops-tokens",
+    /// A sealed partition refuses the retry of a batch that it has.
+    SealForgetsBatches = "seal-forgets-batches",
+    /// A group is given a partition before it has finished its predecessors.
+    SuccessorsFirst = "successors-first",
+    /// A scale event opens the successors and leaves the parents' logs open.
+    SealWithoutClosing = "seal-without-closing",
+    /// An upload is recorded though the store reported a failure.
+    RecordFailedUpload = "record-failed-upload",
+    /// A replica drops segments that have not been uploaded.
+    DropBeforeUpload = "drop-before-upload",
+    /// An upload includes the records of aborted transactions.
+    UploadAborted = "upload-aborted",
+    /// Objects that no log records are left in the store.
+    KeepStrayObjects = "keep-stray-objects",
 }
 
 #[cfg(feature = "planted")]

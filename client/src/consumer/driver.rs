@@ -5,7 +5,7 @@
 
 mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::coordinator::{Coordinator, Membership};
 use super::feed::{Feed, Step};
 use super::heartbeat::Heartbeat;
 use super::jobs::{Done, Job, Subscription};
-use super::state::{Changes, Claim, State};
+use super::state::{Changes, Claim, Key, State};
 use super::{ConsumerEvent, ConsumerOptions};
 use crate::locate::Located;
 use crate::reader::{AutoCommit, Fetcher, Span};
@@ -55,6 +55,8 @@ pub(crate) struct Driver {
     role: Role,
     state: State,
     feed: Feed,
+    /// The partitions whose fetches are to begin wherever their records do.
+    floating: BTreeSet<Key>,
     jobs: JoinSet<(Job, Result<Done, Error>)>,
     ending: Ending,
     /// A final error.
@@ -74,7 +76,10 @@ impl Driver {
     ) -> Result<Self, Error> {
         let names = topics.iter().map(|topic| (topic.id, topic.name.to_string().into())).collect();
         let subscriptions = topics.into_iter().map(|topic| {
-            (topic.id, Subscription { first_partitions: topic.partitions(), topic: topic.into() })
+            (
+                topic.id,
+                Subscription { first_partitions: topic.opened_partitions(), topic: topic.into() },
+            )
         });
         let mut driver = Self {
             coordinator: Arc::new(coordinator),
@@ -84,6 +89,7 @@ impl Driver {
             sessions: BTreeMap::new(),
             role: Role::Lone,
             feed: Feed::default(),
+            floating: BTreeSet::new(),
             jobs: JoinSet::new(),
             ending: Ending::Unasked,
             failure: None,
@@ -121,6 +127,14 @@ impl Driver {
                 return Err(failure.clone());
             }
             self.hand_over();
+            if let Some(turns) = self.state.take_turns() {
+                self.feed.stop(&turns.stop);
+                for (claim, offsets) in turns.begin {
+                    let floats = self.floating.remove(&claim.key);
+                    self.fetch(claim, Span { offsets, floats });
+                }
+                continue;
+            }
             let reads = reads && !self.state.is_checkpointing();
             let result = match self.take_step(reads) {
                 Ok(Some(Some(event))) => return Ok(Some(event)),
@@ -252,9 +266,19 @@ impl Driver {
                 self.on_located(&topic);
                 self.on_admitted(membership)?;
             }
+            Done::Scaled(topic) => {
+                self.on_located(&topic);
+                self.follow_alone();
+            }
             Done::Started(topic, started) => {
                 self.on_located(&topic);
-                started.into_iter().for_each(|(claim, span)| self.on_started(&topic, claim, span));
+                for (claim, Span { offsets, floats }) in started {
+                    match self.state.on_started(&claim, offsets) {
+                        true if floats => _ = self.floating.insert(claim.key),
+                        true => _ = self.floating.remove(&claim.key),
+                        false => {}
+                    }
+                }
             }
             Done::Released => {}
             Done::Confirmed(id) => self.state.on_confirmed(id),
@@ -268,7 +292,7 @@ impl Driver {
 
     fn on_located(&mut self, topic: &Arc<Located>) {
         let known = self.subscriptions.get_mut(&topic.id);
-        if let Some(known) = known.filter(|it| it.topic.partitions() < topic.partitions()) {
+        if let Some(known) = known.filter(|it| it.topic.version() < topic.version()) {
             known.topic = topic.clone();
         }
     }
@@ -281,11 +305,25 @@ impl Driver {
             let session_timeout = membership.session_timeout;
             let heartbeat = Heartbeat::start(self.coordinator.clone(), membership);
             self.role = Role::Member { heartbeat, id, session_timeout };
-        } else if self.options.reading.partition.is_none() && !self.options.reading.until_end {
-            let topics: Vec<_> = self.subscriptions.values().map(|it| it.topic.clone()).collect();
-            topics.into_iter().for_each(|topic| self.spawn(Job::Attach { topic }));
+        } else {
+            self.follow_alone();
         }
         Ok(())
+    }
+
+    /// Without a coordinator that assigns, it keeps to the topic's ranges and looks out for changes.
+    fn follow_alone(&mut self) {
+        let topics: Vec<_> = self.subscriptions.values().map(|it| it.topic.clone()).collect();
+        for topic in topics {
+            topic
+                .ranges
+                .clone()
+                .into_iter()
+                .for_each(|ranges| self.state.on_ranges(topic.id, ranges));
+            if self.options.reading.partition.is_none() && !self.options.reading.until_end {
+                self.spawn(Job::Attach { topic });
+            }
+        }
     }
 
     fn on_assignment(&mut self, session: u64, assignment: &Assignment) -> Result<(), Error> {
@@ -310,10 +348,8 @@ impl Driver {
         }
     }
 
-    fn on_started(&mut self, topic: &Located, claim: Claim, span: Span) {
-        if !self.state.on_started(&claim, span.offsets.clone()) {
-            return;
-        }
+    fn fetch(&mut self, claim: Claim, span: Span) {
+        let topic = &self.subscriptions[&claim.key.0].topic;
         let fetcher = self.feed.fetcher(&claim, || {
             let pool = self.coordinator.client.pool.clone();
             let mut fetcher = Fetcher::new(pool, topic, &self.options.reading);

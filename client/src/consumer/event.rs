@@ -45,6 +45,10 @@ pub enum ConsumerEvent {
     /// that did and [`commit`](crate::Consumer::commit): the next call of
     /// [`next`](crate::Consumer::next) hands the partitions over.
     Revoked(Vec<TopicPartition>),
+    /// A scale event has sealed these partitions, and all their records have been returned.
+    /// [`commit`](crate::Consumer::commit) them soon: only then does a group go on to their
+    /// successors, and `Revoked` follows.
+    Finished(Vec<TopicPartition>),
     /// The member has been fenced: it was out of touch for its session, or too slow to hand a
     /// partition over. Others may be reading these partitions already, from the last commit. It
     /// joins again by itself.

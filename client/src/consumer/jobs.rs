@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use stamplog_proto::v1::{
     Assignment, CommitRequest, ConfirmCheckpointRequest, GroupState, PartitionLag, Session,
 };
@@ -14,9 +13,10 @@ use tokio::time::sleep;
 use super::ConsumerOptions;
 use super::coordinator::{Coordinator, Membership, harmless};
 use super::state::Claim;
+use crate::growth::Watch;
 use crate::locate::{Located, deleted};
 use crate::reader::{Span, spans};
-use crate::{Error, ErrorKind, Start, growth};
+use crate::{Error, ErrorKind, Start};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -35,7 +35,7 @@ pub(super) enum Job {
         topics: Vec<String>,
         old: Option<Session>,
     },
-    /// Takes a lone consumer's partitions as soon as the topic has more.
+    /// Takes a lone consumer's partitions as soon as the topic has more, or tells of other ranges.
     Attach {
         topic: Arc<Located>,
     },
@@ -60,6 +60,7 @@ pub(super) enum Job {
 pub(super) enum Done {
     Joined(Membership),
     Attached(Arc<Located>, Membership),
+    Scaled(Arc<Located>),
     Started(Arc<Located>, Vec<(Claim, Span)>),
     Released,
     Confirmed(u64),
@@ -98,11 +99,14 @@ impl Job {
 }
 
 async fn attach(coordinator: &Coordinator, topic: &Located) -> Result<Done, Error> {
-    let mut news = growth::watch(coordinator.client.pool.clone(), topic);
-    while news.next().await.is_some_and(|news| news.added.is_empty()) {}
+    let mut news = Watch::new(coordinator.client.pool.clone(), topic);
+    while matches!(news.next(false).await, news if news.added.is_empty() && news.ranges.is_none()) {
+    }
     let grown = relocate(coordinator, topic).await?;
     let added: Vec<_> = (topic.partitions()..grown.partitions()).collect();
-    if added.is_empty() {
+    if added.is_empty() && grown.version() > topic.version() {
+        return Ok(Done::Scaled(grown));
+    } else if added.is_empty() {
         // No partitions would mean all of them.
         let cause = format!("a node has yet to learn of the partitions added to {}", topic.name);
         return Err(Error::new(ErrorKind::Retry, cause));

@@ -113,8 +113,8 @@ impl Consumer {
         self.driver.next(true).await
     }
 
-    /// Like [`next`](Self::next), but it waits for `Assigned`, `Revoked`, `Lost` or `Checkpoint`, and fetches
-    /// nothing. An application that has no room for more records calls this meanwhile, so that it
+    /// Like [`next`](Self::next), but it waits for an event that is neither records nor their offsets, and
+    /// fetches nothing. An application that has no room for more records calls this meanwhile, so that it
     /// holds up no rebalance.
     pub async fn next_change(&mut self) -> Result<ConsumerEvent, Error> {
         Ok(self.driver.next(false).await?.expect("only reading comes to an end"))

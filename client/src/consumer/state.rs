@@ -5,17 +5,19 @@
 //! after the application has been told.
 
 mod checkpoint;
+mod succession;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use stamplog_proto::v1::{Assignment, PartitionCommit};
+use stamplog_proto::v1::{Assignment, KeyRanges, PartitionCommit};
 
 use super::event::{ConsumerEvent, TopicPartition};
 use crate::locate::deleted;
 use crate::{Error, Position};
 use checkpoint::Checkpoint;
+use succession::Turn;
 
 /// A topic's id and a partition.
 pub(super) type Key = (u64, u32);
@@ -57,6 +59,9 @@ struct Holding {
     unread: Option<Range<u64>>,
     /// The offset after the last event that the application has got.
     delivered: u64,
+    /// Where its records end for good.
+    sealed_at: Option<u64>,
+    turn: Turn,
 }
 
 impl Holding {
@@ -99,6 +104,10 @@ pub(super) struct State {
     /// Records were delivered, and their partition has gone before their position was stored.
     pub(super) has_forfeited: bool,
     checkpoint: Checkpoint,
+    /// A lone consumer's, by topic. A group's coordinator holds successors back itself.
+    ranges: BTreeMap<u64, KeyRanges>,
+    /// Some partition's [`Turn`] may have come, or be over.
+    may_turn: bool,
 }
 
 impl State {
@@ -114,6 +123,8 @@ impl State {
             has_revoked,
             has_forfeited,
             checkpoint,
+            ranges: BTreeMap::new(),
+            may_turn: false,
         }
     }
 
@@ -160,8 +171,17 @@ impl State {
                 // One that is revoked before it was heard of is none of the application's business.
                 changes.start.extend((!listed.revoked).then_some(claim));
                 let phase = if listed.revoked { Phase::Revoked } else { Phase::Active };
-                Holding { claim, phase, unread: None, delivered: 0 }
+                Holding {
+                    claim,
+                    phase,
+                    unread: None,
+                    delivered: 0,
+                    sealed_at: None,
+                    turn: Turn::Waiting,
+                }
             });
+            self.may_turn |= listed.sealed_at > holding.sealed_at;
+            holding.sealed_at = holding.sealed_at.or(listed.sealed_at);
             if listed.revoked && holding.phase == Phase::Active {
                 holding.phase = Phase::Revoked;
                 changes.stop.push(key);
@@ -211,7 +231,9 @@ impl State {
         let releases = revoked.map(|holding| {
             self.has_forfeited |= holding.has_unstored_records();
             holding.phase = Phase::Released;
-            holding.claim.commit(holding.next().filter(|_| self.auto_commit), true)
+            // It may be ahead by markers alone, which the application has no cause to commit.
+            let is_stored = holding.turn == Turn::Over && !holding.has_unstored_records();
+            holding.claim.commit(holding.next().filter(|_| self.auto_commit || is_stored), true)
         });
         releases.collect()
     }
@@ -236,7 +258,8 @@ impl State {
         }
         let mut changes = Changes::default();
         for holding in self.holdings.values_mut().filter(|it| it.is_ahead()) {
-            (holding.unread, holding.delivered) = (None, 0);
+            (holding.unread, holding.delivered, holding.turn) = (None, 0, Turn::Waiting);
+            self.may_turn = true;
             if holding.phase == Phase::Active {
                 changes.stop.push(holding.claim.key);
                 changes.start.push(holding.claim);
@@ -266,6 +289,7 @@ impl State {
         if is_wanted && let Some(holding) = self.holdings.get_mut(&claim.key) {
             holding.claim.stored = Some(offsets.start);
             holding.unread = Some(offsets);
+            self.may_turn = true;
         }
         is_wanted
     }
@@ -283,10 +307,11 @@ impl State {
     /// Gives the holding's `delivered`.
     fn advance(&mut self, key: Key, next: u64) -> &mut u64 {
         let holding = self.holdings.get_mut(&key).filter(|it| it.phase == Phase::Active);
-        let Some(Holding { unread: Some(unread), delivered, .. }) = holding else {
+        let Some(Holding { unread: Some(unread), delivered, sealed_at, .. }) = holding else {
             panic!("only a partition that is being read delivers");
         };
         unread.start = next;
+        self.may_turn |= sealed_at.is_some_and(|end| next >= end);
         delivered
     }
 
@@ -309,6 +334,7 @@ impl State {
         for (_, commit) in commits {
             if let Some(holding) = self.holdings.get_mut(&(commit.topic_id, commit.partition)) {
                 holding.claim.stored = commit.position;
+                self.may_turn |= holding.turn == Turn::Over;
             }
         }
     }
@@ -324,11 +350,6 @@ impl State {
                 held.filter_map(|(key, it)| Some((key.1, it.position()?))),
             )
         })
-    }
-
-    /// Whether all that it holds has been delivered to its end.
-    pub(super) fn is_at_end(&self) -> bool {
-        self.active().all(|holding| holding.unread.as_ref().is_some_and(Range::is_empty))
     }
 
     fn active(&self) -> impl Iterator<Item = &Holding> {

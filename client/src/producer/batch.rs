@@ -121,6 +121,16 @@ impl Batch {
         bytes
     }
 
+    /// For a batch that is to be made anew, for other partitions.
+    pub(super) fn into_records(self) -> impl Iterator<Item = batch::Record> {
+        let bytes = match self.body {
+            Body::Building(builder) => builder.finish(None),
+            Body::Sent(bytes) => bytes,
+        };
+        let records = batch::records(&bytes).expect("a batch of our own is intact");
+        records.map(|next| next.expect("a batch of our own is intact").1)
+    }
+
     /// Settles it with `error`, which is definite only if no attempt can have been written.
     pub(super) fn fail(&self, error: &Error) -> Error {
         let in_doubt = self.in_doubt || !self.unanswered.is_empty();

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use crate::Error;
 
@@ -33,10 +33,45 @@ impl Delivery {
     /// The result, if it is known already.
     #[inline]
     pub fn result(&self) -> Option<Result<Ack, Error>> {
-        Some(match self.outcome.result.get()? {
-            Ok(first) => Ok(Ack { offset: first.offset.wrapping_add(self.index.into()), ..*first }),
-            Err(error) => Err(error.clone()),
-        })
+        match self.outcome.fate.get()? {
+            Fate::Settled(Ok(first)) => {
+                Some(Ok(Ack { offset: first.offset.wrapping_add(self.index.into()), ..*first }))
+            }
+            Fate::Settled(Err(error)) => Some(Err(error.clone())),
+            Fate::Moved(all) => all[self.index as usize].result(),
+        }
+    }
+
+    /// Waits for its whole batch. If that has moved, gives a delivery of each batch that it went to.
+    pub(super) async fn of_batch(mut self) -> Result<Vec<Self>, Error> {
+        std::future::poll_fn(|cx| self.poll_fate(cx)).await;
+        match self.outcome.fate.get().expect("that was waited for") {
+            Fate::Settled(result) => result.clone().map(|_| Vec::new()),
+            Fate::Moved(all) => Ok(all.iter().map(Self::again).collect()),
+        }
+    }
+
+    fn again(&self) -> Self {
+        Self::new(self.outcome.clone(), self.index)
+    }
+
+    fn poll_fate(&mut self, cx: &Context<'_>) -> Poll<()> {
+        if self.outcome.is_settled() {
+            return Poll::Ready(());
+        }
+        let mut wakers = self.outcome.wakers.lock().expect("no panic under an outcome's lock");
+        // `decide` may have taken the wakers since the look above.
+        if self.outcome.is_settled() {
+            return Poll::Ready(());
+        }
+        match self.waker {
+            Some(index) => wakers[index].clone_from(cx.waker()),
+            None => {
+                self.waker = Some(wakers.len());
+                wakers.push(cx.waker().clone());
+            }
+        }
+        Poll::Pending
     }
 }
 
@@ -45,40 +80,47 @@ impl Future for Delivery {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if let Some(result) = this.result() {
-            return Poll::Ready(result);
-        }
-        let mut wakers = this.outcome.wakers.lock().expect("no panic under an outcome's lock");
-        // `settle` may have taken the wakers since the look above.
-        if let Some(result) = this.result() {
-            return Poll::Ready(result);
-        }
-        match this.waker {
-            Some(index) => wakers[index].clone_from(cx.waker()),
-            None => {
-                this.waker = Some(wakers.len());
-                wakers.push(cx.waker().clone());
+        loop {
+            ready!(this.poll_fate(cx));
+            match this.outcome.fate.get() {
+                Some(Fate::Moved(all)) => *this = all[this.index as usize].again(),
+                _ => return Poll::Ready(this.result().expect("it is settled")),
             }
         }
-        Poll::Pending
     }
 }
 
-/// The result of a batch's first record.
+#[derive(Debug)]
+enum Fate {
+    /// The result of its first record.
+    Settled(Result<Ack, Error>),
+    /// Its partition was sealed. Each record has a place in another batch.
+    Moved(Vec<Delivery>),
+}
+
+/// What has become of a batch.
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
-    result: OnceLock<Result<Ack, Error>>,
+    fate: OnceLock<Fate>,
     wakers: Mutex<Vec<Waker>>,
 }
 
 impl Outcome {
     pub(super) fn is_settled(&self) -> bool {
-        self.result.get().is_some()
+        self.fate.get().is_some()
     }
 
-    /// The first result stands.
     pub(super) fn settle(&self, result: Result<Ack, Error>) {
-        if self.result.set(result).is_ok() {
+        self.decide(Fate::Settled(result));
+    }
+
+    pub(super) fn move_to(&self, records: Vec<Delivery>) {
+        self.decide(Fate::Moved(records));
+    }
+
+    /// The first one stands.
+    fn decide(&self, fate: Fate) {
+        if self.fate.set(fate).is_ok() {
             let mut wakers = self.wakers.lock().expect("no panic under an outcome's lock");
             let waiting = std::mem::take(&mut *wakers);
             drop(wakers);

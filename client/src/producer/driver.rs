@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use futures_util::stream::{self, FuturesUnordered};
 use stamplog_proto::direct;
 use stamplog_proto::v1::{ProduceRequest, produce_ack};
 use tokio::sync::Notify;
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::compress::compressed;
 use super::state::State;
-use crate::growth::News;
+use crate::growth::{News, Watch};
 use crate::locate::Located;
 use crate::pool::Pool;
 use crate::probe::Prober;
@@ -124,6 +124,9 @@ impl Shared {
                 inner.state.add_partition(id, route, Instant::now());
                 self.partitions.store(id + 1, Relaxed);
             }
+            news.ranges
+                .into_iter()
+                .for_each(|ranges| inner.state.on_ranges(ranges, Instant::now()));
         });
     }
 
@@ -156,7 +159,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) async fn run(self, mut news: BoxStream<'static, News>) {
+    pub(super) async fn run(self, mut news: Watch) {
         let mut prober = Prober::new(self.pool.clone(), self.topic_id, PROBE_INTERVAL);
         let mut links = FuturesUnordered::new();
         let mut serial = 0;
@@ -176,10 +179,10 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = sleep_until(plan.alarm) => {}
-                routes = prober.next(plan.probe) => {
-                    self.shared.update(|inner| inner.state.on_routes(&routes, Instant::now()));
+                answer = prober.next(plan.probe) => {
+                    self.shared.update(|inner| inner.state.on_routes(&answer.routes, Instant::now()));
                 }
-                Some(news) = news.next() => self.shared.on_news(news),
+                news = news.next(plan.is_blocked) => self.shared.on_news(news),
                 Some(()) = links.next() => {}
                 () = self.shared.attention.notified() => {}
             }

@@ -6,12 +6,13 @@ mod delivery;
 mod driver;
 #[cfg(test)]
 mod model;
-mod murmur2;
 mod options;
 mod partition;
 mod record;
 mod state;
+mod tiling;
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,15 +22,16 @@ use stamplog_proto::batch::{BatchBuilder, BatchError, HEADER_BYTES};
 use tokio::time::Instant;
 
 pub use delivery::{Ack, Delivery};
-pub use murmur2::partition_for_key;
 pub use options::ProducerOptions;
 pub use record::Record;
+pub use stamplog_proto::keys::partition_for_key;
 
+use crate::growth::Watch;
 use crate::locate::{Located, unknown_partition};
 use crate::pool::Pool;
 use crate::transaction::{Tab, aborted, may_pass};
 use crate::transport::Environment;
-use crate::{Error, ErrorCode, growth};
+use crate::{Error, ErrorCode};
 use driver::{Driver, Shared};
 use state::{State, keep_gravest, transaction_over};
 
@@ -79,7 +81,7 @@ impl Producer {
         let env = pool.env.clone();
         let state = State::new(&topic, &options, pool.url.timeout(), env.clone(), Instant::now());
         let shared = Arc::new(Shared::new(state, &topic));
-        let (codec, news) = (options.compression, growth::watch(pool.clone(), &topic));
+        let (codec, news) = (options.compression, Watch::new(pool.clone(), &topic));
         tokio::spawn(Driver { shared: shared.clone(), pool, topic_id: topic.id, codec }.run(news));
         let only = options.expected.map(|(partition, _)| partition);
         Self(Arc::new(Handle { shared, env, topic, only }), None)
@@ -106,8 +108,14 @@ impl Producer {
         self.0.shared.partitions.load(Relaxed)
     }
 
-    /// Fails as [`send`](Self::send) would if the topic has no such partition.
+    /// Whether the topic is elastic, so that only its keys choose a record's partition.
+    pub fn is_elastic(&self) -> bool {
+        self.0.topic.ranges.is_some()
+    }
+
+    /// Fails as [`send`](Self::send) would for a record that names this partition.
     pub fn check_partition(&self, partition: u32) -> Result<(), Error> {
+        self.0.topic.check_fixed()?;
         if let Some(only) = self.0.only.filter(|&only| only != partition) {
             let why =
                 format!("an expected offset is for partition {only}, and this is for {partition}");
@@ -128,7 +136,8 @@ impl Producer {
     /// acknowledgement.
     ///
     /// It goes to the partition that it names, else to [that of its key](partition_for_key), else
-    /// to the next in turn. If this fails or is cancelled, the record is not sent.
+    /// to the next in turn. In an elastic topic a key's partition is the open one whose range has its
+    /// hash. If this fails or is cancelled, the record is not sent.
     pub async fn send(&self, record: Record) -> Result<Delivery, Error> {
         self.on_send();
         self.check_record(&record)?;
@@ -140,8 +149,10 @@ impl Producer {
         }
         let partition = match (record.partition.or(self.0.only), &record.content.key) {
             (Some(partition), _) => self.check_partition(partition).map(|()| Some(partition))?,
-            (None, Some(key)) => Some(partition_for_key(key, self.partitions())),
-            (None, None) => None,
+            (None, Some(key)) if !self.is_elastic() => {
+                Some(partition_for_key(key, self.partitions()))
+            }
+            (None, _) => None,
         };
         let now_ms = self.0.env.now_ms();
         self.admit(|state| state.add(partition, &record, now_ms, Instant::now)).await
@@ -197,15 +208,16 @@ impl Producer {
     /// Waits until every record sent so far is acknowledged or has failed. It is an error if any
     /// has failed since the last flush.
     pub async fn flush(&self) -> Result<(), Error> {
-        let deliveries = self.0.shared.update(|inner| {
+        let mut deliveries = self.0.shared.update(|inner| {
             inner.state.hurry(Instant::now());
-            inner.state.deliveries()
+            VecDeque::from(inner.state.deliveries())
         });
         // Kept here too, in case a clone's flush takes the failure first.
         let mut seen = None;
-        for delivery in deliveries {
-            if let Err(error) = delivery.await {
-                keep_gravest(&mut seen, error);
+        while let Some(delivery) = deliveries.pop_front() {
+            match delivery.of_batch().await {
+                Ok(moved) => deliveries.extend(moved),
+                Err(error) => keep_gravest(&mut seen, error),
             }
         }
         self.0.shared.update(|inner| inner.state.take_failure()).or(seen).map_or(Ok(()), Err)

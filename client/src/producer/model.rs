@@ -88,6 +88,7 @@ fn route(primary: u32, view: u64) -> v1::Route {
 impl World {
     fn new(options: &ProducerOptions) -> Self {
         let topic = Located {
+            ranges: None,
             name: TopicName::parse("t", "s").unwrap(),
             id: 1,
             routes: vec![Route::new(&route(0, 0)).unwrap()],

@@ -40,6 +40,8 @@ pub(super) struct Partition {
     cause: Cause,
     /// The length of the last batch sent: the best guess at the next one's.
     last_len: usize,
+    /// It has refused the head for good. So it has none of the queued batches, and gets no more.
+    is_sealed: bool,
 }
 
 impl Partition {
@@ -61,6 +63,7 @@ impl Partition {
             progress: now,
             cause: Cause::default(),
             last_len: 0,
+            is_sealed: false,
         }
     }
 
@@ -130,6 +133,7 @@ impl Partition {
     /// The place of the batch that is next to be sent, if the window has room for it.
     fn next_index(&self, config: &Config) -> Option<usize> {
         let window = if self.cautious { 1 } else { config.in_flight };
+        let window = if self.is_sealed { 0 } else { window };
         let waits = |batch: &Batch| batch.current.is_none() && !batch.outcome.is_settled();
         self.queue.iter().take(window).position(waits)
     }
@@ -199,7 +203,10 @@ impl Partition {
         if index > 0 {
             return;
         }
+        let is_unwritten = !self.queue[0].in_doubt && self.queue[0].unanswered.is_empty();
         match error.code() {
+            Some(ErrorCode::PartitionSealed) => self.seal(&error),
+            Some(ErrorCode::PartitionRemoved) if is_unwritten => self.seal(&error),
             Some(ErrorCode::OutOfOrderSequence) if attempt.led && self.part == Part::Records => {
                 self.fail_head(&error.context("the partition has lost records"), config, ledger);
             }
@@ -220,6 +227,33 @@ impl Partition {
             }
             _ => self.fail_head(&error, config, ledger),
         }
+    }
+
+    fn seal(&mut self, refusal: &Error) {
+        self.is_sealed = true;
+        self.cause.note(refusal);
+        for batch in &mut self.queue {
+            (batch.in_doubt, batch.unanswered) = (false, Vec::new());
+        }
+    }
+
+    /// Whether its batches wait for news of its successors.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_sealed && !self.queue.is_empty()
+    }
+
+    /// For a partition that is sealed: takes all its batches, unless it may have some of them.
+    pub(super) fn vacate(&mut self, ledger: &mut Ledger) -> Option<Vec<Batch>> {
+        if !self.is_sealed && self.queue.front().is_some_and(Batch::was_sent) {
+            return None;
+        }
+        ledger.buffered -= self.queue.iter().map(Batch::cost).sum::<usize>();
+        Some(
+            std::mem::take(&mut self.queue)
+                .into_iter()
+                .filter(|it| !it.outcome.is_settled())
+                .collect(),
+        )
     }
 
     /// The stream to `node` broke or could not be opened. No answer will come from it.

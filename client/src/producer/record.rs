@@ -71,6 +71,11 @@ impl Record {
         (&self.content.key, &self.content.value)
     }
 
+    /// One that has been in a batch.
+    pub(super) fn again(content: batch::Record) -> Self {
+        Self { timestamp_ms: Some(content.timestamp_ms), content, partition: None }
+    }
+
     pub(super) fn encode(&self, builder: &mut BatchBuilder, now_ms: i64) {
         builder.push_at(&self.content, self.timestamp_ms.unwrap_or(now_ms));
     }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::batch::Batch;
 use super::partition::Partition;
+use super::tiling::Tiling;
 use super::{BATCH_FRAMING_BYTES, Delivery, ProducerOptions, Record, max_batch_bytes};
 use crate::locate::Located;
 use crate::pool::Failure;
@@ -93,6 +94,8 @@ pub(super) struct State {
     /// The transaction that its batches belong to, and whether that still takes records.
     transaction: Option<(ProducerStamp, bool)>,
     partitions: Vec<Partition>,
+    /// If the topic is elastic.
+    tiling: Option<Tiling>,
     /// By node, the partitions that may have a batch for it, in the order of their turns.
     ready: BTreeMap<u32, VecDeque<u32>>,
     /// By partition, the node in whose list it is.
@@ -112,6 +115,8 @@ pub(super) struct Plan {
     pub(super) alarm: Option<Instant>,
     /// Whether some partition is overdue, so that its primary may have changed unnoticed.
     pub(super) probe: bool,
+    /// Whether records wait for news of a scale event.
+    pub(super) is_blocked: bool,
 }
 
 impl State {
@@ -148,6 +153,7 @@ impl State {
             ledger,
             transaction: None,
             partitions: partitions.collect(),
+            tiling: topic.ranges.clone().map(Tiling::new),
             ready: BTreeMap::new(),
             listed: vec![None; topic.routes.len()],
             round_robin,
@@ -205,7 +211,8 @@ impl State {
         self.ledger.buffered == 0
     }
 
-    /// Adds a record to `partition`, or to the next in turn. Few records need the `clock`.
+    /// Adds a record to `partition`, or else to the next in turn, or in an elastic topic by its key.
+    /// Few records need the `clock`.
     pub(super) fn add(
         &mut self,
         partition: Option<u32>,
@@ -213,9 +220,14 @@ impl State {
         now_ms: i64,
         clock: impl FnOnce() -> Instant,
     ) -> Delivery {
-        let id = partition.unwrap_or_else(|| {
-            self.round_robin = (self.round_robin + 1) % self.partitions.len() as u32;
-            self.round_robin
+        let id = partition.unwrap_or_else(|| match &self.tiling {
+            Some(tiling) => {
+                tiling.partition_for(record.content.key.as_deref(), &mut self.round_robin)
+            }
+            None => {
+                self.round_robin = (self.round_robin + 1) % self.partitions.len() as u32;
+                self.round_robin
+            }
         });
         let partition = &mut self.partitions[id as usize];
         if let Some(delivery) = partition.try_add(record, now_ms, &self.config, &mut self.ledger) {
@@ -313,9 +325,41 @@ impl State {
         let was_running = self.ledger.stopped.is_none();
         self.partitions[id as usize].on_answer(ack.id, answer, now, &self.config, &mut self.ledger);
         self.review(id, now);
-        if was_running {
+        self.alarm_moved |= self.partitions[id as usize].is_blocked();
+        if self.move_on(now) || was_running {
             self.enforce_stop(now);
         }
+    }
+
+    /// It has all their partitions already.
+    pub(super) fn on_ranges(&mut self, ranges: v1::KeyRanges, now: Instant) {
+        self.tiling.iter_mut().zip([ranges]).for_each(|(tiling, ranges)| tiling.update(ranges));
+        self.move_on(now);
+        self.enforce_stop(now);
+    }
+
+    /// Takes the records that sealed partitions do not have to their successors. Says whether any
+    /// partition was left.
+    fn move_on(&mut self, now: Instant) -> bool {
+        let mut has_moved = false;
+        for id in self.tiling.as_ref().map(|tiling| tiling.leaving().to_vec()).unwrap_or_default() {
+            let Some(batches) = self.partitions[id as usize].vacate(&mut self.ledger) else {
+                continue;
+            };
+            self.tiling.iter_mut().for_each(|tiling| tiling.hand_over(id));
+            self.review(id, now);
+            for batch in batches {
+                let outcome = batch.outcome.clone();
+                let add = |record| self.add(None, &Record::again(record), 0, || now);
+                outcome.move_to(batch.into_records().map(add).collect());
+            }
+            has_moved = true;
+        }
+        if has_moved {
+            // They have lingered once, and a flush may be waiting.
+            self.hurry(now);
+        }
+        has_moved
     }
 
     /// The stream to `node` is over. Nothing more is taken for it or heard from it.
@@ -340,10 +384,12 @@ impl State {
     pub(super) fn tick(&mut self, now: Instant) -> Plan {
         self.alarm = None;
         self.each_partition(now, |partition, config, ledger| partition.expire(now, config, ledger));
+        self.move_on(now);
         self.enforce_stop(now);
         self.alarm_moved = false;
         let mut stalls = self.partitions.iter().filter_map(Partition::stalls_at);
-        Plan { alarm: self.alarm, probe: stalls.any(|at| at <= now) }
+        let is_blocked = self.partitions.iter().any(Partition::is_blocked);
+        Plan { alarm: self.alarm, probe: stalls.any(|at| at <= now), is_blocked }
     }
 
     /// Fails everything, now and from now on.

@@ -1,20 +1,20 @@
 //! Runs a reader's fetches, a bounded way ahead of its caller.
 
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
 
 use super::fetcher::Fetcher;
 use super::state::{Parcel, Span};
-use crate::growth::News;
+use super::succession::Succession;
+use crate::growth::Watch;
 
 /// No fetch starts while this many parcels wait for the reader.
 const PREFETCH: u64 = 2;
 
 pub(super) struct Driver {
     pub(super) fetcher: Fetcher,
+    pub(super) succession: Succession,
     /// The partitions to take up, and what to read of each.
-    pub(super) added: Option<(BoxStream<'static, News>, Span)>,
+    pub(super) added: Option<(Watch, Span)>,
     /// Bounded by `PREFETCH` and the fetches that were outstanding.
     pub(super) parcels: mpsc::UnboundedSender<Parcel>,
     /// How many parcels the reader has taken.
@@ -25,17 +25,22 @@ impl Driver {
     /// Runs until everything is fetched, an error is final, or the reader is gone.
     pub(super) async fn run(mut self) {
         let mut sent = 0;
-        while !self.fetcher.is_done() {
+        loop {
+            self.succession.advance(&mut self.fetcher);
+            if self.fetcher.is_done() && self.added.is_none() {
+                return;
+            }
             let has_room = sent - *self.taken.borrow_and_update() < PREFETCH;
             let added = async {
                 let (news, span) = self.added.as_mut()?;
-                Some((news.next().await?.added, &*span))
+                Some((news.next(false).await, &*span))
             };
             tokio::select! {
                 biased;
                 () = self.parcels.closed() => return,
-                Some((added, span)) = added => {
-                    added.into_iter().for_each(|(id, route)| self.fetcher.add(id, route, span.clone()));
+                Some((news, span)) = added => {
+                    news.added.into_iter().for_each(|(id, route)| self.succession.add(id, route, span.clone()));
+                    news.ranges.into_iter().for_each(|ranges| self.succession.on_ranges(ranges));
                 }
                 parcel = self.fetcher.next(has_room) => {
                     let is_final = parcel.error.as_ref().is_some_and(|error| !error.is_transient());

@@ -84,6 +84,15 @@ impl Fetcher {
         self.state.remove(partition);
     }
 
+    /// It fetches nothing of this partition from `end` on.
+    pub(super) fn end_at(&mut self, partition: u32, end: u64) {
+        self.state.end_at(partition, end);
+    }
+
+    pub(super) fn has(&self, partition: u32) -> bool {
+        self.state.has(partition)
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.state.is_done()
     }
@@ -102,7 +111,7 @@ impl Fetcher {
                         return parcel;
                     }
                 }
-                routes = self.prober.next(plan.probe) => self.state.on_routes(&routes, Instant::now()),
+                answer = self.prober.next(plan.probe) => self.state.on_routes(&answer.routes, Instant::now()),
                 () = sleep_until(plan.alarm) => {}
             }
         }

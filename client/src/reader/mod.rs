@@ -6,12 +6,14 @@ mod options;
 mod piece;
 mod span;
 mod state;
+mod succession;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
 use stamplog_proto::name::TopicName;
+use stamplog_proto::v1::KeyRange;
 use tokio::sync::{mpsc, watch};
 
 pub use options::{ReaderOptions, Reset, Start};
@@ -22,14 +24,17 @@ pub(crate) use piece::Piece;
 pub(crate) use span::spans;
 pub(crate) use state::{Parcel, Span};
 
+use crate::growth::Watch;
 use crate::locate::Located;
 use crate::pool::Pool;
-use crate::{Error, ErrorKind, Position, growth};
+use crate::{Error, ErrorKind, Position};
 use driver::Driver;
+use succession::Succession;
 
 /// Reads the committed records of a topic, in order within each partition.
 ///
-/// One that follows all partitions takes up added ones within seconds.
+/// One that follows all partitions takes up added ones within seconds. In an elastic topic it reads
+/// each partition before its successors, so that each key keeps its order.
 ///
 /// It fetches a little ahead, and is woken by commits. After an error of the kind
 /// [`Retry`](ErrorKind::Retry), which says that a partition has had no reachable primary for the
@@ -79,28 +84,42 @@ impl Reader {
         let position = options.resume.as_ref();
         position.map(|position| position.check(&topic)).transpose()?;
         let resumed = position.cloned().unwrap_or_default();
-        let first_partitions = resumed.first_partitions(topic.id).unwrap_or(topic.partitions());
+        let first_partitions =
+            resumed.first_partitions(topic.id).unwrap_or(topic.opened_partitions());
         let starts = partitions.iter().map(|&partition| {
             let start = if partition < first_partitions { options.start } else { Start::Beginning };
             (partition, resumed.offset(topic.id, partition).map_or(start, Start::Offset))
         });
-        let spans = spans(&pool, &topic, &starts.collect::<Vec<_>>(), &options).await?;
+        let mut spans = spans(&pool, &topic, &starts.collect::<Vec<_>>(), &options).await?;
+        let mut succession = Succession::default();
+        if let Some(ranges) = topic.ranges.clone().filter(|_| options.partition.is_none()) {
+            // Where an open transaction ends a partition early, its successors' turn does not come.
+            let ends_whole = |id, range: &KeyRange| {
+                range.sealed_at().is_some_and(|end| spans[id as usize].offsets.end >= end)
+            };
+            for id in ranges.held(ends_whole).into_iter().filter(|_| options.until_end) {
+                spans[id as usize].offsets.end = spans[id as usize].offsets.start;
+            }
+            succession.on_ranges(ranges);
+        }
         let lengths = spans.iter().map(|span| span.offsets.end.saturating_sub(span.offsets.start));
         let remaining = options.until_end.then(|| lengths.fold(0, u64::saturating_add));
 
-        let mut fetcher = Fetcher::new(pool.clone(), &topic, &options);
+        let fetcher = Fetcher::new(pool.clone(), &topic, &options);
         let mut passed = BTreeMap::new();
         for (partition, span) in partitions.into_iter().zip(spans) {
             passed.insert(partition, span.offsets.start);
-            fetcher.add(partition, topic.route(partition)?.clone(), span);
+            succession.add(partition, topic.route(partition)?.clone(), span);
         }
         let added = (options.partition.is_none() && !options.until_end).then(|| {
             let span = Span { offsets: 0..u64::MAX, floats: options.start == Start::Beginning };
-            (growth::watch(pool, &topic), span)
+            (Watch::new(pool, &topic), span)
         });
         let (sender, parcels) = mpsc::unbounded_channel();
         let taken = watch::Sender::new(0);
-        tokio::spawn(Driver { fetcher, added, parcels: sender, taken: taken.subscribe() }.run());
+        tokio::spawn(
+            Driver { fetcher, succession, added, parcels: sender, taken: taken.subscribe() }.run(),
+        );
         let topic = (topic.name, topic.id);
         Ok(Self {
             parcels,

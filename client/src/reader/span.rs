@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 use stamplog_proto::v1::GetOffsetsResponse;
 use stamplog_proto::v1::get_offsets_request::Find;
+use stamplog_proto::v1::key_range::Phase;
 
 use super::state::Span;
 use super::{ReaderOptions, Reset, Start};
@@ -47,14 +48,28 @@ async fn span(
         Start::Time(time_ms) => Some(Find::TimeMs(time_ms)),
         _ => None,
     };
+    let range = topic.range(partition).copied().unwrap_or_default();
     let GetOffsetsResponse { start_offset: start, end_offset: end, found_offset, stable_offset } =
-        topic.find_offset(pool, partition, find, options.read_uncommitted).await?;
+        match range.phase() {
+            Phase::Removed | Phase::Pending if !matches!(from, Start::Offset(1..)) => {
+                let at = range.final_offset;
+                GetOffsetsResponse {
+                    start_offset: at,
+                    end_offset: at,
+                    found_offset: at,
+                    stable_offset: at,
+                }
+            }
+            _ => topic.find_offset(pool, partition, find, options.read_uncommitted).await?,
+        };
+    // Only markers follow a seal, so a reader that has got there misses nothing.
+    let sealed_at = range.sealed_at().unwrap_or(u64::MAX);
     let readable = if options.read_uncommitted { end } else { stable_offset };
     let first = match from {
         Start::Beginning => start,
         Start::End => readable,
         Start::Last(_) | Start::Time(_) => found_offset,
-        Start::Offset(offset) if offset < start && options.reset == Reset::Fail => {
+        Start::Offset(offset) if offset < start.min(sealed_at) && options.reset == Reset::Fail => {
             return Err(
                 Overtaken { partition, offset, start_offset: start }.into_error(&topic.name)
             );
@@ -70,7 +85,11 @@ async fn span(
         }
     };
     Ok(Span {
-        offsets: first..if options.until_end { readable.max(first) } else { u64::MAX },
+        offsets: first..if options.until_end {
+            readable.min(sealed_at).max(first)
+        } else {
+            u64::MAX
+        },
         floats: floats(from),
     })
 }

@@ -155,6 +155,18 @@ impl State {
         self.cursors.remove(&partition);
     }
 
+    pub(super) fn end_at(&mut self, partition: u32, end: u64) {
+        let Some(Cursor { offsets, .. }) = self.cursors.get_mut(&partition) else { return };
+        offsets.end = offsets.end.min(end);
+        if offsets.is_empty() {
+            self.remove(partition);
+        }
+    }
+
+    pub(super) fn has(&self, partition: u32) -> bool {
+        self.cursors.contains_key(&partition)
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.cursors.is_empty()
     }

@@ -141,6 +141,7 @@ impl Stamplog for Node {
             view: log.view,
         });
         Ok(Response::new(LocateResponse {
+            ranges: None,
             topic: Some(topic(&data)),
             routes: routes.skip(call.get_ref().first_partition as usize).collect(),
             nodes: (0..NODES).map(node).collect(),
@@ -192,6 +193,14 @@ impl Stamplog for Node {
         Ok(GetOffsetsResponse { start_offset, end_offset, found_offset, stable_offset }.into())
     }
 
+    async fn scale_topic(&self, _: Request<ScaleTopicRequest>) -> Answer<ScaleTopicResponse> {
+        Err(Status::unimplemented("the simulator and the tests on real processes scale"))
+    }
+
+    async fn restore_topic(&self, _: Request<RestoreTopicRequest>) -> Answer<RestoreTopicResponse> {
+        Err(Status::unimplemented("the simulator and the tests on real processes restore"))
+    }
+
     async fn truncate(&self, _: Request<TruncateRequest>) -> Answer<TruncateResponse> {
         Err(Status::unimplemented("the tests on real processes truncate"))
     }
@@ -202,7 +211,12 @@ impl Stamplog for Node {
     ) -> Answer<DescribeTopicResponse> {
         let gaps = vec![Gap { start_offset: 3, end_offset: 9 }];
         let partitions = vec![PartitionState { gaps, ..Default::default() }];
-        Ok(DescribeTopicResponse { topic: self.administer(0)?, partitions }.into())
+        Ok(DescribeTopicResponse {
+            scale_events: Vec::new(),
+            topic: self.administer(0)?,
+            partitions,
+        }
+        .into())
     }
 
     async fn create_stream(&self, _: Request<CreateStreamRequest>) -> Answer<CreateStreamResponse> {

@@ -18,7 +18,7 @@ impl Broker {
     pub(crate) async fn truncate(&self, request: TruncateRequest) -> Result<u64, Error> {
         let group = Self::partition(request.topic_id, request.partition)?;
         self.learn_of(group).await?;
-        let progress = self.confirmed(group).await?;
+        let progress = self.extent(group).await?;
         let (start, end) = (progress.start.0, progress.commit.end_offset.0);
         if request.offset > end {
             let (what, offset) = (self.context.describe(group), request.offset);
@@ -35,11 +35,20 @@ impl Broker {
 
     /// Commits an order to a partition that this node leads. Repeating one does no harm.
     pub(crate) async fn control(&self, group: GroupId, control: Control) -> Result<(), Error> {
-        let payload = Control { format: CONTROL_FORMAT, ..control }.encode_to_vec().into();
-        self.commit_order(group, payload, Intent::Command).await
+        self.control_as(group, control, Intent::Command).await
     }
 
-    pub(super) async fn commit_order(
+    pub(crate) async fn control_as(
+        &self,
+        group: GroupId,
+        control: Control,
+        intent: Intent,
+    ) -> Result<(), Error> {
+        let payload = Control { format: CONTROL_FORMAT, ..control }.encode_to_vec().into();
+        self.commit_order(group, payload, intent).await
+    }
+
+    pub(crate) async fn commit_order(
         &self,
         group: GroupId,
         payload: Bytes,

@@ -126,7 +126,10 @@ impl Broker {
             consume_budget().await;
             let permit = permit.as_ref().map_err(Error::clone);
             match permit.and_then(|it| it.check_topic(Right::Read, haul.group.topic, &catalog)) {
-                Ok(()) => haul.progress = self.shards.progress(haul.group).map(|it| *it.borrow()),
+                Ok(()) => {
+                    let own = || self.shards.progress(haul.group).map(|it| *it.borrow());
+                    haul.progress = self.removed(haul.group).or_else(own);
+                }
                 Err(error) => *haul = Haul { error: Some(error), ..Haul::new(haul.group, 0, 0) },
             }
             bytes += haul.entries.iter().map(|entry| entry.payload.len()).sum::<usize>();

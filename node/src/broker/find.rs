@@ -23,10 +23,11 @@ impl Broker {
         let GetOffsetsRequest { topic_id, partition, find, read_uncommitted } = request;
         let group = Self::partition(topic_id, partition)?;
         self.learn_of(group).await?;
-        let progress = self.confirmed(group).await?;
+        let progress = self.extent(group).await?;
         let offsets = progress.start.0..Isolation::new(read_uncommitted).end(&progress).0;
         let found_offset = match find {
             None => offsets.start,
+            Some(_) if offsets.is_empty() => offsets.end,
             Some(Find::TimeMs(time_ms)) => {
                 let found = self.first_since(group, &offsets, time_ms).await?;
                 found.map_or(offsets.end, |(offset, _)| offset)
@@ -52,6 +53,9 @@ impl Broker {
         offsets: &Range<u64>,
         time_ms: i64,
     ) -> Result<Option<Dated>, Error> {
+        if offsets.is_empty() {
+            return Ok(None);
+        }
         let (start, mut next) = (offsets.start, offsets.start);
         loop {
             let entries = self.read_entry(group, Seek::Time(time_ms, Offset(next))).await?;
@@ -92,9 +96,11 @@ impl Broker {
         group: GroupId,
         view: View,
     ) -> Result<Option<Offset>, Error> {
-        let confirmed = self.confirmed(group).await?;
+        let confirmed = self.extent(group).await?;
         if view > confirmed.view {
             return Ok(None);
+        } else if self.removed(group).is_some() {
+            return Ok(Some(confirmed.commit.end_offset));
         }
         let views =
             self.shards.ask(group, Command::Views).await.ok_or_else(|| self.absent(group))?;

@@ -108,7 +108,15 @@ impl Broker {
 
 fn shape(topic: &Topic) -> TopicShape {
     let &Topic { id, stream_id, partitions, .. } = topic;
-    TopicShape { name: topic.name.to_string(), id, stream_id, partitions, ..Default::default() }
+    let ranges = topic.layout.as_ref().map(|layout| layout.ranges.clone());
+    TopicShape {
+        name: topic.name.to_string(),
+        id,
+        stream_id,
+        partitions,
+        ranges,
+        ..Default::default()
+    }
 }
 
 fn misnamed(error: NameError) -> Error {

@@ -9,13 +9,14 @@ use stamplog_proto::peer::{
     LedGroup, PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse,
 };
 use stamplog_storage::GroupId;
-use stamplog_vsr::{NodeId, Role, View};
+use stamplog_vsr::{NodeId, Offset, Role, View};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Broker;
 use super::metadata::PATIENCE;
 use crate::machine::Topic;
 use crate::peer::wire::{group_from_wire, group_to_wire};
+use crate::shard::Progress;
 
 /// A new partition, or one whose primary was killed, has a primary within moments. A client that
 /// is told of none backs off for much longer.
@@ -94,8 +95,10 @@ impl Broker {
     pub(crate) async fn leads(&self, topics: &[Arc<Topic>]) -> BTreeMap<GroupId, Lead> {
         let deadline = Instant::now() + ELECTION;
         loop {
-            let groups = topics.iter().flat_map(|topic| topic.groups());
-            let mut leads: BTreeMap<_, _> = groups.map(|it| (it, self.own_lead(it))).collect();
+            let groups =
+                topics.iter().flat_map(|topic| topic.all_groups().map(move |it| (topic, it)));
+            let mut leads: BTreeMap<_, _> =
+                groups.map(|(topic, it)| (it, self.own_lead(topic, it))).collect();
             let unled = leads.iter().filter(|(_, lead)| lead.primary.is_none());
             let unled: BTreeSet<_> = unled.map(|(group, _)| group.topic).collect();
             if unled.is_empty() {
@@ -113,7 +116,12 @@ impl Broker {
         }
     }
 
-    fn own_lead(&self, group: GroupId) -> Lead {
+    fn own_lead(&self, topic: &Topic, group: GroupId) -> Lead {
+        if let Some(end) = topic.removed_at(group.partition) {
+            let replicas = topic.configuration(group.partition);
+            let primary = replicas.nodes().iter().copied().find(|&node| self.is_up(node));
+            return Lead { view: Progress::of_removed(Offset(end)).view, primary };
+        }
         let Some(progress) = self.shards.live_progress(group) else { return Lead::default() };
         let primary = progress.primary(self.context.id()).filter(|&node| self.is_up(node));
         Lead { view: progress.view, primary }

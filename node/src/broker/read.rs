@@ -15,6 +15,7 @@ use crate::host::offload;
 use crate::machine::AbortedSet;
 use crate::memory::Lease;
 use crate::shard::{Command, Progress, Question};
+use crate::tier::names::partition_folder;
 
 const REPAIR_WAIT: Duration = Duration::from_secs(2);
 
@@ -45,7 +46,11 @@ pub(super) enum Found {
 impl Broker {
     /// A partition's progress, confirmed by a quorum.
     pub(crate) async fn extent(&self, group: GroupId) -> Result<Progress, Error> {
-        self.confirmed(Self::partition(group.topic, group.partition)?).await
+        self.served(Self::partition(group.topic, group.partition)?)?;
+        match self.removed(group) {
+            Some(progress) => Ok(progress),
+            None => self.confirmed(group).await,
+        }
     }
 
     /// What it reads is charged to `answer`.
@@ -58,7 +63,7 @@ impl Broker {
         answer: &Lease,
     ) -> Result<Found, Error> {
         loop {
-            let (progress, watch) = self.led(group)?;
+            let (progress, watch) = self.served(group)?;
             let end = isolation.end(&progress);
             let Some(mut entries) =
                 self.read_below(group, &progress, offset..end, max_bytes, answer).await?
@@ -93,7 +98,7 @@ impl Broker {
         self.check_start(group, offset, progress.start)?;
         let mut end = progress.commit.end_offset;
         if offset > end {
-            end = self.confirmed(group).await?.commit.end_offset;
+            end = self.extent(group).await?.commit.end_offset;
         }
         if offset > end {
             let what = self.context.describe(group);
@@ -150,15 +155,73 @@ impl Broker {
         }
     }
 
+    /// Whether the records at which `from` begins are only in the object store.
+    fn is_remote(&self, group: GroupId, from: Seek) -> bool {
+        let (Seek::Offset(offset) | Seek::Time(_, offset)) = from else { return false };
+        let progress = self.shards.progress(group).map(|watch| *watch.borrow());
+        progress.is_some_and(|it| offset.max(it.start) < it.local)
+    }
+
+    /// `None` if the log is to be read, from what `from` is then.
+    async fn read_tier(
+        &self,
+        group: GroupId,
+        from: &mut Seek,
+        wanted: Option<(usize, &Lease)>,
+    ) -> Result<Option<Vec<Entry>>, Error> {
+        let (offset, since) = match *from {
+            _ if !self.is_remote(group, *from) => return Ok(None),
+            Seek::Offset(offset) => (offset, None),
+            Seek::Time(time_ms, offset) => (offset, Some(time_ms)),
+            Seek::Op(_) => return Ok(None),
+        };
+        let history =
+            self.shards.ask(group, Command::History).await.ok_or_else(|| self.absent(group))?;
+        let check_start = || match since {
+            None => self.check_start(group, offset, self.led(group)?.0.start),
+            Some(_) => Ok(()),
+        };
+        check_start()?;
+        let (folder, uploads) =
+            (partition_folder(self.cluster_id(), group), history.uploads_from(offset));
+        let local = self.led(group)?.0.local;
+        let uploads = &uploads[..uploads.partition_point(|upload| upload.start_offset < local.0)];
+        let found = self.context.tier.find(group, &folder, uploads, offset, since).await;
+        // Retention may have deleted the object under the read.
+        check_start()?;
+        let (block, first) = match (found?, since) {
+            (Some(found), _) => found,
+            (None, Some(time_ms)) if history.uploaded >= local => {
+                *from = Seek::Time(time_ms, local);
+                return Ok(None);
+            }
+            (None, _) => {
+                let why = format!(
+                    "no object is known to have offset {offset} of {}",
+                    self.context.describe(group)
+                );
+                return Err(Error::new(ErrorCode::Unavailable, why));
+            }
+        };
+        let (_turn, max_bytes) = self.turn_to_read(wanted).await;
+        tracing::debug!(%group, "a read is served from the object store");
+        let entries = share_of(&block, first, max_bytes);
+        wanted.inspect(|(_, answer)| answer.grow(weight(&entries)));
+        Ok(Some(entries))
+    }
+
     /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
     async fn read_log(
         &self,
         group: GroupId,
-        from: Seek,
+        mut from: Seek,
         wanted: Option<(usize, &Lease)>,
     ) -> Result<Vec<Entry>, Error> {
         let deadline = Instant::now() + REPAIR_WAIT;
         loop {
+            if let Some(entries) = self.read_tier(group, &mut from, wanted).await? {
+                return Ok(entries);
+            }
             let (turn, max_bytes) = self.turn_to_read(wanted).await;
             let job =
                 self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
@@ -167,6 +230,9 @@ impl Broker {
             if let (Seek::Offset(offset), Some(watch)) = (from, self.shards.progress(group)) {
                 let start = watch.borrow().start;
                 self.check_start(group, offset, start)?;
+            }
+            if self.is_remote(group, from) {
+                continue;
             }
             let error = match offload(&*self.context.host, move || job.run()).await {
                 Ok(mut entries) => {
@@ -213,4 +279,21 @@ impl Broker {
 /// The memory that they take until they are sent.
 fn weight(entries: &[Entry]) -> usize {
     entries.iter().map(|entry| entry.extent().bytes as usize + 2 * size_of::<Entry>()).sum()
+}
+
+/// The entry at `first`, and those after it that fit. A small share is copied, since it would keep
+/// the whole block in memory for as long as its reader takes.
+fn share_of(block: &[Entry], first: usize, max_bytes: usize) -> Vec<Entry> {
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    for entry in &block[first..] {
+        bytes += entry.extent().bytes as usize;
+        if bytes > max_bytes && !entries.is_empty() {
+            break;
+        }
+        entries.push(entry.clone());
+    }
+    if 8 * weight(&entries) < weight(block) {
+        entries.iter_mut().for_each(|entry| entry.payload = entry.payload.to_vec().into());
+    }
+    entries
 }

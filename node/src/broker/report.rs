@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, join3};
 use stamplog_proto::peer::{Remains, ReplicaReport, ReportRequest, ReportResponse};
+use stamplog_proto::v1::{Error, TierState};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, Obstacle, Role};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -14,6 +15,7 @@ use crate::host::offload;
 use crate::peer::SILENCE;
 use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
 use crate::shard::{Chore, Command};
+use crate::tier::names;
 
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
 const CATCH_UP: Duration = Duration::from_millis(300);
@@ -98,15 +100,19 @@ impl Broker {
             }
             replicas
         };
-        let (mut replicas, rest) =
-            join(self.report_on_all(&slow, topic.is_some(), deadline), in_turns).await;
+        let (mut replicas, rest, store) = join3(
+            self.report_on_all(&slow, topic.is_some(), deadline),
+            in_turns,
+            self.probe_store(topic),
+        )
+        .await;
         replicas.extend(rest);
         let incomplete = replicas.len() < slow.len() + quick.len();
 
         let down =
             self.context.config.others().map(|(node, _)| (node, self.context.liveness.get(node)));
         let down = down.filter(|(_, peer)| !peer.is_up()).map(|(node, _)| node.0).collect();
-        let mut problems = Vec::new();
+        let mut problems = Vec::from_iter(store.err().map(|error| error.message));
         if self.shards.pulses().contains(&false) {
             problems.push("a shard makes no progress".to_owned());
         }
@@ -115,6 +121,29 @@ impl Broker {
             problems.push(format!("its disk is full: less than {reserve} bytes are free"));
         }
         ReportResponse { replicas, problems, unreachable: down, incomplete }
+    }
+
+    /// Only for a report on the whole cluster, and only if that needs the store.
+    async fn probe_store(&self, topic: Option<u64>) -> Result<(), Error> {
+        if topic.is_some() || !self.catalog().topics().any(|topic| topic.settings.tiered) {
+            return Ok(());
+        }
+        let name =
+            format!("{}/probe-{}", names::cluster_folder(self.cluster_id()), self.context.id());
+        self.context.tier.probe(&name).await
+    }
+
+    async fn tier_state(&self, group: GroupId) -> Option<TierState> {
+        let topic = self.topic_with_id(group.topic).ok().filter(|topic| topic.settings.tiered)?;
+        let survey = self.shards.ask(group, |reply| Command::Upkeep(Chore::Survey(reply))).await?;
+        let uploads = survey.history.iter().flat_map(|history| history.uploads.iter());
+        Some(TierState {
+            local_offset: survey.local.max(survey.start).0,
+            uploaded_offset: survey.uploaded().0,
+            uploaded_bytes: uploads.map(|upload| upload.bytes).sum(),
+            restoring: survey.is_restoring(&topic, group),
+            problem: self.context.tier.problem(group).unwrap_or_default(),
+        })
     }
 
     /// Leaves out those that do not answer in time. A description has sizes, and waits for no backup.
@@ -129,9 +158,17 @@ impl Broker {
                 return self.report_on(group, deadline, CATCH_UP).await;
             }
             let report = self.report_on(group, deadline, Duration::ZERO).await?;
-            let size = timeout_at(deadline + CATCH_UP, self.size_of(group));
-            let bytes = if report.leads { size.await.ok().flatten().unwrap_or(0) } else { 0 };
-            Some(ReplicaReport { bytes, ..report })
+            if !report.leads {
+                return Some(report);
+            }
+            let details = join(self.size_of(group), self.tier_state(group));
+            let (bytes, tier) = timeout_at(deadline + CATCH_UP, details).await.unwrap_or_default();
+            Some(ReplicaReport {
+                bytes: bytes.unwrap_or(0),
+                tier,
+                rates: self.rates(group),
+                ..report
+            })
         });
         let asked: Vec<_> = asked.collect();
         join_all(asked).await.into_iter().flatten().collect()
@@ -176,10 +213,16 @@ impl Broker {
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
             bytes: 0,
+            rates: None,
+            tier: None,
             end_offset: progress.commit.end_offset.0,
             gaps: inspection.gaps.iter().map(gap_to_wire).collect(),
             behind: inspection.behind.iter().map(|node| node.0).collect(),
-            problems: inspection.problems,
+            problems: inspection
+                .problems
+                .into_iter()
+                .chain(self.context.tier.problem(group))
+                .collect(),
             remains: Some(Remains {
                 stored_offset: inspection.stored.0,
                 suspicion: encode_suspicion(inspection.suspicion).into(),

@@ -37,8 +37,25 @@ impl Broker {
         let state = |group: GroupId| {
             let primary = reports.primary(group);
             let views = || reports.replicas(group).map(|(_, report)| report.view);
+            let range = topic.range(group.partition).copied();
+            if let end @ Some(_) = topic.removed_at(group.partition) {
+                let (start_offset, stable_offset, end_offset, bytes) = (end, end, end, Some(0));
+                let id = group.partition;
+                return PartitionState {
+                    id,
+                    range,
+                    start_offset,
+                    stable_offset,
+                    end_offset,
+                    bytes,
+                    ..Default::default()
+                };
+            }
             PartitionState {
                 id: group.partition,
+                range,
+                rates: primary.and_then(|(_, report)| report.rates),
+                tier: primary.and_then(|(_, report)| report.tier.clone()),
                 replicas: replica_ids(&topic, group.partition),
                 primary: primary.map(|(node, _)| node.0),
                 view: primary.map(|(_, report)| report.view).or_else(|| views().max()).unwrap_or(0),
@@ -54,8 +71,9 @@ impl Broker {
                 ),
             }
         };
-        let partitions = topic.groups().map(state).collect();
-        Ok(DescribeTopicResponse { topic: Some(topic.to_wire()), partitions })
+        let partitions = topic.all_groups().map(state).collect();
+        let scale_events = topic.layout.iter().flat_map(|layout| layout.events.clone()).collect();
+        Ok(DescribeTopicResponse { topic: Some(topic.to_wire()), partitions, scale_events })
     }
 
     /// The metadata group, and the coordinators if there are any.
@@ -93,7 +111,9 @@ impl Broker {
         let later = self.catalog();
         for topic in catalog.topics().filter(|topic| !later.is_deleted(topic.id)) {
             let mut tally = Tally::default();
-            for group in topic.groups() {
+            // Nor is a partition that was removed.
+            let is_kept = |it: &GroupId| self.removed(*it).is_none();
+            for group in topic.groups().filter(is_kept) {
                 let configuration = topic.configuration(group.partition);
                 note_losses(group, topic.name.to_string());
                 tally.add(group.partition, group_problems(&reports, group, &configuration));

@@ -53,21 +53,36 @@ impl Broker {
             Error::new(ErrorCode::InvalidArgument, why)
         })?;
         let replicas = request.replicas.unwrap_or_else(|| self.default_replicas());
+        self.check_tiering(request.settings)?;
+        let least = request.settings.and_then(|settings| settings.min_partitions);
         let create = CreateTopic {
             name: request.topic,
-            partitions: request.partitions.unwrap_or(1),
+            partitions: request
+                .partitions
+                .or(least)
+                .unwrap_or(1)
+                .max(u32::from(request.partitions.is_none())),
             replicas,
             persisted: durability == v1::Durability::Persisted,
             settings: request.settings,
             nodes: self.place(&extras.assignment, replicas as usize)?,
             assigned: !extras.assignment.is_empty(),
             notes: extras.notes.map(notes_to_wire),
+            origin: None,
+            elastic: None,
         };
         Catalog::check_creation(&create)?;
         if extras.is_rehearsal {
             return Ok(self.confirmed_catalog().await?.rehearse_creation(&create)?.to_wire());
         }
         self.change_topic(request.request_id, Change::CreateTopic(create)).await
+    }
+
+    fn check_tiering(&self, settings: Option<v1::TopicSettings>) -> Result<(), Error> {
+        match settings.is_some_and(|settings| settings.tiered()) {
+            true => self.context.tier.objects.check_present(),
+            false => Ok(()),
+        }
     }
 
     /// The nodes that have not been given up.
@@ -99,6 +114,7 @@ impl Broker {
                 return Err(Error::new(ErrorCode::InvalidArgument, why));
             }
         }
+        self.check_tiering(settings)?;
         let mut alter = AlterTopic {
             name,
             settings,
@@ -121,7 +137,11 @@ impl Broker {
         self.change_topic(request.request_id, Change::AlterTopic(alter)).await
     }
 
-    async fn change_topic(&self, request_id: u64, change: Change) -> Result<v1::Topic, Error> {
+    pub(super) async fn change_topic(
+        &self,
+        request_id: u64,
+        change: Change,
+    ) -> Result<v1::Topic, Error> {
         self.change(request_id, change).await?.topic.ok_or_else(reused_request_id)
     }
 
@@ -225,7 +245,13 @@ impl Broker {
         self.catalog().with_id(id).cloned()
     }
 
-    pub(crate) fn locate(&self, topic: &Topic, first_partition: u32) -> LocateResponse {
+    pub(crate) fn locate(
+        &self,
+        topic: &Topic,
+        first_partition: u32,
+        ranges_version: u64,
+    ) -> LocateResponse {
+        let ranges = topic.layout.as_ref().map(|layout| &layout.ranges);
         let route = |group| {
             let progress = self.shards.live_progress(group);
             Route {
@@ -238,7 +264,8 @@ impl Broker {
         let node = |node| Node { address: self.client_address(node), id: node.0 };
         LocateResponse {
             topic: Some(topic.to_wire()),
-            routes: topic.groups().skip(first_partition as usize).map(route).collect(),
+            routes: topic.all_groups().skip(first_partition as usize).map(route).collect(),
+            ranges: ranges.filter(|ranges| ranges.version > ranges_version).cloned(),
             nodes: self.context.config.nodes().into_iter().map(node).collect(),
             max_record_bytes: self.context.config.max_record_bytes as u64,
         }

@@ -97,8 +97,10 @@ impl Broker {
     ) -> Result<Pending, Error> {
         let group = Self::partition(topic, partition)?;
         self.check_writer(&clearance.permit, group)?;
-        clearance.unjoined.check(group, &batch)?;
         self.learn_of(group).await?;
+        let terms = Terms { is_sealed: self.check_phase(group).await?, ..terms };
+        clearance.unjoined.check(group, &batch)?;
+        self.served(group)?;
         let limit = self.context.config.max_record_bytes;
         let settings = self.context.catalog.borrow().with_id(topic).map(|it| it.settings);
         let settings = settings.unwrap_or_default();
@@ -108,7 +110,6 @@ impl Broker {
         }
         let validate = if settings.compact { batch::validate_keyed } else { batch::validate };
         let verdict = if BatchHeader::parse(&batch).is_ok_and(|it| it.codec != Codec::None) {
-            self.led(group)?;
             let batch = batch.clone();
             self.decompressing(move || validate(&batch, limit)).await
         } else {
@@ -126,6 +127,9 @@ impl Broker {
         }
         let batch = batch::retime(batch, header.max_timestamp_ms, false).map_err(refusal)?;
         let header = BatchHeader { log_append_time: settings.log_append_time, ..header };
+        if settings.is_elastic() && !terms.is_sealed {
+            self.meter(group, &settings.scaling, &batch, &header).await;
+        }
         let _excuse = clearance.account.excuse();
         self.submit(group, batch, Intent::Batch(header, terms)).await
     }

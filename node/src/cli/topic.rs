@@ -1,6 +1,8 @@
 //! `stamplog topic`.
 
+mod elastic;
 mod storage;
+mod tier;
 mod truncate;
 
 use std::ops::RangeInclusive;
@@ -18,7 +20,9 @@ use super::output::{Format, count, gap, join, table};
 use super::stream::parse_stream;
 use super::units::format_size;
 use crate::machine::PARTITIONS;
+use elastic::Policy;
 use storage::Storage;
+use tier::Tier;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -27,16 +31,20 @@ pub(super) enum Command {
         /// STREAM/TOPIC, or TOPIC in the connection's stream
         #[arg(value_parser = parse_topic)]
         topic: String,
-        /// How many partitions it has, up to 10000
-        #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse_partitions)]
+        /// How many partitions it has, up to 10000 [default: 1, or --min-partitions]
+        #[arg(long, value_name = "N", value_parser = parse_partitions)]
         #[arg(allow_negative_numbers = true)]
-        partitions: u32,
+        partitions: Option<u32>,
         #[command(flatten)]
         safety: Safety,
         #[command(flatten)]
         storage: Storage,
         #[command(flatten)]
         format: Format,
+        #[command(flatten)]
+        policy: Policy,
+        #[command(flatten)]
+        tier: Tier,
     },
     /// Change a topic's settings, or add partitions
     Alter {
@@ -55,6 +63,10 @@ pub(super) enum Command {
         storage: Storage,
         #[command(flatten)]
         format: Format,
+        #[command(flatten)]
+        policy: Policy,
+        #[command(flatten)]
+        tier: Tier,
     },
     /// List the topics of a stream
     List {
@@ -75,6 +87,32 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Split a partition of an elastic topic into equal ranges
+    Split {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
+        topic: String,
+        /// An open partition
+        partition: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Merge two partitions of an elastic topic
+    Merge {
+        /// STREAM/TOPIC, or TOPIC in the connection's stream
+        #[arg(value_parser = parse_topic)]
+        topic: String,
+        /// An open partition
+        #[arg(value_name = "PARTITION")]
+        one: u32,
+        /// Another, whose range touches its range
+        #[arg(value_name = "PARTITION")]
+        other: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a topic from what the object store has of a tiered one
+    Restore(tier::Restore),
     /// Delete the records before an offset
     Truncate(truncate::Args),
     /// Delete a topic and all its records
@@ -100,8 +138,9 @@ pub(super) struct Safety {
 }
 
 impl Safety {
-    pub(super) fn settings(&self, partitions: u32) -> TopicSettings {
-        let settings = TopicSettings::default().partitions(partitions).durability(self.durability);
+    pub(super) fn settings(&self, partitions: Option<u32>) -> TopicSettings {
+        let settings = TopicSettings::default().durability(self.durability);
+        let settings = partitions.into_iter().fold(settings, TopicSettings::partitions);
         self.replicas.into_iter().fold(settings, TopicSettings::replicas)
     }
 }
@@ -129,8 +168,8 @@ fn refuse_change(_: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
-    if let Command::Alter { partitions: None, storage, .. } = &command
-        && *storage == Storage::default()
+    if let Command::Alter { partitions: None, storage, policy, tier, .. } = &command
+        && (storage, policy, tier) == (&Storage::default(), &Policy::default(), &Tier::default())
     {
         return Err(Failure::usage(
             "nothing to alter; `stamplog topic alter --help` lists the flags",
@@ -138,17 +177,19 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
     let client = connect(&url).await?;
     match command {
-        Command::Create { topic, partitions, safety, storage, format } => {
-            let settings = storage.add_to(safety.settings(partitions));
+        Command::Create { topic, partitions, safety, storage, format, policy, tier } => {
+            let settings = tier.add_to(policy.add_to(storage.add_to(safety.settings(partitions))));
             let topic = client.create_topic(&topic, settings).await?;
             storage.note_idle_flags(&topic);
+            tier.note_idle_flags(&topic);
             format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
         }
-        Command::Alter { topic, partitions, storage, format, .. } => {
-            let settings = storage.add_to(TopicSettings::default());
+        Command::Alter { topic, partitions, storage, format, policy, tier, .. } => {
+            let settings = tier.add_to(policy.add_to(storage.add_to(TopicSettings::default())));
             let settings = partitions.into_iter().fold(settings, TopicSettings::partitions);
             let topic = client.alter_topic(&topic, settings).await?;
             storage.note_idle_flags(&topic);
+            tier.note_idle_flags(&topic);
             format.print(topic_json(&topic), format!("Altered {}", summary(&topic)))
         }
         Command::List { stream, all, format } => {
@@ -160,17 +201,36 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             format.print(topics.iter().map(topic_json).collect(), list_text(&topics, all))
         }
         Command::Describe { topic, format } => {
-            let description = client.describe_topic(&topic).await?;
-            let mut json = topic_json(&description.topic);
-            json["partitions"] = description.partitions.iter().map(partition_json).collect();
-            format.print(json, description_text(&description))
+            describe(&client.describe_topic(&topic).await?, &format)
         }
+        Command::Split { topic, partition, format } => {
+            let event = client.split_partition(&topic, partition).await?;
+            format.print(
+                elastic::event_json(&event),
+                format!("Split partition {}", elastic::event_text(&event)),
+            )
+        }
+        Command::Merge { topic, one, other, format } => {
+            let event = client.merge_partitions(&topic, one, other).await?;
+            format.print(
+                elastic::event_json(&event),
+                format!("Merged partitions {}", elastic::event_text(&event)),
+            )
+        }
+        Command::Restore(args) => tier::restore(&client, args).await,
         Command::Truncate(args) => truncate::run(&client, args).await,
         Command::Delete { topic, format } => {
             client.delete_topic(&topic).await?;
             format.print(json!({"name": topic, "deleted": true}), format!("Deleted {topic}"))
         }
     }
+}
+
+fn describe(description: &TopicDescription, format: &Format) -> Result {
+    let mut json = topic_json(&description.topic);
+    json["partitions"] = description.partitions.iter().map(partition_json).collect();
+    json["scale_events"] = description.scale_events.iter().map(elastic::event_json).collect();
+    format.print(json, description_text(description))
 }
 
 pub(super) fn topic_json(topic: &TopicInfo) -> Value {
@@ -190,6 +250,8 @@ pub(super) fn topic_json(topic: &TopicInfo) -> Value {
         "max_batch_bytes": topic.max_batch_bytes,
         "timestamps": if topic.log_append_time { "append" } else { "producer" },
         "partitions": topic.partitions,
+        "scaling": topic.scaling.map(elastic::policy_json),
+        "tiering": topic.tiering.map(tier::settings_json),
     })
 }
 
@@ -207,12 +269,17 @@ fn partition_json(partition: &PartitionState) -> Value {
         "bytes": partition.bytes,
         "gaps": gaps.collect::<Value>(),
         "unavailable_reason": partition.unavailable_reason,
+        "range": partition.range.as_ref().map(|it| {
+            json!({"low": it.hashes.start, "high": it.hashes.end, "phase": it.phase.to_string(), "sealed_at": it.sealed_at})
+        }),
+        "rates": partition.rates.map(|it| json!({"bytes_per_s": it.bytes_per_s, "records_per_s": it.records_per_s})),
+        "tier": partition.tier.as_ref().map(tier::state_json),
     })
 }
 
 fn summary(topic: &TopicInfo) -> String {
     format!(
-        "{}/{}: {}, {}, {}, segments of {}\nretention: {}; compaction: {}{}",
+        "{}/{}: {}, {}, {}, segments of {}\nretention: {}; compaction: {}{}{}{}",
         topic.stream,
         topic.name,
         count(topic.partitions, "partition"),
@@ -221,7 +288,9 @@ fn summary(topic: &TopicInfo) -> String {
         format_size(topic.segment_bytes),
         storage::retention(topic),
         storage::compaction(topic),
-        storage::writes(topic)
+        storage::writes(topic),
+        topic.scaling.map(elastic::policy_text).unwrap_or_default(),
+        topic.tiering.map(tier::settings_text).unwrap_or_default(),
     )
 }
 
@@ -249,7 +318,8 @@ pub(super) fn list_text(topics: &[TopicInfo], with_streams: bool) -> String {
 
 fn description_text(description: &TopicDescription) -> String {
     let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
-    let rows = description.partitions.iter().map(|partition| {
+    let kept = description.partitions.iter().filter(|partition| !partition.replicas.is_empty());
+    let rows = kept.map(|partition| {
         [
             partition.id.to_string(),
             known(partition.primary.map(u64::from)),
@@ -268,6 +338,8 @@ fn description_text(description: &TopicDescription) -> String {
         summary(&description.topic),
         table(["PARTITION", "PRIMARY", "VIEW", "REPLICAS", "START", "END", "SIZE", "STATE"], rows),
     ];
+    let tables = elastic::tables(description).into_iter().chain(tier::state_table(description));
+    lines.extend(tables.map(|table| format!("\n{table}")));
     for PartitionState { id, gaps, stable_offset, end_offset, .. } in &description.partitions {
         lines.extend(stable_offset.filter(|_| stable_offset < end_offset).map(|offset| {
             format!(

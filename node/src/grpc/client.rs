@@ -82,6 +82,26 @@ impl Stamplog for Service {
         Ok(Response::new(v1::DeleteTopicResponse {}))
     }
 
+    async fn scale_topic(
+        &self,
+        request: Request<v1::ScaleTopicRequest>,
+    ) -> Answer<v1::ScaleTopicResponse> {
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        Ok(Response::new(v1::ScaleTopicResponse {
+            event: Some(broker.scale_topic(request).await?),
+        }))
+    }
+
+    async fn restore_topic(
+        &self,
+        request: Request<v1::RestoreTopicRequest>,
+    ) -> Answer<v1::RestoreTopicResponse> {
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        Ok(Response::new(v1::RestoreTopicResponse {
+            topic: Some(broker.restore_topic(request).await?),
+        }))
+    }
+
     async fn list_topics(
         &self,
         request: Request<v1::ListTopicsRequest>,
@@ -101,13 +121,13 @@ impl Stamplog for Service {
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
         let Admitted { broker, request, .. } = self.0.admit(request).await?;
-        let v1::LocateRequest { topic, first_partition } = request;
+        let v1::LocateRequest { topic, first_partition, ranges_version } = request;
         let topic = match topic {
             Some(locate_request::Topic::Name(name)) => broker.topic_named(&name).await?,
             Some(locate_request::Topic::Id(id)) => broker.topic_with_id(id)?,
             None => Err(Error::new(ErrorCode::InvalidArgument, "give a topic's name or its id"))?,
         };
-        Ok(Response::new(broker.locate(&topic, first_partition)))
+        Ok(Response::new(broker.locate(&topic, first_partition, ranges_version)))
     }
 
     async fn produce(

@@ -8,10 +8,10 @@ use stamplog_proto::direct;
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
     BasePart, BaseRequest, CatalogRequest, CatalogResponse, CoordinateRequest, CoordinatorAnswer,
-    FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, Nothing, Offer,
-    OverruleRequest, Ping, Pong, PrimariesRequest, PrimariesResponse, ProbeRequest, ProbeResponse,
-    ProposeRequest, ProposeResponse, ReportRequest, ReportResponse, Sender, SettleRequest,
-    SettleResponse,
+    FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, LoadsRequest,
+    LoadsResponse, Nothing, Offer, OverruleRequest, Ping, Pong, PrimariesRequest,
+    PrimariesResponse, ProbeRequest, ProbeResponse, ProposeRequest, ProposeResponse, ReportRequest,
+    ReportResponse, Sender, SettleRequest, SettleResponse,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
 use stamplog_storage::WriteError;
@@ -173,6 +173,12 @@ impl Peer for Service {
         let PrimariesRequest { sender, topics } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(self.0.broker()?.primaries(topics)))
+    }
+
+    async fn loads(&self, request: Request<LoadsRequest>) -> Answer<LoadsResponse> {
+        let LoadsRequest { sender, topic } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.loads(topic)))
     }
 
     async fn lend_catalog(&self, request: Request<CatalogRequest>) -> Answer<CatalogResponse> {

@@ -6,12 +6,12 @@ use prost::Message;
 use stamplog_proto::batch::{
     self, BatchBuilder, BatchError, BatchHeader, Codec, Header, Part, ProducerStamp,
 };
+use stamplog_proto::keys;
 use stamplog_proto::v1::{
     self, AppendRequest, AppendResponse, Chunk, Error, ErrorCode, FetchPosition, FetchRequest, Gap,
     PartitionCommit, ReadRequest, ReadResponse,
 };
 use stamplog_storage::GroupId;
-use stamplog_vsr::Offset;
 
 use crate::broker::{Broker, Visit};
 use crate::machine::{Opening, Terms};
@@ -34,6 +34,11 @@ pub(super) async fn append(
     if request.producer.is_some_and(|p| p.producer_id < 0 || p.sequence < 0) {
         return invalid("a producer's id and sequence must not be negative");
     }
+    let topic = broker.topic_named(&request.topic).await?;
+    let mut hashes = request.records.iter().filter_map(|it| it.key.as_deref()).map(keys::hash);
+    if topic.range(request.partition).is_some_and(|range| hashes.any(|it| !range.contains(it))) {
+        return invalid("a key's hash is outside the partition's range, which `Locate` gives");
+    }
     let (mut batch, now_ms) = (BatchBuilder::new(), broker.now_ms());
     for record in request.records {
         let headers = record.headers.into_iter().map(|h| Header { name: h.name, value: h.value });
@@ -51,10 +56,9 @@ pub(super) async fn append(
     let stamp =
         request.producer.map(|p| ProducerStamp { id: p.producer_id, epoch, sequence: p.sequence });
     let batch = batch.finish_as(transaction.map_or(Part::None, |_| Part::Records), stamp);
-    let topic = broker.topic_named(&request.topic).await?.id;
-    let group = GroupId { topic, partition: request.partition };
+    let group = GroupId { topic: topic.id, partition: request.partition };
     let clearance = broker.clear(visit, vec![(group, &batch)]).await?;
-    let terms = Terms { opening: Opening::AtZero, expected: request.expected_offset.map(Offset) };
+    let terms = Terms::new(Opening::AtZero, request.expected_offset);
     let pending = broker.write(&clearance, group, batch, terms).await?;
     Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
 }

@@ -8,7 +8,6 @@ use stamplog_proto::direct::Inbound;
 use stamplog_proto::v1::produce_ack::Result as Outcome;
 use stamplog_proto::v1::{Error, ProduceAck, ProduceRequest, ProduceResponse};
 use stamplog_storage::GroupId;
-use stamplog_vsr::Offset;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -47,8 +46,7 @@ pub(super) fn serve(
             let cleared = async { gate.broker()?.clear(&visit, batches.collect()).await }.await;
             for batch in request.batches {
                 let group = GroupId { topic: batch.topic_id, partition: batch.partition };
-                let terms =
-                    Terms { opening: Opening::AtZero, expected: batch.expected_offset.map(Offset) };
+                let terms = Terms::new(Opening::AtZero, batch.expected_offset);
                 let write = async {
                     let clearance = cleared.as_ref().map_err(Error::clone)?;
                     gate.broker()?.write(clearance, group, batch.batch, terms).await

@@ -14,7 +14,9 @@ use stamplog_storage::{Disk, OsDisk};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
+use super::store::Remote;
 use super::{Host, Listener};
+use crate::{Store, StoreSettings};
 
 const SPARE_DESCRIPTORS: usize = 4;
 
@@ -42,6 +44,10 @@ impl Host for OsHost {
 
     fn disk(&self) -> Arc<dyn Disk> {
         Arc::new(OsDisk)
+    }
+
+    fn object_store(&self, settings: &StoreSettings) -> io::Result<Arc<dyn Store>> {
+        Ok(Arc::new(Remote::open(settings)?))
     }
 
     fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {

@@ -59,7 +59,8 @@ impl Session {
         let leads = self.broker.leads(&topics).await;
         let nodes = self.broker.kafka_nodes();
         let describe = |topic: &Arc<Topic>| {
-            let partitions = topic.groups().map(|group| partition(topic, group, &leads, &nodes));
+            let partitions =
+                topic.all_groups().map(|group| partition(topic, group, &leads, &nodes));
             let mut described = MetadataTopic {
                 name: Some(topic.name.topic().to_owned()),
                 id: self.topic_uuid(topic),

@@ -101,7 +101,18 @@ impl Session {
         // Even for a topic that is missing: it may be there when the next batch comes.
         let opening = place.map_or(Opening::AtZero, |it| self.openings.lock().unwrap().on_sent(it));
         let group = group.map_err(refuse)?;
-        let write = self.broker.write(clearance, group, batch, Terms { opening, expected: None });
+        if let Some(topic) =
+            self.broker.topic_with_id(group.topic).ok().filter(|it| it.layout.is_some())
+        {
+            let why = format!(
+                "{} is elastic, and Kafka's producers do not choose partitions by key range; write \
+                 with Stamplog's client, or use a fixed topic",
+                topic.name
+            );
+            // The one code on which every client gives up at once, and shows the message.
+            return Err((Code::INVALID_RECORD, why));
+        }
+        let write = self.broker.write(clearance, group, batch, Terms::new(opening, None));
         Ok((group, by(deadline, write).await?))
     }
 

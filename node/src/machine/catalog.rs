@@ -5,8 +5,10 @@
 //! made it. Offsets are never reused, so neither are ids.
 
 mod coordinators;
+mod elastic;
 mod notes;
 mod permissions;
+mod scaling;
 mod settings;
 mod snapshot;
 mod streams;
@@ -27,8 +29,10 @@ use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use coordinators::Coordinators;
 pub(crate) use coordinators::{COORDINATORS, coordinator_of, coordinators};
+pub(crate) use elastic::Layout;
 pub(crate) use notes::{Notes, notes_to_wire};
 pub(crate) use permissions::{Object, administration, allows, check_permission, right_name};
+pub(crate) use scaling::{OPEN_PARTITIONS, SCALE_FACTORS, Scaling};
 pub(crate) use settings::{LONGEST_MS, SEGMENT_BYTES, TopicSettings};
 use streams::Streams;
 use topic::Cohort;
@@ -189,6 +193,7 @@ impl Catalog {
             Change::DeleteStream(delete) => self.delete_stream(&delete),
             Change::CreateCoordinators(create) => self.create_coordinators(create),
             Change::User(change) => self.change_user(change),
+            Change::Scale(scale) => self.scale(scale),
         }
     }
 
@@ -205,6 +210,7 @@ impl Catalog {
         let name = Self::parse_name(&create.name)?;
         check_partitions(create.partitions)?;
         let settings = TopicSettings::default().altered(create.settings)?;
+        settings.check_whole()?;
         if !create.assigned {
             Cohort::check_placement(&create.nodes, create.replicas)?;
         }
@@ -233,6 +239,15 @@ impl Catalog {
         if self.by_name.contains_key(&name) {
             return Err(Error::new(ErrorCode::TopicExists, format!("topic {name} exists already")));
         }
+        let layout = match &create.elastic {
+            _ if !settings.is_elastic() => None,
+            Some(restored) => {
+                let mut layout = Layout::from_wire(restored.clone(), create.partitions)?;
+                layout.ranges.version = at;
+                Some(layout)
+            }
+            None => Some(Layout::new(create.partitions, &settings.scaling, at)?),
+        };
         let topic = Topic {
             id: at,
             stream_id,
@@ -247,6 +262,8 @@ impl Catalog {
             settings,
             notes: notes::from_wire(create.notes.as_ref())?,
             version: at,
+            layout: layout.map(Arc::new),
+            origin: create.origin.clone(),
             cohorts: Vec::new(),
         };
         self.grown(topic, create.partitions, &create.nodes, create.assigned)
@@ -259,7 +276,15 @@ impl Catalog {
             return Err(Error::new(ErrorCode::Fenced, why));
         }
         topic.version = at;
-        topic.settings = topic.settings.altered(alter.settings)?;
+        let settings = topic.settings.altered(alter.settings)?;
+        topic.settings.check_successor(&settings)?;
+        topic.settings = settings;
+        if settings.is_elastic() && alter.partitions.is_some() {
+            return Err(invalid(format!(
+                "{} is elastic; raise its --min-partitions, or use `stamplog topic split`",
+                topic.name
+            )));
+        }
         if alter.notes.is_some() {
             topic.notes = notes::from_wire(alter.notes.as_ref())?;
         }

@@ -16,6 +16,11 @@ pub(crate) enum Intent {
     /// There is no payload. Its commit shows that a quorum has synced the log.
     Prepare,
     End(Marker),
+    /// An order that only the primary of this view may give.
+    InView(View),
+    /// There is no payload. In a log that is being restored, it takes the offsets up to this one,
+    /// or as many as an entry can.
+    StandIn(Offset),
 }
 
 impl Intent {
@@ -35,6 +40,15 @@ pub(crate) struct Terms {
     pub(crate) opening: Opening,
     /// Where the log must end.
     pub(crate) expected: Option<Offset>,
+    /// The metadata has the partition as sealed. Its log says so too, unless it was restored, or an
+    /// operator's recovery has lost that.
+    pub(crate) is_sealed: bool,
+}
+
+impl Terms {
+    pub(crate) fn new(opening: Opening, expected: Option<u64>) -> Self {
+        Self { opening, expected: expected.map(Offset), is_sealed: false }
+    }
 }
 
 /// A coordinator's word that a transaction is open.

@@ -1,4 +1,4 @@
-//! A partition's state machine: its producers, its transactions, its gaps, its start, and its order to compact.
+//! A partition's state machine: its producers, its transactions, its gaps, and what it was ordered to do.
 //!
 //! The committed state is kept apart from the effect of later entries. So a cut only discards that
 //! effect, and a checkpoint holds nothing that a view change could take back.
@@ -9,15 +9,16 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, TryGetError};
 use prost::Message;
 use stamplog_proto::batch::{BatchHeader, Marker, Part, sequence_after};
-use stamplog_proto::peer::{BeginTransaction, Compaction, Control};
+use stamplog_proto::peer::{BeginTransaction, Compaction, Control, PartitionHistory};
 use stamplog_proto::v1::{Error, ErrorCode};
+use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
 
 use super::producers::{Admission, Batch, Opening, Producer, Producers};
 use super::transactions::{AbortedSet, Open, Step, Transactions};
-use super::{Intent, Terms, gap_of};
+use super::{History, Intent, Terms, gap_of};
 
-const SNAPSHOT_FORMAT: u16 = 1;
+const SNAPSHOT_FORMAT: u16 = 2;
 /// The version of the control entries in a partition's log.
 pub(crate) const CONTROL_FORMAT: u32 = 1;
 
@@ -35,7 +36,7 @@ enum Effect {
     Batch(Batch),
     Gap(Range<Offset>),
     /// `None` if a later release wrote it. With the offset at which it lies.
-    Control(Option<Control>, Offset),
+    Control(Option<Box<Control>>, Offset),
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +50,10 @@ pub(crate) struct Partition {
     order: Option<Order>,
     /// Absent until it has seen one.
     transactions: Option<Box<Transactions>>,
+    /// Likewise.
+    history: Option<Box<History>>,
+    /// The first entry that closes it, which may yet be cut.
+    closing: Option<OpNumber>,
     uncommitted: VecDeque<(OpNumber, Effect)>,
     /// The producers that have uncommitted batches, as they are at the head of the log.
     at_head: BTreeMap<i64, Producer>,
@@ -73,6 +78,10 @@ impl Partition {
 
     pub(super) fn order(&self) -> Option<Order> {
         self.order
+    }
+
+    pub(crate) fn history(&self) -> Option<&History> {
+        self.history.as_deref()
     }
 
     pub(crate) fn gap_end(&self) -> Offset {
@@ -115,13 +124,18 @@ impl Partition {
     }
 
     /// The kind of entry that a write becomes, and how many offsets it takes.
-    pub(super) fn shape(&self, intent: &Intent, payload: &[u8]) -> (EntryKind, u32) {
+    pub(super) fn shape(&self, intent: &Intent, payload: &[u8], end: Offset) -> (EntryKind, u32) {
         match intent {
             Intent::Batch(header, _) => (EntryKind::Data, header.records),
-            Intent::Command if Control::decode(payload).is_ok_and(|it| it.seals) => {
-                (EntryKind::Seal, 0)
+            Intent::StandIn(to) => {
+                (EntryKind::Data, to.0.saturating_sub(end.0).min(i32::MAX as u64) as u32)
             }
-            Intent::Command | Intent::Begin(_) => (EntryKind::Control, 0),
+            Intent::Command | Intent::InView(_) => match Control::decode(payload) {
+                Ok(it) if it.closes || it.restored_offset.is_some() => (EntryKind::Barrier, 0),
+                Ok(it) if it.seals => (EntryKind::Seal, 0),
+                _ => (EntryKind::Control, 0),
+            },
+            Intent::Begin(_) => (EntryKind::Control, 0),
             Intent::Prepare => (EntryKind::Barrier, 0),
             Intent::End(marker) => {
                 let ends = self.transactions.as_ref().is_some_and(|all| all.is_ended_by(marker));
@@ -134,10 +148,21 @@ impl Partition {
     pub(super) fn admit(&self, intent: &Intent, view: View, end: Offset, now_ms: i64) -> Admission {
         let again = |why: &str| Admission::Refuse(Error::new(ErrorCode::Unavailable, why));
         match *intent {
-            Intent::Batch(batch, Terms { opening, expected }) => {
+            Intent::Batch(batch, Terms { opening, expected, is_sealed }) => {
+                let is_closed = is_sealed
+                    || self.closing.is_some()
+                    || self.history().is_some_and(|it| it.closed_at.is_some());
                 let is_stray = batch.producer.is_some_and(|it| !self.takes(it.id, it.epoch));
                 match (self.admit_sequence(&batch, opening, now_ms), expected) {
+                    _ if is_closed && Bug::SealForgetsBatches.is_planted() => sealed(),
                     (duplicate @ Admission::Duplicate { .. }, _) => duplicate,
+                    // It may be in the log, and must not be sent on to the successors.
+                    (Admission::Refuse(old), _)
+                        if old.code() == ErrorCode::StaleSequence && is_closed =>
+                    {
+                        Admission::Refuse(old)
+                    }
+                    _ if is_closed => sealed(),
                     // The retry asks the coordinator, which knows why.
                     _ if batch.part == Part::Records && is_stray => {
                         again("the batch's transaction is not open in the partition")
@@ -155,7 +180,10 @@ impl Partition {
                 let checked = self.transactions.as_ref().map(|all| all.check_begin(&begin));
                 checked.and_then(Result::err).map_or(Admission::Append, Admission::Refuse)
             }
-            Intent::Command | Intent::Prepare | Intent::End(_) => Admission::Append,
+            Intent::InView(given) if given != view => again("the primary has changed"),
+            Intent::StandIn(to) if to <= end => again("the log is that long already"),
+            Intent::Command | Intent::InView(_) | Intent::StandIn(_) => Admission::Append,
+            Intent::Prepare | Intent::End(_) => Admission::Append,
         }
     }
 
@@ -182,17 +210,10 @@ impl Partition {
                     self.step(op, marker.producer_id, Step::End(marker, offset));
                 }
                 None if entry.payload.is_empty() => {}
-                None => self.uncommitted.push_back((op, Effect::Control(None, base_offset))),
+                None => self.on_order(entry),
             }
         } else if entry.kind != EntryKind::Data {
-            let control =
-                Control::decode(&*entry.payload).ok().filter(|c| c.format <= CONTROL_FORMAT);
-            if let Some(BeginTransaction { producer: Some(producer), serial }) =
-                control.and_then(|control| control.begin)
-            {
-                self.step(op, producer.id, Step::Begin { epoch: producer.epoch as i16, serial });
-            }
-            self.uncommitted.push_back((op, Effect::Control(control, base_offset)));
+            self.on_order(entry);
         } else if let Ok(BatchHeader { producer: Some(stamp), offsets: records, part, .. }) =
             BatchHeader::parse(&entry.payload)
         {
@@ -201,6 +222,17 @@ impl Partition {
             }
             self.push(Batch { stamp, records, op, base_offset, append_time_ms });
         }
+    }
+
+    fn on_order(&mut self, &Entry { op, base_offset, ref payload, .. }: &Entry) {
+        let control = Control::decode(&**payload).ok().filter(|it| it.format <= CONTROL_FORMAT);
+        if let Some(BeginTransaction { producer: Some(producer), serial }) =
+            control.and_then(|control| control.begin)
+        {
+            self.step(op, producer.id, Step::Begin { epoch: producer.epoch as i16, serial });
+        }
+        self.closing = self.closing.or(control.is_some_and(|it| it.closes).then_some(op));
+        self.uncommitted.push_back((op, Effect::Control(control.map(Box::new), base_offset)));
     }
 
     fn step(&mut self, op: OpNumber, producer_id: i64, step: Step) {
@@ -215,6 +247,7 @@ impl Partition {
 
     pub(super) fn on_cut(&mut self, head: OpNumber) {
         self.at_head.clear();
+        self.closing.take_if(|op| *op > head);
         self.transactions.iter_mut().for_each(|all| all.on_cut(head));
         for (op, effect) in std::mem::take(&mut self.uncommitted) {
             match effect {
@@ -233,7 +266,7 @@ impl Partition {
                     self.gap_end = self.gap_end.max(gap.end);
                     self.gaps.extend((gap.end > self.start).then_some(gap));
                 }
-                Effect::Control(Some(control), end) => self.obey(op, control, end),
+                Effect::Control(Some(control), end) => self.obey(op, *control, end),
                 Effect::Control(None, _) => {
                     return Err(format!(
                         "entry {op} is not an order of format {CONTROL_FORMAT}, so a later release \
@@ -253,6 +286,9 @@ impl Partition {
 
     /// Obeying an order again, or an earlier one, changes nothing.
     fn obey(&mut self, op: OpNumber, control: Control, end: Offset) {
+        if History::heeds(&control) {
+            self.history.get_or_insert_default().obey(&control, end);
+        }
         self.raise_start(Offset(control.start_offset.unwrap_or(0)).min(end));
         if let Some(Compaction { through, tombstone_ms }) = control.compaction
             && self.order.is_none_or(|order| order.op < op)
@@ -265,11 +301,24 @@ impl Partition {
         self.start = self.start.max(start);
         self.gaps.retain(|gap| gap.end > self.start);
         self.forget_aborted(self.start);
+        self.history.iter_mut().for_each(|history| history.forget_below(self.start));
     }
 
     /// A base has given up the records below its start, of which an older checkpoint knows nothing.
     pub(crate) fn keep_start_of(&mut self, base: &[u8]) -> Result<(), String> {
-        Self::restore(base).map(|base| self.raise_start(base.start))
+        let base = Self::restore(base)?;
+        self.keep_history_of(&base);
+        self.raise_start(base.start);
+        Ok(())
+    }
+
+    /// A base has given up uploaded records, and this state may not know of their uploads yet.
+    pub(crate) fn keep_history_of(&mut self, base: &Self) {
+        if let Some(later) = base.history() {
+            let history = self.history.get_or_insert_default();
+            history.catch_up(later);
+            history.forget_below(self.start);
+        }
     }
 
     /// A state from which the entries after `at` lead to the committed one.
@@ -287,6 +336,8 @@ impl Partition {
             out.put_u64_le(gap.end.0);
         }
         out.put_u64_le(self.gap_end.0);
+        let history = self.history().map(History::to_wire).unwrap_or_default();
+        out.extend(history.encode_length_delimited_to_vec());
         self.transactions.as_deref().unwrap_or(&Transactions::default()).encode(at, &mut out);
         self.producers.encode(at.op, &mut out);
         out
@@ -308,13 +359,31 @@ impl Partition {
         let gaps = (0..number()?).map(|_| Ok(Offset(number()?)..Offset(number()?)));
         let gaps = gaps.collect::<Result<_, String>>()?;
         let gap_end = Offset(number()?);
+        let history = PartitionHistory::decode_length_delimited(&mut snapshot)
+            .map_err(|error| format!("its snapshot is malformed: {error}"))?;
+        let history =
+            (history != PartitionHistory::default()).then(|| History::from_wire(history).into());
         let transactions = Transactions::decode(&mut snapshot).map_err(short)?;
         let has_any =
             transactions.open().next().is_some() || transactions.aborted.end() > Offset(0);
         let transactions = has_any.then(|| transactions.into());
         let producers = Producers::decode(snapshot).map_err(short)?;
-        Ok(Self { producers, gaps, gap_end, start, order, transactions, ..Self::default() })
+        Ok(Self {
+            producers,
+            gaps,
+            gap_end,
+            start,
+            order,
+            transactions,
+            history,
+            ..Self::default()
+        })
     }
+}
+
+fn sealed() -> Admission {
+    let why = "a scale event has sealed the partition; write to its successors";
+    Admission::Refuse(Error::new(ErrorCode::PartitionSealed, why))
 }
 
 #[cfg(test)]

@@ -156,6 +156,9 @@ impl Group {
                 let _ = reply.send(self.log.read_job(from, end.op, max_bytes));
             }
             Command::Views(reply) => drop(reply.send(self.replica.views().clone())),
+            Command::History(reply) => {
+                drop(reply.send(self.history().cloned().unwrap_or_default()))
+            }
             Command::Inspect { through, reply } => drop(reply.send(self.inspect(through, io))),
             Command::Lend { waiver_view, .. } if waiver_view != self.replica.waiver().view => {}
             Command::Lend { op, max_bytes, reply, .. } => {
@@ -256,7 +259,12 @@ impl Group {
 
     fn progress(&self) -> Progress {
         let partition = self.machine.partition();
+        let history = self.history();
         Progress {
+            closed_at: history.and_then(|it| it.closed_at),
+            local: self.local_start(),
+            uploaded: history.map(|it| it.uploaded).unwrap_or_default(),
+            is_restored: history.is_some_and(|it| it.restored.is_some()),
             stable: self.stable(),
             aborted_end: partition.map(|it| it.aborted_end()).unwrap_or_default(),
             has_open: partition.is_some_and(|it| it.open_transactions().next().is_some()),

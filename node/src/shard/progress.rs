@@ -20,6 +20,13 @@ pub(crate) struct Progress {
     pub(crate) aborted_end: Offset,
     /// Some transaction is open, be it without records.
     pub(crate) has_open: bool,
+    /// Where its records end for good.
+    pub(crate) closed_at: Option<Offset>,
+    /// The log has the records from here on. Any below are in the object store.
+    pub(crate) local: Offset,
+    /// The object store has the records below this.
+    pub(crate) uploaded: Offset,
+    pub(crate) is_restored: bool,
     pub(crate) base: Position,
     /// The last committed order to compact.
     pub(crate) order: OpNumber,
@@ -33,7 +40,8 @@ impl Progress {
     /// That of a replica with nothing to show.
     pub(crate) fn idle(role: Role, view: View) -> Self {
         let (commit, start, base, order, needs_base, owes_sweep) = Default::default();
-        let (stable, aborted_end, has_open) = Default::default();
+        let (stable, aborted_end, has_open, closed_at, local, uploaded, is_restored) =
+            Default::default();
         Self {
             role,
             view,
@@ -42,11 +50,23 @@ impl Progress {
             stable,
             aborted_end,
             has_open,
+            closed_at,
+            local,
+            uploaded,
+            is_restored,
             base,
             order,
             needs_base,
             owes_sweep,
         }
+    }
+
+    /// What any node shows of a partition that has been removed, whose log ended at `end`. Its view
+    /// is above all that the partition can have had, since clients ignore news of an earlier one.
+    pub(crate) fn of_removed(end: Offset) -> Self {
+        let commit = Position { op: OpNumber(0), end_offset: end };
+        let idle = Self::idle(Role::Primary, View(i32::MAX as u64));
+        Self { commit, start: end, stable: end, local: end, is_restored: true, ..idle }
     }
 
     pub(crate) fn is_running(&self) -> bool {

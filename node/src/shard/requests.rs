@@ -67,7 +67,7 @@ struct Waiter {
 pub(super) enum Confirmation {
     Answer(Reply<()>),
     Refuse(Write, Box<Error>),
-    /// A refusal that tells where the log ends, and so also waits until the entry that this view
+    /// A refusal that rests on how the log ends, and so also waits until the entry that this view
     /// made at this op has committed.
     Conflict(Write, Box<Error>, OpNumber, Option<View>),
 }

@@ -2,7 +2,9 @@
 //!
 //! Age is reckoned from when the primary appended a record, never from the record's own timestamp.
 
-use stamplog_proto::peer::{Compaction, Control};
+use std::sync::Arc;
+
+use stamplog_proto::peer::{Compaction, Control, Upload};
 use stamplog_storage::Span;
 use stamplog_vsr::{Offset, OpNumber};
 
@@ -13,12 +15,15 @@ use crate::machine::TopicSettings;
 /// time by no more.
 const ROLLS_PER_RETENTION: u64 = 8;
 /// An append time that lies this far ahead came from a wrong clock, and says nothing.
-const CLOCK_SLACK_MS: i64 = 60_000;
+pub(super) const CLOCK_SLACK_MS: i64 = 60_000;
 /// Unless as much again is new, compacted records are written again no faster than this.
 const REWRITE_BYTES_PER_MS: u64 = 1 << 10;
 
 /// A partition as its primary has it.
 pub(super) struct Shape {
+    pub(super) uploads: Arc<Vec<Upload>>,
+    /// Where the log's own records begin.
+    pub(super) local: Offset,
     pub(super) stretches: Stretches,
     pub(super) spans: Vec<Span>,
     pub(super) base: OpNumber,
@@ -52,7 +57,10 @@ struct Piece {
 }
 
 pub(super) fn has_policy(settings: &TopicSettings) -> bool {
-    settings.compact || settings.retention_ms.is_some() || settings.retention_bytes.is_some()
+    settings.compact
+        || settings.tiered
+        || settings.retention_ms.is_some()
+        || settings.retention_bytes.is_some()
 }
 
 struct Clock {
@@ -116,7 +124,16 @@ fn new_start(shape: &Shape, settings: &TopicSettings, clock: &mut Clock) -> Offs
         appended_ms: span.appended_ms.map(|(_, last)| last),
         is_committed: shape.is_settled(span),
     });
-    let pieces: Vec<_> = compacted.chain(segments).filter(|p| p.end > shape.start).collect();
+    let remote = shape.uploads.iter().take_while(|it| it.start_offset < shape.local.0).map(|it| {
+        // The part that the log has too must not count twice.
+        let end = it.end_offset.min(shape.local.0);
+        let bytes = u128::from(it.bytes) * u128::from(end - it.start_offset)
+            / u128::from(it.end_offset.saturating_sub(it.start_offset).max(1));
+        let appended_ms = Some(it.appended_ms).filter(|&time_ms| time_ms > 0);
+        Piece { end: Offset(end), bytes: bytes as u64, appended_ms, is_committed: true }
+    });
+    let local = compacted.chain(segments).filter(|piece| piece.end > shape.local);
+    let pieces: Vec<_> = remote.chain(local).filter(|p| p.end > shape.start).collect();
     let committed = || pieces.iter().take_while(|piece| piece.is_committed);
 
     let mut start = shape.start;
@@ -235,6 +252,8 @@ mod tests {
             max_timestamp_ms: i64::MAX,
         };
         Shape {
+            uploads: Arc::default(),
+            local: Offset(0),
             stretches: Stretches::default(),
             spans: (1..).zip(times).map(span).collect(),
             base: OpNumber(0),

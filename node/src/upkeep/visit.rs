@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use stamplog_storage::{Compacted, GroupId, LogView, ReadError, Snapshot, WriteError};
-use stamplog_vsr::{OpNumber, Position, View};
+use stamplog_vsr::{Offset, OpNumber, Position, View};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::plan::{self, Shape};
 use super::stretches::Stretches;
+use super::tiering::Errands;
 use crate::broker::Broker;
 use crate::context::Context;
 use crate::host::offload;
@@ -52,6 +53,8 @@ pub(super) struct Memo {
     state_bytes: u64,
     /// When the open transactions are next held against their coordinators.
     pub(super) orphans_due: Option<Instant>,
+    /// The first offset that has not been uploaded, and when its record was appended.
+    pub(super) unuploaded: Option<(Offset, i64)>,
 }
 
 impl Memo {
@@ -88,6 +91,7 @@ pub(super) struct Visit<'a> {
     pub(super) broker: &'a Broker,
     /// One compaction runs at a time, so that their memory has one bound.
     pub(super) compactor: &'a Semaphore,
+    pub(super) errands: &'a Errands,
     pub(super) group: GroupId,
 }
 
@@ -116,8 +120,9 @@ impl Visit<'_> {
         let swept = self.sweep(&mut memo).await;
         let ordered = self.order(&mut memo).await;
         let bounded = self.bound(&mut memo).await;
+        let tiered = self.plan_errand(&mut memo).await;
         self.end_orphans(&mut memo).await;
-        let outcomes = [healed, swept, ordered, bounded, self.sweep(&mut memo).await];
+        let outcomes = [healed, swept, ordered, bounded, tiered, self.sweep(&mut memo).await];
         for failure in outcomes.into_iter().filter_map(Result::err) {
             // Long work that fails is not repeated at once.
             let again = Instant::now() + RETRY.max(began.elapsed().min(LONGEST_RETRY));
@@ -180,8 +185,13 @@ impl Visit<'_> {
         if self.group.is_internal() || !survey.leads || !plan::has_policy(&topic.settings) {
             return Ok(());
         }
+        if survey.is_restoring(&topic, self.group) {
+            return Ok(());
+        }
         let log = survey.log.clone();
         let shape = Shape {
+            uploads: survey.history.clone().unwrap_or_default().uploads,
+            local: survey.local,
             spans: self.offload(move || log.outline()).await,
             stretches: Stretches::of(&survey.log),
             base: survey.log.base().op,
@@ -215,8 +225,8 @@ impl Visit<'_> {
             return if bytes < memo.state_bytes { Ok(()) } else { self.snapshot(memo).await };
         }
 
-        let is_spent =
-            |end: &Position| end.end_offset <= survey.start && end.op <= survey.commit.op;
+        let spent = survey.start.max(self.droppable(&survey, memo).await);
+        let is_spent = |end: &Position| end.end_offset <= spent && end.op <= survey.commit.op;
         let compacted = log.compacted().map(|_| log.base());
         if let Some(at) = compacted.into_iter().chain(log.boundaries()).take_while(is_spent).last()
         {

@@ -105,6 +105,19 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.CoordinatorAnswer.checkpoints", 1_000),
     ("stamplog.peer.v1.ConfirmCheckpoint.positions", CLUSTER),
     ("stamplog.v1.Checkpoint.positions", CLUSTER),
+    // One for each partition of the elastic topics that a group or a command names.
+    ("stamplog.v1.KeyRanges.partitions", 1_000_000),
+    ("stamplog.v1.ScaleTopicRequest.partitions", FEW),
+    // A topic keeps 100 events, of at most 16 partitions.
+    ("stamplog.peer.v1.Elastic.events", 100),
+    ("stamplog.v1.ScaleEvent.parents", 1_600),
+    ("stamplog.v1.ScaleEvent.children", 1_600),
+    ("stamplog.peer.v1.Scale.nodes", FEW),
+    ("stamplog.peer.v1.BeginScale.parents", FEW),
+    ("stamplog.peer.v1.BeginScale.cuts", FEW),
+    ("stamplog.peer.v1.FinishScale.end_offsets", FEW),
+    ("stamplog.peer.v1.LoadsResponse.loads", 10_000),
+    ("stamplog.peer.v1.Load.cuts", 160_000),
     // A user has at most 1,000 permissions and 100 tokens.
     ("stamplog.v1.CreateUserRequest.permissions", 1_000),
     ("stamplog.v1.AlterUserRequest.grant", 1_000),

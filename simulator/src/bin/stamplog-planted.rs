@@ -73,6 +73,13 @@ fn level_of(bug: Bug) -> &'static str {
         | Bug::CutAtCommits
         | Bug::EndlessLease
         | Bug::SnapshotDropsTokens
+        | Bug::SealForgetsBatches
+        | Bug::SuccessorsFirst
+        | Bug::SealWithoutClosing
+        | Bug::RecordFailedUpload
+        | Bug::DropBeforeUpload
+        | Bug::UploadAborted
+        | Bug::KeepStrayObjects
         | Bug::UnfencedKafkaCommit => "cluster",
         _ => "protocol",
     }

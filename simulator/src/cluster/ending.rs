@@ -12,9 +12,10 @@ use super::control::{Cluster, Outcome, PATIENCE, Task};
 use super::disks::complaints;
 use super::nemesis::Nemesis;
 use super::nodes::Life;
+use super::store::Mood;
 use super::survey::Survey;
 use super::trouble::Trouble;
-use super::workload::{self, TOPIC, admin, records};
+use super::workload::{self, TOPIC, admin, feed, records};
 use crate::history::ReadLog;
 
 /// How long a cluster that owes nothing is given to come back, and then to serve what it can.
@@ -63,6 +64,7 @@ impl Cluster {
     pub(super) fn heal_all(&mut self) {
         self.carry_out_dooms();
         tracing::info!("all is healed");
+        self.stage.store.set_mood(Mood::Well);
         self.troubles.lift(|_| true);
         for node in 0..self.processes.len() {
             if matches!(self.processes[node].life, Life::Down { .. }) {
@@ -169,6 +171,28 @@ impl Cluster {
             }
         }
         Ok(logs)
+    }
+
+    /// For a cluster that is healed, and calm.
+    pub(super) fn close_feed(&mut self, feeding: Task<()>) -> Outcome {
+        self.finish(feeding, "the feed's writers did not get their answers")?;
+        let mut settling = self.spawn(feed::check::settle);
+        // A node waits out a time that is up to a minute ahead, and its sweeps grow seldom.
+        if self.wait(&mut settling, 3 * PATIENCE)?.is_none() {
+            let why = self.stage.feed.borrow().unsettled.clone();
+            return self.fail(format!(
+                "the feed comes to rest, and the store has only what it needs: {why}"
+            ));
+        }
+        self.finish(self.spawn(feed::check::read_back), "the feed was not read to its end")?;
+        if self.stage.plan.feed.is_some_and(|feed| feed.is_tiered) {
+            self.finish(self.spawn(feed::check::restore), "the feed was not restored")?;
+            self.finish(
+                self.spawn(feed::check::delete),
+                "a deleted topic's objects were not deleted",
+            )?;
+        }
+        Ok(())
     }
 
     /// Over the budget a cluster may need an operator, but whatever it serves must be right.

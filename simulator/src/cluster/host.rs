@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use rand::RngExt;
-use stamplog::{Host, Listener};
+use stamplog::{Host, Listener, Store, StoreSettings};
 use stamplog_client::transport::{Environment, Io};
 use stamplog_storage::Disk;
 use stamplog_storage::memory::MemoryDisk;
@@ -18,6 +18,7 @@ use turmoil::net::{TcpListener, TcpStream};
 
 use super::plan::{Random, up_to};
 use super::socket::{Socket, Wire};
+use super::store::MemoryStore;
 
 /// What is wrong with a machine at the moment.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -122,6 +123,7 @@ impl Environment for World {
 pub(super) struct Machine {
     pub(super) world: Arc<World>,
     pub(super) disk: MemoryDisk,
+    pub(super) store: MemoryStore,
     pub(super) max_disk_delay: Duration,
 }
 
@@ -132,6 +134,10 @@ impl Host for Machine {
 
     fn disk(&self) -> Arc<dyn Disk> {
         Arc::new(self.disk.clone())
+    }
+
+    fn object_store(&self, _: &StoreSettings) -> io::Result<Arc<dyn Store>> {
+        Ok(Arc::new(self.store.clone()))
     }
 
     fn listen(&self, address: &str) -> BoxFuture<'static, io::Result<Listener>> {

@@ -53,6 +53,10 @@ const OTHERS: &[Fault] = &[
     },
     |n, _, _| n.lie_in_wait(paths::REBASING, |n, c, node| n.crash(c, node, "crash-in-rebase")),
     |n, _, _| n.lie_in_wait(paths::VOIDING, |n, c, node| n.crash(c, node, "crash-in-cut")),
+    |n, _, _| {
+        n.lie_in_wait(paths::PARENTS_CLOSED, |n, c, node| n.crash(c, node, "crash-in-scaling"))
+    },
+    |n, _, _| n.lie_in_wait(paths::UPLOADING, |n, c, node| n.crash(c, node, "crash-in-upload")),
     Nemesis::crash_in_recovery,
     Nemesis::jump_clock,
     Nemesis::split,

@@ -74,6 +74,7 @@ impl Process {
             let machine = Machine {
                 world: World::new(random, stage.conditions[node].clone()),
                 disk: stage.disks[node].clone(),
+                store: stage.store.clone(),
                 max_disk_delay: stage.plan.max_disk_delay,
             };
             handle.take();

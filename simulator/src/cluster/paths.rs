@@ -12,6 +12,8 @@ pub(super) const DAMAGE_FOUND: &str = "damage-found";
 pub(super) const COMPACTING: &str = "compaction-begun";
 pub(super) const VOIDING: &str = "redo-voided";
 pub(super) const REBASING: &str = "base-staged";
+pub(super) const PARENTS_CLOSED: &str = "scale-parents-closed";
+pub(super) const UPLOADING: &str = "upload-begun";
 
 const PATHS: &[(&str, &str)] = &[
     (STARTED, "serving clients at"),
@@ -103,6 +105,16 @@ const PATHS: &[(&str, &str)] = &[
     ("user-accepted-on-lease", "a removed credential is accepted"),
     ("user-lost-over-budget", "a change of a user is missing"),
     ("users-agreed", "all nodes agree on the users"),
+    (PARENTS_CLOSED, "closed the parents"),
+    ("scaled-by-load", "the target of"),
+    ("scaled-by-hand", ": by hand"),
+    ("sealed-partition-removed", "which is sealed and empty"),
+    (UPLOADING, "uploading from offset"),
+    ("upload-recorded", "uploaded the offsets"),
+    ("objects-swept", "objects that the log does not record"),
+    ("tiering-put-off", "the tiering of"),
+    ("read-from-store", "a read is served from the object store"),
+    ("partition-restored", "restored partition"),
     ("index-rebuilt", "rebuilt an index"),
     ("index-write-failed", "leaving a hole in an index"),
     ("checkpoint-unusable", "the checkpoint or its entry is damaged"),

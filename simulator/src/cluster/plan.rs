@@ -9,10 +9,11 @@ use std::time::Duration;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use stamplog::{Config, Secret};
+use stamplog::{Config, Secret, StoreSettings};
 use stamplog_client::{Durability, TopicSettings};
 use stamplog_storage::GroupId;
 
+use super::feed::Feed;
 use super::policy::Policy;
 
 pub(crate) type Random = Xoshiro256PlusPlus;
@@ -48,6 +49,8 @@ pub(crate) struct Plan {
     pub(crate) has_bank: bool,
     /// Users are changed, and their credentials tried.
     pub(crate) has_users: bool,
+    /// A further topic is elastic, tiered or both.
+    pub(crate) feed: Option<Feed>,
     pub(crate) max_latency: Duration,
     pub(crate) max_disk_delay: Duration,
     pub(crate) fault_time: Duration,
@@ -79,6 +82,8 @@ impl Plan {
         settings.peer_listen = "0.0.0.0:7500".into();
         settings.security.insecure = true;
         settings.security.cheap_hashes = true;
+        settings.object_store = Some(StoreSettings::Directory("/objects".into()));
+        settings.block_bytes = 600;
         settings.reserve_bytes = RESERVE_BYTES;
         settings.scrub_bytes_per_second = 64 << 20;
         settings.scrub_interval = Duration::from_secs(2);
@@ -97,6 +102,7 @@ impl Plan {
             has_kafka: false,
             has_bank: false,
             has_users: false,
+            feed: None,
             max_latency: Duration::from_millis(2),
             max_disk_delay: Duration::from_millis(4),
             fault_time: Duration::ZERO,
@@ -166,6 +172,7 @@ impl Plan {
         let secrets =
             (0..pick(random, &[0, 0, 1, 2])).map(|it| format!("cluster secret number {it}"));
         plan.settings.security.cluster_secrets = secrets.map(Secret::from).collect();
+        plan.feed = Feed::draw(&mut plan.random(400));
         plan
     }
 

@@ -6,6 +6,7 @@ mod bases;
 mod compaction;
 mod damage;
 mod failover;
+mod feed;
 mod groups;
 mod kafka;
 mod memory;
@@ -163,6 +164,16 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(users::secured),
     scenario("users-snapshot", users::snapshot, "A node misses changes of users, and takes a snapshot; old credentials fail, and new ones work")
         .tuned(users::secured),
+    scenario("scale-interrupted", feed::interrupted, "The controller dies with a partition closed; the next one opens its successors")
+        .tuned(feed::elastic),
+    scenario("scale-lost-reply", feed::lost_reply, "A partition is sealed while its answers are lost; no retry goes to its successors")
+        .tuned(feed::elastic),
+    scenario("store-outage", feed::outage, "The object store is down; writes go on, nothing is dropped, and the status says so")
+        .tuned(feed::tiered),
+    scenario("tiered-wipe", feed::wipe, "A tiered partition's replica is wiped; it copies only the local part")
+        .tuned(feed::tiered),
+    scenario("restore-interrupted", feed::restore, "Nodes die and the store fails during a restore; the copy is whole")
+        .tuned(feed::tiered),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("crowded-files", resources::crowded_files, "More partitions are written than files may be open; the shards keep taking turns")

@@ -8,11 +8,13 @@ use stamplog_storage::memory::MemoryDisk;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::feed::Register;
 use super::host::Condition;
 use super::kafka::Kafka;
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::positions::Positions;
+use super::store::MemoryStore;
 use super::users::Users;
 use crate::bank::Bank;
 use crate::history::{History, RecordId};
@@ -27,6 +29,8 @@ pub(super) struct Stage {
     pub(super) positions: RefCell<Positions>,
     pub(super) kafka: RefCell<Kafka>,
     pub(super) users: RefCell<Users>,
+    pub(super) feed: RefCell<Register>,
+    pub(super) store: MemoryStore,
     pub(super) bank: Bank,
     /// How many clients have opened it.
     pub(super) bank_clients: Cell<u64>,
@@ -47,6 +51,8 @@ impl Stage {
             positions: RefCell::default(),
             kafka: RefCell::default(),
             users: RefCell::default(),
+            feed: RefCell::default(),
+            store: MemoryStore::new(plan.random(401)),
             bank: Bank::new("bank"),
             bank_clients: Cell::new(0),
             calm: CancellationToken::new(),

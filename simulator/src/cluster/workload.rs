@@ -5,6 +5,7 @@ pub(super) mod bank;
 pub(super) mod consumer;
 pub(super) mod content;
 mod counter;
+pub(super) mod feed;
 pub(super) mod groups;
 pub(super) mod kafka;
 pub(super) mod records;

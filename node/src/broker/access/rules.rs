@@ -54,7 +54,9 @@ rules! {
         |it, judge| if it.all_streams { Ok(()) } else { judge.stream(Describe, &it.stream) };
 
     CreateTopicRequest => |it, judge| judge.topic(Create, &it.topic, DEFAULT_STREAM);
-    AlterTopicRequest | DeleteTopicRequest =>
+    // It can read any topic that the store has, of any cluster.
+    RestoreTopicRequest => |_, judge| judge.cluster(Manage);
+    AlterTopicRequest | DeleteTopicRequest | ScaleTopicRequest =>
         |it, judge| judge.topic(Manage, &it.topic, DEFAULT_STREAM);
     TruncateRequest => |it, judge| judge.topic_with_id(Manage, it.topic_id);
     GetOffsetsRequest => |it, judge| judge.topic_with_id(Describe, it.topic_id);

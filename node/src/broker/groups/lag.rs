@@ -12,14 +12,19 @@ pub(super) fn extent(state: &PartitionState) -> Option<Range<u64>> {
 
 /// How much a reader at `position`, or else at the start, has yet to read.
 pub(super) fn lag(state: &PartitionState, position: Option<u64>) -> Option<u64> {
-    let Range { start, end } = extent(state)?;
-    Some(without_gaps(state, position.unwrap_or(start).clamp(start, end)..end))
+    let (start, end) = (extent(state)?.start, extent(state)?.end.min(sealed_at(state)));
+    Some(without_gaps(state, position.unwrap_or(start).max(start).min(end)..end))
 }
 
 /// How much has been removed that a reader at `position` had yet to read.
 pub(super) fn missed(state: &PartitionState, position: Option<u64>) -> Option<u64> {
-    let start = extent(state)?.start;
+    let start = extent(state)?.start.min(sealed_at(state));
     Some(without_gaps(state, position.unwrap_or(start).min(start)..start))
+}
+
+/// No reader goes on to the markers after a seal.
+fn sealed_at(state: &PartitionState) -> u64 {
+    state.range.and_then(|range| range.sealed_at()).unwrap_or(u64::MAX)
 }
 
 fn without_gaps(state: &PartitionState, Range { start, end }: Range<u64>) -> u64 {

@@ -142,8 +142,12 @@ fn news(state: &State, catalog: &Catalog) -> Option<FollowAction> {
         for name in subscribed {
             let parsed = Catalog::parse_name(name).ok();
             let Some(topic) = parsed.and_then(|name| catalog.named(&name).ok()) else { continue };
-            let known = group.topic(name).map(|known| (known.id, known.partitions));
-            if topic.stream_id == key.stream_id && known < Some((topic.id, topic.partitions)) {
+            let known = group.topic(name);
+            let known =
+                known.map(|it| (it.id, it.partitions, it.ranges.as_ref().map(|it| it.version)));
+            let latest =
+                (topic.id, topic.partitions, topic.layout.as_ref().map(|it| it.ranges.version));
+            if topic.stream_id == key.stream_id && known < Some(latest) {
                 topics.entry(topic.id).or_insert_with(|| shape(topic));
             }
         }

@@ -129,8 +129,8 @@ impl Broker {
     async fn run_errand(&self, errand: Errand) -> Reply {
         match errand {
             Errand::Partition(group, step) => match self.settle_at_primary(group, step).await {
-                Ok(SettleResponse { has_lost: false }) => Reply::Done,
-                Ok(SettleResponse { has_lost: true }) => {
+                Ok(SettleResponse { has_lost: false, .. }) => Reply::Done,
+                Ok(SettleResponse { has_lost: true, .. }) => {
                     let what = self.context.describe(group);
                     tracing::info!("a transaction cannot commit across a gap in {what}");
                     Reply::Veto(format!("{what} may have lost some of its records"))
@@ -155,7 +155,7 @@ impl Broker {
     }
 
     /// Asks no replica twice.
-    async fn settle_at_primary(
+    pub(in crate::broker) async fn settle_at_primary(
         &self,
         group: GroupId,
         step: settle_request::Step,

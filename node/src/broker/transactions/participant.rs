@@ -30,10 +30,16 @@ pub(crate) struct ProducerReport {
 }
 
 impl Broker {
-    /// As the partition's primary. Either step may be repeated, however late.
+    /// As the partition's primary. Each step may be repeated, however late.
     pub(crate) async fn settle(&self, group: GroupId, step: Step) -> Result<SettleResponse, Error> {
         let group = Self::partition(group.topic, group.partition)?;
+        if let Some(removed) = self.removed(group) {
+            return Ok(SettleResponse { has_lost: false, closed_at: removed.commit.end_offset.0 });
+        }
         match step {
+            Step::Close(_) => {
+                Ok(SettleResponse { has_lost: false, closed_at: self.close(group).await?.0 })
+            }
             Step::Prepare(since) => {
                 match self.topic_with_id(group.topic)?.durability {
                     Durability::Persisted => _ = self.confirmed(group).await?,
@@ -44,6 +50,7 @@ impl Broker {
                 let gap_end = self.question(group, Question::GapEnd).await?;
                 Ok(SettleResponse {
                     has_lost: gap_end.0 > since && !Bug::CommitAcrossGap.is_planted(),
+                    closed_at: 0,
                 })
             }
             Step::End(end) => {
@@ -112,7 +119,10 @@ impl Broker {
         &self,
         group: GroupId,
     ) -> Result<BTreeMap<i64, ProducerReport>, Error> {
-        self.confirmed(group).await?;
+        self.extent(group).await?;
+        if self.removed(group).is_some() {
+            return Ok(BTreeMap::new());
+        }
         let producers =
             self.question(group, |it| Question::Producers(REPORTED_PRODUCERS, it)).await?;
         let report = |(id, epoch, sequence, time_ms)| {

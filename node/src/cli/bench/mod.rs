@@ -88,7 +88,7 @@ pub(super) async fn run(url: ConnectionString, args: Args) -> Result {
     let topic =
         args.topic.clone().unwrap_or_else(|| format!("bench-{:016x}", rand::random::<u64>()));
     if args.topic.is_none() {
-        client.create_topic(&topic, args.safety.settings(args.partitions)).await?;
+        client.create_topic(&topic, args.safety.settings(Some(args.partitions))).await?;
     }
 
     let result = stop.run_until_cancelled(measure(&client, &topic, &args)).await;

@@ -11,7 +11,8 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use stamplog_client::{
-    Client, ConnectionString, Error, ErrorCode, ErrorKind, Event, Position, ReadRecord,
+    Client, ConnectionString, ConsumerEvent, Error, ErrorCode, ErrorKind, Event, Position,
+    ReadRecord,
 };
 use stamplog_proto::name::TopicName;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -142,6 +143,11 @@ impl Run {
                         "skipped offsets {first} to {last} of partition {partition}, because \
                          unread records were removed"
                     ))?;
+                }
+                // Their successors wait for the commit.
+                Ok(Item::Change(ConsumerEvent::Finished(_))) => {
+                    self.flush().await?;
+                    self.save().await?;
                 }
                 Ok(Item::Change(change)) => self.on_change(change).await?,
                 Ok(Item::End) if self.output.is_empty() => {

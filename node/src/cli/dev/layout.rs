@@ -112,7 +112,12 @@ impl Layout {
             self.kafka_listen(id),
             join(peers, ",")
         );
-        flags.split(' ').map(OsString::from).chain([self.data_dir(id).into()]).collect()
+        let mut arguments: Vec<_> = flags.split(' ').map(OsString::from).collect();
+        arguments.push(self.data_dir(id).into());
+        if std::env::var_os("STAMPLOG_OBJECT_STORE").is_none_or(|store| store.is_empty()) {
+            arguments.extend(["--object-store".into(), self.root.join("objects").into()]);
+        }
+        arguments
     }
 }
 

@@ -64,6 +64,7 @@ impl Source {
             Change::CreateStream(create) => format!("create stream {}", create.name),
             Change::DeleteStream(delete) => format!("delete stream {}", delete.name),
             Change::CreateCoordinators(_) => "create the coordinators".to_owned(),
+            Change::Scale(scale) => format!("scale the topic with id {}", scale.topic_id),
             Change::User(change) => user_command(change),
         });
         let is_coordinator = self.group.is_internal() && self.group != GroupId::METADATA;

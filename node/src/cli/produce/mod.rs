@@ -95,7 +95,9 @@ async fn write(
         producer.check_partition(partition)?;
     }
     let mut acks = Acks::new(progress, args.print_acks);
-    let result = acks.follow(feed::start(input.reader, args.shape.clone(), producer)).await;
+    let mut shape = args.shape.clone();
+    shape.repartition |= producer.is_elastic();
+    let result = acks.follow(feed::start(input.reader, shape, producer)).await;
     let next_line = acks.next_line();
     let lines = acks.finish().map_err(Failure::never_success)?;
     let acknowledged = match lines {

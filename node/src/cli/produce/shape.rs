@@ -37,7 +37,7 @@ pub(super) struct Shape {
     json: bool,
     /// With --json, place records by their keys, and not in the partitions that the lines name
     #[arg(long, requires = "json", conflicts_with = "partition")]
-    repartition: bool,
+    pub(super) repartition: bool,
     /// Something about the lines so far that the user should know.
     #[arg(skip)]
     pub(super) warning: Option<String>,

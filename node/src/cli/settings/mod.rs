@@ -4,6 +4,7 @@
 mod file;
 mod flags;
 mod security;
+mod store;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -79,6 +80,7 @@ impl Settings {
         sources.set(c, |c| &mut c.group_retention, "group-retention", parse_duration)?;
         sources.set(c, |c| &mut c.security.login_timeout, "login-timeout", parse_duration)?;
         sources.set_security(&mut config.security)?;
+        config.object_store = sources.object_store()?;
 
         let log_level = sources.get("log-level", values::log_level)?;
         Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })

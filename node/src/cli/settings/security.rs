@@ -34,7 +34,7 @@ impl Sources<'_> {
     }
 
     /// The setting itself, or the lines of the file that its twin names.
-    fn secrets(&self, name: &str) -> Result<Vec<Secret>, String> {
+    pub(super) fn secrets(&self, name: &str) -> Result<Vec<Secret>, String> {
         let twin = format!("{name}-file");
         match (self.find(name), self.path(&twin)?) {
             (None, None) => Ok(Vec::new()),

@@ -15,7 +15,7 @@ use crate::broker::Extras;
 use crate::kafka::Session;
 use crate::kafka::admin::{Refusal, deadline, verdict};
 use crate::kafka::items::{distinct, each};
-use crate::machine::Topic;
+use crate::machine::{Topic, TopicSettings};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -88,7 +88,17 @@ impl Session {
             let old = self.configs_of(topic);
             let new = old.altered(edits.iter().copied(), replaces);
             let new = new.map_err(|why| Refusal(Code::INVALID_CONFIG, why))?;
-            let settings = Some(new.settings().to_wire());
+            // Kafka has no configs for these.
+            let TopicSettings { scaling, tiered, local_retention_bytes, upload_delay_ms, .. } =
+                topic.settings;
+            let settings = TopicSettings {
+                scaling,
+                tiered,
+                local_retention_bytes,
+                upload_delay_ms,
+                ..new.settings()
+            };
+            let settings = Some(settings.to_wire());
             Ok((new != old).then(|| {
                 let extras = Extras { notes: Some(new.set), is_rehearsal, ..Default::default() };
                 (AlterTopicRequest { settings, ..Default::default() }, extras)

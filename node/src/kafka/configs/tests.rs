@@ -136,6 +136,7 @@ fn any_settings() -> impl Strategy<Value = TopicSettings> {
             tombstone_ms: times[0],
             compaction_delay_ms: times[1],
             compaction_min_age_ms: times[2],
+            ..TopicSettings::default()
         }
     })
 }

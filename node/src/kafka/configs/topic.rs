@@ -150,6 +150,7 @@ impl Configs {
             compaction_min_age_ms: time(MIN_LAG).unwrap_or(default.compaction_min_age_ms),
             max_batch_bytes: self.number("max.message.bytes").map(|bytes| bytes.max(1)),
             log_append_time: self.value("message.timestamp.type") == "LogAppendTime",
+            ..default
         }
     }
 

@@ -2,11 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use stamplog_proto::v1::{self, Error};
+use stamplog_proto::v1::{self, Error, ScaleBy};
 
-use super::invalid;
+use super::{Scaling, invalid};
 
 pub(crate) const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=2 << 30;
+
+/// A tiered topic's local retention holds at least this many segments.
+const LOCAL_SEGMENTS: u64 = 4;
 
 const HOUR_MS: u64 = 60 * 60 * 1000;
 
@@ -33,6 +36,12 @@ pub(crate) struct TopicSettings {
     pub(crate) max_batch_bytes: Option<u64>,
     /// Records get the time of their append in place of their own.
     pub(crate) log_append_time: bool,
+    pub(crate) scaling: Scaling,
+    pub(crate) tiered: bool,
+    /// For each replica.
+    pub(crate) local_retention_bytes: u64,
+    /// The longest that a record waits for its upload to start.
+    pub(crate) upload_delay_ms: u64,
 }
 
 impl Default for TopicSettings {
@@ -48,6 +57,10 @@ impl Default for TopicSettings {
             compaction_min_age_ms: 0,
             max_batch_bytes: None,
             log_append_time: false,
+            scaling: Scaling::default(),
+            tiered: false,
+            local_retention_bytes: 1 << 30,
+            upload_delay_ms: HOUR_MS / 6,
         }
     }
 }
@@ -56,7 +69,41 @@ impl TopicSettings {
     /// The size at which a segment rolls. One that is larger than the retention size could never
     /// be deleted in time.
     pub(crate) fn roll_bytes(&self) -> u64 {
-        self.segment_bytes.min(self.retention_bytes.unwrap_or(u64::MAX).max(*SEGMENT_BYTES.start()))
+        let local = self.tiered.then_some(self.local_retention_bytes / LOCAL_SEGMENTS);
+        let limits = [self.retention_bytes, local].into_iter().flatten();
+        limits.fold(self.segment_bytes, u64::min).max(*SEGMENT_BYTES.start())
+    }
+
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.scaling.by != ScaleBy::Fixed
+    }
+
+    /// Refuses settings that do not go together. A change by itself cannot show that.
+    pub(super) fn check_whole(&self) -> Result<(), Error> {
+        let why = match self.compact {
+            true if self.tiered => "a topic cannot be both tiered and compacted",
+            true if self.is_elastic() => {
+                "a topic cannot be both elastic and compacted, since a key's records would lie in \
+                 several partitions"
+            }
+            _ => return self.scaling.check_whole(),
+        };
+        Err(invalid(why))
+    }
+
+    /// Refuses what an existing topic with these settings cannot become.
+    pub(super) fn check_successor(&self, next: &Self) -> Result<(), Error> {
+        if self.is_elastic() != next.is_elastic() {
+            return Err(invalid(
+                "a topic is fixed or elastic from its creation on; copy it to a new topic",
+            ));
+        }
+        if self.tiered && !next.tiered {
+            return Err(invalid(
+                "tiering cannot be turned off, since only the store has old records",
+            ));
+        }
+        next.check_whole()
     }
 
     /// These settings, with those that `change` gives in their place.
@@ -83,7 +130,17 @@ impl TopicSettings {
                 .unwrap_or(self.compaction_min_age_ms),
             max_batch_bytes: limit("batch size", change.max_batch_bytes, self.max_batch_bytes)?,
             log_append_time: change.log_append_time.unwrap_or(self.log_append_time),
+            scaling: self.scaling.altered(&change)?,
+            tiered: change.tiered.unwrap_or(self.tiered),
+            local_retention_bytes: change
+                .local_retention_bytes
+                .unwrap_or(self.local_retention_bytes),
+            upload_delay_ms: change.upload_delay_ms.unwrap_or(self.upload_delay_ms),
         };
+        if new.local_retention_bytes < LOCAL_SEGMENTS * SEGMENT_BYTES.start() {
+            let bytes = new.local_retention_bytes;
+            return Err(invalid(format!("the local retention is 4KiB or more, not {bytes} bytes")));
+        }
         if !SEGMENT_BYTES.contains(&new.segment_bytes) {
             let bytes = new.segment_bytes;
             return Err(invalid(format!("a segment is 1KiB to 2GiB, not {bytes} bytes")));
@@ -93,6 +150,8 @@ impl TopicSettings {
             ("tombstone time", new.tombstone_ms),
             ("compaction delay", new.compaction_delay_ms),
             ("minimum age for compaction", new.compaction_min_age_ms),
+            ("scale window", new.scaling.window_ms),
+            ("upload delay", new.upload_delay_ms),
         ] {
             if ms > LONGEST_MS {
                 return Err(invalid(format!("the {what} is at most 1000 years, not {ms} ms")));
@@ -113,6 +172,15 @@ impl TopicSettings {
             compaction_min_age_ms: Some(self.compaction_min_age_ms),
             max_batch_bytes: limit(self.max_batch_bytes),
             log_append_time: Some(self.log_append_time),
+            scale_by: Some(self.scaling.by.into()),
+            scale_target: Some(self.scaling.target),
+            scale_factor: Some(self.scaling.factor),
+            min_partitions: Some(self.scaling.min_partitions),
+            max_partitions: Some(self.scaling.max_partitions),
+            scale_window_ms: Some(self.scaling.window_ms),
+            tiered: Some(self.tiered),
+            local_retention_bytes: Some(self.local_retention_bytes),
+            upload_delay_ms: Some(self.upload_delay_ms),
         }
     }
 }

@@ -11,25 +11,14 @@ use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Durability, Offset, OpNumber, Position};
 
 use super::{
-    Catalog, Cohort, Coordinators, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic,
-    TopicSettings, invalid, notes, notes_to_wire,
+    Catalog, Coordinators, Layout, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic,
+    TopicSettings, invalid, notes,
 };
 
 const FORMAT: u32 = 1;
 
 impl Catalog {
     pub(crate) fn snapshot(&self) -> Vec<u8> {
-        let cohort = |cohort: &Cohort| StoredCohort {
-            created_at: cohort.created_at,
-            partitions: cohort.partitions.len() as u32,
-            nodes: cohort.nodes.clone(),
-        };
-        let topic = |topic: &Topic| StoredTopic {
-            topic: Some(topic.to_wire()),
-            cohorts: topic.cohorts.iter().map(cohort).collect(),
-            notes: Some(notes_to_wire(topic.notes.clone())),
-            version: topic.version,
-        };
         let outcome = |(request_id, outcome): &(u64, Outcome)| StoredOutcome {
             request_id: *request_id,
             result: Some(outcome.clone().map_or_else(Stored::Error, Stored::Changed)),
@@ -42,7 +31,7 @@ impl Catalog {
             end_offset: self.end_offset(),
             gaps: gaps.collect(),
             streams: self.streams().filter(|s| s.name != DEFAULT_STREAM).cloned().collect(),
-            topics: self.topics().map(|each| topic(each)).collect(),
+            topics: self.topics().map(|topic| topic.to_stored()).collect(),
             users: self.users.all().map(|user| StoredUser::clone(user)).collect(),
             secret: self.users.secret.clone(),
             rotation: self.rotation,
@@ -117,6 +106,7 @@ impl Catalog {
         let is_new = !self.by_name.contains_key(&name) && !self.by_id.contains_key(&wire.id);
         require(is_new, "a topic occurs twice")?;
         require(self.has_applied(wire.id), "a topic has an impossible id")?;
+        let layout = stored.elastic.map(|it| Layout::from_wire(it, wire.partitions));
         let mut topic = Topic {
             id: wire.id,
             stream_id: self.stream(name.stream())?.id,
@@ -131,8 +121,11 @@ impl Catalog {
             settings: TopicSettings::default().altered(wire.settings)?,
             notes: notes::from_wire(stored.notes.as_ref())?,
             version: stored.version,
+            layout: layout.transpose()?.map(Arc::new),
+            origin: stored.origin,
             cohorts: Vec::new(),
         };
+        require(topic.layout.is_some() == topic.settings.is_elastic(), "a topic lacks its ranges")?;
         for StoredCohort { created_at, partitions, nodes } in stored.cohorts {
             require(self.has_applied(created_at), "partitions have an impossible origin")?;
             topic.add_cohort(created_at, partitions, &nodes, 0)?;

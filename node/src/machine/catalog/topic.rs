@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use stamplog_proto::name::TopicName;
-use stamplog_proto::peer::Placement;
-use stamplog_proto::v1::{self, Error};
+use stamplog_proto::peer::{Origin, Placement, StoredCohort, StoredTopic};
+use stamplog_proto::v1::key_range::Phase;
+use stamplog_proto::v1::{self, Error, KeyRange};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId};
 
-use super::{Notes, TopicSettings, check_partitions, invalid};
+use super::{Layout, Notes, TopicSettings, check_partitions, invalid, notes_to_wire};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Topic {
@@ -23,6 +25,10 @@ pub(crate) struct Topic {
     pub(crate) notes: Notes,
     /// The end offset of the entry that last changed it. No other topic ever has this version.
     pub(crate) version: u64,
+    /// If it is elastic.
+    pub(crate) layout: Option<Arc<Layout>>,
+    /// If it was restored from the object store.
+    pub(crate) origin: Option<Origin>,
     /// In order. Together they hold every partition.
     pub(super) cohorts: Vec<Cohort>,
 }
@@ -38,9 +44,53 @@ pub(crate) struct Cohort {
 }
 
 impl Topic {
-    pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+    pub(crate) fn all_groups(&self) -> impl Iterator<Item = GroupId> + use<> {
         let topic = self.id;
         (0..self.partitions).map(move |partition| GroupId { topic, partition })
+    }
+
+    /// Those that have replicas.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> {
+        self.all_groups().filter(|group| self.removed_at(group.partition).is_none())
+    }
+
+    pub(crate) fn elastic_layout(&self) -> Result<&Layout, Error> {
+        self.layout.as_deref().ok_or_else(|| {
+            invalid(format!(
+                "{} is not elastic; only a topic created with --scale-by is",
+                self.name
+            ))
+        })
+    }
+
+    pub(crate) fn range(&self, partition: u32) -> Option<&KeyRange> {
+        self.layout.as_ref()?.ranges.get(partition)
+    }
+
+    /// Where a partition's log ended, if it has been removed.
+    pub(crate) fn removed_at(&self, partition: u32) -> Option<u64> {
+        self.range(partition).filter(|it| it.phase() == Phase::Removed).map(|it| it.final_offset)
+    }
+
+    /// Where a partition's records are to be restored from.
+    pub(crate) fn origin_of(&self, partition: u32) -> Option<&str> {
+        self.origin.as_ref().filter(|it| partition < it.partitions).map(|it| &*it.folder)
+    }
+
+    pub(crate) fn to_stored(&self) -> StoredTopic {
+        let cohort = |cohort: &Cohort| StoredCohort {
+            created_at: cohort.created_at,
+            partitions: cohort.partitions.len() as u32,
+            nodes: cohort.nodes.clone(),
+        };
+        StoredTopic {
+            topic: Some(self.to_wire()),
+            cohorts: self.cohorts.iter().map(cohort).collect(),
+            notes: Some(notes_to_wire(self.notes.clone())),
+            version: self.version,
+            elastic: self.layout.as_ref().map(|layout| layout.to_wire()),
+            origin: self.origin.clone(),
+        }
     }
 
     pub(crate) fn cohorts(&self) -> &[Cohort] {

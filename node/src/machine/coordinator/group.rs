@@ -3,6 +3,7 @@
 mod checkpoints;
 mod kafka;
 mod staging;
+mod succession;
 mod view;
 
 use std::collections::BTreeMap;
@@ -162,6 +163,7 @@ impl Group {
 
     pub(super) fn commit(&mut self, member: u64, commit: CommitAction, now: Moment) -> Refused {
         let (sequence, mut refused) = (commit.sequence, Refused::default());
+        let mut has_finished = false;
         for (index, each) in (0..).zip(commit.partitions) {
             let (partition, epoch) = ((each.topic_id, each.partition), each.epoch);
             let owns = self.owner(partition) == Some(Owner { member, epoch });
@@ -179,7 +181,13 @@ impl Group {
                     self.store(partition, Some(stored));
                 }
             }
+            let finishes = each.release
+                && self.range(partition).is_some_and(|range| self.is_read_out(partition, range));
             match &mut self.membership {
+                Membership::Native(native) if owns && finishes => {
+                    native.take_away(now.at, |other, _| other == partition);
+                    has_finished = true;
+                }
                 Membership::Native(native) if owns && each.release => {
                     native.release(partition, now.at);
                 }
@@ -188,6 +196,9 @@ impl Group {
                 }
                 _ => {}
             }
+        }
+        if has_finished {
+            self.rebalance(now.at);
         }
         refused
     }
@@ -275,6 +286,13 @@ impl Group {
             Some(known) if known.id == topic.id => {
                 known.partitions = known.partitions.max(topic.partitions);
                 known.whole |= topic.whole;
+                let version = |topic: &TopicShape| topic.ranges.as_ref().map(|it| it.version);
+                if version(&topic) > version(known) {
+                    known.ranges = topic.ranges;
+                    if let Membership::Native(native) = &mut self.membership {
+                        native.notify_owners(topic.id, at);
+                    }
+                }
                 return true;
             }
             Some(known) => {
@@ -283,7 +301,8 @@ impl Group {
             }
             None => {}
         }
-        let topic = TopicShape { first_partitions: topic.partitions, ..topic };
+        let first_partitions = topic.ranges.as_ref().map_or(topic.partitions, |it| it.opened());
+        let topic = TopicShape { first_partitions, ..topic };
         self.topics.insert(topic.name.clone(), topic);
         true
     }
@@ -304,8 +323,9 @@ impl Group {
         if self.native().is_some() {
             self.drop_unused_topics();
         }
+        let idle = self.idle_partitions();
         if let Membership::Native(native) = &mut self.membership {
-            native.rebalance(&self.topics, at);
+            native.rebalance(&self.topics, &idle, at);
         }
     }
 

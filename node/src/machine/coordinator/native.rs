@@ -3,7 +3,7 @@
 //! A partition that must move is first revoked. Its heir gets it only once its owner has released
 //! it or is gone, so it never has two owners, and the heir sees the owner's last commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stamplog_proto::peer::StoredMember;
 
@@ -48,7 +48,7 @@ impl Native {
     }
 
     /// Follows a change of the members or the topics. Releases then only carry this plan out.
-    pub(super) fn rebalance(&mut self, topics: &Topics, at: u64) {
+    pub(super) fn rebalance(&mut self, topics: &Topics, idle: &BTreeSet<Partition>, at: u64) {
         let mut members: Vec<_> = self.members.values().collect();
         members.sort_by_key(|member| member.joined_at);
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();
@@ -62,7 +62,7 @@ impl Native {
         let kept: Vec<_> = kept.map(|(p, owner)| (*p, index[&owner.member])).collect();
         let all = topics.values().flat_map(|topic| (0..topic.partitions).map(|p| (topic.id, p)));
         // What can be given at once goes to those who have least.
-        let unowned = all.filter(|partition| !self.owners.contains_key(partition));
+        let unowned = all.filter(|it| !self.owners.contains_key(it) && !idle.contains(it));
         let free: Vec<_> = unowned.chain(self.revocations.keys().copied()).collect();
 
         for (partition, member) in assign(&subscriptions, &kept, &free) {
@@ -82,6 +82,12 @@ impl Native {
     fn grant(&mut self, partition: Partition, member: u64, at: u64) {
         self.owners.insert(partition, Owner { member, epoch: at });
         self.notify(member, at);
+    }
+
+    pub(super) fn notify_owners(&mut self, topic_id: u64, at: u64) {
+        for (_, owner) in self.owners.range((topic_id, 0)..=(topic_id, u32::MAX)) {
+            self.members.entry(owner.member).and_modify(|member| member.version = at);
+        }
     }
 
     pub(super) fn notify(&mut self, member: u64, at: u64) {

@@ -60,7 +60,7 @@ fn a_condition_counts_uncommitted_records_and_does_not_hold_for_a_retry() {
     let (mut partition, first) = (Partition::default(), header(1, 0, 0));
     partition.on_append(&entry(&[], first.producer));
     let admit = |header, expected| {
-        let terms = Terms { opening: Opening::AtZero, expected: Some(Offset(expected)) };
+        let terms = Terms::new(Opening::AtZero, Some(expected));
         partition.admit(&Intent::Batch(header, terms), View(0), Offset(1), 0)
     };
     assert!(matches!(admit(first, 0), Admission::Duplicate { base_offset: Offset(0), .. }));

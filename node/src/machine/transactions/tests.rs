@@ -69,7 +69,7 @@ impl World {
 
     fn mark(&mut self, id: i64, serial: u64, commits: bool) {
         let marker = Marker { producer_id: id, epoch: 0, serial, commits };
-        let shape = self.partition.shape(&Intent::End(marker), &[]);
+        let shape = self.partition.shape(&Intent::End(marker), &[], Offset(0));
         self.append(shape, marker.encode(0), (id, serial, Some(commits)));
     }
 

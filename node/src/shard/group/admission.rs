@@ -91,7 +91,12 @@ impl Group {
                 self.requests.await_commit(write, entry, view);
                 Ok(())
             }
-            Admission::Refuse(error) if error.code() == ErrorCode::OffsetConflict => {
+            Admission::Refuse(error)
+                if matches!(
+                    error.code(),
+                    ErrorCode::OffsetConflict | ErrorCode::PartitionSealed
+                ) =>
+            {
                 let view = self.replica.views().view_of(head.op);
                 self.confirm(Confirmation::Conflict(write, error.into(), head.op, view), io)
             }
@@ -104,7 +109,8 @@ impl Group {
             }
             Admission::Append => {
                 write.stamp_time(now_ms);
-                let (kind, records) = self.machine.shape(&write.intent, &write.payload);
+                let (kind, records) =
+                    self.machine.shape(&write.intent, &write.payload, head.end_offset);
                 let request = Request {
                     kind,
                     records,

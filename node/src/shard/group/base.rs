@@ -1,12 +1,12 @@
 //! A replica's side of its upkeep: it shows its log, snapshots its state, and takes up a new base.
 
-use stamplog_storage::{LogView, Snapshot, StagedBase};
+use stamplog_storage::{GroupId, LogView, Snapshot, StagedBase};
 use stamplog_vsr::{Input, NodeId, Offset, OpNumber, Position, Role, View, ViewTable};
 use tokio::sync::oneshot;
 
 use super::{Group, Services, survivable};
 use crate::NodeError;
-use crate::machine::{Machine, Order};
+use crate::machine::{History, Machine, Order, Topic};
 
 pub(crate) enum Chore {
     Survey(oneshot::Sender<Survey>),
@@ -30,11 +30,26 @@ pub(crate) struct Survey {
     pub(crate) commit: Position,
     pub(crate) start: Offset,
     pub(crate) stable: Offset,
+    /// Where the log's own records begin.
+    pub(crate) local: Offset,
+    pub(crate) history: Option<History>,
     pub(crate) order: Option<Order>,
     pub(crate) leads: bool,
+    pub(crate) view: View,
     pub(crate) needs_base_from: Option<NodeId>,
     pub(crate) members: Vec<NodeId>,
     pub(crate) waiver_view: View,
+}
+
+impl Survey {
+    pub(crate) fn uploaded(&self) -> Offset {
+        self.history.as_ref().map_or(Offset(0), |history| history.uploaded)
+    }
+
+    pub(crate) fn is_restoring(&self, topic: &Topic, group: GroupId) -> bool {
+        topic.origin_of(group.partition).is_some()
+            && self.history.as_ref().is_none_or(|history| history.restored.is_none())
+    }
 }
 
 pub(crate) struct Capture {
@@ -71,8 +86,11 @@ impl Group {
                 commit,
                 start: self.start(),
                 stable: self.stable(),
+                local: self.local_start(),
+                history: self.history().cloned(),
                 order: self.machine.order(),
                 leads: self.replica.role() == Role::Primary,
+                view: self.replica.view(),
                 needs_base_from: self.replica.needs_base(),
                 members: self.record.configuration.nodes().to_vec(),
                 waiver_view,
@@ -104,7 +122,17 @@ impl Group {
     /// The first offset that readers may ask for. A base from a peer may know of a start that this
     /// replica's own commits have yet to reach, or lack records that they have yet to give up.
     pub(super) fn start(&self) -> Offset {
-        self.machine.start().min(self.replica.commit().end_offset).max(self.log.first_offset())
+        let local = self.log.first_offset();
+        let first = self.history().map_or(local, |history| history.first_offset(local));
+        self.machine.start().min(self.replica.commit().end_offset).max(first)
+    }
+
+    pub(super) fn local_start(&self) -> Offset {
+        self.log.first_offset().max(self.history().and_then(|it| it.restored).unwrap_or_default())
+    }
+
+    pub(super) fn history(&self) -> Option<&History> {
+        self.machine.partition()?.history()
     }
 
     fn rebase(&mut self, rebase: Box<Rebase>, io: &mut Services) -> Result<Adoption, NodeError> {
@@ -133,17 +161,20 @@ impl Group {
             Err(failure) => return Ok(Adoption::Failed(failure)),
         }
         io.context.holes.forget_through(self.id, position.op);
-        match machine.filter(|_| replaces_all) {
-            Some(machine) => {
+        match machine {
+            Some(machine) if replaces_all => {
                 self.machine = machine;
                 self.publish_catalog(&io.context);
                 self.step(Input::Installed(position), io)?;
             }
-            None => {
+            lent => {
                 tracing::debug!(group = %self.id, "the log's base is now at op {}", position.op);
                 // No base holds aborted records, but a power cut may yet bring the former one back.
                 if let Machine::Partition(partition) = &mut self.machine {
                     partition.forget_aborted(former.end_offset);
+                    lent.iter()
+                        .flat_map(Machine::partition)
+                        .for_each(|it| partition.keep_history_of(it));
                 }
                 self.step(Input::Trimmed(position.op), io)?;
                 self.step(Input::Mended, io)?;

@@ -108,28 +108,40 @@ impl Worker {
             if let Ok(topic) = catalog.with_id(id) {
                 let groups = self.groups.range_mut(partitions_of(id));
                 groups.for_each(|(_, group)| group.set_segment_bytes(topic.settings.roll_bytes()));
-                continue;
+                if topic.layout.is_none() {
+                    continue;
+                }
             }
-            if catalog.is_deleted(id) {
-                self.delete_replicas(id, &catalog);
+            let topic = catalog.with_id(id).ok();
+            let is_surplus =
+                |group: &GroupId| topic.is_none_or(|it| it.removed_at(group.partition).is_some());
+            if topic.is_some() || catalog.is_deleted(id) {
+                self.delete_replicas(id, is_surplus, &catalog);
             }
-            let mut running = self.groups.range(partitions_of(id));
-            if running.next().is_some() || self.stalled.range(partitions_of(id)).next().is_some() {
+            let running = self.groups.range(partitions_of(id)).map(|(group, _)| group);
+            let stalled = self.stalled.range(partitions_of(id)).map(|(group, _)| group);
+            if running.chain(stalled).any(is_surplus) {
                 self.lifecycle.unsettled.insert(id);
             }
         }
         Ok(())
     }
 
-    fn delete_replicas(&mut self, topic: u64, catalog: &Catalog) {
+    fn delete_replicas(
+        &mut self,
+        topic: u64,
+        is_meant: impl Fn(&GroupId) -> bool,
+        catalog: &Catalog,
+    ) {
         // A checkpoint that is being written would leave its file behind, so that group waits.
-        let is_due = |_: &GroupId, group: &mut Box<Group>| !group.checkpoints.is_writing();
+        let is_due =
+            |id: &GroupId, group: &mut Box<Group>| is_meant(id) && !group.checkpoints.is_writing();
         let running = self
             .groups
             .extract_if(partitions_of(topic), is_due)
             .map(|(id, group)| (id, group.record));
-        let is_due = |_: &GroupId, stalled: &mut Stalled| {
-            matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
+        let is_due = |id: &GroupId, stalled: &mut Stalled| {
+            is_meant(id) && matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
         };
         let stalled = self
             .stalled
@@ -162,7 +174,9 @@ impl Worker {
                 let trusted = cohort.was_created_on(own, incarnation)
                     && (shows_deletions || cohort.created_at > deleted_through)
                     && !catalog.may_repeat(topic.id, cohort);
-                for partition in cohort.partitions.clone() {
+                for partition in
+                    cohort.partitions.clone().filter(|&it| topic.removed_at(it).is_none())
+                {
                     let id = GroupId { topic: topic.id, partition };
                     let configuration = topic.configuration(partition);
                     let segment_bytes = topic.settings.segment_bytes;

@@ -156,7 +156,7 @@ struct Walk {
 
 impl Walk {
     fn start() -> Walk {
-        let (cluster, admin) = Fixture::secure(1, "");
+        let (cluster, admin) = Fixture::secure(1, "--object-store objects");
         admin.add_stream(ELSEWHERE);
         let right = admin.add_user(user("right", &[]));
         let wrong = admin.add_user(user("wrong", &[&format!("manage stream {ELSEWHERE}")]));

@@ -154,6 +154,7 @@ impl Group {
                 epoch: owner.epoch,
                 position: self.position(*partition).map(|stored| stored.offset),
                 revoked: is_revoked(partition),
+                sealed_at: topic.ranges.as_ref().and_then(|it| it.get(partition.1)?.sealed_at()),
             });
             AssignedTopic {
                 topic: topic.name.clone(),

@@ -112,7 +112,7 @@ impl Prober {
         login: Option<String>,
     ) -> Option<Verdict> {
         let topic = Some(locate_request::Topic::Id(stage.ledger.borrow().groups[0].topic));
-        let mut request = Request::new(LocateRequest { topic, first_partition: 0 });
+        let mut request = Request::new(LocateRequest { topic, ..LocateRequest::default() });
         if let Some(login) = login {
             request.metadata_mut().insert("authorization", login.parse().expect("it is ASCII"));
         }

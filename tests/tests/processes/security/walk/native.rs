@@ -8,6 +8,7 @@ use prost_types::FileDescriptorSet;
 use stamplog_proto::CLIENT_DESCRIPTOR;
 use stamplog_proto::v1::Right::{Create, Describe, Manage, Read, Write};
 use stamplog_proto::v1::*;
+use stamplog_tests::wait_until;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
@@ -140,6 +141,34 @@ fn streams_and_topics(walk: &mut Walk) {
         partitions: Some(2),
         ..Default::default()
     });
+    let recreate = |scene: &Scene, settings| {
+        scene.delete_topic();
+        let request = CreateTopicRequest {
+            topic: scene.topic(),
+            settings: Some(settings),
+            ..Default::default()
+        };
+        scene.admin.call::<CreateTopicResponse>("Stamplog/CreateTopic", &request).topic.unwrap().id
+    };
+    walk.method("Stamplog/ScaleTopic", &[(Manage, Scope::Topic)], |scene| {
+        recreate(
+            scene,
+            TopicSettings { scale_by: Some(ScaleBy::Manual.into()), ..Default::default() },
+        );
+        ScaleTopicRequest { topic: scene.topic(), partitions: vec![0], request_id: 0 }
+    });
+    walk.method("Stamplog/RestoreTopic", &[(Manage, Scope::Cluster)], |scene| {
+        recreate(scene, TopicSettings { tiered: Some(true), ..Default::default() });
+        let restore = |name| RestoreTopicRequest {
+            topic: scene.named(name),
+            from: scene.topic(),
+            ..Default::default()
+        };
+        wait_until("the manifest", || {
+            scene.admin.try_call("Stamplog/RestoreTopic", &restore("trial")).is_ok()
+        });
+        restore("copy")
+    });
     walk.method("Stamplog/DeleteTopic", &[(Manage, Scope::Topic)], |scene| DeleteTopicRequest {
         topic: scene.topic(),
         request_id: 0,
@@ -155,7 +184,7 @@ fn streams_and_topics(walk: &mut Walk) {
     walk.method("Stamplog/DescribeTopic", &[(Describe, Scope::Topic)], |scene| {
         DescribeTopicRequest { topic: scene.topic() }
     });
-    let locate = |topic| LocateRequest { topic: Some(topic), first_partition: 0 };
+    let locate = |topic| LocateRequest { topic: Some(topic), ..LocateRequest::default() };
     walk.method("Stamplog/Locate", &[(Describe, Scope::Topic)], |scene| {
         locate(locate_request::Topic::Name(scene.topic()))
     });

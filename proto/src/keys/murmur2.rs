@@ -1,12 +1,17 @@
 //! Kafka's choice of a partition for a key.
 
-/// The partition of a key: the same as Kafka's Java client chooses, so that both can share a topic.
+/// The partition of a key in a fixed topic: the same as Kafka's Java client chooses, so that both can share a topic.
 ///
 /// # Panics
 ///
 /// If `partitions` is 0.
 pub fn partition_for_key(key: &[u8], partitions: u32) -> u32 {
-    (murmur2(key) & 0x7fff_ffff) % partitions
+    hash(key) % partitions
+}
+
+/// A number below [`SPACE`](super::SPACE).
+pub fn hash(key: &[u8]) -> u32 {
+    murmur2(key) % super::SPACE
 }
 
 /// MurmurHash2, 32 bits, with Kafka's seed.

@@ -1,0 +1,171 @@
+//! Reads of records that only the store has. A download goes on after its reader has given up, and
+//! is there for the retry.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use stamplog_proto::peer::Upload;
+use stamplog_proto::v1::Error;
+use stamplog_storage::GroupId;
+use stamplog_vsr::{Entry, Offset};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cache::{Download, Key, Part};
+use super::object::Index;
+use super::{Objects, Tier, trouble};
+
+/// How many blocks are fetched ahead of a reader that has come from the one before.
+const READ_AHEAD: usize = 8;
+const WAIT: Duration = Duration::from_secs(1);
+/// A fetch may also name partitions whose records are local, and those must not suffer.
+const TROUBLED_WAIT: Duration = Duration::from_millis(20);
+
+/// One partition's objects.
+#[derive(Clone, Copy)]
+struct Shelf<'a> {
+    tier: &'a Tier,
+    group: GroupId,
+    folder: &'a str,
+}
+
+impl Tier {
+    /// The entries of one block of `uploads`, and which of them is the first that ends after `from`
+    /// and has a record as late as `since`. `None` if there is no such entry.
+    pub(crate) async fn find(
+        &self,
+        group: GroupId,
+        folder: &str,
+        uploads: &[Upload],
+        from: Offset,
+        since: Option<i64>,
+    ) -> Result<Option<(Arc<Vec<Entry>>, usize)>, Error> {
+        let shelf = Shelf { tier: self, group, folder };
+        let wait = if self.is_troubled.load(Relaxed) { TROUBLED_WAIT } else { WAIT };
+        let deadline = Instant::now() + wait;
+        let is_meant = |end: u64, latest: i64| end > from.0 && since.is_none_or(|it| latest >= it);
+        for (at, upload) in uploads.iter().enumerate() {
+            if !is_meant(upload.end_offset, upload.max_timestamp_ms) {
+                continue;
+            }
+            let Part::Index(index) = shelf.wait(deadline, shelf.index(upload, false)).await? else {
+                unreachable!("the key names an index");
+            };
+            for (number, block) in index.blocks.iter().enumerate() {
+                if !is_meant(block.end_offset, block.max_timestamp_ms) {
+                    continue;
+                }
+                let is_expected = shelf.has((group, upload.nonce, Some(number)));
+                let download = shelf.block(&index, number, false);
+                if since.is_none() {
+                    let blocks = if is_expected { READ_AHEAD } else { 1 };
+                    shelf.read_ahead(index.clone(), number + 1, &uploads[at + 1..], blocks);
+                }
+                let Part::Block(entries) = shelf.wait(deadline, download).await? else {
+                    unreachable!("the key names a block");
+                };
+                let first =
+                    entries.iter().position(|it| is_meant(it.end_offset.0, it.max_timestamp_ms));
+                if let Some(first) = first {
+                    return Ok(Some((entries, first)));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Shelf<'_> {
+    fn has(self, key: Key) -> bool {
+        self.tier.cache.lock().unwrap().peek(&key).is_some()
+    }
+
+    async fn wait(
+        self,
+        deadline: Instant,
+        (key, download): (Key, Download),
+    ) -> Result<Part, Error> {
+        let Ok(result) = timeout_at(deadline, download.clone()).await else {
+            self.tier.is_troubled.store(true, Relaxed);
+            return Err(trouble("is slow, or cannot be reached"));
+        };
+        let mut cache = self.tier.cache.lock().unwrap();
+        if result.is_err()
+            && cache.peek(&key).is_some_and(|it| it.peek().is_some_and(Result::is_err))
+        {
+            cache.remove(&key);
+        }
+        result
+    }
+
+    fn index(self, &upload: &Upload, is_ahead: bool) -> (Key, Download) {
+        let (key, bytes) = ((self.group, upload.nonce, None), upload.index_bytes as usize);
+        self.part(key, bytes, is_ahead, async move |objects, folder| {
+            Ok(Part::Index(objects.index(&folder, &upload).await?.into()))
+        })
+    }
+
+    fn block(self, index: &Arc<Index>, number: usize, is_ahead: bool) -> (Key, Download) {
+        let (index, positions) = (index.clone(), index.positions(number));
+        let key = (self.group, index.upload.nonce, Some(number));
+        // Tiny entries take as much again once they are decoded.
+        let bytes = (positions.end - positions.start) as usize;
+        let offsets = index.blocks[number].end_offset
+            - number
+                .checked_sub(1)
+                .map_or(index.upload.start_offset, |it| index.blocks[it].end_offset);
+        let decoded = (offsets as usize).saturating_mul(size_of::<Entry>()).min(bytes);
+        self.part(key, bytes + decoded, is_ahead, async move |objects, folder| {
+            Ok(Part::Block(objects.block(&folder, &index, number).await?.into()))
+        })
+    }
+
+    /// Starts its download, unless the cache has it.
+    fn part<F: Future<Output = Result<Part, Error>> + Send + 'static>(
+        self,
+        key: Key,
+        bytes: usize,
+        is_ahead: bool,
+        fetch: impl FnOnce(Objects, String) -> F,
+    ) -> (Key, Download) {
+        let mut cache = self.tier.cache.lock().unwrap();
+        let download = match cache.peek(&key).cloned() {
+            Some(known) if is_ahead => return (key, known),
+            Some(known) => known,
+            None => {
+                let fetch = fetch(self.tier.objects.clone(), self.folder.to_owned());
+                let (turns, is_troubled) =
+                    (self.tier.downloads.clone(), self.tier.is_troubled.clone());
+                let task = AbortOnDropHandle::new(tokio::spawn(async move {
+                    let _turn = turns.acquire().await;
+                    let result = fetch.await;
+                    is_troubled.store(result.is_err(), Relaxed);
+                    result
+                }));
+                task.map(|ended| ended.unwrap_or_else(|error| Err(trouble(error)))).boxed().shared()
+            }
+        };
+        cache.insert(key, bytes, is_ahead, download.clone());
+        (key, download)
+    }
+
+    /// It goes on into the `later` objects, as far as their indexes have come.
+    fn read_ahead(self, mut index: Arc<Index>, mut number: usize, later: &[Upload], blocks: usize) {
+        let mut later = later.iter();
+        for _ in 0..blocks {
+            if !self.tier.cache.lock().unwrap().may_read_ahead() {
+                return;
+            }
+            if number == index.blocks.len() {
+                let next =
+                    later.next().and_then(|upload| self.index(upload, true).1.now_or_never());
+                let Some(Ok(Part::Index(next))) = next else { return };
+                (index, number) = (next, 0);
+            }
+            drop(self.block(&index, number, true));
+            number += 1;
+        }
+    }
+}
