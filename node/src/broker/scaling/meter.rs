@@ -170,7 +170,11 @@ mod tests {
                 let key = key(number).map(|key| key.to_string().into());
                 batch.push(&batch::Record { key, ..Default::default() });
             }
-            meter.add(sample(&batch.finish(None), ScaleBy::Records, seed));
+            meter.add(sample(
+                &batch.finish(None),
+                ScaleBy::Records,
+                seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            ));
         }
         meter
     }
