@@ -9,7 +9,7 @@ fn resolve(flags: Pairs, variables: Pairs, file: impl AsRef<[u8]>) -> Result<Set
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stamplog.toml");
     fs::write(&path, file).unwrap();
-    for name in ["admin-password", "cluster-secret"] {
+    for name in ["admin-password", "cluster-secret", "s3-secret-key"] {
         fs::write(folder.path().join(name), "\u{feff}sixteen bytes or more\r\n").unwrap();
     }
     let mut flags = Flags(flags.iter().map(|&(name, text)| (name, text.into())).collect());

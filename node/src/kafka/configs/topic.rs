@@ -235,7 +235,9 @@ impl Configs {
             ));
         }
         if self.value("remote.storage.enable") == "true" {
-            return Err("remote.storage.enable must be false: there is no remote storage".into());
+            return Err(
+                "remote.storage.enable must be false: use `stamplog topic alter --tiered`".into()
+            );
         }
         if let Some((least, most)) = self.number(MIN_LAG).zip(self.number(MAX_LAG))
             && least > most
