@@ -75,7 +75,7 @@ pub use settings::TopicSettings;
 pub use status::{ClusterStatus, Loss, NodeStatus};
 pub use stream::{StreamDescription, StreamInfo};
 pub use synchronizer::{SharedState, Synchronizer};
-pub use tier::{TierState, Tiering};
+pub use tier::{Restored, TierState, Tiering};
 pub use time::parse_duration;
 pub use topic::{Durability, PartitionState, TopicDescription, TopicInfo};
 pub use transaction::{

@@ -51,6 +51,16 @@ impl TierState {
     }
 }
 
+/// What [`Client::restore_topic`] has made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restored {
+    /// The new topic.
+    pub topic: TopicInfo,
+    /// For people: records that the store is known to lack, or that are left out.
+    pub warnings: Vec<String>,
+}
+
 impl Client {
     /// Makes a topic from what the object store has of a tiered one, of this cluster or another.
     /// It has the same settings, partitions and offsets, as far as the records were uploaded.
@@ -63,7 +73,7 @@ impl Client {
         name: &str,
         from: &str,
         replicas: Option<u32>,
-    ) -> Result<TopicInfo, Error> {
+    ) -> Result<Restored, Error> {
         let (topic, from) =
             (self.topic_name(name)?.to_string(), self.topic_name(from)?.to_string());
         let call = Call::write(format!("could not restore {topic}")).unhedged();
@@ -71,6 +81,7 @@ impl Client {
             &v1::RestoreTopicRequest { topic, from, replicas, request_id: self.request_id() };
         let answer = call
             .run(&self.pool, |mut stub| async move { stub.restore_topic(request.clone()).await });
-        TopicInfo::from_answer(answer.await?.topic)
+        let v1::RestoreTopicResponse { topic, warnings } = answer.await?;
+        Ok(Restored { topic: TopicInfo::from_answer(topic)?, warnings })
     }
 }

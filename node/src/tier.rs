@@ -19,9 +19,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
+use stamplog_vsr::NodeId;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -71,8 +72,10 @@ impl Tier {
     }
 
     /// Writes a small object, and reads it back.
-    pub(crate) async fn probe(&self, name: &str) -> Result<(), Error> {
+    pub(crate) async fn probe(&self, cluster: u128, node: NodeId) -> Result<(), Error> {
+        let name = &format!("{}/probe-{node}", names::cluster_folder(cluster));
         let round_trip = async {
+            self.objects.check_anchor(cluster).await?;
             self.objects.put(name, vec![Bytes::from_static(b"\n")]).await?;
             self.objects.get(name, 0..1).await.map(drop)
         };
@@ -109,6 +112,30 @@ impl Objects {
 
     pub(crate) async fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<(), Error> {
         self.call("write", None, |store| store.put(name, pieces)).await
+    }
+
+    pub(crate) async fn put_anchor(&self, cluster: u128) -> Result<(), Error> {
+        self.put(&names::anchor(cluster), vec![Bytes::from_static(b"\n")]).await
+    }
+
+    /// Fails unless this is the store that the cluster has used. A mount point without its volume, or
+    /// a wrong setting, gives one that takes every write and is of no use afterwards.
+    pub(crate) async fn check_anchor(&self, cluster: u128) -> Result<(), Error> {
+        let name = &names::anchor(cluster);
+        let is_there = |result: std::io::Result<Bytes>| match result {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            result => result.map(|_| true),
+        };
+        match self
+            .call("be read", Some(PATIENCE), |it| it.get(name, 0..1).map(is_there).boxed())
+            .await?
+        {
+            true => Ok(()),
+            false => Err(trouble(format!(
+                "lacks {name}, so it is not the one that this cluster has used; mount or name that \
+                 one on all nodes, or if it is lost for good, put any text under that name"
+            ))),
+        }
     }
 
     /// The answer is shorter than `range` if the object is.

@@ -17,8 +17,9 @@ use tokio::runtime::Handle;
 pub use event::{ConsumerEvent, TopicPartition};
 pub use options::ConsumerOptions;
 
-use crate::{Client, Error, Position};
-use coordinator::Coordinator;
+use crate::locate::Located;
+use crate::{Client, Error, GroupKind, Position, Seek, Start};
+use coordinator::{Coordinator, harmless};
 use driver::Driver;
 
 /// Reads topics from the positions that the cluster stores for a group or a lone consumer, in
@@ -69,6 +70,16 @@ impl Client {
         let mut located = Vec::new();
         for topic in topics {
             located.push(self.locate(topic).await?);
+        }
+        // Successors are assigned late. If their start were found then, records would be skipped.
+        let is_late =
+            |it: &&Located| it.ranges.is_some() && options.reading.start != Start::Beginning;
+        for topic in located.iter().filter(is_late) {
+            let mut seek = Seek::to(options.reading.start).topic(topic.name.to_string());
+            seek.only_if_new = true;
+            self.seek_group(&coordinator.name, Some(GroupKind::Group), seek)
+                .await
+                .map_err(harmless)?;
         }
         let names = located.iter().map(|topic| topic.name.to_string()).collect();
         let membership = coordinator.join(names, &options).await?;

@@ -24,12 +24,13 @@ pub struct Seek {
     to: Start,
     topic: Option<String>,
     partitions: Vec<u32>,
+    pub(crate) only_if_new: bool,
 }
 
 impl Seek {
     /// Moves positions here. An offset outside a partition becomes its start or its end.
     pub fn to(to: Start) -> Self {
-        Self { to, topic: None, partitions: Vec::new() }
+        Self { to, topic: None, partitions: Vec::new(), only_if_new: false }
     }
 
     /// Moves only those of this topic, which the group need not have read yet.
@@ -124,6 +125,7 @@ impl Client {
             kind: GroupKind::to_request(kind),
             topic: topic.map(|topic| topic.to_string()).unwrap_or_default(),
             target: Some(seek.target()),
+            only_if_new: seek.only_if_new,
             partitions: seek.partitions,
             request_id: self.request_id(),
         };

@@ -15,7 +15,6 @@ use crate::host::offload;
 use crate::peer::SILENCE;
 use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
 use crate::shard::{Chore, Command};
-use crate::tier::names;
 
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.
 const CATCH_UP: Duration = Duration::from_millis(300);
@@ -128,9 +127,7 @@ impl Broker {
         if topic.is_some() || !self.catalog().topics().any(|topic| topic.settings.tiered) {
             return Ok(());
         }
-        let name =
-            format!("{}/probe-{}", names::cluster_folder(self.cluster_id()), self.context.id());
-        self.context.tier.probe(&name).await
+        self.context.tier.probe(self.cluster_id(), self.context.id()).await
     }
 
     async fn tier_state(&self, group: GroupId) -> Option<TierState> {

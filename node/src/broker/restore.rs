@@ -3,7 +3,7 @@
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::{CreateTopic, Origin, StoredTopic};
 use stamplog_proto::v1::key_range::Phase;
-use stamplog_proto::v1::{self, Error, ErrorCode, KeyRange, RestoreTopicRequest};
+use stamplog_proto::v1::{self, Error, ErrorCode, RestoreTopicRequest};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -14,19 +14,21 @@ use crate::tier::names::is_topic_folder;
 
 const AT_ONCE: usize = 32;
 const LISTED_CHOICES: usize = 10;
+const LISTED_WARNINGS: usize = 100;
 
 impl Broker {
     pub(crate) async fn restore_topic(
         &self,
         request: RestoreTopicRequest,
-    ) -> Result<v1::Topic, Error> {
+    ) -> Result<v1::RestoreTopicResponse, Error> {
         let RestoreTopicRequest { topic: name, from, replicas, request_id } = request;
         let parsed = Catalog::parse_name(&name)?;
         self.context.tier.objects.check_present()?;
         // The store may since have the new topic too, under the same name.
         let catalog = self.confirmed_catalog().await?;
         if let Some(outcome) = catalog.outcome(request_id) {
-            return outcome.clone()?.topic.ok_or_else(reused_request_id);
+            let topic = Some(outcome.clone()?.topic.ok_or_else(reused_request_id)?);
+            return Ok(v1::RestoreTopicResponse { topic, warnings: Vec::new() });
         } else if catalog.named(&parsed).is_ok() {
             let why =
                 format!("topic {parsed} exists already; restore under another name, with --from");
@@ -39,12 +41,27 @@ impl Broker {
         let partitions = 0..topic.partitions.min(*PARTITIONS.end());
         let ends = stream::iter(partitions).map(|partition| self.stored_end(&folder, partition));
         let ends: Vec<_> = ends.buffered(AT_ONCE).try_collect().await?;
-        // Readers would wait for ever at a sealed partition whose last records never went up.
+        let mut warnings = Vec::new();
         let ranges =
             elastic.iter_mut().flat_map(|it| &mut it.ranges).flat_map(|it| &mut it.partitions);
-        for (range, end) in ranges.zip(ends).filter(|(range, _)| range.phase() == Phase::Sealed) {
-            *range = KeyRange { end_offset: range.end_offset.min(end), ..*range };
+        for ((partition, range), end) in (0..).zip(ranges).zip(ends) {
+            // Readers would wait for ever at a sealed partition whose last records never went up.
+            if range.phase() == Phase::Sealed && end < range.end_offset {
+                warnings.push(format!(
+                    "the store lacks the offsets {end} to {} of partition {partition}, so some keys \
+                     miss records from before those in its successors",
+                    range.end_offset - 1
+                ));
+                range.end_offset = end;
+            }
         }
+        let folders = self.context.tier.objects.list(&folder).await?.folders;
+        let later =
+            folders.iter().filter(|it| it.parse::<u32>().is_ok_and(|it| it >= topic.partitions));
+        warnings.extend(later.map(|it| {
+            format!("{folder}/{it} is left out: the topic's manifest is older than that partition")
+        }));
+        warnings.truncate(LISTED_WARNINGS);
 
         let replicas = replicas.unwrap_or(topic.replicas.min(self.usable_nodes().len() as u32));
         let create = CreateTopic {
@@ -60,7 +77,10 @@ impl Broker {
             elastic,
         };
         Catalog::check_creation(&create)?;
-        self.change_topic(request_id, Change::CreateTopic(create)).await
+        self.anchor_store().await?;
+        let topic = self.change_topic(request_id, Change::CreateTopic(create)).await?;
+        warnings.iter().for_each(|warning| tracing::warn!("restoring {parsed}: {warning}"));
+        Ok(v1::RestoreTopicResponse { topic: Some(topic), warnings })
     }
 
     /// Where a partition's uploaded records end.

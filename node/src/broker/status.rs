@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Broker;
 use super::topics::replica_ids;
-use crate::machine::Catalog;
+use crate::machine::{Catalog, PARTITIONS};
 use crate::peer::SILENCE;
 use problems::{Tally, group_problems, node_problems, why_unavailable};
 
@@ -126,6 +126,14 @@ impl Broker {
                 }
             }
             problems.extend(tally.lines(&topic.name));
+            if topic.layout.is_some()
+                && topic.partitions + topic.settings.scaling.factor > *PARTITIONS.end()
+            {
+                problems.push(format!(
+                    "{} has used up its partition numbers, and scales no more; move on to a new topic",
+                    topic.name
+                ));
+            }
         }
         if let (Err(error), true) = (current, problems.is_empty()) {
             problems.push(error.message);

@@ -53,7 +53,7 @@ impl Broker {
             Error::new(ErrorCode::InvalidArgument, why)
         })?;
         let replicas = request.replicas.unwrap_or_else(|| self.default_replicas());
-        self.check_tiering(request.settings)?;
+        self.check_tiering(request.settings).await?;
         let least = request.settings.and_then(|settings| settings.min_partitions);
         let create = CreateTopic {
             name: request.topic,
@@ -78,10 +78,20 @@ impl Broker {
         self.change_topic(request.request_id, Change::CreateTopic(create)).await
     }
 
-    fn check_tiering(&self, settings: Option<v1::TopicSettings>) -> Result<(), Error> {
+    async fn check_tiering(&self, settings: Option<v1::TopicSettings>) -> Result<(), Error> {
         match settings.is_some_and(|settings| settings.tiered()) {
-            true => self.context.tier.objects.check_present(),
+            true => self.anchor_store().await,
             false => Ok(()),
+        }
+    }
+
+    /// Marks the store as this cluster's, before its first tiered topic.
+    pub(super) async fn anchor_store(&self) -> Result<(), Error> {
+        let objects = &self.context.tier.objects;
+        objects.check_present()?;
+        match self.confirmed_catalog().await?.topics().any(|topic| topic.settings.tiered) {
+            true => Ok(()),
+            false => objects.put_anchor(self.cluster_id()).await,
         }
     }
 
@@ -114,7 +124,7 @@ impl Broker {
                 return Err(Error::new(ErrorCode::InvalidArgument, why));
             }
         }
-        self.check_tiering(settings)?;
+        self.check_tiering(settings).await?;
         let mut alter = AlterTopic {
             name,
             settings,

@@ -97,9 +97,7 @@ impl Stamplog for Service {
         request: Request<v1::RestoreTopicRequest>,
     ) -> Answer<v1::RestoreTopicResponse> {
         let Admitted { broker, request, .. } = self.0.admit(request).await?;
-        Ok(Response::new(v1::RestoreTopicResponse {
-            topic: Some(broker.restore_topic(request).await?),
-        }))
+        Ok(Response::new(broker.restore_topic(request).await?))
     }
 
     async fn list_topics(

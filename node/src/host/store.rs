@@ -1,6 +1,7 @@
 //! A real object store: a directory, or S3.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
@@ -23,9 +24,12 @@ use crate::{Bucket, Listing, Store, StoreSettings};
 const REQUEST_TIMEOUT: &str = "5m";
 /// The callers try again themselves, and meanwhile say what is wrong.
 const RETRIES: usize = 2;
+/// A file that has not grown for this long is no longer being written.
+const DRAFT_AGE: Duration = Duration::from_secs(600);
 
 pub(super) struct Remote {
     objects: Arc<dyn ObjectStore>,
+    directory: Option<PathBuf>,
     /// Signing an upload hashes all of it, which would hold up the node's heartbeats.
     runtime: Option<Runtime>,
 }
@@ -49,7 +53,9 @@ impl Remote {
         };
         let mut runtime = runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(2).thread_name("store").enable_all().build()?;
-        Ok(Self { objects, runtime: Some(runtime) })
+        let directory =
+            if let StoreSettings::Directory(path) = settings { Some(path.clone()) } else { None };
+        Ok(Self { objects, directory, runtime: Some(runtime) })
     }
 
     fn run<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send + 'static>(
@@ -67,6 +73,22 @@ impl Drop for Remote {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
+}
+
+/// A crash during a write leaves `NAME#1`, which the library neither lists nor deletes. Every sweep
+/// begins with a listing, so that is when these go.
+fn remove_drafts(directory: &std::path::Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory)?.flatten() {
+        let name = entry.file_name();
+        let is_draft = name
+            .to_str()
+            .and_then(|it| it.rsplit_once('#'))
+            .is_some_and(|it| it.1.parse::<u32>().is_ok());
+        if is_draft && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > DRAFT_AGE) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 fn builder(bucket: &Bucket) -> AmazonS3Builder {
@@ -115,7 +137,11 @@ impl Store for Remote {
     }
 
     fn list(&self, folder: &str) -> BoxFuture<'static, io::Result<Listing>> {
+        let directory = self.directory.as_ref().map(|root| root.join(folder));
         self.run(folder, async |all, path| {
+            if let Some(directory) = directory {
+                let _ = tokio::task::spawn_blocking(move || remove_drafts(&directory)).await;
+            }
             let found = all.list_with_delimiter(Some(&path)).await?;
             let last = |path: &Path| path.filename().unwrap_or_default().to_owned();
             Ok(Listing {

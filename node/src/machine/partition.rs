@@ -348,8 +348,8 @@ impl Partition {
         let format = snapshot.try_get_u16_le().map_err(short)?;
         if format != SNAPSHOT_FORMAT {
             return Err(format!(
-                "its snapshot has format {format}, and this release reads {SNAPSHOT_FORMAT}; \
-                 upgrade this node"
+                "its snapshot has format {format}, and this release reads {SNAPSHOT_FORMAT}; {}",
+                if format > SNAPSHOT_FORMAT { "upgrade this node" } else { "no release has that" }
             ));
         }
         let mut number = || snapshot.try_get_u64_le().map_err(short);

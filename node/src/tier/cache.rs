@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Shared};
 use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use stamplog_vsr::Entry;
+use tokio::time::Instant;
 
 use super::object::Index;
 
 /// What a part costs beside its bytes, so that tiny ones are bounded too.
 const OVERHEAD_BYTES: usize = 1 << 10;
+/// No reader has asked for a part for this long.
+const ABANDONED: Duration = Duration::from_secs(5);
 
 /// An object's group and nonce, and one of its blocks or else its index.
 pub(super) type Key = (GroupId, u64, Option<usize>);
@@ -29,8 +33,8 @@ struct Slot {
     download: Download,
     bytes: usize,
     used: u64,
-    /// It was read ahead, and no reader has come to it.
-    is_awaited: bool,
+    /// Since when it has waited for a reader to take it.
+    awaited: Option<Instant>,
 }
 
 pub(super) struct Cache {
@@ -53,33 +57,58 @@ impl Cache {
         self.slots.get(key).map(|slot| &slot.download)
     }
 
-    /// More would push out what was read ahead for others, before they came to it.
-    pub(super) fn may_read_ahead(&self) -> bool {
-        self.awaited_bytes < self.limit / 2
+    /// Drops what is needed for a part of this size, and says whether that was possible. A part that
+    /// is awaited stays for a while, or many readers of a slow store would push out each other's
+    /// downloads for ever. What is read ahead gets half of the room.
+    pub(super) fn make_room(&mut self, bytes: usize, is_ahead: bool, now: Instant) -> bool {
+        let bytes = bytes + OVERHEAD_BYTES;
+        let most_awaited = if is_ahead { self.limit / 2 } else { self.limit };
+        let mut after = 0;
+        while let Some((&used, &key)) = self.order.range(after..).next() {
+            let is_crowded = self.awaited_bytes > 0 && self.awaited_bytes + bytes > most_awaited;
+            if !is_crowded && self.bytes + bytes <= self.limit {
+                break;
+            }
+            match self.slots[&key].awaited {
+                Some(since) if now - since >= ABANDONED => drop(self.remove(&key)),
+                // The rest are younger.
+                Some(_) if is_crowded => return false,
+                None if !is_crowded => drop(self.remove(&key)),
+                _ => {}
+            }
+            after = used + 1;
+        }
+        true
     }
 
-    pub(super) fn remove(&mut self, key: &Key) -> Option<Download> {
+    pub(super) fn remove(&mut self, key: &Key) -> Option<(Download, usize)> {
         let slot = self.slots.remove(key)?;
         self.order.remove(&slot.used);
         self.bytes -= slot.bytes;
-        self.awaited_bytes -= if slot.is_awaited { slot.bytes } else { 0 };
-        Some(slot.download)
+        self.awaited_bytes -= slot.awaited.map_or(0, |_| slot.bytes);
+        Some((slot.download, slot.bytes - OVERHEAD_BYTES))
     }
 
-    /// It stays until the next one comes, even if it is larger than the bound.
-    pub(super) fn insert(&mut self, key: Key, bytes: usize, is_awaited: bool, download: Download) {
-        self.remove(&key);
+    pub(super) fn insert(
+        &mut self,
+        key: Key,
+        download: Download,
+        bytes: usize,
+        awaited: Option<Instant>,
+    ) {
         let bytes = bytes + OVERHEAD_BYTES;
-        while self.bytes + bytes > self.limit
-            && let Some((_, &oldest)) = self.order.first_key_value()
-        {
-            self.remove(&oldest);
-        }
         self.clock += 1;
         self.bytes += bytes;
-        self.awaited_bytes += if is_awaited { bytes } else { 0 };
+        self.awaited_bytes += awaited.map_or(0, |_| bytes);
         self.order.insert(self.clock, key);
-        self.slots.insert(key, Slot { download, bytes, used: self.clock, is_awaited });
+        self.slots.insert(key, Slot { download, bytes, used: self.clock, awaited });
+    }
+
+    /// A reader has taken it, or else has given up for now.
+    pub(super) fn touch(&mut self, key: Key, awaited: Option<Instant>) {
+        if let Some((download, bytes)) = self.remove(&key) {
+            self.insert(key, download, bytes, awaited);
+        }
     }
 }
 
@@ -89,20 +118,29 @@ mod tests {
 
     use super::*;
 
+    fn key(block: usize) -> Key {
+        (GroupId::METADATA, 0, Some(block))
+    }
+
+    /// The blocks that it has afterwards.
+    fn add(cache: &mut Cache, block: usize, is_ahead: bool, now: Instant) -> Vec<usize> {
+        if cache.make_room(100, is_ahead, now) {
+            cache.insert(key(block), std::future::pending().boxed().shared(), 100, Some(now));
+        }
+        (0..9).filter(|&block| cache.peek(&key(block)).is_some()).collect()
+    }
+
     #[test]
-    fn the_least_recently_used_parts_make_room() {
-        let mut cache = Cache::new(4 * (100 + OVERHEAD_BYTES));
-        let key = |block| (GroupId::METADATA, 0, Some(block));
-        let mut add = |block, is_awaited| {
-            cache.insert(key(block), 100, is_awaited, std::future::pending().boxed().shared());
-            let kept: Vec<_> = (0..9).filter(|&block| cache.peek(&key(block)).is_some()).collect();
-            (kept, cache.may_read_ahead())
-        };
-        add(0, false);
-        add(1, true);
-        assert_eq!(add(2, true), (vec![0, 1, 2], false));
-        add(3, false);
-        add(0, false);
-        assert_eq!(add(4, false), (vec![0, 2, 3, 4], true));
+    fn only_parts_that_were_read_or_abandoned_make_room() {
+        let (cache, now) = (&mut Cache::new(4 * (100 + OVERHEAD_BYTES)), Instant::now());
+        add(cache, 0, false, now);
+        add(cache, 1, true, now);
+        assert_eq!(add(cache, 2, true, now), [0, 1]);
+        add(cache, 2, false, now);
+        add(cache, 3, false, now);
+        assert_eq!(add(cache, 4, false, now), [0, 1, 2, 3]);
+        [2, 0].into_iter().for_each(|block| cache.touch(key(block), None));
+        assert_eq!(add(cache, 4, false, now), [0, 1, 3, 4]);
+        assert_eq!(add(cache, 5, true, now + ABANDONED), [0, 4, 5]);
     }
 }

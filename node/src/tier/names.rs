@@ -1,6 +1,7 @@
 //! Where things lie in the store.
 //!
 //! ```text
+//! CLUSTER/anchor                                  shows that this is the cluster's store
 //! CLUSTER/TOPIC/topic-VERSION                     a manifest: the topic as the metadata has it
 //! CLUSTER/TOPIC/PARTITION/START-END-VIEW-NONCE    the entries of these offsets
 //! CLUSTER/TOPIC/PARTITION/start-OFFSET            the records below this are deleted
@@ -15,6 +16,10 @@ use super::Listing;
 
 pub(crate) fn cluster_folder(cluster: u128) -> String {
     format!("{cluster:032x}")
+}
+
+pub(super) fn anchor(cluster: u128) -> String {
+    format!("{}/anchor", cluster_folder(cluster))
 }
 
 pub(crate) fn topic_folder(cluster: u128, topic: u64) -> String {

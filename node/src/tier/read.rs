@@ -82,32 +82,30 @@ impl Shelf<'_> {
         self.tier.cache.lock().unwrap().peek(&key).is_some()
     }
 
-    async fn wait(
-        self,
-        deadline: Instant,
-        (key, download): (Key, Download),
-    ) -> Result<Part, Error> {
-        let Ok(result) = timeout_at(deadline, download.clone()).await else {
+    async fn wait(self, deadline: Instant, part: Option<(Key, Download)>) -> Result<Part, Error> {
+        let (key, download) = part.ok_or_else(|| trouble("is being read by too many at once"))?;
+        let Ok(result) = timeout_at(deadline, download).await else {
             self.tier.is_troubled.store(true, Relaxed);
+            self.tier.cache.lock().unwrap().touch(key, Some(Instant::now()));
             return Err(trouble("is slow, or cannot be reached"));
         };
         let mut cache = self.tier.cache.lock().unwrap();
-        if result.is_err()
-            && cache.peek(&key).is_some_and(|it| it.peek().is_some_and(Result::is_err))
-        {
-            cache.remove(&key);
+        match cache.peek(&key).and_then(|it| it.peek()) {
+            Some(Err(_)) => drop(cache.remove(&key)),
+            Some(Ok(_)) => cache.touch(key, None),
+            None => {}
         }
         result
     }
 
-    fn index(self, &upload: &Upload, is_ahead: bool) -> (Key, Download) {
+    fn index(self, &upload: &Upload, is_ahead: bool) -> Option<(Key, Download)> {
         let (key, bytes) = ((self.group, upload.nonce, None), upload.index_bytes as usize);
         self.part(key, bytes, is_ahead, async move |objects, folder| {
             Ok(Part::Index(objects.index(&folder, &upload).await?.into()))
         })
     }
 
-    fn block(self, index: &Arc<Index>, number: usize, is_ahead: bool) -> (Key, Download) {
+    fn block(self, index: &Arc<Index>, number: usize, is_ahead: bool) -> Option<(Key, Download)> {
         let (index, positions) = (index.clone(), index.positions(number));
         let key = (self.group, index.upload.nonce, Some(number));
         // Tiny entries take as much again once they are decoded.
@@ -122,49 +120,46 @@ impl Shelf<'_> {
         })
     }
 
-    /// Starts its download, unless the cache has it.
+    /// Starts its download, unless the cache has it. `None` if there is no room.
     fn part<F: Future<Output = Result<Part, Error>> + Send + 'static>(
         self,
         key: Key,
         bytes: usize,
         is_ahead: bool,
         fetch: impl FnOnce(Objects, String) -> F,
-    ) -> (Key, Download) {
+    ) -> Option<(Key, Download)> {
         let mut cache = self.tier.cache.lock().unwrap();
-        let download = match cache.peek(&key).cloned() {
-            Some(known) if is_ahead => return (key, known),
-            Some(known) => known,
-            None => {
-                let fetch = fetch(self.tier.objects.clone(), self.folder.to_owned());
-                let (turns, is_troubled) =
-                    (self.tier.downloads.clone(), self.tier.is_troubled.clone());
-                let task = AbortOnDropHandle::new(tokio::spawn(async move {
-                    let _turn = turns.acquire().await;
-                    let result = fetch.await;
-                    is_troubled.store(result.is_err(), Relaxed);
-                    result
-                }));
-                task.map(|ended| ended.unwrap_or_else(|error| Err(trouble(error)))).boxed().shared()
-            }
-        };
-        cache.insert(key, bytes, is_ahead, download.clone());
-        (key, download)
+        if let Some(known) = cache.peek(&key) {
+            return Some((key, known.clone()));
+        }
+        cache.make_room(bytes, is_ahead, Instant::now()).then_some(())?;
+        let fetch = fetch(self.tier.objects.clone(), self.folder.to_owned());
+        let (turns, is_troubled) = (self.tier.downloads.clone(), self.tier.is_troubled.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _turn = turns.acquire().await;
+            let result = fetch.await;
+            is_troubled.store(result.is_err(), Relaxed);
+            result
+        }));
+        let download =
+            task.map(|ended| ended.unwrap_or_else(|it| Err(trouble(it)))).boxed().shared();
+        cache.insert(key, download.clone(), bytes, Some(Instant::now()));
+        Some((key, download))
     }
 
     /// It goes on into the `later` objects, as far as their indexes have come.
     fn read_ahead(self, mut index: Arc<Index>, mut number: usize, later: &[Upload], blocks: usize) {
         let mut later = later.iter();
         for _ in 0..blocks {
-            if !self.tier.cache.lock().unwrap().may_read_ahead() {
-                return;
-            }
             if number == index.blocks.len() {
                 let next =
-                    later.next().and_then(|upload| self.index(upload, true).1.now_or_never());
+                    later.next().and_then(|upload| self.index(upload, true)?.1.now_or_never());
                 let Some(Ok(Part::Index(next))) = next else { return };
                 (index, number) = (next, 0);
             }
-            drop(self.block(&index, number, true));
+            if self.block(&index, number, true).is_none() {
+                return;
+            }
             number += 1;
         }
     }

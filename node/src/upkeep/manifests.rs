@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stamplog_proto::peer::{Elastic, StoredTopic};
 use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use tokio::time::{sleep, sleep_until};
@@ -19,6 +20,7 @@ use crate::tier::names::{self, Name};
 const RETRY: Duration = Duration::from_secs(1);
 
 struct Keeper<'a> {
+    broker: &'a Broker,
     objects: &'a Objects,
     cluster: u128,
     /// The catalog that the last look was at.
@@ -40,9 +42,9 @@ pub(crate) async fn tend_store(context: Arc<Context>, broker: Arc<Broker>) {
         }
         let keeper = keeper.get_or_insert_with(|| {
             let (seen, written) = Default::default();
-            Keeper { objects, cluster, seen, written, rounds: Rounds::begin() }
+            Keeper { broker: &broker, objects, cluster, seen, written, rounds: Rounds::begin() }
         });
-        let problem = keeper.look(broker.catalog()).await.err().map(|error| error.message);
+        let problem = keeper.look().await.err().map(|error| error.message);
         if context.tier.set_problem(GroupId::METADATA, problem.clone())
             && let Some(problem) = &problem
         {
@@ -55,7 +57,19 @@ pub(crate) async fn tend_store(context: Arc<Context>, broker: Arc<Broker>) {
 }
 
 impl Keeper<'_> {
-    async fn look(&mut self, catalog: Arc<Catalog>) -> Result<(), Error> {
+    async fn look(&mut self) -> Result<(), Error> {
+        self.follow().await?;
+        if self.rounds.is_due() {
+            // What is deleted meanwhile begins the rounds again.
+            self.rounds.on_done();
+            self.collect().await.inspect_err(|_| self.rounds = Rounds::begin())?;
+        }
+        Ok(())
+    }
+
+    /// Brings the manifests up to date.
+    async fn follow(&mut self) -> Result<(), Error> {
+        let catalog = self.broker.catalog();
         for id in catalog.changed_since(&self.seen) {
             match catalog.with_id(id) {
                 Ok(topic) => self.describe(topic).await?,
@@ -71,21 +85,17 @@ impl Keeper<'_> {
             self.rounds = Rounds::begin();
         }
         self.seen = catalog;
-        if self.rounds.is_due() {
-            self.collect().await?;
-            self.rounds.on_done();
-        }
         Ok(())
     }
 
     async fn describe(&mut self, topic: &Topic) -> Result<(), Error> {
-        let is_scaling = topic.layout.as_ref().is_some_and(|layout| layout.pending().is_some());
         let written = self.written.get(&topic.id).copied().unwrap_or_default();
-        if !topic.settings.tiered || is_scaling || written.0 == topic.version {
+        if !topic.settings.tiered || written.0 == topic.version {
             return Ok(());
         }
         let folder = names::topic_folder(self.cluster, topic.id);
-        self.objects.put_manifest(&folder, &topic.to_stored()).await?;
+        self.objects.check_anchor(self.cluster).await?;
+        self.objects.put_manifest(&folder, &manifest(topic)).await?;
         let is_older = |name: &Name| matches!(*name, Name::Manifest(it) if it < topic.version);
         self.delete_from(&folder, is_older).await?;
         let removed = topic.partitions as usize - topic.groups().count();
@@ -96,11 +106,11 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    async fn collect(&self) -> Result<(), Error> {
+    async fn collect(&mut self) -> Result<(), Error> {
+        let catalog = self.seen.clone();
         for id in self.numbered(&names::cluster_folder(self.cluster)).await? {
-            let (folder, topic) =
-                (names::topic_folder(self.cluster, id), self.seen.with_id(id).ok());
-            let is_deleted = self.seen.is_deleted(id);
+            let (folder, topic) = (names::topic_folder(self.cluster, id), catalog.with_id(id).ok());
+            let is_deleted = catalog.is_deleted(id);
             if is_deleted {
                 self.delete_from(&folder, |_| true).await?;
             } else if topic.is_none_or(|topic| topic.groups().count() == topic.partitions as usize)
@@ -110,6 +120,8 @@ impl Keeper<'_> {
             for partition in self.numbered(&folder).await? {
                 if is_deleted || topic.is_some_and(|it| it.removed_at(partition as u32).is_some()) {
                     self.delete_from(&format!("{folder}/{partition}"), |_| true).await?;
+                    // A large deletion must not hold up the other topics' manifests.
+                    self.follow().await?;
                 }
             }
         }
@@ -136,4 +148,18 @@ impl Keeper<'_> {
             .collect();
         self.objects.delete(folder, names).await
     }
+}
+
+/// It leaves out a scale event that is under way, whose successors have no records yet.
+fn manifest(topic: &Topic) -> StoredTopic {
+    let mut stored = StoredTopic { cohorts: Vec::new(), ..topic.to_stored() };
+    if let (Some(described), Some(Elastic { ranges: Some(ranges), events })) =
+        (&mut stored.topic, &mut stored.elastic)
+        && ranges.opened() < described.partitions
+    {
+        described.partitions = ranges.opened();
+        ranges.partitions.truncate(described.partitions as usize);
+        events.pop();
+    }
+    stored
 }

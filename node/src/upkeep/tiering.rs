@@ -149,6 +149,7 @@ impl Errand<'_> {
     /// Says whether there is more to do.
     async fn work(&self) -> Result<bool, Failure> {
         let topic = self.broker.topic_with_id(self.group.topic).map_err(|_| Failure::Later)?;
+        self.objects.check_anchor(self.broker.cluster_id()).await?;
         let survey = self.survey().await?;
         if survey.is_restoring(&topic, self.group) {
             if let Some(origin) = topic.origin_of(self.group.partition).filter(|_| survey.leads) {

@@ -149,6 +149,8 @@ fn a_sealed_partition_goes_once_it_is_empty_and_kafka_only_reads() {
 
     cluster.produce("t -K :", keyed(20..30, 3));
     assert!(cluster.consume("t -g new").contains("k2 29"));
+    cluster.run("group seek new --to start").succeeds();
+    assert!(cluster.consume("t -g new").contains("k2 29"));
     assert!(cluster.json("cluster status")["healthy"] == true);
 }
 
@@ -176,4 +178,16 @@ fn what_an_elastic_topic_cannot_do_is_refused_by_name() {
     cluster.produce("fixed -k key", "copied\n");
     cluster.produce("t --json", cluster.consume("fixed --json"));
     cluster.assert_holds("t", "copied\n");
+}
+
+#[test]
+fn a_new_groups_start_is_fixed_for_all_generations_at_once() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("t --scale-by manual");
+    cluster.produce("t -K :", keyed(0..10, 1));
+    cluster.run("topic split t 0").succeeds();
+    cluster.produce("t -K :", keyed(10..20, 1));
+    assert_eq!(cluster.consume("t -g g --from -2 -n 1"), "k0 8\n");
+    cluster.produce("t -K :", keyed(20..40, 1));
+    assert_ordered(cluster.consume("t -g g --from -2").strip_prefix("k0 9\n").unwrap(), 18..40);
 }

@@ -71,6 +71,11 @@ fn old_records_leave_the_disks_and_are_read_as_before() {
     wait_until("retention to delete objects", || holders(store.path(), 1).is_empty());
     let rest = cluster.consume("t");
     assert!(rest.len() > 90_000 && text(0..2000).ends_with(&rest));
+    // What a crash during an upload leaves.
+    let object = holders(store.path(), 1900).pop().unwrap();
+    let draft = format!("{}#1", object.display());
+    fs::copy(&object, &draft).unwrap();
+    fs::File::open(draft).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     cluster.run("topic delete t").succeeds();
     wait_until("the deletion of all objects", || files_containing(store.path(), "STMP").is_empty());
 }
@@ -124,13 +129,15 @@ fn a_failing_store_loses_nothing_and_is_reported() {
     cluster.run("consume t --until-end").exits(1, &["damaged object", "checksum"]);
     fs::write(&object, intact).unwrap();
 
+    // As a mount point without its volume.
     fs::rename(&objects, &away).unwrap();
-    fs::write(&objects, "no directory").unwrap();
+    fs::create_dir(&objects).unwrap();
     fill(&cluster, 1200..2400);
     cluster.assert_holds("t --from 1200", &text(1200..2400));
     let status = cluster.run("cluster status").exits(1, &[]);
-    assert!(status.text().contains("the object store cannot write"), "{}", status.text());
-    fs::remove_file(&objects).unwrap();
+    assert!(status.text().contains("not the one that this cluster has used"), "{}", status.text());
+    assert!(!holders(cluster.folder(), 1201).is_empty());
+    fs::remove_dir(&objects).unwrap();
     fs::rename(&away, &objects).unwrap();
     wait_until("the backlog to go", || holders(cluster.folder(), 1201).is_empty());
     cluster.wait_healthy();
@@ -164,4 +171,30 @@ fn what_tiering_cannot_do_is_refused_by_name() {
     await_upload(&cluster);
     cluster.assert_holds("t", &text(0..2000));
     cluster.run("topic alter t --compact").exits(1, &["both tiered and compacted"]);
+}
+
+#[test]
+fn a_restore_keeps_the_key_ranges_and_tells_of_a_parents_missing_end() {
+    let store = tempfile::tempdir().unwrap();
+    let cluster = start(1, store.path());
+    cluster.create(&format!("{TIERED} --scale-by manual"));
+    for (line, splits) in [(0, false), (1, true), (2, false)] {
+        cluster.produce("t -k key", text(line..line + 1));
+        wait_until("the upload", || !holders(store.path(), line).is_empty());
+        if splits {
+            cluster.run("topic split t 0").succeeds();
+        }
+    }
+    wait_until("the manifest", || !files_containing(store.path(), "by hand").is_empty());
+    assert_eq!(cluster.run("topic restore whole --from t").succeeds().stderr, "");
+    cluster.assert_holds("whole", &text(0..3));
+
+    cluster.run("topic delete whole").succeeds();
+    let second = wait_for("one copy", || Some(holders(store.path(), 1)).filter(|it| it.len() == 1));
+    fs::remove_file(&second[0]).unwrap();
+    cluster
+        .run("topic restore holed --from t")
+        .exits(0, &["lacks the offsets 1 to 1 of partition 0"]);
+    cluster.produce("holed -k key", text(3..4));
+    cluster.assert_holds("holed", &(text(0..1) + &text(2..4)));
 }

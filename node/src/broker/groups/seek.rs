@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::{FindOffsetRequest, SeekAction, TopicSeek, TopicShape};
 use stamplog_proto::v1::get_offsets_request::Find;
+use stamplog_proto::v1::key_range::Phase;
 use stamplog_proto::v1::seek_group_request::{Edge, Target};
 use stamplog_proto::v1::{
     Error, ErrorCode, FetchPosition, GetOffsetsRequest, PartitionState, SeekGroupRequest,
@@ -43,6 +44,12 @@ impl Broker {
         if !request.topic.is_empty() {
             let topic =
                 TopicShape { whole: for_all.is_some(), ..shape(named.topic(&request.topic)?) };
+            if request.only_if_new
+                && let Some((_, group)) = self.read_group(&named).await?
+                && group.has_begun(&topic)
+            {
+                return Ok(Vec::new());
+            }
             let all =
                 for_all.into_iter().flat_map(|goal| (0..topic.partitions).map(move |p| (p, goal)));
             wanted.push((topic.clone(), all.chain(chosen).collect()));
@@ -61,7 +68,10 @@ impl Broker {
         for (topic, goals) in &wanted {
             topics.push(self.find_goals(topic, goals).await?);
         }
-        let (id, seek) = (self.request_id(request.request_id), Action::Seek(SeekAction { topics }));
+        let (id, seek) = (
+            self.request_id(request.request_id),
+            Action::Seek(SeekAction { topics, only_if_new: request.only_if_new }),
+        );
         let answer = self.command(named.key, id, seek).await?;
         let Some((_, group)) = unpack(answer.group)? else { return Ok(Vec::new()) };
         let positions = wanted.iter().flat_map(|(topic, goals)| {
@@ -101,6 +111,9 @@ impl Broker {
             let why = format!("cannot seek in partition {partition} of {}: {why}", topic.name);
             Error::new(ErrorCode::Unavailable, why)
         };
+        if let Some(range) = state.range.filter(|range| range.phase() == Phase::Removed) {
+            return Ok(FetchPosition { partition, offset: range.final_offset });
+        }
         let (extent, primary) = extent(state)
             .zip(state.primary.map(NodeId))
             .ok_or_else(|| unavailable(state.unavailable_reason()))?;

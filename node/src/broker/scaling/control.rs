@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::policy;
 use crate::broker::Broker;
 use crate::config::BEAT;
-use crate::machine::{Catalog, Topic};
+use crate::machine::{Catalog, PARTITIONS, Topic};
 
 const LOADS_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -131,6 +131,12 @@ impl Broker {
             "in {}, the partitions {children:?} follow {parents:?}: {cause}",
             topic.name
         );
+        if topic.partitions > PARTITIONS.end() / 10 * 9 {
+            let (name, left) = (&topic.name, PARTITIONS.end() - topic.partitions);
+            tracing::warn!(
+                "{name} has {left} partition numbers left; lengthen its scale window, or move on to a new topic"
+            );
+        }
         Ok(())
     }
 

@@ -108,7 +108,8 @@ pub(super) async fn restore(
     client: &Client,
     Restore { topic, from, replicas, format }: Restore,
 ) -> Result {
-    client.restore_topic(&topic, from.as_ref().unwrap_or(&topic), replicas).await?;
+    let restored = client.restore_topic(&topic, from.as_ref().unwrap_or(&topic), replicas).await?;
+    restored.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     let (progress, patience) = (Progress::new(None, "{msg}"), client.connection_string().timeout());
     let (mut copied, mut advanced) = (0, Instant::now());
     loop {

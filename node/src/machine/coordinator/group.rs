@@ -203,7 +203,7 @@ impl Group {
         refused
     }
 
-    /// The group has no members.
+    /// No member of the group reads these topics.
     pub(super) fn seek(&mut self, seek: SeekAction, now: Moment) -> Result<(), Error> {
         seek.topics.iter().flat_map(|each| &each.topic).try_for_each(|t| self.check_current(t))?;
         for each in seek.topics {

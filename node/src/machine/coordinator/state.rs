@@ -10,7 +10,8 @@ use std::iter;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::kafka_action::Request;
 use stamplog_proto::peer::{
-    FollowAction, GroupCommand, GroupKey, SeenRequest, TransactionAnswer, TransactionRef,
+    FollowAction, GroupCommand, GroupKey, SeekAction, SeenRequest, TransactionAnswer,
+    TransactionRef,
 };
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::entry_format::checksum;
@@ -263,7 +264,16 @@ impl State {
                 )?;
                 self.change(key, |group| group.attach(id, attach, now.at))
             }
-            _ if let Err(in_use) = check_unused(&key, group) => Err(in_use),
+            Action::Seek(SeekAction { ref topics, only_if_new: true })
+                if topics.iter().flat_map(|it| &it.topic).any(|it| group.has_begun(it)) =>
+            {
+                Ok(())
+            }
+            _ if !matches!(action, Action::Seek(SeekAction { only_if_new: true, .. }))
+                && let Err(in_use) = check_unused(&key, group) =>
+            {
+                Err(in_use)
+            }
             Action::Seek(seek) => {
                 let growth = seek.topics.iter().filter_map(|each| {
                     let partitions = each.positions.iter().map(|position| position.partition);

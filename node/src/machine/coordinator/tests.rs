@@ -55,7 +55,10 @@ fn joining(topics: &[TopicShape]) -> Action {
 
 fn seeking(topic: TopicShape, offset: u64) -> Action {
     let positions = vec![FetchPosition { partition: 0, offset }];
-    Action::Seek(SeekAction { topics: vec![TopicSeek { topic: Some(topic), positions }] })
+    Action::Seek(SeekAction {
+        topics: vec![TopicSeek { topic: Some(topic), positions }],
+        only_if_new: false,
+    })
 }
 
 impl Log {

@@ -103,7 +103,7 @@ pub(super) fn outage(s: &mut Script<'_>) -> Outcome {
     let local = |state: PartitionState| state.tier.map(|tier| tier.local_offset);
     s.expect(local(after) == local(before), "nothing is dropped")?;
     let problems = s.cluster.problems()?;
-    s.expect(problems.contains("the object store cannot write"), "the status says so")?;
+    s.expect(problems.contains("the object store cannot"), "the status says so")?;
     end(s, feeding)
 }
 

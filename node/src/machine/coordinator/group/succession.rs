@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use stamplog_proto::peer::TopicShape;
 use stamplog_proto::v1::KeyRange;
 use stamplog_proto::v1::key_range::Phase;
 use stamplog_vsr::planted::Bug;
@@ -15,6 +16,12 @@ use super::{Group, Partition};
 impl Group {
     pub(super) fn range(&self, (topic_id, partition): Partition) -> Option<&KeyRange> {
         self.topics().find(|topic| topic.id == topic_id)?.ranges.as_ref()?.get(partition)
+    }
+
+    /// Whether it has a position in the topic, or a member that may read it.
+    pub(crate) fn has_begun(&self, topic: &TopicShape) -> bool {
+        (0..topic.partitions).any(|partition| self.position((topic.id, partition)).is_some())
+            || self.native().map_or(self.classic().is_some(), |it| it.subscribes_to(&topic.name))
     }
 
     /// Whether a reader that starts from the stored position has nothing left to read in it.

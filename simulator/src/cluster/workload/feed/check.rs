@@ -194,7 +194,7 @@ pub(in crate::cluster) async fn delete(stage: &Stage) {
     for topic in [FEED, COPY] {
         persist(stage, || client.delete_topic(topic)).await;
     }
-    while stage.store.objects().keys().any(|name| !name.contains("/probe-")) {
+    while stage.store.objects().keys().any(|name| name.split('/').count() > 2) {
         sleep(PAUSE).await;
     }
 }
