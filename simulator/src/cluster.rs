@@ -35,7 +35,7 @@ mod workload;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use self::control::{Cluster, Outcome};
+use self::control::{Cluster, Outcome, PATIENCE};
 use self::nemesis::Nemesis;
 use self::plan::Plan;
 pub use self::scenario::{SCENARIOS, Scenario};
@@ -82,7 +82,9 @@ fn direct(cluster: &mut Cluster) -> Outcome<Vec<ReadLog>> {
     cluster.finish(check, "the files of deleted topics were not removed")?;
     if stage.plan.has_users {
         let check = cluster.spawn(workload::users::check);
-        cluster.finish(check, "the nodes did not answer the users")?;
+        // They are tried in turn, and a node holds each refusal back on purpose.
+        let throttled = users::LONGEST_REFUSAL * stage.users.borrow().known().len() as u32;
+        cluster.finish_within(PATIENCE + throttled, check, "the nodes did not answer the users")?;
     }
     if stage.plan.has_bank {
         let accounts = cluster.finish(banking, "the bank's clients did not stop")?;

@@ -168,12 +168,21 @@ impl Cluster {
     }
 
     /// Steps until `task` has ended. If it does not, the failure begins with `otherwise`.
-    pub(super) fn finish<T>(&mut self, mut task: Task<T>, otherwise: &str) -> Outcome<T> {
-        match self.wait(&mut task, PATIENCE)? {
+    pub(super) fn finish<T>(&mut self, task: Task<T>, otherwise: &str) -> Outcome<T> {
+        self.finish_within(PATIENCE, task, otherwise)
+    }
+
+    pub(super) fn finish_within<T>(
+        &mut self,
+        limit: Duration,
+        mut task: Task<T>,
+        otherwise: &str,
+    ) -> Outcome<T> {
+        match self.wait(&mut task, limit)? {
             Some(value) => Ok(value),
             None => {
                 let problems = self.problems()?;
-                self.fail(format!("{otherwise} within {PATIENCE:?}; the status says: {problems}"))
+                self.fail(format!("{otherwise} within {limit:?}; the status says: {problems}"))
             }
         }
     }

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 /// For this long a node may go by users that it has confirmed with the controller.
 pub(super) const LEASE: Duration = Duration::from_secs(8);
+/// How long a node may delay the refusal of a login, to slow down guessing.
+pub(super) const LONGEST_REFUSAL: Duration = Duration::from_secs(2);
 
 /// Something that holds or does not: a user exists, a credential is valid, a permission stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
