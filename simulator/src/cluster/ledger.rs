@@ -215,7 +215,8 @@ impl Ledger {
         let since_commit = self.blows[self.committed_at[&id]..].iter().rev();
         // A deposed primary may have synced an entry that never committed, and its successor given
         // the producer's retry the same offset. Only the later entry is the committed one.
-        let latest = self.blows.iter().filter_map(|it| it.before[at].view_of(offset, id)).max();
+        let latest =
+            self.blows.iter().filter_map(|it| it.before.get(at)?.view_of(offset, id)).max();
         let mut since_wipe = since_commit.take_while(|blow| !(blow.wiped && blow.node == node));
         !self.harm[node].may_have_cost(self.groups[at], id)
             && since_wipe.any(|blow| {
