@@ -117,8 +117,7 @@ echo "uploaded $megabytes MB; the three nodes keep $(du -sm "$dir/data" | cut -f
 mapfile -t objects < <(s3 "$endpoint/records?list-type=2" | grep -o '<Key>[^<]*/0/[^<]*' | sed "s|<Key>|$endpoint/records/|")
 read_back "from S3"
 
-kill -9 "${nodes[@]}"
-wait "${nodes[@]}" 2>/dev/null || true
+{ kill -9 "${nodes[@]}" && wait "${nodes[@]}"; } 2>/dev/null || true
 rm -rf "$dir/data"
 start_cluster
 began=$SECONDS

@@ -1,5 +1,6 @@
 //! Everything that a node takes from the machine that it runs on.
 
+mod allocator;
 mod os;
 mod store;
 
@@ -63,6 +64,9 @@ pub trait Host: Send + Sync + 'static {
         count: usize,
         shard: BoxFuture<'static, ()>,
     ) -> io::Result<()>;
+
+    /// Is told, every so often, whether the memory budget is used up.
+    fn on_memory_pressure(&self, _is_pressed: bool) {}
 
     /// Runs a job that may block on the disk for long, and says when it is done.
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;

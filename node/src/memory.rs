@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
 pub(crate) use account::{Account, Lease};
@@ -23,6 +23,9 @@ pub(crate) const LEAST_BUDGET_BYTES: usize = 128 << 20;
 
 /// A connection may always hold this much, so that small requests pass whatever the others do.
 const ALLOWANCE_BYTES: usize = 32 << 10;
+
+/// And this much, while a reserve of a quarter beyond its pool lasts, so that usual batches do too.
+const MODEST_BYTES: usize = 256 << 10;
 
 /// How a budget is spent.
 #[derive(Clone, Copy)]
@@ -104,8 +107,8 @@ pub(crate) struct Memory {
     shares: Shares,
     pools: [Pool; 2],
     blocked: Mutex<Blocked>,
-    /// For each of [`QUARTERS`], rung when the answers fall below it.
-    answers_fell: [Notify; 3],
+    /// For each of [`QUARTERS`], the connections that wait for the answers to fall below it.
+    readers: [Mutex<BTreeMap<u64, Arc<Notify>>>; 3],
     pressure: Notify,
     accounts: Mutex<BTreeMap<u64, Weak<Account>>>,
     next_id: AtomicU64,
@@ -113,8 +116,8 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(shares: Shares) -> Self {
-        let (pools, blocked, answers_fell, pressure, accounts, next_id) = Default::default();
-        Self { shares, pools, blocked, answers_fell, pressure, accounts, next_id }
+        let (pools, blocked, readers, pressure, accounts, next_id) = Default::default();
+        Self { shares, pools, blocked, readers, pressure, accounts, next_id }
     }
 
     fn used(&self, side: Side) -> usize {
@@ -123,6 +126,12 @@ impl Memory {
 
     fn threshold(&self, tier: usize) -> usize {
         self.shares.pool() / 4 * QUARTERS[tier]
+    }
+
+    /// The oldest connections first. One that stalls is closed, and comes back as the youngest.
+    fn wake_readers(&self, tier: usize) {
+        let waiting = std::mem::take(&mut *self.readers[tier].lock().unwrap());
+        waiting.into_values().for_each(|bell| bell.notify_waiters());
     }
 
     fn press(&self, side: Side) {
@@ -142,7 +151,7 @@ impl Memory {
         match side {
             Side::Answers => {
                 for tier in (0..QUARTERS.len()).rev().filter(|&it| fell_below(self.threshold(it))) {
-                    self.answers_fell[tier].notify_waiters();
+                    self.wake_readers(tier);
                 }
             }
             Side::Requests if before >= self.shares.pool() => {

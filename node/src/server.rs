@@ -117,7 +117,9 @@ async fn serve(
         drop(finished);
     });
     context.spawn(grpc::serve_peers(gate.clone(), peers));
-    context.spawn(context.memory.clone().reap());
+    let host = context.host.clone();
+    context
+        .spawn(context.memory.clone().reap(move |is_pressed| host.on_memory_pressure(is_pressed)));
     if let Some(tls) = &context.tls {
         context.spawn(tls.clone().follow(context.host.clone()));
     }

@@ -109,11 +109,8 @@ impl Broker {
             self.context.recent.follow(group);
             return Ok(None);
         }
-        let (account, recent) = (&answer.account, &self.context.recent);
-        let fits = |entries: &Vec<_>| {
-            account.room_for_records().is_some() || account.is_within_allowance(weight(entries))
-        };
-        if let Some(entries) = recent.read(group, progress, offset, max_bytes).filter(fits) {
+        let recent = self.context.recent.read(group, progress, offset, max_bytes);
+        if let Some(entries) = recent.filter(|entries| fits(answer, entries)) {
             answer.grow(weight(&entries));
             tracing::debug!(%group, "a read is served from memory");
             return Ok(Some(entries));
@@ -217,12 +214,24 @@ impl Broker {
         mut from: Seek,
         wanted: Option<(usize, &Lease)>,
     ) -> Result<Vec<Entry>, Error> {
-        let deadline = Instant::now() + REPAIR_WAIT;
+        let (deadline, mut may_be_small) = (Instant::now() + REPAIR_WAIT, true);
         loop {
             if let Some(entries) = self.read_tier(group, &mut from, wanted).await? {
                 return Ok(entries);
             }
-            let (turn, max_bytes) = self.turn_to_read(wanted).await;
+            // Only the read shows whether a batch is small enough to pass a full pool.
+            let on_trial = wanted.filter(|(_, answer)| {
+                std::mem::take(&mut may_be_small)
+                    && answer.bytes() == 0
+                    && answer.account.is_within_allowance(0)
+            });
+            let (turn, max_bytes) = match on_trial {
+                Some((max_bytes, answer)) => {
+                    let turn = self.reads.acquire().await.expect("it is never closed");
+                    (turn, max_bytes.min(answer.account.room_for_records().unwrap_or(0)))
+                }
+                None => self.turn_to_read(wanted).await,
+            };
             let job =
                 self.shards.ask(group, |reply| Command::Read { from, max_bytes, reply }).await;
             let job = job.ok_or_else(|| self.absent(group))?;
@@ -235,6 +244,11 @@ impl Broker {
                 continue;
             }
             let error = match offload(&*self.context.host, move || job.run()).await {
+                Ok(entries)
+                    if max_bytes == 0 && on_trial.is_some_and(|(_, it)| !fits(it, &entries)) =>
+                {
+                    continue;
+                }
                 Ok(mut entries) => {
                     wanted.inspect(|(_, answer)| answer.grow(weight(&entries)));
                     entries.retain(|entry| entry.end_offset > entry.base_offset);
@@ -274,6 +288,10 @@ impl Broker {
             }
         }
     }
+}
+
+fn fits(Lease { account, .. }: &Lease, entries: &[Entry]) -> bool {
+    account.room_for_records().is_some() || account.is_within_allowance(weight(entries))
 }
 
 /// The memory that they take until they are sent.

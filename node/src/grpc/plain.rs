@@ -124,7 +124,7 @@ pub(super) async fn read(
 /// Only now is it known whether there is memory, after the reads that had their turns before. It
 /// cannot wait for any, since it holds some.
 fn inflate(visit: &Visit, chunks: &[Chunk], from: u64) -> Result<ReadResponse, Error> {
-    match visit.answer.account.may_answer() {
+    match visit.answer.account.room_for_records().is_some() {
         true => charged(visit, chunks, from),
         false => Err(Error::new(ErrorCode::Unavailable, "the node has no memory left for answers")),
     }

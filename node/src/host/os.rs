@@ -86,6 +86,10 @@ impl Host for OsHost {
         thread.spawn(move || runtime.block_on(shard)).map(drop)
     }
 
+    fn on_memory_pressure(&self, is_pressed: bool) {
+        super::allocator::set_thrift(is_pressed);
+    }
+
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
         self.runtime.spawn_blocking(job).map(drop).boxed()
     }

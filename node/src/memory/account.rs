@@ -1,17 +1,15 @@
 //! What one connection holds of the budget.
 
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll};
 
-use futures_util::future::select;
 use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
 
-use super::{ALLOWANCE_BYTES, Memory, Side};
+use super::{ALLOWANCE_BYTES, MODEST_BYTES, Memory, Side};
 
 /// The most that is read from a socket before the pool is looked at again. It is more than the
 /// buffer of a frame of HTTP/2, which is then filled without being zeroed first.
@@ -32,8 +30,8 @@ pub(crate) struct Account {
     tallies: [Tally; 3],
     /// How many of its writes wait for the node.
     excuses: AtomicUsize,
-    /// Its answers have fallen below the allowance.
-    relieved: Notify,
+    /// Its answers have fallen below the allowance, or all answers below what it waits for.
+    relieved: Arc<Notify>,
     is_closed: AtomicBool,
     /// The task that has the socket.
     waker: AtomicWaker,
@@ -53,6 +51,10 @@ impl Memory {
 impl Drop for Account {
     fn drop(&mut self) {
         self.memory.accounts.lock().unwrap().remove(&self.id);
+        self.memory
+            .readers
+            .iter()
+            .for_each(|waiting| drop(waiting.lock().unwrap().remove(&self.id)));
     }
 }
 
@@ -106,10 +108,20 @@ impl Account {
         if self.is_closed.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    /// How much it may hold of a pool that is full.
+    fn allowance(&self, pool: Side) -> usize {
+        let shares = self.memory.shares;
+        let beyond = if pool == Side::Requests { shares.largest_request() } else { 0 };
+        match self.memory.used(pool) < shares.pool() + beyond + shares.pool() / 4 {
+            true => MODEST_BYTES,
+            false => ALLOWANCE_BYTES,
+        }
+    }
+
     /// Whether even the room for one request beyond the pool is taken.
     pub(crate) fn is_overwhelmed(&self) -> bool {
         let shares = self.memory.shares;
-        self.share(Side::Requests) >= ALLOWANCE_BYTES
+        self.share(Side::Requests) >= self.allowance(Side::Requests)
             && self.memory.used(Side::Requests) >= shares.pool() + shares.largest_request()
     }
 
@@ -122,7 +134,7 @@ impl Account {
         }
         // Under the lock, so that no release passes unnoticed.
         let mut blocked = memory.blocked.lock().unwrap();
-        match ALLOWANCE_BYTES.saturating_sub(self.held(Side::Requests)) {
+        match self.allowance(Side::Requests).saturating_sub(self.held(Side::Requests)) {
             _ if has_room() => Poll::Ready(READ_BYTES),
             0 if !self.is_overwhelmed() && *blocked.favoured.get_or_insert(self.id) == self.id => {
                 Poll::Ready(READ_BYTES)
@@ -152,7 +164,7 @@ impl Account {
 
     /// Whether these few bytes pass even so.
     pub(crate) fn is_within_allowance(&self, answer_bytes: usize) -> bool {
-        self.held(Side::Answers) + answer_bytes < ALLOWANCE_BYTES
+        self.held(Side::Answers) + answer_bytes < self.allowance(Side::Answers)
     }
 
     pub(crate) async fn wait_for_records(&self) {
@@ -163,7 +175,7 @@ impl Account {
     /// that is far over.
     pub(crate) fn may_answer(&self) -> bool {
         let (used, pool) = (self.memory.used(Side::Answers), self.memory.shares.pool());
-        used < pool || (self.is_within_allowance(0) && used < pool + pool / 2)
+        used < pool || (self.held(Side::Answers) < ALLOWANCE_BYTES && used < pool + pool / 2)
     }
 
     pub(crate) async fn wait_for_call(&self) {
@@ -173,10 +185,10 @@ impl Account {
     async fn wait_for_answers(&self, tier: fn(&Self) -> usize, may_go: impl Fn() -> bool) {
         while !may_go() {
             let (relieved, awaited) = (self.relieved.notified(), tier(self));
-            let fell = self.memory.answers_fell[awaited].notified();
+            self.memory.readers[awaited].lock().unwrap().insert(self.id, self.relieved.clone());
             if !may_go() && tier(self) == awaited {
                 self.memory.press(Side::Answers);
-                select(pin!(relieved), pin!(fell)).await;
+                relieved.await;
             }
         }
     }

@@ -9,12 +9,15 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{ALLOWANCE_BYTES, Account, Memory, Side};
+use super::{ALLOWANCE_BYTES, Account, Memory, QUARTERS, Side};
 
 const ROUND: Duration = Duration::from_millis(250);
 
 /// A round counts against a connection that moves less than this part of what it holds.
 const LEAST_PROGRESS: usize = 32;
+
+/// Stalled clients come back in waves, so the pressure is over only after this many rounds without.
+const CALM_ROUNDS: u32 = 8;
 
 const PATIENCE_ROUNDS: u32 = 2;
 /// A request may be held up by the full pool itself, so a client with a record gets longer.
@@ -24,21 +27,25 @@ const PROVEN_PATIENCE_ROUNDS: u32 = 8;
 type Watchlist = BTreeMap<u64, (usize, u32)>;
 
 impl Memory {
-    /// Runs for as long as the node.
-    pub(crate) async fn reap(self: Arc<Self>) {
+    /// Runs for as long as the node, and tells of each round under pressure and of its end.
+    pub(crate) async fn reap(self: Arc<Self>, tell: impl Fn(bool)) {
         loop {
             self.pressure.notified().await;
             let mut lists = [Side::Requests, Side::Answers].map(|side| (side, Watchlist::new()));
-            loop {
-                let mut is_over = true;
+            let mut calm_rounds = 0;
+            while calm_rounds < CALM_ROUNDS {
+                calm_rounds += 1;
                 for (side, list) in &mut lists {
-                    is_over &= !self.inspect(*side, list);
+                    if self.inspect(*side, list) {
+                        calm_rounds = 0;
+                    }
                 }
-                if is_over {
-                    break;
+                if calm_rounds == 0 {
+                    tell(true);
                 }
                 sleep(ROUND).await;
             }
+            tell(false);
         }
     }
 
@@ -66,7 +73,7 @@ impl Memory {
         self.close_largest(side, stalled);
         // Whoever still has to wait says so again. The favour passes on, too.
         match side {
-            Side::Answers => self.answers_fell.iter().rev().for_each(|it| it.notify_waiters()),
+            Side::Answers => (0..QUARTERS.len()).rev().for_each(|tier| self.wake_readers(tier)),
             _ => self.blocked.lock().unwrap().wake_all(),
         }
         true

@@ -14,7 +14,7 @@ const MIB: usize = 1 << 20;
 /// Each pool has 32 MiB.
 fn memory() -> Arc<Memory> {
     let memory = Arc::new(Memory::new(Shares(LEAST_BUDGET_BYTES)));
-    tokio::spawn(memory.clone().reap());
+    tokio::spawn(memory.clone().reap(|_| ()));
     memory
 }
 
@@ -55,7 +55,7 @@ async fn requests_that_fill_the_pool_half_received_all_arrive_within_the_bound()
         let lease = holding(&memory, Side::Requests, 0);
         while lease.bytes() < 8 * MIB {
             lease.grow(poll_fn(|cx| lease.account.poll_room(cx)).await.min(MIB / 8));
-            assert!(memory.used(Side::Requests) <= 48 * MIB);
+            assert!(memory.used(Side::Requests) <= 56 * MIB + 100 * ALLOWANCE_BYTES);
             tokio::task::yield_now().await;
         }
         is_closed(&lease)
@@ -71,7 +71,27 @@ async fn a_small_request_passes_a_pool_that_is_overwhelmed() {
     let memory = memory();
     let [hoarder, new] = [48 * MIB, 0].map(|bytes| holding(&memory, Side::Requests, bytes));
     let room = |lease: &Lease| poll_fn(|cx| lease.account.poll_room(cx)).now_or_never();
+    assert_eq!((room(&hoarder), room(&new)), (None, Some(MODEST_BYTES)));
+    hoarder.grow(8 * MIB);
     assert_eq!((room(&hoarder), room(&new)), (None, Some(ALLOWANCE_BYTES)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn freed_memory_goes_to_the_oldest_connection() {
+    let memory = memory();
+    let [hoarder, old, young] = [32 * MIB, 0, 0].map(|it| holding(&memory, Side::Answers, it));
+    let read = |lease: Lease| {
+        tokio::spawn(async move {
+            lease.account.wait_for_records().await;
+            lease.grow(32 * MIB);
+            lease
+        })
+    };
+    let [young, old] = [young, old].map(read);
+    sleep(Duration::from_millis(1)).await;
+    drop(hoarder);
+    sleep(Duration::from_millis(1)).await;
+    assert_eq!([old.is_finished(), young.is_finished()], [true, false]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -151,7 +151,7 @@ impl Keeper<'_> {
 }
 
 /// It leaves out a scale event that is under way, whose successors have no records yet.
-fn manifest(topic: &Topic) -> StoredTopic {
+pub(super) fn manifest(topic: &Topic) -> StoredTopic {
     let mut stored = StoredTopic { cohorts: Vec::new(), ..topic.to_stored() };
     if let (Some(described), Some(Elastic { ranges: Some(ranges), events })) =
         (&mut stored.topic, &mut stored.elastic)

@@ -44,6 +44,8 @@ struct Ledger {
     /// The view and the start that the last sweep covered.
     swept: Option<(View, Offset)>,
     rounds: Option<Rounds>,
+    /// The store has been seen to have a manifest with this partition.
+    is_described: bool,
     is_queued: bool,
     not_before: Option<Instant>,
 }
@@ -170,7 +172,7 @@ impl Errand<'_> {
         if swept.is_err() && survey.start > survey.uploaded() {
             return swept.map(|()| false);
         }
-        let has_more = self.upload(&survey).await?;
+        let has_more = self.upload(&topic, &survey).await?;
         checked.and(swept).map(|()| has_more)
     }
 

@@ -1,7 +1,7 @@
 //! Puts committed records into an object, and then has the log record it.
 
 use bytes::Bytes;
-use stamplog_proto::peer::Control;
+use stamplog_proto::peer::{Control, StoredTopic};
 use stamplog_storage::entry_format::checksum;
 use stamplog_storage::{LogView, Seek};
 use stamplog_vsr::planted::Bug;
@@ -9,10 +9,11 @@ use stamplog_vsr::{Entry, Offset, OpNumber};
 
 use super::Errand;
 use crate::host::offload;
-use crate::machine::AbortedSet;
+use crate::machine::{AbortedSet, Topic};
 use crate::shard::{Question, Survey};
-use crate::tier::names::Name;
+use crate::tier::names::{Name, topic_folder};
 use crate::tier::object::Builder;
+use crate::upkeep::manifests::manifest;
 use crate::upkeep::rounds::Rounds;
 use crate::upkeep::visit::Failure;
 
@@ -23,12 +24,28 @@ const BLOCKS: usize = 1_000;
 const READ_BYTES: usize = 1 << 20;
 
 impl Errand<'_> {
+    /// A restore finds objects only through a manifest, and the controller's may be late.
+    async fn describe(&self, topic: &Topic) -> Result<(), Failure> {
+        let (folder, own) = (topic_folder(self.broker.cluster_id(), topic.id), manifest(topic));
+        let lists_it = |it: &StoredTopic| {
+            it.topic.as_ref().is_some_and(|it| self.group.partition < it.partitions)
+        };
+        if !self.objects.manifest(&folder).await?.as_ref().is_some_and(lists_it) {
+            lists_it(&own).then_some(()).ok_or(Failure::Later)?;
+            self.objects.put_manifest(&folder, &own).await?;
+        }
+        self.ledger(|ledger| ledger.is_described = true);
+        Ok(())
+    }
+
     /// Says whether more is due.
-    pub(super) async fn upload(&self, survey: &Survey) -> Result<bool, Failure> {
+    pub(super) async fn upload(&self, topic: &Topic, survey: &Survey) -> Result<bool, Failure> {
         let from = survey.start.max(survey.uploaded());
         let to = self.ledger(|ledger| ledger.upload_to).min(survey.stable);
         if to <= from {
             return Ok(false);
+        } else if !self.ledger(|ledger| ledger.is_described) {
+            self.describe(topic).await?;
         }
         let (host, log, block_bytes) =
             (&*self.context.host, survey.log.clone(), self.context.config.block_bytes);
