@@ -39,15 +39,21 @@ impl Session {
         };
         for (found, key) in coordinators.iter_mut().zip(keys) {
             consume_budget().await;
-            let (allowed, denial) = match request.key_type {
+            // librdkafka shows the message in place of its own words, which its users search for.
+            let (allowed, denial, words) = match request.key_type {
                 TRANSACTION_KEY => (
                     self.transactional(Right::Describe, &key),
                     Code::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+                    "Transactional Id authorization failed",
                 ),
-                _ => (self.group(Right::Describe, &key), Code::GROUP_AUTHORIZATION_FAILED),
+                _ => (
+                    self.group(Right::Describe, &key),
+                    Code::GROUP_AUTHORIZATION_FAILED,
+                    "Group authorization failed",
+                ),
             };
             if let Err(error) = allowed {
-                *found = not_found(denial, error.message);
+                *found = not_found(denial, format!("{words}: {}", error.message));
             }
             found.key = key;
         }
