@@ -89,8 +89,12 @@ fn level_of(bug: Bug) -> &'static str {
 fn scenario_of(bug: Bug) -> Option<&'static str> {
     match bug {
         Bug::NoRedoVoiding => Some("redo-cut"),
+        Bug::UnsyncedBarrier | Bug::CommitAcrossGap => Some("transaction-power-cut"),
         Bug::UnfencedStaging => Some("transaction-deposed"),
         Bug::AssignWhileStaged => Some("transaction-handover"),
+        Bug::SealForgetsBatches => Some("scale-lost-reply"),
+        Bug::SealWithoutClosing => Some("scale-interrupted"),
+        Bug::RecordFailedUpload | Bug::DropBeforeUpload => Some("store-outage"),
         _ => None,
     }
 }
