@@ -95,7 +95,7 @@ pub struct Config {
     pub max_connections: usize,
     /// Where tiered topics keep their old records.
     pub object_store: Option<StoreSettings>,
-    /// How much of an object is fetched at once. It applies to those that this node writes.
+    /// The most of an object that is fetched at once. It applies to those that this node writes.
     pub block_bytes: usize,
 }
 

@@ -57,6 +57,16 @@ impl Shares {
         self.0 / 8
     }
 
+    /// The largest block of an object that leaves the cache room to read ahead.
+    pub(crate) fn block(self) -> usize {
+        self.tier() / 16
+    }
+
+    /// The freed buffers that the allocator would keep from a sudden crowd could double such a budget.
+    pub(crate) fn is_tight(self) -> bool {
+        self.0 < 512 << 20
+    }
+
     pub(crate) fn hashes(self) -> usize {
         (self.0 >> 30).clamp(1, 4)
     }

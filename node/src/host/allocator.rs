@@ -1,4 +1,4 @@
-//! Keeps the process's resident memory near what it uses, while the budget is used up.
+//! Keeps the process's resident memory near what it uses, while the budget is tight or used up.
 //!
 //! glibc keeps freed buffers for reuse, which is what makes batches cheap. But connections that come
 //! and go with large buffers leave its heaps full of dirty holes, to twice the size of what is live.

@@ -27,8 +27,12 @@ const PROVEN_PATIENCE_ROUNDS: u32 = 8;
 type Watchlist = BTreeMap<u64, (usize, u32)>;
 
 impl Memory {
-    /// Runs for as long as the node, and tells of each round under pressure and of its end.
+    /// Runs for as long as the node, and tells of each round under pressure and of its end. A tight
+    /// budget counts as pressure that never ends.
     pub(crate) async fn reap(self: Arc<Self>, tell: impl Fn(bool)) {
+        if self.shares.is_tight() {
+            tell(true);
+        }
         loop {
             self.pressure.notified().await;
             let mut lists = [Side::Requests, Side::Answers].map(|side| (side, Watchlist::new()));
@@ -45,7 +49,7 @@ impl Memory {
                 }
                 sleep(ROUND).await;
             }
-            tell(false);
+            tell(self.shares.is_tight());
         }
     }
 

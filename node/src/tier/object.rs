@@ -13,8 +13,9 @@ use stamplog_vsr::{Entry, EntryKind};
 use super::names::Name;
 use super::{Objects, damaged};
 
-/// A block ends with the entry that makes it this large.
-pub(crate) const BLOCK_BYTES: usize = 2 << 20;
+/// A block ends with the entry that makes it this large. Stores keep objects in chunks of several
+/// MiB, and may load a whole one for each smaller read.
+pub(crate) const BLOCK_BYTES: usize = 8 << 20;
 const MAX_BLOCK_BYTES: u64 = (BLOCK_BYTES + HEADER_BYTES + MAX_PAYLOAD_BYTES) as u64;
 const MAX_INDEX_BYTES: u64 = 64 << 10;
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;

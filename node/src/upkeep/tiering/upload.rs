@@ -47,8 +47,8 @@ impl Errand<'_> {
         } else if !self.ledger(|ledger| ledger.is_described) {
             self.describe(topic).await?;
         }
-        let (host, log, block_bytes) =
-            (&*self.context.host, survey.log.clone(), self.context.config.block_bytes);
+        let (host, log, config) = (&*self.context.host, survey.log.clone(), &self.context.config);
+        let block_bytes = config.block_bytes.min(config.shares().block());
         let spans = offload(host, move || log.outline()).await;
         let waiting =
             spans.iter().filter(|it| it.end.end_offset > from).map(|it| it.bytes).sum::<u64>();
