@@ -17,13 +17,13 @@ const OVERHEAD_BYTES: usize = 1 << 10;
 /// No reader has asked for a part for this long.
 const ABANDONED: Duration = Duration::from_secs(5);
 
-/// An object's group and nonce, and one of its blocks or else its index.
-pub(super) type Key = (GroupId, u64, Option<usize>);
+/// An object's group and nonce, and where some of its blocks begin and end, or else its index.
+pub(super) type Key = (GroupId, u64, Option<(usize, usize)>);
 
 #[derive(Clone)]
 pub(super) enum Part {
     Index(Arc<Index>),
-    Block(Arc<Vec<Entry>>),
+    Blocks(Arc<Vec<Entry>>),
 }
 
 /// It is cancelled when the cache and all readers have dropped it.
@@ -119,7 +119,7 @@ mod tests {
     use super::*;
 
     fn key(block: usize) -> Key {
-        (GroupId::METADATA, 0, Some(block))
+        (GroupId::METADATA, 0, Some((block, block + 1)))
     }
 
     /// The blocks that it has afterwards.

@@ -106,22 +106,31 @@ impl Index {
             .ok_or_else(|| damaged(format!("{name} is cut short, or is another")))
     }
 
-    pub(super) fn positions(&self, block: usize) -> Range<u64> {
-        let start = block.checked_sub(1).map_or(0, |before| self.blocks[before].end_position);
-        self.upload.index_bytes + start..self.upload.index_bytes + self.blocks[block].end_position
+    pub(super) fn positions(&self, blocks: &Range<usize>) -> Range<u64> {
+        let before =
+            |block: usize| block.checked_sub(1).map_or(0, |it| self.blocks[it].end_position);
+        self.upload.index_bytes + before(blocks.start)..self.upload.index_bytes + before(blocks.end)
     }
 
-    fn decode_block(&self, name: &str, block: usize, bytes: Bytes) -> Result<Vec<Entry>, Error> {
-        let at = self.positions(block).start;
+    pub(super) fn offsets(&self, blocks: &Range<usize>) -> Range<u64> {
+        let first = self.upload.start_offset;
+        let before =
+            |block: usize| block.checked_sub(1).map_or(first, |it| self.blocks[it].end_offset);
+        before(blocks.start)..before(blocks.end)
+    }
+
+    fn decode_blocks(
+        &self,
+        name: &str,
+        blocks: &Range<usize>,
+        bytes: Bytes,
+    ) -> Result<Vec<Entry>, Error> {
+        let (at, offsets) = (self.positions(blocks).start, self.offsets(blocks));
         let flaw = |why: String| damaged(format!("in the block of {name} at byte {at}, {why}"));
         let entries = object_format::entries(bytes).map_err(|error| flaw(error.to_string()))?;
-        let start =
-            block.checked_sub(1).map_or(self.upload.start_offset, |it| self.blocks[it].end_offset);
-        let fits = entries.first().is_some_and(|first| first.base_offset.0 <= start)
+        let fits = entries.first().is_some_and(|first| first.base_offset.0 <= offsets.start)
             && entries.windows(2).all(|pair| pair[0].end_offset == pair[1].base_offset)
-            && entries
-                .last()
-                .is_some_and(|last| last.end_offset.0 == self.blocks[block].end_offset);
+            && entries.last().is_some_and(|last| last.end_offset.0 == offsets.end);
         fits.then_some(entries).ok_or_else(|| flaw("the offsets are not those of the index".into()))
     }
 }
@@ -138,14 +147,14 @@ impl Objects {
         Index::decode(&name, upload, &self.get(&name, 0..bytes).await?)
     }
 
-    pub(super) async fn block(
+    pub(super) async fn blocks(
         &self,
         folder: &str,
         index: &Index,
-        block: usize,
+        blocks: &Range<usize>,
     ) -> Result<Vec<Entry>, Error> {
         let name = Name::of(&index.upload).within(folder);
-        index.decode_block(&name, block, self.get(&name, index.positions(block)).await?)
+        index.decode_blocks(&name, blocks, self.get(&name, index.positions(blocks)).await?)
     }
 
     pub(crate) async fn put_manifest(
@@ -197,7 +206,9 @@ mod tests {
         };
         let index = Index::decode("it", upload, &part(0..upload.index_bytes))?;
         let blocks = (0..index.blocks.len())
-            .map(|at| index.decode_block("it", at, part(index.positions(at))));
+            .step_by(2)
+            .map(|at| at..index.blocks.len().min(at + 2))
+            .map(|blocks| index.decode_blocks("it", &blocks, part(index.positions(&blocks))));
         Ok(blocks.collect::<Result<Vec<_>, _>>()?.concat())
     }
 

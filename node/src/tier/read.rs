@@ -1,6 +1,7 @@
 //! Reads of records that only the store has. A download goes on after its reader has given up, and
 //! is there for the retry.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -18,7 +19,9 @@ use super::object::Index;
 use super::{Objects, Tier, trouble};
 
 /// How many blocks are fetched ahead of a reader that has come from the one before.
-const READ_AHEAD: usize = 8;
+const READ_AHEAD: usize = 6;
+/// They are fetched this many at a time. A store loads the chunks at both ends of a range whole.
+const SPAN: usize = 3;
 const WAIT: Duration = Duration::from_secs(1);
 /// A fetch may also name partitions whose records are local, and those must not suffer.
 const TROUBLED_WAIT: Duration = Duration::from_millis(20);
@@ -32,7 +35,7 @@ struct Shelf<'a> {
 }
 
 impl Tier {
-    /// The entries of one block of `uploads`, and which of them is the first that ends after `from`
+    /// The entries of some blocks of `uploads`, and which of them is the first that ends after `from`
     /// and has a record as late as `since`. `None` if there is no such entry.
     pub(crate) async fn find(
         &self,
@@ -57,14 +60,15 @@ impl Tier {
                 if !is_meant(block.end_offset, block.max_timestamp_ms) {
                     continue;
                 }
-                let is_expected = shelf.has((group, upload.nonce, Some(number)));
-                let download = shelf.block(&index, number, false);
+                let expected = shelf.known(&index, number);
+                let ahead = if expected.is_some() { READ_AHEAD } else { 1 };
+                let blocks = expected.unwrap_or(number..number + 1);
+                let download = shelf.blocks(&index, blocks.clone(), false);
                 if since.is_none() {
-                    let blocks = if is_expected { READ_AHEAD } else { 1 };
-                    shelf.read_ahead(index.clone(), number + 1, &uploads[at + 1..], blocks);
+                    shelf.read_ahead(index.clone(), blocks.end, &uploads[at + 1..], ahead);
                 }
-                let Part::Block(entries) = shelf.wait(deadline, download).await? else {
-                    unreachable!("the key names a block");
+                let Part::Blocks(entries) = shelf.wait(deadline, download).await? else {
+                    unreachable!("the key names blocks");
                 };
                 let first =
                     entries.iter().position(|it| is_meant(it.end_offset.0, it.max_timestamp_ms));
@@ -78,8 +82,15 @@ impl Tier {
 }
 
 impl Shelf<'_> {
-    fn has(self, key: Key) -> bool {
-        self.tier.cache.lock().unwrap().peek(&key).is_some()
+    fn key(self, index: &Index, blocks: &Range<usize>) -> Key {
+        (self.group, index.upload.nonce, Some((blocks.start, blocks.end)))
+    }
+
+    /// The blocks with which this one has been asked for, if it has.
+    fn known(self, index: &Index, number: usize) -> Option<Range<usize>> {
+        let cache = self.tier.cache.lock().unwrap();
+        let mut ways = [span_of(index, number), number..number + 1].into_iter();
+        ways.find(|blocks| cache.peek(&self.key(index, blocks)).is_some())
     }
 
     async fn wait(self, deadline: Instant, part: Option<(Key, Download)>) -> Result<Part, Error> {
@@ -105,18 +116,20 @@ impl Shelf<'_> {
         })
     }
 
-    fn block(self, index: &Arc<Index>, number: usize, is_ahead: bool) -> Option<(Key, Download)> {
-        let (index, positions) = (index.clone(), index.positions(number));
-        let key = (self.group, index.upload.nonce, Some(number));
+    fn blocks(
+        self,
+        index: &Arc<Index>,
+        blocks: Range<usize>,
+        is_ahead: bool,
+    ) -> Option<(Key, Download)> {
+        let (key, index) = (self.key(index, &blocks), index.clone());
+        let (positions, offsets) = (index.positions(&blocks), index.offsets(&blocks));
         // Tiny entries take as much again once they are decoded.
         let bytes = (positions.end - positions.start) as usize;
-        let offsets = index.blocks[number].end_offset
-            - number
-                .checked_sub(1)
-                .map_or(index.upload.start_offset, |it| index.blocks[it].end_offset);
-        let decoded = (offsets as usize).saturating_mul(size_of::<Entry>()).min(bytes);
+        let entries = (offsets.end - offsets.start) as usize;
+        let decoded = entries.saturating_mul(size_of::<Entry>()).min(bytes);
         self.part(key, bytes + decoded, is_ahead, async move |objects, folder| {
-            Ok(Part::Block(objects.block(&folder, &index, number).await?.into()))
+            Ok(Part::Blocks(objects.blocks(&folder, &index, &blocks).await?.into()))
         })
     }
 
@@ -148,19 +161,32 @@ impl Shelf<'_> {
     }
 
     /// It goes on into the `later` objects, as far as their indexes have come.
-    fn read_ahead(self, mut index: Arc<Index>, mut number: usize, later: &[Upload], blocks: usize) {
-        let mut later = later.iter();
-        for _ in 0..blocks {
+    fn read_ahead(self, mut index: Arc<Index>, mut number: usize, later: &[Upload], wanted: usize) {
+        let (mut later, mut ahead) = (later.iter(), 0);
+        while ahead < wanted {
             if number == index.blocks.len() {
                 let next =
                     later.next().and_then(|upload| self.index(upload, true)?.1.now_or_never());
                 let Some(Ok(Part::Index(next))) = next else { return };
                 (index, number) = (next, 0);
             }
-            if self.block(&index, number, true).is_none() {
-                return;
-            }
-            number += 1;
+            let start =
+                |blocks: Range<usize>| self.blocks(&index, blocks.clone(), true).map(|_| blocks);
+            let (span, single) = (span_of(&index, number), number..number + 1);
+            let blocks = self.known(&index, number).or_else(|| match span.start == number {
+                // Room for a span comes as the reader goes on, unless other readers take it.
+                true if wanted > 1 => {
+                    start(span).or_else(|| start(Some(single).filter(|_| ahead == 0)?))
+                }
+                _ => start(single),
+            });
+            let Some(blocks) = blocks else { return };
+            (ahead, number) = (ahead + blocks.end - number, blocks.end);
         }
     }
+}
+
+fn span_of(index: &Index, number: usize) -> Range<usize> {
+    let first = number - number % SPAN;
+    first..index.blocks.len().min(first + SPAN)
 }
