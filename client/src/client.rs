@@ -146,6 +146,8 @@ impl Client {
         let response = Call::read("could not get the cluster's status".into())
             .run(&self.pool, |mut stub| async move { stub.cluster_status(request).await })
             .await?;
+        let node = |it: &v1::NodeStatus| v1::Node { id: it.id, address: it.address.clone() };
+        self.pool.learn(&response.nodes.iter().map(node).collect::<Vec<_>>());
         Ok(ClusterStatus::from_answer(response))
     }
 

@@ -36,6 +36,7 @@ mod group;
 mod growth;
 mod identity;
 mod locate;
+mod moves;
 mod pool;
 mod position;
 mod probe;
@@ -67,6 +68,7 @@ pub use group::{
     Checkpoint, GroupDescription, GroupInfo, GroupKind, GroupMember, GroupState, KafkaGroup,
     KafkaMember, PartitionLag, Seek, StoredPosition,
 };
+pub use moves::{Move, Moves};
 pub use position::Position;
 pub use producer::{Ack, Delivery, Producer, ProducerOptions, Record, partition_for_key};
 pub use reader::{Event, ReadRecord, Reader, ReaderOptions, Reset, Start};

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 /// A request that is overdue by this much starts the probing of other nodes.
 pub(crate) const STALL: Duration = Duration::from_millis(250);
 
+const MAX_GUESSES: usize = 8;
 const BACKOFF_STEP: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(40);
 
@@ -82,6 +83,13 @@ impl Route {
         self.pause(now);
     }
 
+    /// Takes a node's word on the replicas, which may have moved.
+    pub(crate) fn set_replicas(&mut self, replicas: &[u32]) {
+        if !replicas.is_empty() {
+            replicas.clone_into(&mut self.replicas);
+        }
+    }
+
     /// Holds requests back for a little longer than the last time.
     pub(crate) fn pause(&mut self, now: Instant) {
         self.backoff = MAX_BACKOFF.min(self.backoff + BACKOFF_STEP);
@@ -96,6 +104,11 @@ impl Route {
             return false;
         }
         self.view = Some(hint.view);
+        // The replicas that it knows may all move away in time.
+        if !self.replicas.contains(&hint.node) {
+            self.replicas.insert(0, hint.node);
+            self.replicas.truncate(MAX_GUESSES);
+        }
         let moved = self.target != hint.node;
         if moved {
             self.target = hint.node;

@@ -33,8 +33,8 @@ impl TopicSettings {
         Self { partitions: Some(partitions), ..self }
     }
 
-    /// How many nodes hold each partition: 3 by default, or all where there are fewer. It cannot
-    /// be altered.
+    /// How many nodes hold each partition: 3 by default, or all where there are fewer. After an
+    /// alteration, [`Client::moves`](crate::Client::moves) shows how far that is.
     pub fn replicas(self, replicas: u32) -> Self {
         Self { replicas: Some(replicas), ..self }
     }

@@ -36,6 +36,14 @@ pub struct NodeStatus {
     pub replicas: u32,
     /// How many of those it leads.
     pub primaries: u32,
+    /// Empty if none is set.
+    pub rack: String,
+    /// Whether it is being decommissioned.
+    pub draining: bool,
+    /// The version of its program. Empty if it has not been heard from.
+    pub release: String,
+    /// The latest version of the peer protocol that it speaks, or 0 likewise.
+    pub protocol: u32,
 }
 
 /// A place where acknowledged records may have been lost.
@@ -53,8 +61,9 @@ pub struct Loss {
 impl ClusterStatus {
     pub(crate) fn from_answer(answer: v1::ClusterStatusResponse) -> Self {
         let nodes = answer.nodes.into_iter().map(|node| {
-            let v1::NodeStatus { id, up, address, replicas, primaries } = node;
-            NodeStatus { id, up, address, replicas, primaries }
+            let v1::NodeStatus { id, up, address, replicas, primaries, .. } = node;
+            let v1::NodeStatus { rack, draining, release, protocol, .. } = node;
+            NodeStatus { id, up, address, replicas, primaries, rack, draining, release, protocol }
         });
         let losses = answer.losses.into_iter().map(|v1::Loss { topic, partition, gap }| {
             let gap = gap.unwrap_or_default();

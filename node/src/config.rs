@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stamplog_proto::MESSAGE_ALLOWANCE_BYTES;
+use stamplog_storage::Card;
 use stamplog_vsr::{Limits, MAX_REPLICAS, NodeId};
 
+use crate::cluster::check_card;
 use crate::memory::{LEAST_BUDGET_BYTES, Shares};
 use crate::{Security, StoreSettings};
 
@@ -45,8 +47,17 @@ pub struct Config {
     pub id: u32,
     /// Where it keeps its data.
     pub data_dir: PathBuf,
-    /// The peer address of every node, this one included. Empty for a cluster of one.
+    /// The peer address of every founder, this one included. Empty for a cluster of one. Later on,
+    /// they are only where it looks for those nodes first.
     pub peers: BTreeMap<u32, String>,
+    /// The peer address of any member of the cluster that it is to join, instead of `peers`.
+    pub join: Option<String>,
+    /// The `HOST` or `HOST:PORT` at which its peers reach it, if not as `peers` or `peer_listen` say.
+    pub peer_advertise: Option<String>,
+    /// The nodes that may fail together with it have the same. Empty for none.
+    pub rack: String,
+    /// How fast it copies replicas that are moving, beside what is being written to them.
+    pub move_bytes_per_second: u64,
     /// Where it listens for clients.
     pub listen: String,
     /// Where it listens for the other nodes.
@@ -110,6 +121,10 @@ impl Config {
             id,
             data_dir: data_dir.into(),
             peers: BTreeMap::new(),
+            join: None,
+            peer_advertise: None,
+            rack: String::new(),
+            move_bytes_per_second: 64 << 20,
             listen: format!("127.0.0.1:{}", 7400 + u64::from(id)),
             peer_listen: format!("127.0.0.1:{}", 7500 + u64::from(id)),
             advertise: None,
@@ -150,7 +165,21 @@ impl Config {
         }
         if self.peers.len() > MAX_REPLICAS {
             let nodes = self.peers.len();
-            return Err(format!("peers lists {nodes} nodes; a cluster has at most {MAX_REPLICAS}"));
+            return Err(format!(
+                "peers lists {nodes} nodes; a cluster is founded by at most {MAX_REPLICAS}, and further ones use join"
+            ));
+        }
+        if self.join.is_some() && !self.peers.is_empty() {
+            return Err(
+                "both peers and join are set; peers founds a cluster, and join enters one".into()
+            );
+        }
+        check_card(&self.card(0).address, &self.rack)?;
+        if self.move_bytes_per_second < 1 << 10 {
+            return Err(format!(
+                "move-rate is {} bytes; give 1KiB or more",
+                self.move_bytes_per_second
+            ));
         }
         if !(1..=MAX_SHARDS).contains(&self.shards) {
             return Err(format!("shards is {}; give 1 to {MAX_SHARDS}", self.shards));
@@ -220,7 +249,22 @@ impl Config {
         Shares(self.memory_bytes)
     }
 
-    /// The ids of all nodes, in order.
+    pub(crate) fn has_peers(&self) -> bool {
+        self.join.is_some() || self.others().next().is_some()
+    }
+
+    /// What it tells its peers of itself, given the port that `peer_listen` was bound to.
+    pub(crate) fn card(&self, port: u16) -> Card {
+        let given = self.peer_advertise.as_ref().or(self.peers.get(&self.id)).map(String::as_str);
+        let host = given.or(first_host([Some(&self.peer_listen)])).or(self.client_host());
+        Card {
+            revision: 0,
+            address: with_port(host.unwrap_or_default(), port),
+            rack: self.rack.clone(),
+        }
+    }
+
+    /// The ids of the founders, in order.
     pub(crate) fn nodes(&self) -> Vec<NodeId> {
         if self.peers.is_empty() {
             return vec![NodeId(self.id)];
@@ -228,7 +272,7 @@ impl Config {
         self.peers.keys().copied().map(NodeId).collect()
     }
 
-    /// The other nodes and their peer addresses.
+    /// The other founders and their peer addresses.
     pub(crate) fn others(&self) -> impl Iterator<Item = (NodeId, &str)> {
         let others = self.peers.iter().filter(|(id, _)| **id != self.id);
         others.map(|(id, address)| (NodeId(*id), address.as_str()))

@@ -1,18 +1,19 @@
 //! What all parts of a running node share.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use stamplog_client::transport::Environment;
 use stamplog_proto::v1::{Error, ErrorCode};
-use stamplog_storage::{DataDir, GroupId, OpenError, WriteError};
+use stamplog_storage::{Card, DataDir, GroupId, OpenError, WriteError};
 use stamplog_vsr::NodeId;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::{Liveness, Roster};
+use crate::cluster::{Liveness, Pace, Roster};
 use crate::config::BEAT;
 use crate::door::Door;
 use crate::faults::Faults;
@@ -33,6 +34,8 @@ pub(crate) struct Context {
     pub(crate) client_address: String,
     /// Empty without a Kafka listener.
     pub(crate) kafka_address: String,
+    /// Where this node is, for its peers.
+    pub(crate) card: Card,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) door: Door,
     pub(crate) trust: Arc<Trust>,
@@ -41,7 +44,11 @@ pub(crate) struct Context {
     pub(crate) liveness: Liveness,
     /// This node's copy of the metadata, as far as it is committed here.
     pub(crate) catalog: watch::Sender<Arc<Catalog>>,
-    /// The same for each coordinator of which it has a replica.
+    /// The controller has confirmed that copy since the start, so it is behind nothing that an
+    /// earlier data directory of this node can have acted on.
+    pub(crate) was_catalog_confirmed: AtomicBool,
+    pub(crate) pace: Pace,
+    /// Its copy of each coordinator of which it has a replica.
     pub(crate) coordinators: Mutex<BTreeMap<GroupId, watch::Receiver<State>>>,
     pub(crate) holes: Holes,
     pub(crate) faults: Faults,

@@ -28,7 +28,7 @@ pub enum NodeError {
 
     #[error(
         "cannot use {dir}: its cluster has the nodes {found:?}, but the settings name \
-         {expected:?}; correct `peers` or the data directory"
+         {expected:?}; correct `peers` or the data directory, or add a node with `join`"
     )]
     WrongPeers { dir: PathBuf, found: Vec<u32>, expected: Vec<u32> },
 
@@ -44,6 +44,12 @@ pub enum NodeError {
          with an empty directory (`stamplog inspect` can still read this one)"
     )]
     Superseded { dir: PathBuf },
+
+    #[error(
+        "this node has been decommissioned, and {dir} is no longer needed; to add the node again, \
+         empty that directory and start it with `join`"
+    )]
+    Decommissioned { dir: PathBuf },
 
     #[error(
         "cannot open {dir}: its journal is missing; restore it, or empty the directory so that \

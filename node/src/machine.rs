@@ -14,7 +14,7 @@ mod transactions;
 
 use std::ops::Range;
 
-pub(crate) use catalog::{COORDINATORS, coordinator_of, coordinators};
+pub(crate) use catalog::{COORDINATOR_REPLICAS, COORDINATORS, coordinator_of, coordinators};
 pub(crate) use catalog::{Catalog, PARTITIONS, SEGMENT_BYTES, Topic, TopicSettings};
 pub(crate) use catalog::{LONGEST_MS, Notes, notes_to_wire};
 pub(crate) use catalog::{OPEN_PARTITIONS, SCALE_FACTORS, Scaling};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use stamplog_storage::{DataDir, Identity, Journal};
+use stamplog_storage::{Cluster, DataDir, Identity, Journal};
 use stamplog_vsr::NodeId;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 
 use crate::broker::Broker;
-use crate::cluster::{Liveness, Roster};
+use crate::cluster::{Liveness, Pace, Roster};
 use crate::context::Context;
 use crate::door::Door;
 use crate::grpc::{self, Gate};
@@ -38,7 +38,7 @@ pub async fn run(
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
     config.check().and(config.check_security()).map_err(NodeError::Settings)?;
-    let has_peers = config.others().next().is_some();
+    let has_peers = config.has_peers() || config.security.has_peer_credentials();
     let tls = Tls::load(&config.security, has_peers).map_err(NodeError::Settings)?.map(Arc::new);
     config.security_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     let store = config.object_store.as_ref().map(|settings| host.object_store(settings));
@@ -63,6 +63,9 @@ pub async fn run(
     let context = Arc::new(Context {
         client_address: config.client_address(clients.port),
         kafka_address: kafka.as_ref().map_or(String::new(), |it| config.kafka_address(it.port)),
+        card: config.card(peers.port),
+        was_catalog_confirmed: false.into(),
+        pace: Pace::new(config.move_bytes_per_second),
         door: Door::new(config.max_connections),
         trust: Arc::new(Trust::new(&config, environment.clone(), tls.clone())),
         tls,
@@ -137,16 +140,21 @@ async fn serve(
         *gate.unfounded.lock().unwrap() = None;
         context.roster.join(cluster?).await?;
     }
+    // A node must start on a full disk, and its peers may find it all the same.
+    if let Err(error) = context.roster.announce(&context.card).await {
+        tracing::warn!(
+            "cannot note this node's new address or rack: {}",
+            context.refuse_unstored(error).message
+        );
+    }
     gate.set_awaited("it is reading its logs");
     let broker = gate.open(Broker::new(context.clone(), Shards::start(context).await?)).await;
-    for (node, address) in context.config.others() {
-        context.spawn(heartbeat::watch(
-            context.clone(),
-            broker.shards().clone(),
-            node,
-            address.to_owned(),
-        ));
+    context.spawn(heartbeat::watch_all(context.clone(), broker.shards().clone()));
+    if let Some(address) = &context.config.join {
+        context.spawn(join::find_again(context.clone(), address.clone()));
     }
+    context.spawn(broker.clone().follow_members());
+    context.spawn(broker.clone().move_replicas());
     context.spawn(repair::mend(context.clone(), broker.shards().clone()));
     context.spawn(repair::scrub(context.clone(), broker.shards().clone()));
     context.spawn(upkeep::run(context.clone(), broker.clone()));
@@ -206,7 +214,15 @@ fn load_identity(dir: &DataDir, config: &Config) -> Result<Option<Identity>, Nod
             expected: config.id,
         });
     }
-    if let Some(cluster) = &identity.cluster {
+    // Once its members have changed, `peers` may well name some that have gone.
+    let is_as_founded = |cluster: &&Cluster| {
+        cluster.metadata.epoch() == 0
+            && cluster.members.len() == cluster.metadata.nodes().len()
+            && cluster.members.iter().all(|member| !member.is_gone)
+    };
+    if let Some(cluster) =
+        identity.cluster.as_ref().filter(is_as_founded).filter(|_| config.join.is_none())
+    {
         let found: Vec<_> = cluster.members.iter().map(|member| member.node.0).collect();
         let expected: Vec<_> = config.nodes().iter().map(|node| node.0).collect();
         if found != expected {

@@ -84,7 +84,10 @@ pub(crate) enum Command {
     /// a damaged one.
     CutAtHole(OpNumber),
     /// An operator's decision. A stalled replica first gives up its hole.
-    Overrule(Waiver),
+    Overrule {
+        waiver: Waiver,
+        epoch: u64,
+    },
     Upkeep(Chore),
     Transactions(Question),
 }
@@ -105,6 +108,7 @@ pub(crate) struct Inspection {
     pub(crate) stored: Offset,
     pub(crate) suspicion: Option<Suspicion>,
     pub(crate) waiver: Waiver,
+    pub(crate) configuration: Configuration,
 }
 
 /// What one frame from a peer holds for one shard.
@@ -123,7 +127,7 @@ struct Handle {
     deliveries: mpsc::Sender<Delivery>,
     last_tick: Arc<Mutex<Instant>>,
     is_idle: Arc<AtomicBool>,
-    links: BTreeMap<NodeId, Link>,
+    links: peers::Links,
 }
 
 impl Handle {
@@ -198,7 +202,9 @@ impl Shards {
 
     /// Whether every shard can send to `node`.
     pub(crate) fn is_linked(&self, node: NodeId) -> bool {
-        self.handles.iter().all(|handle| handle.links.get(&node).is_some_and(Link::is_connected))
+        self.handles
+            .iter()
+            .all(|handle| handle.links.lock().unwrap().get(&node).is_some_and(Link::is_connected))
     }
 
     /// The groups that have come, gone or changed their progress since the last call, as of the

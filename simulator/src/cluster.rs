@@ -119,9 +119,10 @@ fn simulate(
     let secret = if plan.settings.security.cluster_secrets.is_empty() { "" } else { "a secret, " };
     let limit = if plan.max_batch_bytes.is_some() { "small batches, " } else { "" };
     let time = if plan.log_append_time { "append times, " } else { "" };
+    let founders = plan.founders.map_or(String::new(), |count| format!("{count} founders, "));
     let feed = plan.feed.map_or("", |feed| feed.describe());
     let setup = format!(
-        "{shape}, {groups}{bank}{kafka}{users}{feed}{secret}{limit}{time}{}{durability}",
+        "{shape}, {founders}{groups}{bank}{kafka}{users}{feed}{secret}{limit}{time}{}{durability}",
         plan.policy.describe()
     );
     let mut report = Report { seed, setup, ..Report::default() };

@@ -4,12 +4,12 @@
 use std::path::PathBuf;
 
 use bytes::BufMut;
-use stamplog_vsr::{Incarnation, NodeId};
+use stamplog_vsr::{Configuration, Incarnation, NodeId};
 
 use crate::error::Context;
 use crate::file_format::{Fields, Format};
 use crate::files::{self, Staged};
-use crate::{DataDir, OpenError, WriteError};
+use crate::{DataDir, OpenError, WriteError, configuration_format};
 
 /// The names of the two copies in a data directory.
 pub const IDENTITY_FILES: [&str; 2] = ["identity.a", "identity.b"];
@@ -30,8 +30,10 @@ pub struct Identity {
 pub struct Cluster {
     /// Fixed when the cluster is founded.
     pub id: u128,
-    /// Its nodes.
+    /// All nodes that it has had, in the order of their ids.
     pub members: Vec<Member>,
+    /// The metadata group as it was when this node joined. The journal has the later ones.
+    pub metadata: Configuration,
 }
 
 /// The latest known data directory of one node.
@@ -43,6 +45,21 @@ pub struct Member {
     pub directory: u128,
     /// How many directories the node has had.
     pub incarnation: Incarnation,
+    /// It has been decommissioned.
+    pub is_gone: bool,
+    /// Where it is.
+    pub card: Card,
+}
+
+/// What a node says of its own place.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Card {
+    /// How often it has changed.
+    pub revision: u32,
+    /// `HOST:PORT` for its peers.
+    pub address: String,
+    /// Empty if none is set.
+    pub rack: String,
 }
 
 /// What one copy holds.
@@ -139,17 +156,27 @@ impl Stored {
                 body.put_u32_le(member.node.0);
                 body.put_u128_le(member.directory);
                 body.put_u64_le(member.incarnation.0);
+                body.put_u8(member.is_gone.into());
+                body.put_u32_le(member.card.revision);
+                for text in [&member.card.address, &member.card.rack] {
+                    body.put_u32_le(text.len() as u32);
+                    body.put_slice(text.as_bytes());
+                }
             }
+            configuration_format::encode(&cluster.metadata, &mut body);
         }
         Format::IDENTITY.wrap(&body)
     }
 
     pub(crate) fn decode(body: &[u8]) -> Option<Self> {
+        let text = |fields: &mut Fields<'_>| String::from_utf8(fields.bytes()?.to_vec()).ok();
         let member = |fields: &mut Fields<'_>| {
             Some(Member {
                 node: NodeId(fields.u32()?),
                 directory: fields.u128()?,
                 incarnation: Incarnation(fields.u64()?),
+                is_gone: fields.bool()?,
+                card: Card { revision: fields.u32()?, address: text(fields)?, rack: text(fields)? },
             })
         };
         let mut fields = Fields(body);
@@ -157,7 +184,8 @@ impl Stored {
         let node = NodeId(fields.u32()?);
         let directory = fields.u128()?;
         let cluster = if fields.bool()? {
-            Some(Cluster { id: fields.u128()?, members: fields.list(member)? })
+            let (id, members) = (fields.u128()?, fields.list(member)?);
+            Some(Cluster { id, members, metadata: configuration_format::decode(&mut fields)? })
         } else {
             None
         };

@@ -7,6 +7,7 @@
 //! All I/O goes through the [`Disk`] trait, and nothing here reads a clock or starts a thread, so
 //! the same code runs under the simulator. `docs/formats.md` gives the layout of each file.
 
+mod configuration_format;
 mod data_dir;
 mod disk;
 pub mod entry_format;
@@ -29,7 +30,7 @@ pub use data_dir::DataDir;
 pub use disk::{Disk, File, Lock, SyncDirError};
 pub use error::{NewerFormat, OpenError, ReadError, WriteError};
 pub use group::{GroupId, GroupRecord};
-pub use identity::{Cluster, IDENTITY_FILES, Identity, Member};
+pub use identity::{Card, Cluster, IDENTITY_FILES, Identity, Member};
 pub use inspect::{Effect, Finding, Inspector, Observer};
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{

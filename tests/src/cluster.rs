@@ -24,6 +24,10 @@ pub struct Cluster {
     ports: Ports,
     /// Where one node reaches another, if not at its peer port.
     routes: BTreeMap<(usize, usize), String>,
+    /// The nodes that are started with `--join`, each with the member that it names.
+    joins: BTreeMap<usize, usize>,
+    /// How many nodes `--peers` lists.
+    founders: usize,
     /// The parts of [`Cluster::url`] before and after the addresses.
     login: String,
     options: String,
@@ -41,6 +45,8 @@ impl Cluster {
                 .expect("create a folder"),
             ports: Ports::reserve(),
             routes: BTreeMap::new(),
+            joins: BTreeMap::new(),
+            founders: nodes,
             login: String::new(),
             options: String::new(),
         }
@@ -137,16 +143,35 @@ impl Cluster {
             "node --stop-with-stdin --id {node} --listen {listen} --peer-listen {peer_listen}"
         ));
         command.args(["--kafka-listen", &self.ports.kafka(node)]);
-        if self.running.len() > 1 {
+        if let Some(&member) = self.joins.get(&node) {
+            command.args(["--join", &self.ports.peer(member)]);
+        } else if self.founders > 1 {
             let entry = |peer| match self.routes.get(&(node, peer)) {
                 Some(address) => format!("{peer}={address}"),
                 None => format!("{peer}={}", self.ports.peer(peer)),
             };
-            let peers: Vec<_> = self.nodes().map(entry).collect();
+            let peers: Vec<_> = (0..self.founders).map(entry).collect();
             command.args(["--peers", &peers.join(",")]);
         }
         command.arg("--data-dir").arg(data_dir);
         command
+    }
+
+    /// From its next start on, `node` joins through `member`. It may be one more than there were.
+    pub fn set_join(&mut self, node: usize, member: usize) {
+        self.running.resize_with(self.running.len().max(node + 1), || None);
+        self.joins.insert(node, member);
+    }
+
+    /// Starts `node` with these further flags, and waits until it has joined through `member`.
+    #[track_caller]
+    pub fn join(&mut self, node: usize, member: usize, flags: &str) {
+        self.set_join(node, member);
+        self.start_with(node, flags);
+        wait_until("the node to join", || {
+            assert!(self.process(node).is_running(), "node {node} has exited");
+            self.process(node).stderr().contains("serving clients")
+        });
     }
 
     /// From its next start on, `from` dials `address` to reach `to`.
@@ -188,8 +213,8 @@ impl Cluster {
     pub fn wait_healthy(&mut self) {
         let mut status = self.spawn(&format!("cluster status --wait {}s", PATIENCE.as_secs() - 15));
         wait_until("a healthy cluster", || {
-            for node in self.nodes() {
-                assert!(self.process(node).is_running(), "node {node} has exited");
+            for (node, process) in self.running.iter_mut().enumerate() {
+                assert!(process.as_mut().is_none_or(Process::is_running), "node {node} has exited");
             }
             !status.is_running()
         });

@@ -13,6 +13,7 @@ mod ports;
 mod process;
 mod sasl;
 mod tls;
+pub mod upheaval;
 mod wait;
 
 pub use cluster::Cluster;

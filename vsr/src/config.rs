@@ -1,9 +1,4 @@
-//! Who is in a group, and the limits that its replicas run under.
-
-use crate::{NodeId, View};
-
-/// The most replicas that a group can have.
-pub const MAX_REPLICAS: usize = 5;
+//! When a group's replicas acknowledge, and the limits that they run under.
 
 /// When a replica acknowledges an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,55 +7,6 @@ pub enum Durability {
     Replicated,
     /// Once it is synced.
     Persisted,
-}
-
-/// A group's members.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Configuration {
-    epoch: u64,
-    nodes: Vec<NodeId>,
-}
-
-impl Configuration {
-    /// `None` unless there are 1 to [`MAX_REPLICAS`] different nodes. The first is the preferred
-    /// primary.
-    pub fn new(epoch: u64, nodes: Vec<NodeId>) -> Option<Self> {
-        let distinct = nodes.iter().enumerate().all(|(i, node)| !nodes[..i].contains(node));
-        ((1..=MAX_REPLICAS).contains(&nodes.len()) && distinct).then_some(Self { epoch, nodes })
-    }
-
-    /// Counts the changes of membership.
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    /// The members, the preferred primary first.
-    pub fn nodes(&self) -> &[NodeId] {
-        &self.nodes
-    }
-
-    /// A majority.
-    pub fn quorum(&self) -> usize {
-        self.nodes.len() / 2 + 1
-    }
-
-    /// The fewest replicas that include a member of every quorum.
-    pub fn witnesses(&self) -> usize {
-        self.nodes.len() - self.quorum() + 1
-    }
-
-    /// The only node that may lead `view`.
-    pub fn primary(&self, view: View) -> NodeId {
-        self.nodes[(view.0 % self.nodes.len() as u64) as usize]
-    }
-
-    /// The first view after `view` that `node` may lead.
-    pub(crate) fn next_view_of(&self, node: NodeId, view: View) -> View {
-        (1..=self.nodes.len() as u64)
-            .map(|step| View(view.0 + step))
-            .find(|&view| self.primary(view) == node)
-            .expect("the node is a member")
-    }
 }
 
 /// Timeouts and bounds. The defaults suit a tick of 50 ms.

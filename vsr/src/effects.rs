@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::{
-    Entry, EntryKind, HardState, Incarnation, Message, NodeId, Offset, OpNumber, Position, Ticket,
-    Waiver, WriteId,
+    Configuration, Entry, EntryKind, HardState, Incarnation, Message, NodeId, Offset, OpNumber,
+    Position, Ticket, Waiver, WriteId,
 };
 
 /// Something that happened.
@@ -68,6 +68,8 @@ pub enum Input {
     /// The operator's decision, for each of its voters. The nodes that it excuses must first be
     /// superseded, so that they return with nothing.
     Overrule(Waiver),
+    /// The group has this configuration, or a later one. A primary first lets its entries commit.
+    Reconfigure(Configuration),
     /// Take no more part, and make everything durable, until
     /// [`is_closed`](crate::Replica::is_closed).
     Close,
@@ -118,6 +120,8 @@ pub enum Output {
         id: WriteId,
         /// It replaces the one before.
         state: HardState,
+        /// To be saved with it, all at once.
+        configuration: Configuration,
     },
     /// Read entries for a backup, and report [`Input::Loaded`]. Put it off while the link to the
     /// backup is full.

@@ -5,10 +5,9 @@
 use std::collections::BTreeMap;
 
 use crate::planted::Bug;
-use crate::waiver::Quorums;
 use crate::{
-    Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId, Offset, OpNumber, Standing,
-    Suspicion, View, Waiver,
+    Configuration, Durability, Incarnation, MAX_REPLICAS, NodeId, Offset, OpNumber, Quorums,
+    Standing, Suspicion, View, Waiver,
 };
 
 pub(crate) type Standings = BTreeMap<NodeId, Standing>;
@@ -19,9 +18,13 @@ const WIPE_STRIDE: u64 = 1 << 40;
 /// after one wipe would use up the offsets that the next wipe starts from.
 const MIN_WIPE_GAP: u64 = 1 << 32;
 
-/// Each set of survivors has this many offsets of a stride to itself. If one set is lost in turn,
-/// and the operator goes on with another that knows nothing of it, no offset is used twice.
-const WAIVER_STRIDE: u64 = WIPE_STRIDE >> MAX_REPLICAS;
+/// Each set of survivors has a part of a stride to itself. If one set is lost in turn, and the
+/// operator goes on with another that knows nothing of it, no offset is used twice. Sets that differ
+/// only in observers after the sixth member share a part.
+fn place_in_stride(configuration: &Configuration, waiver: Waiver) -> u64 {
+    let bits = configuration.nodes().len().clamp(MAX_REPLICAS, MAX_REPLICAS + 1);
+    waiver.excused % (1 << bits) * (WIPE_STRIDE >> bits)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -42,10 +45,6 @@ fn rank(standing: &Standing) -> (View, OpNumber) {
     (standing.rank_view, standing.head)
 }
 
-fn count(standings: &Standings, test: impl Fn(&Standing) -> bool) -> usize {
-    standings.values().filter(|standing| test(standing)).count()
-}
-
 fn those(standings: &Standings, test: impl Fn(&Standing) -> bool) -> Vec<NodeId> {
     standings.iter().filter(|(_, standing)| test(standing)).map(|(&node, _)| node).collect()
 }
@@ -60,21 +59,24 @@ fn is_overruled(waiver: Waiver, standings: &Standings) -> bool {
         && standings.values().all(|s| s.log_view < waiver.view)
 }
 
-/// `standings` are those of members that count.
+/// `standings` are those of members that are not excused.
 pub(crate) fn judge(
     configuration: &Configuration,
     waiver: Waiver,
     standings: &Standings,
 ) -> Verdict {
-    let Quorums { all, quorum, .. } = waiver.quorums(configuration);
+    let quorums = Quorums::new(configuration, waiver);
+    let set = |test: &dyn Fn(&Standing) -> bool| configuration.set_of(those(standings, test));
     let trusted = |s: &Standing| s.suspicion.is_none() || Bug::SuspectVotes.is_planted();
-    if count(standings, trusted) >= quorum {
-        return Verdict::Quorum(those(standings, |candidate| {
-            let supporters = count(standings, |s| trusted(s) && rank(s) <= rank(candidate));
-            trusted(candidate) && supporters >= quorum
-        }));
+    if quorums.is_met(set(&trusted)) {
+        let mut candidates = those(standings, |candidate| {
+            trusted(candidate) && quorums.is_met(set(&|s| trusted(s) && rank(s) <= rank(candidate)))
+        });
+        candidates.retain(|&node| configuration.set_of([node]) & quorums.voters() != 0);
+        return Verdict::Quorum(candidates);
     }
-    if standings.len() < all {
+    // Those who do not vote may hold the last copy of a commit, and may have shown it.
+    if set(&|_| true) != quorums.all() {
         return Verdict::TooFew;
     }
 
@@ -96,7 +98,7 @@ pub(crate) fn judge(
     }
 
     let best = standings.values().map(rank).max().expect("a group has replicas");
-    if count(standings, |s| is_wiped(s) || s.log_view > best.0) < quorum {
+    if !quorums.may_hide_commit(set(&|s| is_wiped(s) || s.log_view > best.0)) {
         return Verdict::AllReplicas(those(standings, |s| rank(s) == best));
     }
     // A later view, whose entries are all gone, may have committed other records at the offsets
@@ -130,21 +132,23 @@ pub(crate) fn gap_end(
     incarnations: &[Incarnation],
     end: Offset,
 ) -> Option<Offset> {
+    let quorums = Quorums::new(configuration, waiver);
+    let set = |test: &dyn Fn(&Standing) -> bool| configuration.set_of(those(standings, test));
     let suspects = || standings.values().filter(|s| s.suspicion.is_some());
     // A power cut tears only unsynced entries, which a `persisted` replica never acknowledges.
-    let only_torn = suspects().all(|s| s.suspicion == Some(Suspicion::Tail));
+    let only_torn = set(&|s| s.suspicion > Some(Suspicion::Tail)) & quorums.voters() == 0;
     let harmless = durability == Durability::Persisted && only_torn;
-    let (quorum, overruled) =
-        (waiver.quorums(configuration).quorum, is_overruled(waiver, standings));
-    if !overruled && (suspects().count() < quorum || harmless) {
+    let overruled = is_overruled(waiver, standings);
+    if !overruled && (!quorums.may_hide_commit(set(&|s| s.suspicion.is_some())) || harmless) {
         return None;
     }
     let mut bound = suspects().map(|s| s.ceiling).max()?;
-    if overruled || count(standings, is_wiped) >= quorum {
+    if overruled || quorums.may_hide_commit(set(&is_wiped)) {
         // Nobody remembers how far the log went, or even that an earlier gap was made. The number
         // of wipes is what still only rises, and a node that is given up counts as wiped.
-        let wipes = incarnations.iter().fold(0u64, |n, i| n.saturating_add(i.0.saturating_sub(1)));
-        let start = wipes.min(1 << 20) * WIPE_STRIDE + u64::from(waiver.excused) * WAIVER_STRIDE;
+        let wipes = incarnations.iter().map(|incarnation| incarnation.0.saturating_sub(1));
+        let wipes = wipes.fold(configuration.past_wipes(), u64::saturating_add);
+        let start = wipes.min(1 << 20) * WIPE_STRIDE + place_in_stride(configuration, waiver);
         bound = Offset(start.max(bound.max(end).0 + MIN_WIPE_GAP));
     }
     (bound > end && !Bug::NoGap.is_planted()).then_some(bound)

@@ -29,6 +29,19 @@
 //! that those entries leave. A backup that is behind its primary's base
 //! [says so](Replica::needs_base), and its driver fetches one from any peer, outside the protocol.
 //!
+//! # Moves
+//!
+//! Something outside the group orders its configurations, by [`Step`]s. A replica enters each with a
+//! view change, and takes no message of another epoch, but answers one with its own configuration.
+//! Quorums of neighbouring epochs overlap, so the usual argument about views holds across them.
+//!
+//! - After a flush that changes the [configuration](Replica::configuration), give
+//!   [`Input::Incarnation`] and [`Input::Reachable`] for its members, and flush again.
+//! - Create a replica that is not trusted only in an epoch no older than any that its node's
+//!   earlier replicas may have entered. It could otherwise go on with a past configuration, as the
+//!   only member of which it needs nobody's vote.
+//! - Delete a replica only for a configuration that does not [keep](Configuration::keeps) it.
+//!
 //! # Sleep
 //!
 //! A replica of an idle group [falls asleep](Replica::is_asleep), and needs no ticks until another
@@ -47,9 +60,11 @@
 //! - State transfer is the primary's ordinary `Prepare` stream, read from its disk.
 //! - Views are durable, so a replica needs the recovery protocol only when it is
 //!   [suspect](Suspicion).
+//! - A change of members is no entry of the group's own log, where a wiped replica could not find it.
 //! - An operator can let a group go on without its quorum, by a [`Waiver`].
 
 mod config;
+mod configuration;
 mod effects;
 mod election;
 mod entry;
@@ -60,18 +75,21 @@ mod log;
 mod message;
 #[doc(hidden)]
 pub mod planted;
+mod quorums;
 mod repair;
 mod replica;
 mod views;
 mod waiver;
 
-pub use config::{Configuration, Durability, Limits, MAX_REPLICAS};
+pub use config::{Durability, Limits};
+pub use configuration::{Configuration, MAX_MEMBERS, MAX_REPLICAS, Member, Seat, Step};
 pub use effects::{Input, Notice, Output, Request};
 pub use entry::{Entry, EntryKind, Extent, Position};
 pub use hard_state::{Ending, HardState, Suspicion};
 pub use ids::{Incarnation, NodeId, Offset, OpNumber, Ticket, View, WriteId};
 pub use log::StoredLog;
 pub use message::{Body, Message, Prepare, PrepareOk, Standing, StartView, Trust, Vote};
+pub use quorums::Quorums;
 pub use repair::{Lack, Offer, PATIENT_ROUNDS, is_worth_cutting};
 pub use replica::{Obstacle, Replica, Role, Setup};
 pub use views::{ViewStart, ViewTable};

@@ -1,10 +1,14 @@
 //! What replicas say to each other.
 
-use crate::{Entry, Incarnation, Offset, OpNumber, Suspicion, View, ViewTable, Waiver};
+use crate::{
+    Configuration, Entry, Incarnation, Offset, OpNumber, Suspicion, View, ViewTable, Waiver,
+};
 
 /// A message between two replicas of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
+    /// That of the sender's configuration.
+    pub epoch: u64,
     /// The sender's view, which is durable. A receiver in a lower view moves there.
     pub view: View,
     /// The sender's, which is durable too. A receiver with another either takes it up, or drops
@@ -17,7 +21,13 @@ pub struct Message {
 impl Message {
     /// A [`Body::Wake`]. It shows no view, so that it need not wait for a disk.
     pub fn wake() -> Self {
-        Self { view: View(0), waiver: Waiver::default(), body: Body::Wake }
+        Self { epoch: 0, view: View(0), waiver: Waiver::default(), body: Body::Wake }
+    }
+
+    /// A [`Body::Configuration`], which shows no view either.
+    pub fn configuration(configuration: &Configuration) -> Self {
+        let (epoch, body) = (configuration.epoch(), Body::Configuration(configuration.clone()));
+        Self { epoch, body, ..Self::wake() }
     }
 }
 
@@ -52,6 +62,8 @@ pub enum Body {
     },
     /// Between a primary and a backup: do not take my silence for [sleep](crate#sleep).
     Wake,
+    /// To whoever is, or may be, in another epoch: this is the sender's.
+    Configuration(Configuration),
 }
 
 /// The next part of the primary's log.

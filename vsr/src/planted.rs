@@ -142,6 +142,12 @@ bugs! {
     UploadAborted = "upload-aborted",
     /// Objects that no log records are left in the store.
     KeepStrayObjects = "keep-stray-objects",
+    /// A newcomer counts towards the old voters' quorum.
+    NewcomerCounts = "newcomer-counts",
+    /// A move is finished without waiting for the newcomer, or for a primary in the joint epoch.
+    HastyMove = "hasty-move",
+    /// A wiped node creates its replicas from a copy of the metadata that is still catching up.
+    StalePlacement = "stale-placement",
 }
 
 #[cfg(feature = "planted")]

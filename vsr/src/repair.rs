@@ -5,7 +5,7 @@
 //! only when to stop waiting for one.
 
 use crate::planted::Bug;
-use crate::{Configuration, Entry, OpNumber, Waiver};
+use crate::{Configuration, Entry, NodeId, OpNumber, Quorums, Waiver};
 
 /// A peer's answer to a request for the entries from some op on. Peers whose [`Waiver`]s began in
 /// different views have different histories, and offer each other nothing.
@@ -43,12 +43,18 @@ pub const PATIENT_ROUNDS: u32 = 20;
 /// The cut also destroys the whole entries after the hole. So it is made only if the group does
 /// not need them, or the others have all that a quorum can have synced. Anything else is for an
 /// operator to decide.
-pub fn is_worth_cutting(configuration: &Configuration, waiver: Waiver, lacks: &[Lack]) -> bool {
+pub fn is_worth_cutting(
+    configuration: &Configuration,
+    waiver: Waiver,
+    lacks: &[(NodeId, Lack)],
+) -> bool {
     if Bug::NeverCutAtHole.is_planted() {
         return false;
     }
-    let never_synced = lacks.iter().filter(|&&lack| lack == Lack::NeverSynced).count();
+    let those =
+        |wanted| configuration.set_of(lacks.iter().filter(|it| it.1 == wanted).map(|it| it.0));
     // Under a waiver, an entry that most members never had can be committed.
-    let was_never_safe = !waiver.is_open() && never_synced >= configuration.witnesses();
-    lacks.contains(&Lack::Leads) || (was_never_safe && !lacks.contains(&Lack::Unknown))
+    let was_never_safe = !waiver.is_open()
+        && Quorums::new(configuration, waiver).is_witnessed(those(Lack::NeverSynced));
+    those(Lack::Leads) != 0 || (was_never_safe && those(Lack::Unknown) == 0)
 }

@@ -7,6 +7,7 @@ mod follower;
 mod handover;
 mod overrule;
 mod primary;
+mod reconfigure;
 mod recovery;
 mod role;
 mod sleep;
@@ -27,11 +28,12 @@ use crate::{
 };
 use backup::Backup;
 use primary::Primary;
+use reconfigure::Upcoming;
 use recovery::Recovery;
 use sleep::Sleep;
 use view_change::{Election, PreVote};
 
-/// What a replica is, fixed for one run.
+/// What a replica is. Only its configuration changes during a run.
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// The node that it runs on, which must be in `configuration`.
@@ -74,6 +76,7 @@ pub struct Replica {
     journal: Journal,
     log: Log,
     recovery: Recovery,
+    upcoming: Option<Upcoming>,
     pre_votes: BTreeMap<NodeId, PreVote>,
     /// One for each member, in the configuration's order.
     incarnations: Vec<Incarnation>,
@@ -151,6 +154,7 @@ impl Replica {
             journal,
             log: Log::new(log),
             recovery: Recovery::default(),
+            upcoming: None,
             pre_votes: BTreeMap::new(),
             incarnations: vec![Incarnation(1); members.len()],
             reachable: vec![setup.id],
@@ -199,6 +203,7 @@ impl Replica {
             Input::Willing(willing) => self.on_fitness(willing, self.full),
             Input::Full(full) => self.on_fitness(self.willing, full),
             Input::Overrule(waiver) => self.on_overrule(waiver),
+            Input::Reconfigure(configuration) => self.on_configuration(None, configuration),
             Input::Close => self.status = Status::Closed,
         }
         *out = take(&mut self.outputs);
@@ -210,6 +215,9 @@ impl Replica {
     }
 
     fn on_flush(&mut self) {
+        if self.enter_due_epoch() {
+            return;
+        }
         self.drop_uncommitted();
         self.flush_view_change();
         self.flush_recovery();
@@ -227,13 +235,19 @@ impl Replica {
         }
     }
 
-    fn on_message(&mut self, from: NodeId, Message { view, waiver, body }: Message) {
-        let closed = matches!(self.status, Status::Closed);
-        if closed || from == self.setup.id || self.index_of(from).is_none() {
+    fn on_message(&mut self, from: NodeId, Message { epoch, view, waiver, body }: Message) {
+        if matches!(self.status, Status::Closed) || from == self.setup.id {
             return;
         }
         match body {
             Body::Wake => return self.on_wake(from),
+            Body::Configuration(configuration) => {
+                return self.on_configuration(Some(from), configuration);
+            }
+            _ if epoch != self.setup.configuration.epoch() => {
+                return self.on_other_epoch(from, epoch);
+            }
+            _ if self.index_of(from).is_none() => return,
             Body::Prepare(_) | Body::PrepareOk(_) => {}
             // Even from an old view: its sender may be our primary, and have forgotten that.
             _ => self.wake(),
@@ -248,7 +262,7 @@ impl Replica {
             // A suspect may have forgotten the view, and learns it from the answers.
             Body::Recovery { nonce, incarnations } => self.on_recovery(from, nonce, &incarnations),
             _ if view < self.hard.view => {}
-            Body::Wake => {}
+            Body::Wake | Body::Configuration(_) => {}
             Body::Prepare(prepare) => self.on_prepare(from, prepare),
             Body::PrepareOk(ok) => self.on_prepare_ok(from, ok),
             Body::StartViewChange(standing) => self.on_start_view_change(from, standing),
@@ -283,7 +297,8 @@ impl Replica {
     /// The one way out for messages that show anything. None leaves before the view, log view, trust
     /// and waiver are durable: a replica that forgot them could take back a vote or an acknowledgement.
     fn send(&mut self, to: NodeId, body: Body) {
-        let message = Message { view: self.hard.view, waiver: self.hard.waiver, body };
+        let epoch = self.setup.configuration.epoch();
+        let message = Message { epoch, view: self.hard.view, waiver: self.hard.waiver, body };
         if self.journal.backs(&self.hard) || Bug::UnsyncedView.is_planted() {
             self.outputs.push(Output::Send { to, message });
         } else {

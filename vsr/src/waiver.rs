@@ -14,7 +14,7 @@ pub struct Waiver {
     /// The first view after the decision. It also orders the decisions.
     pub view: View,
     /// A bit for each excused member, in the configuration's order. 0 once the waiver has ended.
-    pub excused: u8,
+    pub excused: u64,
     /// Whether the voters keep records that they do not know to be committed. The lost replicas
     /// may have acknowledged those, or may have given their offsets to other records.
     pub keeps_uncommitted: bool,
@@ -31,10 +31,9 @@ impl Waiver {
         highest_view: View,
         keeps_uncommitted: bool,
     ) -> Self {
-        let members = configuration.nodes().iter().enumerate();
-        let excused = members.filter(|(_, node)| !voters.contains(node)).map(|(at, _)| 1 << at);
+        let excused = configuration.everyone() & !configuration.set_of(voters.iter().copied());
         let view = View(highest_view.0.saturating_add(Self::VIEW_STRIDE));
-        Self { view, excused: excused.sum(), keeps_uncommitted }
+        Self { view, excused, keeps_uncommitted }
     }
 
     /// Whether the group still does without an ordinary quorum.
@@ -44,13 +43,12 @@ impl Waiver {
 
     /// Whether it names members only, and leaves a voter.
     pub fn fits(self, configuration: &Configuration) -> bool {
-        u32::from(self.excused) < (1 << configuration.nodes().len()) - 1
+        self.excused < configuration.everyone()
     }
 
-    /// Whether `node` is a member that counts.
+    /// Whether `node` is a member that is not excused.
     pub fn counts(self, configuration: &Configuration, node: NodeId) -> bool {
-        let at = configuration.nodes().iter().position(|member| *member == node);
-        at.is_some_and(|at| self.excused & (1 << at) == 0)
+        configuration.set_of([node]) & !self.excused != 0
     }
 
     /// Orders waivers: by their decisions, and an ended one after its open form.
@@ -58,18 +56,12 @@ impl Waiver {
         (self.view, !self.is_open())
     }
 
-    pub(crate) fn quorums(self, configuration: &Configuration) -> Quorums {
-        let all = configuration.nodes().len() - self.excused.count_ones() as usize;
-        let quorum = if self.is_open() { all } else { configuration.quorum() };
-        Quorums { all, quorum, witnesses: all - quorum + 1 }
+    /// The same decision in a later configuration, which excuses those who have come since. `None`
+    /// if all its voters have gone.
+    pub(crate) fn carried(self, from: &Configuration, to: &Configuration) -> Option<Self> {
+        let stays =
+            |&node: &NodeId| !self.is_open() || (to.keeps(from, node) && self.counts(from, node));
+        let voters = to.set_of(to.nodes().iter().copied().filter(stays));
+        (voters != 0).then_some(Self { excused: to.everyone() & !voters, ..self })
     }
-}
-
-/// Numbers of the members that count.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Quorums {
-    pub(crate) all: usize,
-    pub(crate) quorum: usize,
-    /// The fewest that include a member of every quorum.
-    pub(crate) witnesses: usize,
 }

@@ -270,6 +270,10 @@ impl Partition {
         }
     }
 
+    pub(super) fn on_replicas(&mut self, replicas: &[u32]) {
+        self.route.set_replicas(replicas);
+    }
+
     pub(super) fn on_hint(&mut self, hint: Hint) {
         if self.route.follow(hint) && !self.queue.is_empty() {
             self.rewind(0);

@@ -372,9 +372,11 @@ impl State {
 
     pub(super) fn on_routes(&mut self, routes: &[v1::Route], now: Instant) {
         for route in routes {
-            if let Some(partition) = self.partitions.get_mut(route.partition as usize)
-                && let Some(hint) = Hint::of(route)
-            {
+            let Some(partition) = self.partitions.get_mut(route.partition as usize) else {
+                continue;
+            };
+            partition.on_replicas(&route.replicas);
+            if let Some(hint) = Hint::of(route) {
                 partition.on_hint(hint);
                 self.review(route.partition, now);
             }

@@ -332,9 +332,9 @@ impl State {
     pub(super) fn on_routes(&mut self, routes: &[v1::Route], now: Instant) {
         self.discount_absence(now);
         for route in routes {
-            if let Some(cursor) = self.cursors.get_mut(&route.partition)
-                && Hint::of(route).is_some_and(|hint| cursor.route.follow(hint))
-            {
+            let Some(cursor) = self.cursors.get_mut(&route.partition) else { continue };
+            cursor.route.set_replicas(&route.replicas);
+            if Hint::of(route).is_some_and(|hint| cursor.route.follow(hint)) {
                 cursor.give_up(now);
             }
         }

@@ -250,6 +250,18 @@ impl Stamplog for Node {
         Err(Status::unimplemented("not in the mock"))
     }
 
+    async fn rebalance(&self, _: Request<RebalanceRequest>) -> Answer<RebalanceResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn decommission(&self, _: Request<DecommissionRequest>) -> Answer<DecommissionResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
+    async fn list_moves(&self, _: Request<ListMovesRequest>) -> Answer<ListMovesResponse> {
+        Err(Status::unimplemented("not in the mock"))
+    }
+
     async fn cluster_status(
         &self,
         _: Request<ClusterStatusRequest>,

@@ -37,9 +37,10 @@ impl Broker {
     async fn borrow_catalog(&self, known: Arc<Catalog>) -> Option<Arc<Catalog>> {
         let end_offset = known.end_offset();
         let mut answers = FuturesUnordered::new();
-        self.config()
+        self.context
+            .roster
             .others()
-            .for_each(|(node, _)| answers.push(self.ask_for_catalog(node, end_offset)));
+            .for_each(|node| answers.push(self.ask_for_catalog(node, end_offset)));
         let snapshot = loop {
             if let Some(answer) = answers.next().await? {
                 break answer.snapshot;

@@ -29,6 +29,7 @@ pub(crate) struct KafkaNode {
     /// An IPv6 address has no brackets.
     pub(crate) host: String,
     pub(crate) port: u16,
+    pub(crate) rack: Option<String>,
 }
 
 /// The latest view of a group that is known, and its primary if that is up.
@@ -49,7 +50,7 @@ impl Broker {
 
     /// Whether the controller is out of reach. It is asked only if there is cause to think so.
     pub(crate) async fn lacks_controller(&self) -> bool {
-        let nodes = self.config().nodes();
+        let nodes = self.metadata_configuration(&self.catalog()).voters();
         let up = nodes.iter().filter(|&&node| self.is_up(node)).count();
         (self.controller().is_none() || 2 * up <= nodes.len())
             && self.current_catalog(PATIENCE).await.is_err()
@@ -57,7 +58,7 @@ impl Broker {
 
     /// Whether a node that is down for this one answers another.
     pub(crate) async fn misses_live_node(&self) -> bool {
-        let others = self.config().others().map(|(node, _)| node);
+        let others = self.context.roster.others();
         let (up, down): (Vec<_>, Vec<_>) = others.partition(|&node| self.is_up(node));
         let ask = async |asked, node: NodeId| {
             let request = ProbeRequest { sender: Some(self.context.roster.sender()), node: node.0 };
@@ -86,9 +87,16 @@ impl Broker {
                 id,
                 host: host.trim_matches(['[', ']']).into(),
                 port: port.parse().ok()?,
+                rack: Some(self.context.roster.rack(id)).filter(|it| !it.is_empty()),
             })
         };
-        self.config().nodes().into_iter().filter(|&id| self.is_up(id)).filter_map(locate).collect()
+        self.context
+            .roster
+            .nodes()
+            .into_iter()
+            .filter(|&id| self.is_up(id))
+            .filter_map(locate)
+            .collect()
     }
 
     /// Who leads each partition of these topics. No quorum confirms it.
@@ -104,7 +112,7 @@ impl Broker {
             if unled.is_empty() {
                 return leads;
             }
-            let asked = self.config().others().map(|(node, _)| self.ask_primaries(node, &unled));
+            let asked = self.context.roster.others().map(|node| self.ask_primaries(node, &unled));
             let answers = join_all(asked.collect::<Vec<_>>()).await;
             for (group, lead) in answers.into_iter().flatten().flatten() {
                 leads.entry(group).and_modify(|known| *known = lead.max(*known));
@@ -119,7 +127,8 @@ impl Broker {
     fn own_lead(&self, topic: &Topic, group: GroupId) -> Lead {
         if let Some(end) = topic.removed_at(group.partition) {
             let replicas = topic.configuration(group.partition);
-            let primary = replicas.nodes().iter().copied().find(|&node| self.is_up(node));
+            let mut nodes = replicas.nodes().iter().copied().chain(self.context.roster.nodes());
+            let primary = nodes.find(|&node| self.is_up(node));
             return Lead { view: Progress::of_removed(Offset(end)).view, primary };
         }
         let Some(progress) = self.shards.live_progress(group) else { return Lead::default() };

@@ -273,7 +273,10 @@ impl Broker {
             let Some(op) = holes.report_read(group, &error) else {
                 return Err(failed(ErrorCode::Unavailable, ""));
             };
-            if self.topic_with_id(group.topic).is_ok_and(|topic| topic.replicas == 1) {
+            if self
+                .topic_with_id(group.topic)
+                .is_ok_and(|topic| topic.configuration(group.partition).nodes().len() == 1)
+            {
                 let remedy = "; it has no other replica, so restore the file, or read on after the \
                               damage, whose offsets `stamplog inspect` gives";
                 return Err(failed(ErrorCode::Damaged, remedy));

@@ -126,6 +126,7 @@ impl Broker {
             let order = Order {
                 group: Some(group_to_wire(group)),
                 waiver: encode_waiver(stuck.waiver(keep)),
+                epoch: stuck.configuration.epoch(),
             };
             stuck.survivors.iter().for_each(|&node| orders.entry(node).or_default().push(order));
         }
@@ -165,11 +166,11 @@ impl Broker {
         if let Err(error) = self.context.roster.learn(&request.lost).await {
             return Err(self.context.refuse_unstored(error));
         }
-        for Order { group, waiver } in request.orders {
+        for Order { group, waiver, epoch } in request.orders {
             let waiver =
                 decode_waiver(waiver).map_err(|why| Error::new(ErrorCode::InvalidArgument, why))?;
             let group = group_from_wire(group.unwrap_or_default());
-            self.shards.command(group, Command::Overrule(waiver)).await;
+            self.shards.command(group, Command::Overrule { waiver, epoch }).await;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use stamplog_vsr::{NodeId, Obstacle, Role};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Broker, gap_to_wire};
+use crate::cluster::configuration_to_wire;
 use crate::host::offload;
 use crate::peer::SILENCE;
 use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
@@ -40,6 +41,10 @@ impl Reports {
         self.groups.range(all).map(|((_, node), report)| (*node, report))
     }
 
+    pub(super) fn is_up(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(Result::is_ok)
+    }
+
     /// The confirmed primary. If two were confirmed in turn, the later one.
     pub(super) fn primary(&self, group: GroupId) -> Option<(NodeId, &ReplicaReport)> {
         self.replicas(group).filter(|(_, report)| report.leads).max_by_key(|(_, r)| r.view)
@@ -47,9 +52,10 @@ impl Reports {
 }
 
 impl Broker {
-    fn report_limit(&self, topic: Option<u64>) -> Duration {
+    fn report_limit(&self, request: &ReportRequest) -> Duration {
         let catalog = self.catalog();
-        let partitions = match topic {
+        let partitions = match request.topic {
+            _ if !request.groups.is_empty() => request.groups.len() as u32,
             Some(id) => catalog.with_id(id).map_or(0, |topic| topic.partitions),
             None => catalog.topics().map(|topic| topic.partitions).sum(),
         };
@@ -58,16 +64,29 @@ impl Broker {
 
     /// Asks every node about one topic's groups, or about all.
     pub(super) async fn gather(&self, topic: Option<u64>) -> Reports {
-        let limit = self.report_limit(topic) + 2 * CATCH_UP;
+        self.ask_all(ReportRequest { topic, ..ReportRequest::default() }).await
+    }
+
+    /// Asks every node about a few groups. With none, it asks nobody.
+    pub(super) async fn gather_on(&self, groups: impl Iterator<Item = GroupId>) -> Reports {
+        let groups: Vec<_> = groups.map(group_to_wire).collect();
+        match groups.is_empty() {
+            true => Reports::default(),
+            false => self.ask_all(ReportRequest { groups, ..ReportRequest::default() }).await,
+        }
+    }
+
+    async fn ask_all(&self, request: ReportRequest) -> Reports {
+        let request = &ReportRequest { sender: Some(self.context.roster.sender()), ..request };
+        let limit = self.report_limit(request) + 2 * CATCH_UP;
         let ask = async |node| {
             if node == self.context.id() {
-                return (node, Ok(self.report(topic).await));
+                return (node, Ok(self.report(request).await));
             }
             let Some(mut client) = self.context.liveness.client(node) else {
                 return (node, Err(self.context.liveness.get(node).trouble));
             };
-            let request = ReportRequest { sender: Some(self.context.roster.sender()), topic };
-            let answer = match timeout(limit, client.report(request)).await {
+            let answer = match timeout(limit, client.report(request.clone())).await {
                 Ok(Ok(report)) => Ok(report.into_inner()),
                 Ok(Err(status)) => Err(status.message().to_owned()),
                 Err(_) => Err("it does not answer".to_owned()),
@@ -75,7 +94,7 @@ impl Broker {
             (node, answer)
         };
         let mut reports = Reports::default();
-        let asked: Vec<_> = self.context.config.nodes().into_iter().map(ask).collect();
+        let asked: Vec<_> = self.context.roster.nodes().into_iter().map(ask).collect();
         for (node, mut answer) in join_all(asked).await {
             for replica in answer.iter_mut().flat_map(|report| report.replicas.drain(..)) {
                 let group = group_from_wire(replica.group.unwrap_or_default());
@@ -86,9 +105,15 @@ impl Broker {
         reports
     }
 
-    pub(crate) async fn report(&self, topic: Option<u64>) -> ReportResponse {
-        let deadline = Instant::now() + self.report_limit(topic);
-        let groups = topic.map_or_else(|| self.shards.groups(), |it| self.shards.groups_of(it));
+    pub(crate) async fn report(&self, request: &ReportRequest) -> ReportResponse {
+        let (deadline, topic) = (Instant::now() + self.report_limit(request), request.topic);
+        let groups = match topic {
+            _ if !request.groups.is_empty() => {
+                request.groups.iter().copied().map(group_from_wire).collect()
+            }
+            Some(topic) => self.shards.groups_of(topic),
+            None => self.shards.groups(),
+        };
         // Most can answer at once, and take turns so that their questions need little memory.
         let may_wait = |&group: &GroupId| self.led(group).is_ok() || self.shards.is_hung(group);
         let (slow, quick): (Vec<_>, Vec<_>) = groups.into_iter().partition(may_wait);
@@ -102,15 +127,14 @@ impl Broker {
         let (mut replicas, rest, store) = join3(
             self.report_on_all(&slow, topic.is_some(), deadline),
             in_turns,
-            self.probe_store(topic),
+            self.probe_store(topic.is_none() && request.groups.is_empty()),
         )
         .await;
         replicas.extend(rest);
         let incomplete = replicas.len() < slow.len() + quick.len();
 
         let down =
-            self.context.config.others().map(|(node, _)| (node, self.context.liveness.get(node)));
-        let down = down.filter(|(_, peer)| !peer.is_up()).map(|(node, _)| node.0).collect();
+            self.context.roster.others().filter(|&it| !self.is_up(it)).map(|it| it.0).collect();
         let mut problems = Vec::from_iter(store.err().map(|error| error.message));
         if self.shards.pulses().contains(&false) {
             problems.push("a shard makes no progress".to_owned());
@@ -123,8 +147,8 @@ impl Broker {
     }
 
     /// Only for a report on the whole cluster, and only if that needs the store.
-    async fn probe_store(&self, topic: Option<u64>) -> Result<(), Error> {
-        if topic.is_some() || !self.catalog().topics().any(|topic| topic.settings.tiered) {
+    async fn probe_store(&self, is_whole: bool) -> Result<(), Error> {
+        if !is_whole || !self.catalog().topics().any(|topic| topic.settings.tiered) {
             return Ok(());
         }
         self.context.tier.probe(self.cluster_id(), self.context.id()).await
@@ -203,10 +227,13 @@ impl Broker {
             }
             sleep(POLL).await;
         };
+        let epoch = inspection.configuration.epoch();
         Some(ReplicaReport {
             group: Some(group_to_wire(group)),
             view: progress.view.0,
-            leads: confirmed.is_some(),
+            // It may have gone on to another view since it was confirmed.
+            leads: confirmed.is_some_and(|it| it.role == Role::Primary && it.epoch == epoch),
+            configuration: (epoch > 0).then(|| configuration_to_wire(&inspection.configuration)),
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
             bytes: 0,

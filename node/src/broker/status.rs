@@ -15,9 +15,12 @@ use tokio::time::{Instant, sleep};
 
 use super::Broker;
 use super::topics::replica_ids;
+use crate::cluster::PeerState;
+use crate::cluster::protocol::VERSIONS;
 use crate::machine::{Catalog, PARTITIONS};
 use crate::peer::SILENCE;
-use problems::{Tally, group_problems, node_problems, why_unavailable};
+pub(super) use problems::why_unavailable;
+use problems::{Tally, group_problems, node_problems};
 
 const LISTED_PROBLEMS: usize = 50;
 const POLL: Duration = Duration::from_millis(50);
@@ -78,9 +81,8 @@ impl Broker {
 
     /// The metadata group, and the coordinators if there are any.
     pub(super) fn internal_groups(&self, catalog: &Catalog) -> Vec<(GroupId, Configuration)> {
-        let everyone = Configuration::new(0, self.context.config.nodes());
-        let metadata = (GroupId::METADATA, everyone.expect("the settings were checked"));
-        let coordinators = catalog.coordinators().into_iter().flat_map(|all| all.groups());
+        let metadata = (GroupId::METADATA, self.metadata_configuration(catalog));
+        let coordinators = catalog.configurations().take_while(|(group, _)| group.is_internal());
         [metadata].into_iter().chain(coordinators).collect()
     }
 
@@ -90,8 +92,21 @@ impl Broker {
         let reports = self.gather(None).await;
 
         let status = |(&node, report): (&NodeId, &Result<_, _>)| {
-            let (up, address) = (report.is_ok(), self.client_address(node));
-            (node, NodeStatus { id: node.0, up, address, replicas: 0, primaries: 0 })
+            let PeerState { release, protocol, .. } = self.context.liveness.get(node);
+            let own = (env!("CARGO_PKG_VERSION").to_owned(), *VERSIONS.end());
+            let (release, protocol) =
+                if node == self.context.id() { own } else { (release, protocol) };
+            let status = NodeStatus {
+                id: node.0,
+                up: report.is_ok(),
+                address: self.client_address(node),
+                rack: self.context.roster.rack(node),
+                draining: catalog.members().draining.contains(&node),
+                release,
+                protocol,
+                ..NodeStatus::default()
+            };
+            (node, status)
         };
         let mut nodes: BTreeMap<_, _> = reports.nodes.iter().map(status).collect();
         let (mut problems, mut losses) = (node_problems(&reports), Vec::new());
@@ -134,6 +149,13 @@ impl Broker {
                     topic.name
                 ));
             }
+        }
+        let draining = catalog.members().draining.iter();
+        problems.extend(draining.map(|node| format!("node {node} is being decommissioned")));
+        if let moves @ 1.. = self.count_moves(&catalog) {
+            problems.push(format!(
+                "replicas are moving, in {moves} of the logs; see `stamplog cluster moves`"
+            ));
         }
         if let (Err(error), true) = (current, problems.is_empty()) {
             problems.push(error.message);

@@ -52,6 +52,7 @@ impl Broker {
             let why = format!("there is no durability {}", request.durability);
             Error::new(ErrorCode::InvalidArgument, why)
         })?;
+        self.learn_of_nodes(request.replicas).await?;
         let replicas = request.replicas.unwrap_or_else(|| self.default_replicas());
         self.check_tiering(request.settings).await?;
         let least = request.settings.and_then(|settings| settings.min_partitions);
@@ -78,6 +79,15 @@ impl Broker {
         self.change_topic(request.request_id, Change::CreateTopic(create)).await
     }
 
+    /// Catches up with the controller if this node may not know which nodes there are.
+    async fn learn_of_nodes(&self, replicas: Option<u32>) -> Result<(), Error> {
+        let metadata = self.metadata_configuration(&self.catalog());
+        if metadata.epoch() > 0 || replicas > Some(metadata.nodes().len() as u32) {
+            self.current_catalog(PATIENCE).await?;
+        }
+        Ok(())
+    }
+
     async fn check_tiering(&self, settings: Option<v1::TopicSettings>) -> Result<(), Error> {
         match settings.is_some_and(|settings| settings.tiered()) {
             true => self.anchor_store().await,
@@ -95,13 +105,6 @@ impl Broker {
         }
     }
 
-    /// The nodes that have not been given up.
-    pub(crate) fn usable_nodes(&self) -> Vec<NodeId> {
-        let mut nodes = self.context.config.nodes();
-        nodes.retain(|&node| !self.context.roster.is_written_off(node));
-        nodes
-    }
-
     pub(crate) fn default_replicas(&self) -> u32 {
         self.usable_nodes().len().min(DEFAULT_REPLICAS) as u32
     }
@@ -116,13 +119,9 @@ impl Broker {
         extras: Extras,
     ) -> Result<v1::Topic, Error> {
         let AlterTopicRequest { topic: name, partitions, settings, .. } = request;
-        for (what, is_given) in
-            [("replicas", request.replicas.is_some()), ("durability", request.durability != 0)]
-        {
-            if is_given {
-                let why = format!("a topic's {what} cannot be altered; copy it to a new topic");
-                return Err(Error::new(ErrorCode::InvalidArgument, why));
-            }
+        if request.durability != 0 {
+            let why = "a topic's durability cannot be altered; copy it to a new topic";
+            return Err(Error::new(ErrorCode::InvalidArgument, why));
         }
         self.check_tiering(settings).await?;
         let mut alter = AlterTopic {
@@ -133,12 +132,14 @@ impl Broker {
             assigned: !extras.assignment.is_empty(),
             notes: extras.notes.map(notes_to_wire),
             version: extras.version,
+            replicas: request.replicas,
         };
         let name = Catalog::check_alteration(&alter)?;
-        if partitions.is_some() {
+        if partitions.is_some() || request.replicas.is_some() {
             // A missing topic is for the log to judge: this may be the retry of a success.
             let replicas = self.confirmed_catalog().await?.named(&name).map(|it| it.replicas);
-            let replicas = replicas.map_or(DEFAULT_REPLICAS, |count| count as usize);
+            let replicas =
+                request.replicas.or(replicas.ok()).map_or(DEFAULT_REPLICAS, |it| it as usize);
             alter.nodes = self.place(&extras.assignment, replicas)?;
         }
         if extras.is_rehearsal {
@@ -187,14 +188,25 @@ impl Broker {
         Err(Error::new(ErrorCode::InvalidArgument, why))
     }
 
-    /// All nodes, unless those that are down would leave some partition without a quorum.
+    /// All nodes that stay, unless those that are down would leave some partition without a quorum.
+    /// The racks take turns, since each partition gets a run of them.
     pub(super) fn placement(&self, replicas: usize) -> Vec<Placement> {
-        let mut members = self.context.roster.members();
-        let up = members.iter().filter(|member| self.is_up(member.node)).count();
-        if members.len() - up > replicas.saturating_sub(1) / 2 && (1..=up).contains(&replicas) {
-            members.retain(|member| self.is_up(member.node));
+        let (catalog, roster) = (self.catalog(), &self.context.roster);
+        let mut nodes = self.metadata_configuration(&catalog).nodes().to_vec();
+        nodes.retain(|node| !catalog.members().draining.contains(node));
+        let up = nodes.iter().filter(|&&node| self.is_up(node)).count();
+        if nodes.len() - up > replicas.saturating_sub(1) / 2 && (1..=up).contains(&replicas) {
+            nodes.retain(|&node| self.is_up(node));
         }
-        members.iter().map(|m| Placement { node: m.node.0, incarnation: m.incarnation.0 }).collect()
+        let racks: Vec<_> = nodes.iter().map(|&node| (node, roster.rack(node))).collect();
+        nodes.sort_by_cached_key(|&node| {
+            let rack = roster.rack(node);
+            (racks.iter().filter(|it| it.0 < node && it.1 == rack).count(), rack)
+        });
+        nodes
+            .iter()
+            .map(|&it| Placement { node: it.0, incarnation: roster.incarnation(it).0 })
+            .collect()
     }
 
     pub(crate) async fn delete_topic(&self, name: &str, request_id: u64) -> Result<(), Error> {
@@ -276,12 +288,12 @@ impl Broker {
             topic: Some(topic.to_wire()),
             routes: topic.all_groups().skip(first_partition as usize).map(route).collect(),
             ranges: ranges.filter(|ranges| ranges.version > ranges_version).cloned(),
-            nodes: self.context.config.nodes().into_iter().map(node).collect(),
+            nodes: self.context.roster.nodes().into_iter().map(node).collect(),
             max_record_bytes: self.context.config.max_record_bytes as u64,
         }
     }
 }
 
 pub(super) fn replica_ids(topic: &Topic, partition: u32) -> Vec<u32> {
-    topic.configuration(partition).nodes().iter().map(|node| node.0).collect()
+    topic.configuration(partition).voters().iter().map(|node| node.0).collect()
 }

@@ -164,7 +164,8 @@ impl Broker {
         let change = UserChange { user_id, step: Some(step), author: permit.author(), secret };
         let changed = self.change(own_request_id(permit, request_id), Change::User(change)).await?;
         let end_offset = self.catalog().end_offset();
-        let others = self.config().others().map(|(node, _)| self.ask_for_catalog(node, end_offset));
+        let others =
+            self.context.roster.others().map(|node| self.ask_for_catalog(node, end_offset));
         join_all(others.collect::<Vec<_>>()).await;
         changed.user_id.filter(|&id| user_id == 0 || id == user_id).ok_or_else(reused_request_id)
     }

@@ -1,11 +1,12 @@
 //! `stamplog cluster`.
 
+mod moves;
 mod recover;
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorCode, ErrorKind};
+use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorCode, ErrorKind, Loss};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connection::try_connect;
@@ -27,6 +28,20 @@ pub(super) enum Command {
         /// Keep asking for this long, until the cluster is healthy
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         wait: Option<Duration>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Spread replicas and primaries evenly over the nodes and their racks
+    Rebalance(moves::Options),
+    /// Move every replica off a node, alive or dead, and remove it from the cluster
+    Decommission {
+        /// Its id
+        node: u32,
+        #[command(flatten)]
+        options: moves::Options,
+    },
+    /// Show the replicas that are moving, and why any cannot go on
+    Moves {
         #[command(flatten)]
         format: Format,
     },
@@ -63,6 +78,9 @@ impl From<Error> for NoAnswer {
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     match command {
         Command::Status { wait, format } => status(url, wait, format).await,
+        Command::Rebalance(options) => moves::rebalance(url, options).await,
+        Command::Decommission { node, options } => moves::decommission(url, node, options).await,
+        Command::Moves { format } => moves::list(url, format).await,
         Command::Recover(args) => recover::run(url, args).await,
     }
 }
@@ -126,6 +144,10 @@ fn status_json(status: &ClusterStatus) -> Value {
             "address": node.address,
             "replicas": node.replicas,
             "primaries": node.primaries,
+            "rack": node.rack,
+            "draining": node.draining,
+            "release": node.release,
+            "protocol": node.protocol,
         })
     });
     let losses = status.losses.iter().map(|loss| {
@@ -155,23 +177,30 @@ fn status_text(status: &ClusterStatus) -> String {
         };
         [
             node.id.to_string(),
-            state.to_owned(),
+            if node.draining { format!("{state}, leaving") } else { state.to_owned() },
             node.address.clone(),
             node.replicas.to_string(),
             node.primaries.to_string(),
+            node.release.clone(),
+            node.rack.clone(),
         ]
     });
     let mut lines = vec![
         if status.healthy { "healthy" } else { "not healthy" }.to_owned(),
-        table(["NODE", "STATE", "ADDRESS", "REPLICAS", "PRIMARIES"], rows),
+        table(["NODE", "STATE", "ADDRESS", "REPLICAS", "PRIMARIES", "RELEASE", "RACK"], rows),
     ];
     lines.extend(status.problems.iter().map(|problem| format!("problem: {problem}")));
-    lines.extend(status.losses.iter().map(|loss| match loss.topic.as_str() {
-        "" if loss.partition > 0 => {
-            format!("loss: group coordinator {} {}", loss.partition, gap(&loss.gap))
-        }
-        "" => format!("loss: the cluster's metadata {}", gap(&loss.gap)),
-        topic => format!("loss: partition {} of {topic} {}", loss.partition, gap(&loss.gap)),
-    }));
+    let loss =
+        |loss: &Loss| format!("loss: {} {}", log_name(&loss.topic, loss.partition), gap(&loss.gap));
+    lines.extend(status.losses.iter().map(loss));
     lines.join("\n")
+}
+
+/// The cluster's own logs have no topic.
+fn log_name(topic: &str, partition: u32) -> String {
+    match (topic, partition) {
+        ("", 0) => "the cluster's metadata".to_owned(),
+        ("", _) => format!("group coordinator {partition}"),
+        _ => format!("partition {partition} of {topic}"),
+    }
 }

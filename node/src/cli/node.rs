@@ -16,7 +16,7 @@ use super::folders::check_node_folder;
 use super::settings::{Flags, Settings};
 use super::signals::stop_on_signal;
 use super::{block_on, half_the_cores, runtime};
-use crate::OsHost;
+use crate::{NodeError, OsHost};
 
 #[derive(clap::Args)]
 #[command(after_help = "Every setting is a flag (--data-dir), a variable (STAMPLOG_DATA_DIR) or \
@@ -44,7 +44,14 @@ pub(super) fn run(args: &Args) -> Result {
         if args.stop_with_stdin {
             stop_with_stdin(stop.clone());
         }
-        crate::run(config, Arc::new(OsHost::new()), stop).await.map_err(Failure::failed)
+        match crate::run(config, Arc::new(OsHost::new()), stop).await {
+            // It was asked for, and a service manager must not start the node again.
+            Err(end @ NodeError::Decommissioned { .. }) => {
+                tracing::warn!("{end}");
+                Ok(())
+            }
+            outcome => outcome.map_err(Failure::failed),
+        }
     })
 }
 

@@ -55,8 +55,10 @@ pub(super) enum Command {
         #[arg(long, value_name = "N", value_parser = parse_partitions)]
         #[arg(allow_negative_numbers = true)]
         partitions: Option<u32>,
-        #[arg(long, hide = true, value_name = "N", value_parser = refuse_change)]
-        replicas: Option<String>,
+        /// Give each partition N replicas; `cluster moves` shows how far that is
+        #[arg(long, value_name = "N", value_parser = parse_replicas)]
+        #[arg(allow_negative_numbers = true)]
+        replicas: Option<u32>,
         #[arg(long, hide = true, value_parser = refuse_change)]
         durability: Option<String>,
         #[command(flatten)]
@@ -168,7 +170,7 @@ fn refuse_change(_: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
-    if let Command::Alter { partitions: None, storage, policy, tier, .. } = &command
+    if let Command::Alter { partitions: None, replicas: None, storage, policy, tier, .. } = &command
         && (storage, policy, tier) == (&Storage::default(), &Policy::default(), &Tier::default())
     {
         return Err(Failure::usage(
@@ -184,9 +186,10 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             tier.note_idle_flags(&topic);
             format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
         }
-        Command::Alter { topic, partitions, storage, format, policy, tier, .. } => {
+        Command::Alter { topic, partitions, replicas, storage, format, policy, tier, .. } => {
             let settings = tier.add_to(policy.add_to(storage.add_to(TopicSettings::default())));
             let settings = partitions.into_iter().fold(settings, TopicSettings::partitions);
+            let settings = replicas.into_iter().fold(settings, TopicSettings::replicas);
             let topic = client.alter_topic(&topic, settings).await?;
             storage.note_idle_flags(&topic);
             tier.note_idle_flags(&topic);

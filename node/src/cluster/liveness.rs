@@ -18,6 +18,11 @@ pub(crate) struct PeerState {
     pub(crate) client_address: String,
     /// The same, and also if it has no Kafka listener.
     pub(crate) kafka_address: String,
+    /// Where its peer listener last answered.
+    pub(crate) peer_address: String,
+    /// The version of its program, and the latest of the peer protocol that it speaks.
+    pub(crate) release: String,
+    pub(crate) protocol: u32,
     /// Why it counts as down.
     pub(crate) trouble: String,
     /// The cluster that it belongs to, if that is not ours.

@@ -1,26 +1,24 @@
-//! This node's identity, and the latest incarnation of each of the others.
+//! This node's identity, and the latest incarnation and address of each of the others.
 //!
 //! Whatever the roster shows is durable. A peer's message is read only after its sender has been
 //! admitted here, so a wiped node cannot act before we know that its predecessor is gone.
+//!
+//! Nodes tell each other their rosters, and the later account of a member wins. So a node that was
+//! away finds the others even if all that it knew have gone, as long as one of them finds it.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use stamplog_proto::peer;
-use stamplog_storage::{Cluster, DataDir, Identity, Member, WriteError};
-use stamplog_vsr::{Incarnation, NodeId};
+use stamplog_storage::{Card, Cluster, DataDir, Identity, Member, WriteError};
+use stamplog_vsr::{Configuration, Incarnation, NodeId};
 use tokio::sync::{Mutex, watch};
 
+use super::wire::{MAX_INCARNATION, encode_id};
+use super::{MAX_NODE_IDS, decode_id, member_from_wire, member_to_wire, protocol};
 use crate::Host;
 use crate::host::offload;
 
-/// The version of the peer protocol.
-const FORMAT: u32 = 1;
-
-/// Far above any real count of wipes, and low enough that no sum of them overflows.
-const MAX_INCARNATION: u64 = 1 << 32;
-
-/// The directory of a node that an operator has given up, until an empty one takes its place.
+/// The directory of a node that has been given up or removed, or that has yet to arrive.
 pub(crate) const NO_DIRECTORY: u128 = 0;
 
 /// The survivors may have been away while a lost node was replaced, even several times.
@@ -36,11 +34,30 @@ pub(crate) struct Roster {
     dir: DataDir,
     identity: watch::Sender<Identity>,
     storing: Arc<Mutex<()>>,
+    /// That of this node's replica of the metadata, once the journal has been read.
+    metadata: std::sync::Mutex<Option<Configuration>>,
+}
+
+/// Takes `told` into `members` if it is news, and says whether it was.
+pub(crate) fn merge(members: &mut Vec<Member>, told: &Member) -> bool {
+    match members.binary_search_by_key(&told.node, |member| member.node) {
+        Ok(at) if is_later(told, &members[at]) => members[at] = told.clone(),
+        Err(at) if members.len() < MAX_NODE_IDS => members.insert(at, told.clone()),
+        _ => return false,
+    }
+    true
+}
+
+fn is_later(told: &Member, known: &Member) -> bool {
+    let is_same = (told.incarnation, told.directory) == (known.incarnation, known.directory);
+    told.incarnation > known.incarnation
+        || (is_same && (told.is_gone, told.card.revision) > (known.is_gone, known.card.revision))
 }
 
 impl Roster {
     pub(crate) fn new(host: Arc<dyn Host>, dir: DataDir, identity: Identity) -> Self {
-        Self { host, dir, identity: watch::Sender::new(identity), storing: Arc::default() }
+        let (storing, metadata) = Default::default();
+        Self { host, dir, identity: watch::Sender::new(identity), storing, metadata }
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -55,38 +72,83 @@ impl Roster {
         self.identity.borrow().cluster.as_ref().map(|cluster| cluster.id)
     }
 
-    /// Empty until this node has joined.
-    pub(crate) fn members(&self) -> Vec<Member> {
-        self.identity.borrow().cluster.as_ref().map(|c| c.members.clone()).unwrap_or_default()
+    fn read<T>(&self, read: impl FnOnce(&[Member]) -> T) -> T {
+        read(self.identity.borrow().cluster.as_ref().map_or(&[], |cluster| &cluster.members))
     }
 
-    /// 0 for a node that is no member.
+    /// Those that are not gone, in order. Empty until this node has joined.
+    pub(crate) fn nodes(&self) -> Vec<NodeId> {
+        self.read(|all| all.iter().filter(|it| !it.is_gone).map(|it| it.node).collect())
+    }
+
+    /// The same, without this node.
+    pub(crate) fn others(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let own = self.identity.borrow().node;
+        self.nodes().into_iter().filter(move |&node| node != own)
+    }
+
+    /// Even one that is gone.
+    pub(crate) fn member(&self, node: NodeId) -> Option<Member> {
+        self.read(|all| all.iter().find(|member| member.node == node).cloned())
+    }
+
+    /// Empty if it has none.
+    pub(crate) fn rack(&self, node: NodeId) -> String {
+        self.member(node).map(|member| member.card.rack).unwrap_or_default()
+    }
+
+    /// What it tells its peers.
+    pub(crate) fn to_wire(&self) -> Vec<peer::Member> {
+        self.read(|all| all.iter().map(member_to_wire).collect())
+    }
+
+    /// 0 for a node that has never been a member.
     pub(crate) fn incarnation(&self, node: NodeId) -> Incarnation {
-        let identity = self.identity.borrow();
-        let mut members = identity.cluster.iter().flat_map(|cluster| &cluster.members);
-        members.find(|member| member.node == node).map_or(Incarnation(0), |m| m.incarnation)
+        self.read(|all| {
+            all.iter().find(|it| it.node == node).map_or(Incarnation(0), |it| it.incarnation)
+        })
     }
 
-    /// Whether an operator has given `node` up, and it has not been replaced.
+    /// Whether `node` has been given up or removed, or has yet to arrive.
     pub(crate) fn is_written_off(&self, node: NodeId) -> bool {
-        self.members().iter().any(|member| member.node == node && member.directory == NO_DIRECTORY)
+        self.read(|all| all.iter().any(|it| it.node == node && it.directory == NO_DIRECTORY))
     }
 
     /// What the members must [learn](Self::learn) in order to give `node` up.
     pub(crate) fn written_off(&self, node: NodeId) -> peer::Member {
-        let known = self.incarnation(node);
-        let incarnation =
-            if self.is_written_off(node) { known } else { Incarnation(known.0 + WRITE_OFF_STEP) };
-        member_to_wire(&Member { node, directory: NO_DIRECTORY, incarnation })
+        let (is_gone, card) = self.member(node).map(|it| (it.is_gone, it.card)).unwrap_or_default();
+        let step = if self.is_written_off(node) { 0 } else { WRITE_OFF_STEP };
+        let incarnation = Incarnation(self.incarnation(node).0 + step);
+        member_to_wire(&Member { node, directory: NO_DIRECTORY, incarnation, is_gone, card })
+    }
+
+    /// The same in order to remove it. A claim that is on its way stays below this.
+    pub(crate) fn removed(&self, node: NodeId) -> peer::Member {
+        let incarnation = self.incarnation(node).0 + WRITE_OFF_STEP;
+        peer::Member { incarnation, is_gone: true, ..self.written_off(node) }
+    }
+
+    /// The metadata group as this node has it, and whether that is from its journal.
+    pub(crate) fn metadata(&self) -> Option<(Configuration, bool)> {
+        let current = self.metadata.lock().unwrap().clone().map(|it| (it, true));
+        current.or_else(|| Some((self.identity.borrow().cluster.as_ref()?.metadata.clone(), false)))
+    }
+
+    pub(crate) fn set_metadata(&self, configuration: &Configuration) {
+        *self.metadata.lock().unwrap() = Some(configuration.clone());
     }
 
     /// How this node signs its messages.
     pub(crate) fn sender(&self) -> peer::Sender {
-        let Identity { node, directory, cluster } = self.identity();
+        let (node, directory) = {
+            let identity = self.identity.borrow();
+            (identity.node, identity.directory)
+        };
         peer::Sender {
-            format: FORMAT,
+            format: *protocol::VERSIONS.end(),
+            oldest_format: *protocol::VERSIONS.start(),
             node: node.0,
-            cluster: cluster.map(|cluster| encode_id(cluster.id)).unwrap_or_default(),
+            cluster: self.cluster_id().map(encode_id).unwrap_or_default(),
             incarnation: self.incarnation(node).0,
             directory: encode_id(directory),
         }
@@ -101,15 +163,27 @@ impl Roster {
         self.store(|identity| identity.cluster = Some(cluster)).await
     }
 
-    /// Refuses a message in a format that this build does not know.
-    pub(crate) fn check_format(sender: &peer::Sender) -> Result<(), String> {
-        match sender.format {
-            FORMAT => Ok(()),
-            format => Err(format!(
-                "node {} speaks peer protocol {format}, and this node only {FORMAT}; run the same \
-                 release on both",
-                sender.node
-            )),
+    /// Notes where this node is, if that has changed. Its peers hear of it with the next link.
+    pub(crate) async fn announce(&self, place: &Card) -> Result<(), WriteError> {
+        let own = self.identity.borrow().node;
+        let Some(known) = self.member(own) else { return Ok(()) };
+        let card = Card { revision: known.card.revision, ..place.clone() };
+        if card == known.card {
+            return Ok(());
+        }
+        let card = Card { revision: card.revision.saturating_add(1), ..card };
+        self.store_members(|members| _ = merge(members, &Member { card, ..known })).await
+    }
+
+    /// Says why nothing that `sender` says concerns this node, if that is so.
+    fn check_cluster(&self, sender: &peer::Sender) -> Result<(), String> {
+        protocol::check(sender)?;
+        match self.cluster_id() {
+            None => {
+                Err(format!("node {} has not joined the cluster yet", self.identity.borrow().node))
+            }
+            own if own == decode_id(&sender.cluster) => Ok(()),
+            _ => Err(format!("node {} belongs to another cluster", sender.node)),
         }
     }
 
@@ -121,71 +195,74 @@ impl Roster {
         joined: bool,
     ) -> Result<Admission, WriteError> {
         let refuse = |why: &str| Ok(Admission::Refused(format!("node {} {why}", sender.node)));
-        if let Err(why) = Self::check_format(sender) {
+        if let Err(why) = self.check_cluster(sender) {
             return Ok(Admission::Refused(why));
         }
-        let node = NodeId(sender.node);
-        let own = self.identity.borrow().node;
-        let Some(cluster) = self.cluster_id() else {
-            return Ok(Admission::Refused(format!("node {own} has not joined the cluster yet")));
-        };
-        if decode_id(&sender.cluster) != Some(cluster) {
-            return refuse("belongs to another cluster");
-        }
-        let known = self.members().into_iter().find(|member| member.node == node && node != own);
+        let (node, incarnation) = (NodeId(sender.node), Incarnation(sender.incarnation));
+        let known = self.member(node).filter(|_| node != self.identity.borrow().node);
         let (Some(known), Some(directory)) = (known, decode_id(&sender.directory)) else {
             return refuse("is not a peer of this node");
         };
-        let member = Member { node, directory, incarnation: Incarnation(sender.incarnation) };
+        let is_sender =
+            |member: &Member| (member.directory, member.incarnation) == (directory, incarnation);
         // Two directories can claim one number, but only one can finish joining with it.
         let replaces = move |known: &Member| {
-            member.incarnation > known.incarnation
-                || (joined
-                    && member.incarnation == known.incarnation
-                    && known.directory != NO_DIRECTORY)
+            (incarnation > known.incarnation && (joined || !known.is_gone))
+                || (joined && incarnation == known.incarnation && known.directory != NO_DIRECTORY)
         };
-        if member != known && replaces(&known) && sender.incarnation < MAX_INCARNATION {
-            let newer = member.clone();
-            self.store(move |identity| {
-                let members = identity.cluster.iter_mut().flat_map(|c| &mut c.members);
-                members.filter(|m| m.node == node && replaces(m)).for_each(|m| *m = newer.clone());
+        if !is_sender(&known) && replaces(&known) && sender.incarnation < MAX_INCARNATION {
+            self.store_members(|members| {
+                for known in members.iter_mut().filter(|it| it.node == node && replaces(it)) {
+                    (known.directory, known.incarnation, known.is_gone) =
+                        (directory, incarnation, false);
+                }
             })
             .await?;
         }
-        if self.members().contains(&member) {
-            Ok(Admission::Admitted(node))
-        } else {
-            refuse("runs on a data directory that was replaced or given up")
+        match self.member(node).is_some_and(|member| is_sender(&member)) {
+            true => Ok(Admission::Admitted(node)),
+            false => {
+                refuse("runs on a data directory that was replaced, given up or decommissioned")
+            }
         }
     }
 
-    /// Stores the later incarnations among those that a peer knows of. If this node was wiped, its
-    /// predecessor may have vouched for them, and nobody will tell it again.
+    /// As [`Self::learn`], if `sender` is of this cluster. It may be too new to be admitted yet.
+    pub(crate) async fn learn_from(
+        &self,
+        sender: Option<&peer::Sender>,
+        told: &[peer::Member],
+    ) -> Result<(), WriteError> {
+        match sender.is_some_and(|sender| self.check_cluster(sender).is_ok()) {
+            true => self.learn(told).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Stores what is news in a peer's roster. If this node was wiped, its predecessor may have
+    /// vouched for those incarnations, and nobody will tell it again.
     pub(crate) async fn learn(&self, told: &[peer::Member]) -> Result<(), WriteError> {
-        let own = self.identity.borrow().node;
-        let is_news = |member: &Member| {
-            let known = self.incarnation(member.node);
-            member.node != own && known > Incarnation(0) && member.incarnation > known
-        };
-        let news: Vec<_> = told.iter().filter_map(member_from_wire).filter(is_news).collect();
+        let (own, mut known) = (self.identity.borrow().node, self.read(<[_]>::to_vec));
+        let mut news: Vec<_> = told.iter().filter_map(member_from_wire).collect();
+        news.retain(|member| member.node != own && merge(&mut known, member));
         if news.is_empty() {
             return Ok(());
         }
-        self.store(|identity| {
-            for known in identity.cluster.iter_mut().flat_map(|cluster| &mut cluster.members) {
-                let later = |m: &&Member| m.node == known.node && m.incarnation > known.incarnation;
-                if let Some(member) = news.iter().find(later) {
-                    *known = member.clone();
-                }
-            }
-        })
-        .await
+        self.store_members(|members| news.iter().for_each(|member| _ = merge(members, member)))
+            .await
+    }
+
+    async fn store_members(&self, change: impl FnOnce(&mut Vec<Member>)) -> Result<(), WriteError> {
+        self.store(|identity| _ = identity.cluster.as_mut().map(|it| change(&mut it.members))).await
     }
 
     async fn store(&self, change: impl FnOnce(&mut Identity)) -> Result<(), WriteError> {
         let turn = self.storing.clone().lock_owned().await;
         let mut identity = self.identity();
         change(&mut identity);
+        if identity == *self.identity.borrow() {
+            return Ok(());
+        }
         let (dir, shown) = (self.dir.clone(), self.identity.clone());
         // The job holds the turn and shows the result, so a caller that gives up cannot let a
         // second write start beside the first.
@@ -197,28 +274,4 @@ impl Roster {
         })
         .await
     }
-}
-
-fn encode_id(id: u128) -> Bytes {
-    Bytes::copy_from_slice(&id.to_be_bytes())
-}
-
-pub(crate) fn decode_id(bytes: &[u8]) -> Option<u128> {
-    bytes.try_into().ok().map(u128::from_be_bytes)
-}
-
-pub(crate) fn member_to_wire(member: &Member) -> peer::Member {
-    peer::Member {
-        node: member.node.0,
-        directory: encode_id(member.directory),
-        incarnation: member.incarnation.0,
-    }
-}
-
-pub(crate) fn member_from_wire(member: &peer::Member) -> Option<Member> {
-    (1..MAX_INCARNATION).contains(&member.incarnation).then_some(Member {
-        node: NodeId(member.node),
-        directory: decode_id(&member.directory)?,
-        incarnation: Incarnation(member.incarnation),
-    })
 }

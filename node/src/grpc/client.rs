@@ -183,6 +183,31 @@ impl Stamplog for Service {
         Ok(Response::new(v1::RecoverResponse {}))
     }
 
+    async fn rebalance(
+        &self,
+        request: Request<v1::RebalanceRequest>,
+    ) -> Answer<v1::RebalanceResponse> {
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.rebalance(request).await?;
+        Ok(Response::new(v1::RebalanceResponse {}))
+    }
+
+    async fn decommission(
+        &self,
+        request: Request<v1::DecommissionRequest>,
+    ) -> Answer<v1::DecommissionResponse> {
+        let Admitted { broker, request, .. } = self.0.admit(request).await?;
+        broker.decommission(request).await?;
+        Ok(Response::new(v1::DecommissionResponse {}))
+    }
+
+    async fn list_moves(
+        &self,
+        request: Request<v1::ListMovesRequest>,
+    ) -> Answer<v1::ListMovesResponse> {
+        Ok(Response::new(self.0.admit(request).await?.broker.list_moves().await?))
+    }
+
     async fn cluster_status(
         &self,
         request: Request<v1::ClusterStatusRequest>,

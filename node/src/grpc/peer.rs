@@ -8,8 +8,8 @@ use stamplog_proto::direct;
 use stamplog_proto::peer::peer_server::Peer;
 use stamplog_proto::peer::{
     BasePart, BaseRequest, CatalogRequest, CatalogResponse, CoordinateRequest, CoordinatorAnswer,
-    FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest, LoadsRequest,
-    LoadsResponse, Nothing, Offer, OverruleRequest, Ping, Pong, PrimariesRequest,
+    EnlistRequest, FindOffsetRequest, Frame, IntroduceRequest, IntroduceResponse, LendRequest,
+    LoadsRequest, LoadsResponse, Nothing, Offer, OverruleRequest, Ping, Pong, PrimariesRequest,
     PrimariesResponse, ProbeRequest, ProbeResponse, ProposeRequest, ProposeResponse, ReportRequest,
     ReportResponse, Sender, SettleRequest, SettleResponse,
 };
@@ -20,8 +20,8 @@ use tokio::time::sleep_until;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
-use crate::cluster::{Admission, member_to_wire};
-use crate::peer::{MAX_MESSAGE_BYTES, wire};
+use crate::cluster::{Admission, configuration_to_wire, member_to_wire, protocol};
+use crate::peer::{MAX_MESSAGE_BYTES, join, wire};
 use crate::{repair, upkeep};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
@@ -53,16 +53,34 @@ impl Peer for Service {
     type ReplicateStream = BoxStream<'static, Result<Nothing, Status>>;
 
     async fn introduce(&self, request: Request<IntroduceRequest>) -> Answer<IntroduceResponse> {
+        let (context, IntroduceRequest { sender, own }) = (&self.0.context, request.into_inner());
         // The list of members shows the caller whether its claim was stored.
-        if let Some(claim) = request.get_ref().sender.as_ref().filter(|s| s.incarnation > 0) {
+        if let Some(claim) = sender.as_ref().filter(|sender| sender.incarnation > 0) {
+            self.stored(context.roster.learn_from(Some(claim), own.as_slice()).await)?;
             let _ = self.admit(Some(claim), false).await;
         }
-        let context = &self.0.context;
+        let asker = sender.map(|sender| NodeId(sender.node));
+        // In this order, since the node may join between the two.
+        let (sender, metadata) = (context.roster.sender(), context.roster.metadata());
         Ok(Response::new(IntroduceResponse {
-            sender: Some(context.roster.sender()),
-            members: context.roster.members().iter().map(member_to_wire).collect(),
+            members: match sender.cluster.is_empty() {
+                true => vec![member_to_wire(&join::own_member(context))],
+                false => context.roster.to_wire(),
+            },
+            sender: Some(sender),
             peers: context.config.nodes().iter().map(|node| node.0).collect(),
+            is_current: metadata.as_ref().is_some_and(|(_, is_current)| *is_current),
+            metadata: metadata.map(|(it, _)| configuration_to_wire(&it)),
+            is_taken: asker
+                .is_some_and(|it| it == context.id() || context.liveness.get(it).is_up()),
         }))
+    }
+
+    async fn enlist(&self, request: Request<EnlistRequest>) -> Answer<Nothing> {
+        let EnlistRequest { sender, own } = request.into_inner();
+        protocol::check(&sender.unwrap_or_default()).map_err(refusal)?;
+        self.0.broker()?.add_node(own.unwrap_or_default()).await?;
+        Ok(Response::new(Nothing {}))
     }
 
     async fn heartbeat(&self, request: Request<Streaming<Ping>>) -> Answer<Self::HeartbeatStream> {
@@ -75,12 +93,18 @@ impl Peer for Service {
             let again = stream::iter(hangs_at).then(sleep_until);
             stream::iter([()]).chain(again).map(move |()| Ok(asker))
         });
-        let gate = self.0.clone();
+        let (gate, mut roster) = (self.0.clone(), self.0.context.roster.subscribe());
+        roster.mark_changed();
         let pongs = askers.try_flatten().map_ok(move |asker| {
             let context = &gate.context;
+            // Before the members, which say why it has risen.
+            let asker_incarnation = asker.map_or(0, |node| context.roster.incarnation(node).0);
+            let has_news = roster.borrow_and_update().has_changed();
             Pong {
+                members: if has_news { context.roster.to_wire() } else { Vec::new() },
+                release: env!("CARGO_PKG_VERSION").to_owned(),
                 sender: Some(context.roster.sender()),
-                asker_incarnation: asker.map_or(0, |node| context.roster.incarnation(node).0),
+                asker_incarnation,
                 client_address: context.client_address.clone(),
                 kafka_address: context.kafka_address.clone(),
                 shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
@@ -95,8 +119,8 @@ impl Peer for Service {
     async fn replicate(&self, request: Request<Streaming<Frame>>) -> Answer<Self::ReplicateStream> {
         let mut frames = direct::receive(request, MAX_MESSAGE_BYTES);
         let Frame { sender, members, .. } = frames.message().await?.unwrap_or_default();
+        self.stored(self.0.context.roster.learn_from(sender.as_ref(), &members).await)?;
         let from = self.admit(sender.as_ref(), true).await?;
-        self.stored(self.0.context.roster.learn(&members).await)?;
         let incarnation = Incarnation(sender.map_or(0, |sender| sender.incarnation));
         let gate = self.0.clone();
         gate.broker()?;
@@ -194,8 +218,7 @@ impl Peer for Service {
     }
 
     async fn report(&self, request: Request<ReportRequest>) -> Answer<ReportResponse> {
-        let ReportRequest { sender, topic } = request.into_inner();
-        self.admit(sender.as_ref(), true).await?;
-        Ok(Response::new(self.0.broker()?.report(topic).await))
+        self.admit(request.get_ref().sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.report(request.get_ref()).await))
     }
 }

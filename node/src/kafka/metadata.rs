@@ -79,8 +79,8 @@ impl Session {
             topics: topics.iter().map(describe).chain(failed).collect(),
             ..Default::default()
         };
-        response.brokers.extend(nodes.into_iter().map(|KafkaNode { id, host, port }| {
-            MetadataBroker { node_id: id.0 as i32, host, port: port.into(), rack: None }
+        response.brokers.extend(nodes.into_iter().map(|KafkaNode { id, host, port, rack }| {
+            MetadataBroker { node_id: id.0 as i32, host, port: port.into(), rack }
         }));
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations =
@@ -182,8 +182,14 @@ impl Session {
         let nodes = self.broker.kafka_nodes();
         (response.cluster_id, response.controller_id) =
             (self.cluster_id(), self.controller_id(&nodes));
-        response.brokers.extend(nodes.into_iter().map(|KafkaNode { id, host, port }| {
-            ClusterBroker { node_id: id.0 as i32, host, port: port.into(), ..Default::default() }
+        response.brokers.extend(nodes.into_iter().map(|KafkaNode { id, host, port, rack }| {
+            ClusterBroker {
+                node_id: id.0 as i32,
+                host,
+                port: port.into(),
+                rack,
+                ..Default::default()
+            }
         }));
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations =

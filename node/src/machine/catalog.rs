@@ -6,6 +6,7 @@
 
 mod coordinators;
 mod elastic;
+mod members;
 mod notes;
 mod permissions;
 mod scaling;
@@ -25,11 +26,12 @@ use stamplog_proto::name::{DEFAULT_STREAM, TopicName};
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::{AlterTopic, Changed, Command, CreateTopic, DeleteTopic, Placement};
 use stamplog_proto::v1::{Error, ErrorCode};
-use stamplog_vsr::{Durability, Offset, OpNumber, Position};
+use stamplog_vsr::{Durability, NodeId, Offset, OpNumber, Position};
 
 use coordinators::Coordinators;
-pub(crate) use coordinators::{COORDINATORS, coordinator_of, coordinators};
+pub(crate) use coordinators::{COORDINATOR_REPLICAS, COORDINATORS, coordinator_of, coordinators};
 pub(crate) use elastic::Layout;
+use members::Members;
 pub(crate) use notes::{Notes, notes_to_wire};
 pub(crate) use permissions::{Object, administration, allows, check_permission, right_name};
 pub(crate) use scaling::{OPEN_PARTITIONS, SCALE_FACTORS, Scaling};
@@ -57,6 +59,7 @@ pub(crate) struct Catalog {
     /// Shared with the copies of the catalog that other changes make.
     users: Arc<Users>,
     coordinators: Option<Coordinators>,
+    members: Arc<Members>,
     by_id: BTreeMap<u64, Arc<Topic>>,
     by_name: BTreeMap<TopicName, Arc<Topic>>,
     /// Counts all partitions ever made, so that each cohort starts where the last one ended.
@@ -82,6 +85,10 @@ impl Catalog {
 
     pub(super) fn gaps(&self) -> &[Range<Offset>] {
         &self.gaps
+    }
+
+    pub(crate) fn has_gaps(&self) -> bool {
+        !self.gaps.is_empty()
     }
 
     /// Whether the entry that ends at `end_offset` was applied: it is neither to come nor lost.
@@ -194,6 +201,7 @@ impl Catalog {
             Change::CreateCoordinators(create) => self.create_coordinators(create),
             Change::User(change) => self.change_user(change),
             Change::Scale(scale) => self.scale(scale),
+            Change::Members(change) => self.change_members(change),
         }
     }
 
@@ -265,6 +273,7 @@ impl Catalog {
             layout: layout.map(Arc::new),
             origin: create.origin.clone(),
             cohorts: Vec::new(),
+            moved: Arc::default(),
         };
         self.grown(topic, create.partitions, &create.nodes, create.assigned)
     }
@@ -284,6 +293,12 @@ impl Catalog {
                 "{} is elastic; raise its --min-partitions, or use `stamplog topic split`",
                 topic.name
             )));
+        }
+        if alter.replicas.is_some_and(|replicas| replicas != topic.replicas) {
+            topic.replicas = alter.replicas();
+            let mut nodes = self.without_gone(&alter.nodes, 0);
+            nodes.retain(|it| !self.members.draining.contains(&NodeId(it.node)));
+            Cohort::check_placement(&nodes, topic.replicas)?;
         }
         if alter.notes.is_some() {
             topic.notes = notes::from_wire(alter.notes.as_ref())?;
@@ -318,6 +333,7 @@ impl Catalog {
                 ),
             ));
         }
+        let nodes = &self.without_gone(nodes, if assigned { 0 } else { topic.replicas });
         if assigned {
             topic.add_assigned(topic.version, count, nodes)?;
             return Ok(Draft { topic, rotation: self.rotation });

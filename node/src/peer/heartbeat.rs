@@ -2,34 +2,60 @@
 //!
 //! A round trip, unlike a one-way heartbeat, also fails for a node that can send but not receive.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use stamplog_proto::peer::{Ping, Pong};
+use stamplog_proto::peer::{Member, Ping, Pong, Sender};
 use stamplog_vsr::NodeId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{REDIAL, SILENCE, dial};
+use super::{REDIAL, SILENCE, addresses_of, dial};
 use crate::NodeError;
-use crate::cluster::{Roster, decode_id};
+use crate::cluster::{PeerState, decode_id, protocol};
 use crate::context::Context;
 use crate::shard::Shards;
 
 /// While some group is awake. An idle node asks once a beat.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// Watches `node` for as long as this one runs.
-pub(crate) async fn watch(context: Arc<Context>, shards: Shards, node: NodeId, address: String) {
+/// Watches every node that is or becomes a member.
+pub(crate) async fn watch_all(context: Arc<Context>, shards: Shards) {
+    let (mut roster, mut watched) = (context.roster.subscribe(), BTreeSet::new());
     loop {
-        let Err(trouble) = exchange(&context, &shards, node, &address).await;
+        for node in context.roster.others().filter(|&node| watched.insert(node)) {
+            context.spawn(watch(context.clone(), shards.clone(), node));
+        }
+        let _ = roster.changed().await;
+    }
+}
+
+/// It rests while `node` is gone, whose id may be used again.
+async fn watch(context: Arc<Context>, shards: Shards, node: NodeId) {
+    let (mut roster, mut turn) = (context.roster.subscribe(), 0);
+    loop {
+        roster.mark_unchanged();
+        let Some(member) = context.roster.member(node).filter(|member| !member.is_gone) else {
+            context.liveness.update(node, |state| *state = PeerState::default());
+            let _ = roster.changed().await;
+            continue;
+        };
+        let addresses = addresses_of(&context, &member);
+        let is_first = turn % addresses.len() == 0;
+        let Err(trouble) =
+            exchange(&context, &shards, node, &addresses[turn % addresses.len()]).await;
         context.liveness.set_client(node, None);
-        let news = context.liveness.update(node, |state| {
-            state.shards.clear();
-            state.trouble.clone_from(&trouble);
-        });
-        if news {
+        let was_up = context.liveness.get(node).is_up();
+        turn += usize::from(!was_up);
+        // One address speaks for all, or they would take turns in the log.
+        let news = (was_up || is_first)
+            && context.liveness.update(node, |state| {
+                state.shards.clear();
+                state.trouble.clone_from(&trouble);
+            });
+        if news && !context.roster.is_written_off(node) {
             tracing::warn!(%node, "a node is down: {trouble}");
         }
         sleep(REDIAL).await;
@@ -59,6 +85,10 @@ async fn exchange(
     loop {
         let pong = timeout(SILENCE, pongs.message()).await.map_err(silent)?.map_err(broken)?;
         let pong = pong.ok_or_else(|| format!("{address} has stopped"))?;
+        // The heartbeats must not wait for a disk, and the roster holds until this is stored.
+        if !pong.members.is_empty() {
+            context.spawn(learn(context.clone(), pong.sender.clone(), pong.members.clone()));
+        }
         check(context, node, &pong)?;
         if !context.liveness.get(node).is_up() {
             tracing::info!(%node, "a node is up");
@@ -69,15 +99,24 @@ async fn exchange(
             state.shards = pong.shards;
             state.client_address = pong.client_address;
             state.kafka_address = pong.kafka_address;
+            state.release = pong.release;
+            state.protocol = pong.sender.map_or(0, |sender| sender.format);
+            address.clone_into(&mut state.peer_address);
             state.trouble.clear();
         });
+    }
+}
+
+async fn learn(context: Arc<Context>, sender: Option<Sender>, members: Vec<Member>) {
+    if let Err(error) = context.roster.learn_from(sender.as_ref(), &members).await {
+        context.refuse_unstored(error);
     }
 }
 
 /// Whether the pong shows a node that we can work with. It may also show that we are the problem.
 fn check(context: &Context, node: NodeId, pong: &Pong) -> Result<(), String> {
     let sender = pong.sender.as_ref().ok_or("its answer is malformed")?;
-    Roster::check_format(sender)?;
+    protocol::check(sender)?;
     let theirs = decode_id(&sender.cluster).ok_or("it has not joined the cluster yet")?;
     let ours = context.roster.cluster_id().expect("heartbeats start after joining");
     let foreign = (theirs != ours).then_some(theirs);
@@ -90,9 +129,9 @@ fn check(context: &Context, node: NodeId, pong: &Pong) -> Result<(), String> {
     }
     let dir = || context.dir.path().into();
     if foreign.is_some() {
-        let others = context.config.others();
-        let agreeing = others.filter(|(n, _)| context.liveness.get(*n).foreign_cluster == foreign);
-        if agreeing.count() > context.config.nodes().len() / 2 {
+        let others = context.roster.others();
+        let agreeing = others.filter(|&it| context.liveness.get(it).foreign_cluster == foreign);
+        if agreeing.count() > context.roster.nodes().len() / 2 {
             context.fail(NodeError::WrongCluster { dir: dir(), found: ours, expected: theirs });
         }
         return Err(format!("it belongs to another cluster, {theirs:032x}"));
@@ -101,7 +140,11 @@ fn check(context: &Context, node: NodeId, pong: &Pong) -> Result<(), String> {
         return Err(format!("node {} answers at its address; correct `peers`", sender.node));
     }
     if pong.asker_incarnation > context.roster.incarnation(context.id()).0 {
-        context.fail(NodeError::Superseded { dir: dir() });
+        let is_gone = pong.members.iter().any(|it| it.node == context.id().0 && it.is_gone);
+        context.fail(match is_gone {
+            true => NodeError::Decommissioned { dir: dir() },
+            false => NodeError::Superseded { dir: dir() },
+        });
         return Err("it knows a later data directory of this node".into());
     }
     if sender.incarnation < context.roster.incarnation(node).0 {

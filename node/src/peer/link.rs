@@ -15,8 +15,7 @@ use stamplog_vsr::NodeId;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{REDIAL, SILENCE, dial};
-use crate::cluster::member_to_wire;
+use super::{REDIAL, SILENCE, dial_node};
 use crate::context::Context;
 
 /// A frame is closed once it is this large.
@@ -48,14 +47,9 @@ pub(crate) struct Link {
 
 impl Link {
     /// Keeps a stream open to `node` whenever its heartbeats say that it is up.
-    pub(crate) fn open(
-        context: &Arc<Context>,
-        node: NodeId,
-        address: &str,
-        changed: Arc<Notify>,
-    ) -> Self {
+    pub(crate) fn open(context: &Arc<Context>, node: NodeId, changed: Arc<Notify>) -> Self {
         let link = Self { queue: Arc::default(), changed };
-        context.spawn(link.clone().maintain(context.clone(), node, address.to_owned()));
+        context.spawn(link.clone().maintain(context.clone(), node));
         link
     }
 
@@ -88,12 +82,12 @@ impl Link {
         }
     }
 
-    async fn maintain(self, context: Arc<Context>, node: NodeId, address: String) {
+    async fn maintain(self, context: Arc<Context>, node: NodeId) {
         let mut peers = context.liveness.subscribe();
         loop {
             let _ = peers.wait_for(|peers| peers.get(&node).is_some_and(|p| p.is_up())).await;
             tokio::select! {
-                () = self.stream(&context, &address) => {}
+                () = self.stream(&context, node) => {}
                 _ = peers.wait_for(|peers| peers.get(&node).is_none_or(|p| !p.is_up())) => {}
             }
             self.disconnect();
@@ -102,9 +96,9 @@ impl Link {
     }
 
     /// Returns when the stream cannot be opened, or has ended.
-    async fn stream(&self, context: &Context, address: &str) {
-        let Ok(mut client) = dial(context, address).await else { return };
-        let members = context.roster.members().iter().map(member_to_wire).collect();
+    async fn stream(&self, context: &Context, node: NodeId) {
+        let Ok(mut client) = dial_node(context, node).await else { return };
+        let members = context.roster.to_wire();
         let hello = Frame { sender: Some(context.roster.sender()), members, envelopes: Vec::new() };
         let (link, connection) = (self.clone(), self.queue.lock().unwrap().connection);
         let frames = stream::poll_fn(move |cx| link.next_frame(connection, cx.waker()));
@@ -113,7 +107,7 @@ impl Link {
         self.queue.lock().unwrap().connected = true;
         self.changed.notify_one();
         if let Err(status) = answer.into_inner().message().await {
-            tracing::debug!(address, "a link ended: {}", status.message());
+            tracing::debug!(%node, "a link ended: {}", status.message());
         }
     }
 

@@ -59,7 +59,7 @@ impl Trust {
                 .map(|it| key(it.as_bytes()))
                 .collect(),
             // The peers' port would otherwise be a way around the logins.
-            false if security.auth && config.others().next().is_none() => {
+            false if security.auth && !config.has_peers() => {
                 vec![key(&random_bytes::<32>(&*environment))]
             }
             false => Vec::new(),
@@ -136,10 +136,10 @@ async fn accept(context: &Context, mut io: Box<dyn Io>) -> io::Result<Box<dyn Io
         let connection = secured.get_ref().1;
         connection.export_keying_material(&mut session, LABEL, None).map_err(io::Error::other)?;
         let certificate = connection.peer_certificates().and_then(<[_]>::first);
-        let config = &context.config;
-        if config.security.has_mutual_tls() && !certificate.is_some_and(|it| names_peer(config, it))
-        {
-            return Err(io::Error::other("its certificate names no host of `peers`"));
+        let is_mutual = context.config.security.has_mutual_tls();
+        if is_mutual && !certificate.is_some_and(|it| names_peer(context, it)) {
+            let why = "its certificate names no host of a member, of `peers` or of `peer-hosts`";
+            return Err(io::Error::other(why));
         }
         io = Box::new(secured);
     }
@@ -166,8 +166,13 @@ async fn accept(context: &Context, mut io: Box<dyn Io>) -> io::Result<Box<dyn Io
 }
 
 /// The authority may also sign for hosts that are not of this cluster.
-fn names_peer(config: &Config, certificate: &CertificateDer) -> bool {
+fn names_peer(context: &Context, certificate: &CertificateDer) -> bool {
     let Ok(certificate) = ParsedCertificate::try_from(certificate) else { return false };
-    let mut hosts = config.others().filter_map(|(_, address)| tls::server_name(address).ok());
+    let Context { config, roster, .. } = context;
+    let members = roster.others().filter_map(|node| Some(roster.member(node)?.card.address));
+    let given = config.others().map(|(_, address)| address).chain(config.join.as_deref());
+    let expected = config.security.peer_hosts.iter().map(|host| format!("{host}:0"));
+    let addresses = members.chain(given.map(str::to_owned)).chain(expected);
+    let mut hosts = addresses.filter_map(|address| tls::server_name(&address).ok());
     hosts.any(|host| rustls::client::verify_server_name(&certificate, &host).is_ok())
 }

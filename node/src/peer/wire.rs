@@ -7,15 +7,16 @@ use bytes::Bytes;
 use stamplog_proto::peer::{self as wire, envelope};
 use stamplog_storage::{GroupId, entry_format};
 use stamplog_vsr::{
-    Body, Entry, Incarnation, Lack, MAX_REPLICAS, Message, Offer, Offset, OpNumber, Prepare,
+    Body, Entry, Incarnation, Lack, MAX_MEMBERS, Message, Offer, Offset, OpNumber, Prepare,
     PrepareOk, Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote, Waiver,
 };
 
-/// A message, and the group and epoch that it is for.
+use crate::cluster::{configuration_from_wire, configuration_to_wire};
+
+/// A message, and the group that it is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Addressed {
     pub(crate) group: GroupId,
-    pub(crate) epoch: u64,
     pub(crate) message: Message,
 }
 
@@ -27,7 +28,7 @@ pub(crate) fn group_from_wire(group: wire::Group) -> GroupId {
     GroupId { topic: group.topic, partition: group.partition }
 }
 
-pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::Envelope {
+pub(crate) fn encode(Addressed { group, message }: Addressed) -> wire::Envelope {
     let numbers = |incarnations: Vec<Incarnation>| incarnations.iter().map(|i| i.0).collect();
     let body = match message.body {
         Body::Prepare(prepare) => envelope::Body::Prepare(wire::Prepare {
@@ -76,10 +77,11 @@ pub(crate) fn encode(Addressed { group, epoch, message }: Addressed) -> wire::En
             })
         }
         Body::Wake => envelope::Body::Wake(wire::Nothing {}),
+        Body::Configuration(it) => envelope::Body::Configuration(configuration_to_wire(&it)),
     };
     wire::Envelope {
         group: Some(group_to_wire(group)),
-        epoch,
+        epoch: message.epoch,
         view: message.view.0,
         waiver: encode_waiver(message.waiver),
         body: Some(body),
@@ -126,13 +128,12 @@ pub(crate) fn encode_suspicion(suspicion: Option<Suspicion>) -> wire::Suspicion 
 
 pub(crate) fn encode_waiver(waiver: Waiver) -> Option<wire::Waiver> {
     let Waiver { view, excused, keeps_uncommitted } = waiver;
-    let encoded = wire::Waiver { view: view.0, excused: excused.into(), keeps_uncommitted };
+    let encoded = wire::Waiver { view: view.0, excused, keeps_uncommitted };
     (waiver != Waiver::default()).then_some(encoded)
 }
 
 pub(crate) fn decode_waiver(waiver: Option<wire::Waiver>) -> Result<Waiver, String> {
     let wire::Waiver { view, excused, keeps_uncommitted } = waiver.unwrap_or_default();
-    let excused = excused.try_into().map_err(|_| "a waiver excuses too many replicas")?;
     Ok(Waiver { view: View(bounded(view)?), excused, keeps_uncommitted })
 }
 
@@ -183,11 +184,14 @@ pub(crate) fn decode(envelope: wire::Envelope) -> Result<Addressed, String> {
             incarnations: decode_incarnations(response.incarnations)?,
         },
         envelope::Body::Wake(_) => Body::Wake,
+        envelope::Body::Configuration(it) => Body::Configuration(
+            configuration_from_wire(&it).ok_or("a configuration is impossible")?,
+        ),
     };
     Ok(Addressed {
         group: group_from_wire(envelope.group.ok_or("a message names no group")?),
-        epoch: envelope.epoch,
         message: Message {
+            epoch: envelope.epoch,
             view: View(bounded(envelope.view)?),
             waiver: decode_waiver(envelope.waiver)?,
             body,
@@ -246,7 +250,7 @@ fn decode_standing(standing: Option<wire::Standing>) -> Result<Standing, String>
 }
 
 fn decode_incarnations(numbers: Vec<u64>) -> Result<Vec<Incarnation>, String> {
-    if numbers.len() > MAX_REPLICAS {
+    if numbers.len() > MAX_MEMBERS {
         return Err(format!("a message lists {} replicas", numbers.len()));
     }
     numbers.into_iter().map(|number| bounded(number).map(Incarnation)).collect()
@@ -262,6 +266,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
     use prost::Message as _;
     use stamplog_vsr::EntryKind;
+
+    use stamplog_vsr::{NodeId, Step};
 
     use super::*;
 
@@ -292,6 +298,9 @@ mod tests {
         let views =
             ViewTable::from_rows(vec![ViewStart { view: View(1), op: OpNumber(1) }]).unwrap();
         let (after, commit, received) = (OpNumber(3), OpNumber(2), OpNumber(4));
+        let group = stamplog_vsr::Configuration::new(1, vec![NodeId(4), NodeId(2)]).unwrap();
+        let step = Step::Begin { leaving: Some(NodeId(4)), joining: Some(NodeId(9)) };
+        let moving = group.after(step, 6, false, Incarnation(1)).unwrap();
         let bodies = [
             Body::Prepare(Prepare {
                 after,
@@ -321,14 +330,14 @@ mod tests {
             Body::Recovery { nonce: 5, incarnations: incarnations.clone() },
             Body::RecoveryResponse { nonce: 5, head: Some(OpNumber(0)), incarnations },
             Body::Wake,
+            Body::Configuration(moving),
         ];
         let group = GroupId { topic: 3, partition: 1 };
         let waiver = Waiver { view: View(1), excused: 6, keeps_uncommitted: true };
         bodies
             .map(|body| Addressed {
                 group,
-                epoch: 6,
-                message: Message { view: View(2), waiver, body },
+                message: Message { epoch: 6, view: View(2), waiver, body },
             })
             .into()
     }

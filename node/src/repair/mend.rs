@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::context::Context;
 use crate::host::offload;
-use crate::peer::{dial, wire};
+use crate::peer::{dial_node, wire};
 use crate::shard::{Command, Mending, Shards};
 
 /// How long a hole that could not be filled waits for its next turn, unless something changes.
@@ -83,7 +83,7 @@ impl Mender {
             let lack;
             (patch, lack) = self.fill_from(node, group, waiver, patch).await;
             match lack {
-                Some(lack) if patch.op() == hole => lacks.push(lack),
+                Some(lack) if patch.op() == hole => lacks.push((node, lack)),
                 _ => {
                     let what = self.context.describe(group);
                     tracing::info!(%group, "repaired op {hole} of {what} from node {node}");
@@ -148,9 +148,7 @@ impl Mender {
         }
         let client = match self.clients.entry(node) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(dial(context, context.config.peers.get(&node.0)?).await.ok()?)
-            }
+            Entry::Vacant(new) => new.insert(dial_node(context, node).await.ok()?),
         };
         let sender = Some(context.roster.sender());
         let request = LendRequest {

@@ -55,6 +55,8 @@ pub struct Security {
     pub reset_admin: bool,
     /// What peers prove that they know. The first is used to dial, and all are accepted.
     pub cluster_secrets: Vec<Secret>,
+    /// With mutual TLS, the hosts of nodes that may join through this one.
+    pub peer_hosts: Vec<String>,
     /// With them, all listeners speak only TLS.
     pub tls: Option<TlsFiles>,
     /// Lets it listen beyond loopback to clients or peers that prove nothing.
@@ -72,6 +74,7 @@ impl Default for Security {
             admin_password: None,
             reset_admin: false,
             cluster_secrets: Vec::new(),
+            peer_hosts: Vec::new(),
             tls: None,
             insecure: false,
             login_timeout: Duration::from_secs(10),
@@ -109,6 +112,15 @@ impl Config {
             return Err(format!(
                 "a cluster-secret has {LEAST_SECRET_BYTES} bytes or more; make one with `openssl \
                  rand -hex 32`"
+            ));
+        }
+        let own = self.card(0).address;
+        if let Some(join) =
+            self.join.as_ref().filter(|join| is_loopback(&own) && !is_loopback(join))
+        {
+            return Err(format!(
+                "the cluster at {join} could not reach this node on loopback; set peer-listen, or \
+                 peer-advertise"
             ));
         }
         let gaps: Vec<_> = [self.client_gap(), self.peer_gap()].into_iter().flatten().collect();
@@ -155,7 +167,7 @@ impl Config {
         let Self { security, peer_listen, .. } = self;
         let is_open = match security.auth {
             // Alone, it takes a secret that nobody knows.
-            true => self.others().next().is_some(),
+            true => self.has_peers(),
             false => !is_loopback(peer_listen),
         };
         (is_open && !security.has_peer_credentials()).then(|| {

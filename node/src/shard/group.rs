@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use base::{Adoption, Capture, Chore, Rebase, Survey};
 use stamplog_storage::{GroupId, GroupRecord, Log, Seek, WriteError};
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Input, Offer, OpNumber, Output, Replica, Setup, Ticket, WriteId};
+use stamplog_vsr::{Input, NodeId, Offer, OpNumber, Output, Replica, Seat, Setup, Ticket, WriteId};
 use tokio::sync::watch;
 pub(crate) use transactions::Question;
 
@@ -132,6 +132,7 @@ impl Group {
         }
         group.progress.send_replace(group.progress());
         group.publish_catalog(context);
+        group.publish_configuration(context);
         group
     }
 
@@ -181,7 +182,8 @@ impl Group {
                 io.context.holes.forget(self.id, op);
                 self.step(Input::Mended, io)?;
             }
-            Command::Overrule(waiver) => self.step(Input::Overrule(waiver), io)?,
+            Command::Overrule { epoch, .. } if epoch != self.record.configuration.epoch() => {}
+            Command::Overrule { waiver, .. } => self.step(Input::Overrule(waiver), io)?,
             Command::Upkeep(chore) => self.on_chore(chore, io)?,
             Command::Transactions(question) => self.answer(question),
             Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),
@@ -197,6 +199,13 @@ impl Group {
         self.sync_quiet_ticks = self.sync_quiet_ticks.saturating_sub(1);
         self.failure_ticks = self.failure_ticks.saturating_sub(1);
         self.write_failure.take_if(|_| self.failure_ticks == 0);
+    }
+
+    pub(super) fn tell_of_incarnations(&mut self, io: &mut Services) -> Result<(), NodeError> {
+        for &node in self.record.configuration.clone().nodes() {
+            self.step(Input::Incarnation(node, io.context.roster.incarnation(node)), io)?;
+        }
+        Ok(())
     }
 
     pub(super) fn tell_of_peers(&mut self, io: &mut Services) -> Result<(), NodeError> {
@@ -231,8 +240,14 @@ impl Group {
     pub(super) fn flush(&mut self, io: &mut Services) -> Result<(), NodeError> {
         loop {
             self.admit_queued(io)?;
-            let head = self.replica.head();
+            let (head, epoch) = (self.replica.head(), self.record.configuration.epoch());
             self.step(Input::Flush, io)?;
+            if self.record.configuration.epoch() != epoch {
+                self.publish_configuration(&io.context);
+                self.tell_of_incarnations(io)?;
+                self.tell_of_peers(io)?;
+                continue;
+            }
             // A commit may have opened the window, and an election may have appended a gap.
             let room = self.replica.accepts_requests() && !self.requests.queued.is_empty();
             if !room && self.replica.head() == head {
@@ -270,6 +285,7 @@ impl Group {
             has_open: partition.is_some_and(|it| it.open_transactions().next().is_some()),
             role: self.replica.role(),
             view: self.replica.view(),
+            epoch: self.record.configuration.epoch(),
             commit: self.replica.commit(),
             start: self.start(),
             base: self.log.base(),
@@ -297,8 +313,7 @@ impl Group {
         for output in outputs.drain(..) {
             match output {
                 Output::Send { to, message } => {
-                    let epoch = self.record.configuration.epoch();
-                    io.peers.send(to, Addressed { group: self.id, epoch, message });
+                    io.peers.send(to, Addressed { group: self.id, message })
                 }
                 Output::Append { id, entry } => {
                     entries.push(entry);
@@ -310,17 +325,17 @@ impl Group {
                     (self.cut, self.last_cut_after) = (Some(head), self.last_load);
                 }
                 Output::Sync(id) => self.sync = Some(id),
-                Output::Save { id, state } => {
+                Output::Save { id, state, configuration } => {
                     let head = self.replica.head();
                     self.record.is_at_rest =
                         (state.mark, state.ceiling) == (head.op, head.end_offset);
-                    self.record.state = state;
+                    (self.record.state, self.record.configuration) = (state, configuration);
                     io.journal.put(self.id, self.record.clone(), Awaiting::Save(id));
                 }
                 Output::Load { id, to, first, last, max_bytes } => {
                     tracing::debug!(group = %self.id, backup = to.0, "reading entries for a backup from op {first}");
                     let job = self.log.read_job(Seek::Op(first), last, max_bytes as usize);
-                    io.peers.queue_load(to, self.id, id, job);
+                    io.peers.queue_load(to, self.id, (id, job), self.paced_newcomer() == Some(to));
                     self.last_load = Some(id);
                 }
                 Output::Commit(op) => {
@@ -338,6 +353,20 @@ impl Group {
         match last_append {
             Some(id) => self.append(id, &entries, io),
             None => Ok(()),
+        }
+    }
+
+    /// The node that a partition is being copied to, while nothing waits for that.
+    fn paced_newcomer(&self) -> Option<NodeId> {
+        let configuration = &self.record.configuration;
+        configuration
+            .seated(Seat::Joining)
+            .find(|_| !self.id.is_internal() && !configuration.is_joint())
+    }
+
+    fn publish_configuration(&self, context: &Context) {
+        if self.id == GroupId::METADATA {
+            context.roster.set_metadata(&self.record.configuration);
         }
     }
 

@@ -44,6 +44,7 @@ pub(super) enum Done {
         group: GroupId,
         id: WriteId,
         to: NodeId,
+        is_paced: bool,
         result: Result<Vec<Entry>, ReadError>,
     },
     Checkpoint {

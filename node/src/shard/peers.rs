@@ -1,7 +1,7 @@
 //! A shard's side of the other nodes: its links to them, and the reads that wait for those links.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use stamplog_storage::{GroupId, ReadJob};
 use stamplog_vsr::{NodeId, WriteId};
@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::jobs::{Done, Jobs};
 use super::shard_of;
-use crate::cluster::PeerState;
+use crate::cluster::{Pace, PeerState};
 use crate::context::Context;
 use crate::peer::Link;
 use crate::peer::wire::{self, Addressed};
@@ -23,29 +23,44 @@ struct Peer {
     shards: Vec<bool>,
     lapses: u64,
     waiting: VecDeque<GroupId>,
+    /// Those whose replicas are moving there. They come last, and wait for the [`Pace`].
+    paced: VecDeque<GroupId>,
     /// The latest read for each waiting group. A replica ignores the answer to an earlier one.
     loads: BTreeMap<GroupId, (WriteId, ReadJob)>,
     loading: usize,
 }
 
+/// For the rest of the node to look at.
+pub(super) type Links = Arc<Mutex<BTreeMap<NodeId, Link>>>;
+
 pub(super) struct Peers {
+    links: Links,
     peers: BTreeMap<NodeId, Peer>,
     pub(super) changed: Arc<Notify>,
 }
 
 impl Peers {
     pub(super) fn new(context: &Arc<Context>) -> Self {
-        let changed = Arc::new(Notify::new());
-        let peer = |(node, address)| {
-            let link = Link::open(context, node, address, changed.clone());
-            let (waiting, loads) = Default::default();
-            (node, Peer { link, shards: Vec::new(), lapses: 0, waiting, loads, loading: 0 })
-        };
-        Self { peers: context.config.others().map(peer).collect(), changed }
+        let (links, peers, changed) = Default::default();
+        let mut all = Self { links, peers, changed };
+        all.open_links(context);
+        all
     }
 
-    pub(super) fn links(&self) -> BTreeMap<NodeId, Link> {
-        self.peers.iter().map(|(&node, peer)| (node, peer.link.clone())).collect()
+    /// One to a node that has gone stays, and waits for its id to be used again.
+    pub(super) fn open_links(&mut self, context: &Arc<Context>) {
+        for node in context.roster.others() {
+            self.peers.entry(node).or_insert_with(|| {
+                let link = Link::open(context, node, self.changed.clone());
+                self.links.lock().unwrap().insert(node, link.clone());
+                let (shards, waiting, paced, loads) = Default::default();
+                Peer { link, shards, lapses: 0, waiting, paced, loads, loading: 0 }
+            });
+        }
+    }
+
+    pub(super) fn links(&self) -> Links {
+        self.links.clone()
     }
 
     /// Looks at the heartbeats and the links. Gives the nodes whose groups must hear of a change.
@@ -80,11 +95,17 @@ impl Peers {
         self.peers.values().for_each(|peer| peer.link.flush());
     }
 
-    pub(super) fn queue_load(&mut self, to: NodeId, group: GroupId, id: WriteId, job: ReadJob) {
+    pub(super) fn queue_load(
+        &mut self,
+        to: NodeId,
+        group: GroupId,
+        load: (WriteId, ReadJob),
+        is_paced: bool,
+    ) {
         if let Some(peer) = self.peers.get_mut(&to)
-            && peer.loads.insert(group, (id, job)).is_none()
+            && peer.loads.insert(group, load).is_none()
         {
-            peer.waiting.push_back(group);
+            if is_paced { &mut peer.paced } else { &mut peer.waiting }.push_back(group);
         }
     }
 
@@ -92,16 +113,15 @@ impl Peers {
         self.peers.entry(to).and_modify(|peer| peer.loading -= 1);
     }
 
-    pub(super) fn start_loads(&mut self, jobs: &mut Jobs) {
+    pub(super) fn start_loads(&mut self, jobs: &mut Jobs, pace: &Pace) {
         for (&to, peer) in &mut self.peers {
-            while peer.loading < LOADS_PER_PEER
-                && !peer.waiting.is_empty()
-                && peer.link.has_room()
-                && let Some(group) = peer.waiting.pop_front()
-                && let Some((id, job)) = peer.loads.remove(&group)
-            {
+            while peer.loading < LOADS_PER_PEER && !peer.loads.is_empty() && peer.link.has_room() {
+                let is_paced = peer.waiting.is_empty();
+                let paced = || peer.paced.pop_front_if(|_| pace.delay().is_zero());
+                let Some(group) = peer.waiting.pop_front().or_else(paced) else { break };
+                let (id, job) = peer.loads.remove(&group).expect("a waiting group has a read");
                 peer.loading += 1;
-                jobs.start(move || Done::Load { group, id, to, result: job.run() });
+                jobs.start(move || Done::Load { group, id, to, is_paced, result: job.run() });
             }
         }
     }

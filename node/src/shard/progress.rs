@@ -11,6 +11,7 @@ use crate::context::Context;
 pub(crate) struct Progress {
     pub(crate) role: Role,
     pub(crate) view: View,
+    pub(crate) epoch: u64,
     pub(crate) commit: Position,
     /// The first offset that has not been deleted.
     pub(crate) start: Offset,
@@ -45,6 +46,7 @@ impl Progress {
         Self {
             role,
             view,
+            epoch: 0,
             commit,
             start,
             stable,
@@ -70,7 +72,10 @@ impl Progress {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        !matches!(self.role, Role::Unavailable(Obstacle::Damaged { .. } | Obstacle::Closed))
+        !matches!(
+            self.role,
+            Role::Unavailable(Obstacle::Damaged { .. } | Obstacle::Closed | Obstacle::Moved)
+        )
     }
 
     /// The primary, if this replica, which is on node `own`, knows of one.

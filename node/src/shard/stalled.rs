@@ -4,7 +4,9 @@
 //! lend the entries before its hole, so replicas that are all stalled can repair each other.
 
 use stamplog_storage::{GroupRecord, Seek};
-use stamplog_vsr::{HardState, Lack, Obstacle, Offer, Offset, OpNumber, Role, Waiver, WriteId};
+use stamplog_vsr::{
+    Configuration, HardState, Lack, Obstacle, Offer, Offset, OpNumber, Role, Waiver, WriteId,
+};
 use tokio::sync::watch;
 
 use super::recover::{Broken, Scanned};
@@ -12,6 +14,8 @@ use super::{Command, Inspection, Mending, Progress};
 
 pub(super) struct Stalled {
     pub(super) record: GroupRecord,
+    /// Whom to ask for a repair. The group may have moved on without this replica.
+    pub(super) peers: Configuration,
     pub(super) stage: Stage,
     /// As the start that first met the hole found it.
     pub(super) page_cache_survived: bool,
@@ -40,6 +44,7 @@ impl Stalled {
         let role = Role::Unavailable(Obstacle::Damaged { alone });
         let progress = watch::Sender::new(Progress::idle(role, record.state.view));
         Self {
+            peers: record.configuration.clone(),
             record,
             stage: Stage::Due(0),
             page_cache_survived,
@@ -80,6 +85,7 @@ impl Stalled {
                     },
                     suspicion: self.record.state.suspicion,
                     waiver,
+                    configuration: self.record.configuration.clone(),
                 });
             }
             (Command::Lend { waiver_view, .. }, _) if waiver_view != waiver.view => {}
@@ -89,15 +95,16 @@ impl Stalled {
                 let _ = reply.send((broken.log.read_job(Seek::Op(op), max_bytes), offer));
             }
             (Command::Mend { reply, .. }, Stage::Waiting(broken)) => {
-                let (job, configuration) =
-                    (broken.log.mend_job(commit), self.record.configuration.clone());
+                let (job, configuration) = (broken.log.mend_job(commit), self.peers.clone());
                 let _ = reply.send(Mending { job, configuration, waiver, is_running: false });
             }
             (Command::Mended(_), Stage::Waiting(_)) => self.stage = Stage::Due(0),
             (Command::CutAtHole(op), Stage::Waiting(_)) => {
                 (self.give_up_at, self.stage) = (Some(op), Stage::Due(0));
             }
-            (Command::Overrule(waiver), Stage::Waiting(broken)) => {
+            (Command::Overrule { waiver, epoch }, Stage::Waiting(broken))
+                if epoch == self.record.configuration.epoch() =>
+            {
                 (self.give_up_at, self.waiver) = (Some(broken.log.stop()), Some(waiver));
                 self.stage = Stage::Due(0);
             }

@@ -169,7 +169,7 @@ impl Worker {
                     tick.as_mut().reset(if is_idle { context.next_beat() } else { next });
                 }
                 () = stopping.cancelled(), if matches!(self.phase, Phase::Running) => self.begin_stop()?,
-                _ = self.roster.changed() => self.tell_of_incarnations()?,
+                _ = self.roster.changed() => self.follow_roster()?,
                 _ = liveness.changed() => self.on_peers_changed()?,
                 () = links.notified() => self.on_peers_changed()?,
                 _ = catalog.changed() => self.follow_catalog()?,
@@ -195,7 +195,7 @@ impl Worker {
     fn has_nothing_to_time(&self) -> bool {
         self.awake.is_empty()
             && self.stalled.is_empty()
-            && !self.lifecycle.is_creating()
+            && self.lifecycle.unsettled.is_empty()
             && self.io.redo.has_nothing_to_time()
     }
 
@@ -246,7 +246,7 @@ impl Worker {
         self.io.redo.flush(retires, &mut self.io.jobs);
         self.io.journal.commit(&mut self.io.jobs);
         self.io.jobs.sync_early(&self.io.context.dir);
-        self.io.peers.start_loads(&mut self.io.jobs);
+        self.io.peers.start_loads(&mut self.io.jobs, &self.io.context.pace);
         Ok(())
     }
 
@@ -275,7 +275,7 @@ impl Worker {
             self.io.context.faults.note(None, &self.io.space.explain());
         }
         self.update_willingness()?;
-        self.retry_creations()?;
+        self.retry_unsettled()?;
         self.tick_stalled();
         self.ticks += 1;
         if self.ticks.is_multiple_of(self.io.context.config.limits.heartbeat_ticks) {
@@ -315,16 +315,13 @@ impl Worker {
         // The incarnations that were stored before this frame was read must be known before it.
         if self.roster.has_changed().is_ok_and(|changed| changed) {
             self.roster.mark_unchanged();
-            self.tell_of_incarnations()?;
+            self.follow_roster()?;
         }
         if self.io.context.roster.incarnation(from) != incarnation {
             return Ok(());
         }
         while let Some(addressed) = messages.pop_front() {
-            let group = self.groups.get(&addressed.group);
-            if group.is_some_and(|group| group.record.configuration.epoch() == addressed.epoch) {
-                self.step(addressed.group, Input::Message { from, message: addressed.message })?;
-            }
+            self.step(addressed.group, Input::Message { from, message: addressed.message })?;
             if !messages.is_empty() && self.has_blocked() {
                 self.leftover = Some(Delivery { from, incarnation, messages });
                 break;

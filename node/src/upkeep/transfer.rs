@@ -13,16 +13,16 @@ use stamplog_proto::peer::{BaseHead, BasePart, BaseRequest};
 use stamplog_storage::{
     Compacted, CompactedReader, CompactedWriter, GroupId, LogView, ReadError, Snapshot,
 };
-use stamplog_vsr::{Entry, NodeId, Offset, OpNumber, Position, View};
+use stamplog_vsr::{Entry, NodeId, Offset, OpNumber, Position, Seat, View};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
 use super::visit::{Draft, Failure, Memo, Visit};
 use crate::context::Context;
 use crate::host::offload;
 use crate::machine::Machine;
-use crate::peer::{dial, wire};
+use crate::peer::{dial_node, wire};
 use crate::shard::{Chore, Command, Shards, Survey};
 
 const PART_BYTES: usize = 1 << 20;
@@ -96,7 +96,7 @@ impl Visit<'_> {
         wanted: RangeInclusive<OpNumber>,
         memo: &mut Memo,
     ) -> Result<(), Failure> {
-        let mut peers = survey.members.clone();
+        let mut peers = survey.configuration.nodes().to_vec();
         peers.retain(|&node| node != self.context.id() && self.context.liveness.get(node).is_up());
         // Only the primary's is sure to be enough.
         peers.sort_by_key(|&node| Some(node) != survey.needs_base_from);
@@ -132,9 +132,8 @@ impl Visit<'_> {
         memo: &mut Memo,
     ) -> Result<Draft, Failure> {
         let wanted = request.lowest..=request.highest;
-        let address = self.context.config.peers.get(&node.0).ok_or(Failure::Later)?;
         // A connection of its own, so that the records delay no heartbeat.
-        let mut client = dial(self.context, address).await.map_err(|_| Failure::Later)?;
+        let mut client = dial_node(self.context, node).await.map_err(|_| Failure::Later)?;
         let opened = self.answer_of(node, client.lend_base(request)).await?;
         let mut parts = opened.into_inner();
         let next = async |parts: &mut Streaming<BasePart>| {
@@ -163,6 +162,11 @@ impl Visit<'_> {
                 // As for any backup, half of the reserve is left to the journal and the metadata.
                 self.check_space(self.context.config.reserve_bytes / 2)?;
                 let entries = wire::decode_entries(part.entries).map_err(wrong)?;
+                if survey.configuration.seated(Seat::Joining).any(|it| it == self.context.id()) {
+                    self.context.pace.charge(entries.iter().map(|it| it.extent().bytes).sum());
+                    // Any longer, and the lender would give up.
+                    sleep(self.context.pace.delay().min(PART_LIMIT / 2)).await;
+                }
                 let mut open = writer.ok_or_else(|| wrong("it has stray records".to_owned()))?;
                 writer = Some(self.offload(move || open.append(entries).map(|()| open)).await?);
             }

@@ -80,6 +80,9 @@ fn level_of(bug: Bug) -> &'static str {
         | Bug::DropBeforeUpload
         | Bug::UploadAborted
         | Bug::KeepStrayObjects
+        | Bug::NewcomerCounts
+        | Bug::HastyMove
+        | Bug::StalePlacement
         | Bug::UnfencedKafkaCommit => "cluster",
         _ => "protocol",
     }
@@ -92,6 +95,7 @@ fn scenario_of(bug: Bug) -> Option<&'static str> {
         Bug::UnsyncedBarrier | Bug::CommitAcrossGap => Some("transaction-power-cut"),
         Bug::UnfencedStaging => Some("transaction-deposed"),
         Bug::AssignWhileStaged => Some("transaction-handover"),
+        Bug::StalePlacement => Some("wiped-first-home"),
         Bug::SealForgetsBatches => Some("scale-lost-reply"),
         Bug::SealWithoutClosing => Some("scale-interrupted"),
         Bug::RecordFailedUpload | Bug::DropBeforeUpload => Some("store-outage"),

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Entry, HardState, OpNumber};
+use stamplog_vsr::{Entry, HardState, NodeId, OpNumber};
 
 use super::disks::{Redone, Stored, StoredBase, StoredLog, durable};
 use super::stage::Stage;
@@ -13,8 +13,8 @@ use super::workload::content;
 
 #[derive(Default)]
 pub(super) struct Audit {
-    /// What each node's synced journal last said of each group.
-    states: BTreeMap<(usize, GroupId), HardState>,
+    /// What each node's synced journal last said of each group, by the epoch that added it.
+    states: BTreeMap<(usize, GroupId, u64), HardState>,
     /// The counter of the last base that was shown to the history.
     bases: BTreeMap<(usize, GroupId), u64>,
 }
@@ -22,7 +22,7 @@ pub(super) struct Audit {
 impl Audit {
     /// A node's journal was wiped, or lost a frame that only one of its copies had.
     pub(super) fn forget(&mut self, node: usize) {
-        self.states.retain(|(other, _), _| *other != node);
+        self.states.retain(|(other, ..), _| *other != node);
         self.bases.retain(|(other, _), _| *other != node);
     }
 
@@ -36,11 +36,14 @@ impl Audit {
             let unreplayed = stage.disks[node].synced_view();
             let redone = Redone::all(&unreplayed);
             for (group, record) in journal.unwrap_or_default().groups {
-                if !stage.ledger.borrow().lasting_groups().any(|lasting| lasting == group) {
+                if record.deleting || !stage.ledger.borrow().lasting_groups().any(|it| it == group)
+                {
                     continue;
                 }
                 let now = record.state;
-                let before = self.states.insert((node, group), now).unwrap_or_default();
+                let since =
+                    record.configuration.member(NodeId(node as u32)).expect("it is a member").since;
+                let before = self.states.insert((node, group, since), now).unwrap_or_default();
                 if now.view < before.view || now.log_view < before.log_view {
                     return Err(format!(
                         "the views of group {group} on node {node} fell from {before:?} to {now:?}"

@@ -9,9 +9,9 @@ use tokio::sync::{mpsc, oneshot};
 use turmoil::Sim;
 
 use super::audit::Audit;
-use super::nodes::Process;
+use super::nodes::{Death, Process};
 use super::paths;
-use super::plan::CLIENTS;
+use super::plan::{CLIENTS, up_to};
 use super::stage::Stage;
 use super::timeline::{Cue, Timeline};
 use super::trouble::Troubles;
@@ -62,17 +62,22 @@ impl Cluster {
             }
             Ok(())
         });
-        Self {
+        let mut cluster = Self {
             troubles: Troubles::new(plan.random(3)),
             audit: Audit::default(),
             faults: Counters::new(),
             cues: Vec::new(),
-            stage,
+            stage: stage.clone(),
             sim,
             timeline,
             processes,
             tasks,
+        };
+        let (plan, random) = (&stage.plan, &mut stage.plan.random(501));
+        for node in plan.founders.unwrap_or(plan.nodes)..plan.nodes {
+            cluster.end(node, Death::Kill, plan.time_to_join(up_to(random, plan.fault_time / 2)));
         }
+        cluster
     }
 
     pub(super) fn now(&self) -> Duration {

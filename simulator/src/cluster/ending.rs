@@ -15,7 +15,7 @@ use super::nodes::Life;
 use super::store::Mood;
 use super::survey::Survey;
 use super::trouble::Trouble;
-use super::workload::{self, TOPIC, admin, feed, records};
+use super::workload::{self, TOPIC, admin, feed, members, records};
 use crate::history::ReadLog;
 
 /// How long a cluster that owes nothing is given to come back, and then to serve what it can.
@@ -27,7 +27,10 @@ impl Cluster {
     pub(super) fn heal_quorum(&mut self, nemesis: &mut Nemesis) {
         self.carry_out_dooms();
         let (stage, survey) = (self.stage.clone(), Survey::take(&self.stage));
-        if stage.ledger.borrow().groups.is_empty() || stage.ledger.borrow().over_budget {
+        // A move that is decided already may lead to any of the nodes.
+        let may_move = stage.plan.founders.is_some();
+        if stage.ledger.borrow().groups.is_empty() || stage.ledger.borrow().over_budget || may_move
+        {
             return self.heal_all();
         }
         let groups = Vec::from_iter(stage.ledger.borrow().lasting_groups());
@@ -126,6 +129,10 @@ impl Cluster {
     /// Heals all, sees the cluster become whole, and reads every partition.
     pub(super) fn conclude(&mut self) -> Outcome<Vec<ReadLog>> {
         self.heal_all();
+        if self.stage.plan.founders.is_some() {
+            let settling = self.spawn(members::settle);
+            self.finish(settling, "all nodes are members, and each replica is where it should be: the moves did not end")?;
+        }
         self.await_health()?;
         self.await_repairs()?;
         // Only a start reads the journal, the identity and the checkpoints, and so mends them.

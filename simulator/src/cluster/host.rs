@@ -16,7 +16,7 @@ use stamplog_storage::memory::MemoryDisk;
 use tokio::time::sleep;
 use turmoil::net::{TcpListener, TcpStream};
 
-use super::plan::{Random, up_to};
+use super::plan::{ANY_NODE, NODE_NAMES, Random, up_to};
 use super::socket::{Socket, Wire};
 use super::store::MemoryStore;
 
@@ -99,7 +99,12 @@ impl World {
 
 impl Environment for World {
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Io>>> {
-        let (address, condition) = (address.to_owned(), self.condition.clone());
+        let among = address.strip_prefix(ANY_NODE).and_then(|it| it.split_once(':'));
+        let address = among.map_or(address.to_owned(), |(nodes, port)| {
+            let node = self.random() as usize % nodes.parse::<usize>().expect("a number");
+            format!("{}:{port}", NODE_NAMES[node])
+        });
+        let condition = self.condition.clone();
         Box::pin(async move {
             condition.check_socket()?;
             let (socket, wire) = Socket::new(TcpStream::connect(&*address).await?);

@@ -78,6 +78,11 @@ impl Harm {
         self.repaired_at.extend(self.holes.extract_if(.., is_gone).map(|(group, _)| (group, sent)));
     }
 
+    pub(super) fn on_emptied(&mut self, sent: usize) {
+        self.repaired_at.extend(self.holes.keys().map(|&group| (group, sent)));
+        self.holes.clear();
+    }
+
     fn may_have_cost(&self, group: GroupId, id: RecordId) -> bool {
         self.holes.contains_key(&group) || self.repaired_at.get(&group) > Some(&id.0)
     }
@@ -135,9 +140,7 @@ impl Ledger {
             (holdings(&disks[node], &self.groups), snapshot(&disks[node]));
         if wiped {
             disks[node].wipe();
-            let harm = &mut self.harm[node];
-            harm.repaired_at.extend(harm.holes.keys().map(|&group| (group, sent)));
-            harm.holes.clear();
+            self.harm[node].on_emptied(sent);
         } else {
             disks[node].power_cut();
         }

@@ -57,6 +57,7 @@ const OTHERS: &[Fault] = &[
         n.lie_in_wait(paths::PARENTS_CLOSED, |n, c, node| n.crash(c, node, "crash-in-scaling"))
     },
     |n, _, _| n.lie_in_wait(paths::UPLOADING, |n, c, node| n.crash(c, node, "crash-in-upload")),
+    |n, _, _| n.lie_in_wait(paths::MOVING, |n, c, node| n.crash(c, node, "crash-in-move")),
     Nemesis::crash_in_recovery,
     Nemesis::jump_clock,
     Nemesis::split,

@@ -69,8 +69,8 @@ impl Process {
         let (stage, handle) = (stage.clone(), shared.clone());
         sim.host(NODE_NAMES[node], move || {
             let mut random = Random::from_rng(&mut *seeds.borrow_mut());
-            let settings =
-                stage.plan.node_settings(node, random.random_range(stage.plan.shards.clone()));
+            let shards = random.random_range(stage.plan.shards.clone());
+            let settings = stage.plan.node_settings(node, shards, stage.joins[node].get());
             let machine = Machine {
                 world: World::new(random, stage.conditions[node].clone()),
                 disk: stage.disks[node].clone(),
@@ -144,7 +144,20 @@ impl Cluster {
         }
         if death == Death::Wipe {
             self.audit.forget(node);
+            // The founders may all have gone, and empty ones would found another cluster.
+            stage.joins[node].set(stage.plan.founders.is_some());
         }
+    }
+
+    /// Empties the disk of a node that has left the cluster. That excuses no loss. It joins again
+    /// after a while, or in a scenario when it is started.
+    fn retire(&mut self, node: usize) {
+        tracing::info!("node {node} has left the cluster, and its disk is emptied");
+        self.end(node, Death::Kill, self.stage.plan.time_to_join(RESTART_DELAY));
+        self.stage.disks[node].wipe();
+        self.stage.ledger.borrow_mut().harm[node].on_emptied(self.stage.sent());
+        self.stage.joins[node].set(true);
+        self.audit.forget(node);
     }
 
     pub(super) fn fail_next_sync(&mut self, node: usize) {
@@ -190,6 +203,15 @@ impl Cluster {
             (Life::Down { until }, _) if now >= until => self.start(node),
             (_, None) => {}
             (_, Some(Ok(()))) => self.end(node, Death::Kill, Duration::ZERO),
+            (_, Some(Err(NodeError::Decommissioned { .. }))) if stage.plan.founders.is_some() => {
+                self.retire(node)
+            }
+            // A founder that was decommissioned before it had ever joined.
+            (_, Some(Err(NodeError::Settings(why))))
+                if stage.plan.founders.is_some() && why.contains("no member") =>
+            {
+                self.retire(node)
+            }
             (_, Some(Err(error))) => {
                 if sync_failed
                     && process.failed_sync.is_some_and(|(at, _)| at >= process.started_at)

@@ -13,6 +13,7 @@ pub(super) const COMPACTING: &str = "compaction-begun";
 pub(super) const VOIDING: &str = "redo-voided";
 pub(super) const REBASING: &str = "base-staged";
 pub(super) const PARENTS_CLOSED: &str = "scale-parents-closed";
+pub(super) const MOVING: &str = "move-step";
 pub(super) const UPLOADING: &str = "upload-begun";
 
 const PATHS: &[(&str, &str)] = &[
@@ -115,6 +116,12 @@ const PATHS: &[(&str, &str)] = &[
     ("tiering-put-off", "the tiering of"),
     ("read-from-store", "a read is served from the object store"),
     ("partition-restored", "restored partition"),
+    (MOVING, "a move goes on"),
+    ("move-finished", "moves to the nodes"),
+    ("move-abandoned", "gave up a move"),
+    ("node-added", "added node"),
+    ("node-decommissioned", "has left the cluster"),
+    ("rebalance-ended", "the cluster is balanced"),
     ("index-rebuilt", "rebuilt an index"),
     ("index-write-failed", "leaving a hole in an index"),
     ("checkpoint-unusable", "the checkpoint or its entry is damaged"),

@@ -20,6 +20,8 @@ pub(crate) type Random = Xoshiro256PlusPlus;
 
 pub(crate) const DATA_DIR: &str = "/data";
 pub(crate) const NODE_NAMES: [&str; 5] = ["node0", "node1", "node2", "node3", "node4"];
+/// Followed by a number: a name that leads to any of so many nodes, as that of a service does.
+pub(crate) const ANY_NODE: &str = "any-of-";
 /// The host that all clients run on.
 pub(crate) const CLIENTS: &str = "clients";
 pub(crate) const RESERVE_BYTES: u64 = 4 << 20;
@@ -33,6 +35,9 @@ const TRANSFER_BYTES_PER_DISK_MS: u64 = 50;
 pub(crate) struct Plan {
     pub(crate) seed: u64,
     pub(crate) nodes: usize,
+    /// If the members change: how many nodes found the cluster. The others join it.
+    pub(crate) founders: Option<usize>,
+    /// Of every topic. Where the members change, the workload's topic may have more for a while.
     pub(crate) replicas: usize,
     pub(crate) partitions: u32,
     pub(crate) producers: usize,
@@ -90,6 +95,7 @@ impl Plan {
         Self {
             seed,
             nodes: 3,
+            founders: None,
             replicas: 3,
             partitions: 1,
             producers: 1,
@@ -173,6 +179,13 @@ impl Plan {
             (0..pick(random, &[0, 0, 1, 2])).map(|it| format!("cluster secret number {it}"));
         plan.settings.security.cluster_secrets = secrets.map(Secret::from).collect();
         plan.feed = Feed::draw(&mut plan.random(400));
+        let random = &mut plan.random(500);
+        if random.random_ratio(1, 3) {
+            plan.nodes = pick(random, &[4, 5, 5]);
+            plan.replicas = plan.replicas.min(plan.nodes - 1).min(3);
+            plan.founders = Some(random.random_range(plan.replicas..=plan.nodes));
+            plan.settings.move_bytes_per_second = pick(random, &[50 << 10, 64 << 20]);
+        }
         plan
     }
 
@@ -188,6 +201,11 @@ impl Plan {
     /// A generator of its own for each `purpose`, so that one part's draws never shift another's.
     pub(crate) fn random(&self, purpose: u64) -> Random {
         Random::seed_from_u64(self.seed ^ (purpose + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    /// A scenario starts its new nodes itself.
+    pub(crate) fn time_to_join(&self, delay: Duration) -> Duration {
+        if self.fault_time.is_zero() { Duration::MAX } else { delay }
     }
 
     pub(crate) fn quorum(&self) -> usize {
@@ -216,10 +234,14 @@ impl Plan {
             .log_append_time(self.log_append_time)
     }
 
-    pub(crate) fn node_settings(&self, node: usize, shards: usize) -> Config {
-        let peers =
-            (0..).zip(&NODE_NAMES[..self.nodes]).map(|(id, name)| (id, format!("{name}:7500")));
+    pub(crate) fn node_settings(&self, node: usize, shards: usize, joins: bool) -> Config {
+        let founders = &NODE_NAMES[..if joins { 0 } else { self.founders.unwrap_or(self.nodes) }];
+        let peers = (0..).zip(founders).map(|(id, name)| (id, format!("{name}:7500")));
         let mut settings = self.settings.clone();
+        if joins {
+            settings.join = Some(format!("{ANY_NODE}{}:7500", self.nodes));
+            settings.advertise = Some(NODE_NAMES[node].into());
+        }
         // With two secrets, the cluster is halfway through a change from one to the other.
         if node % 2 == 1 {
             settings.security.cluster_secrets.reverse();

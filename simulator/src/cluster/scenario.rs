@@ -9,6 +9,7 @@ mod failover;
 mod feed;
 mod groups;
 mod kafka;
+mod members;
 mod memory;
 mod redo;
 mod resources;
@@ -174,6 +175,17 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(feed::tiered),
     scenario("restore-interrupted", feed::restore, "Nodes die and the store fails during a restore; the copy is whole")
         .tuned(feed::tiered),
+    scenario("grow-and-shrink", members::grow_and_shrink, "One node grows to five, one dies for good, and the first is removed; no write fails")
+        .tuned(members::from_one),
+    scenario("move-interrupted", members::interrupted, "The controller, and then every node, dies at each step of a move; it ends")
+        .with(&[Persisted])
+        .tuned(members::with_spare),
+    scenario("newcomer-dies", members::newcomer_dies, "A replica's new node dies during the copy; writes go on, and another takes it")
+        .tuned(members::with_spare),
+    scenario("wiped-first-home", members::wiped_first_home, "A partition's once only node is wiped, and replays the metadata; it waits for the others")
+        .tuned(members::from_one_slowly),
+    scenario("recover-and-replace", members::recover_and_replace, "Two of three nodes are gone for good; the third goes on, and new nodes replace them")
+        .tuned(members::with_spare),
     scenario("full-disk", resources::full_disk, "The disks fill; writes are refused until a topic is deleted"),
     scenario("no-descriptors", resources::no_descriptors, "File descriptors run out; writes fail and then resume"),
     scenario("crowded-files", resources::crowded_files, "More partitions are written than files may be open; the shards keep taking turns")

@@ -22,6 +22,8 @@ use crate::history::{History, RecordId};
 pub(super) struct Stage {
     pub(super) plan: Plan,
     pub(super) disks: Vec<MemoryDisk>,
+    /// Which nodes are started with `join`.
+    pub(super) joins: Vec<Cell<bool>>,
     /// Of the nodes' machines, and then of the clients'.
     pub(super) conditions: Vec<Condition>,
     pub(super) history: RefCell<History>,
@@ -45,6 +47,9 @@ impl Stage {
         let mut random = plan.random(0);
         Self {
             disks: (0..plan.nodes).map(|_| MemoryDisk::new(random.random())).collect(),
+            joins: (0..plan.nodes)
+                .map(|it| Cell::new(plan.founders.is_some_and(|count| it >= count)))
+                .collect(),
             conditions: (0..=plan.nodes).map(|_| Condition::default()).collect(),
             history: RefCell::default(),
             ledger: RefCell::new(Ledger::new(&plan)),

@@ -4,12 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use stamplog_storage::{GroupId, JournalState};
+use stamplog_vsr::{Configuration, NodeId};
 
 use super::disks::journal;
 use super::stage::Stage;
 
+#[derive(Default)]
 struct Replicas {
-    quorum: usize,
+    /// All that some replica is in. Any of them may yet be needed.
+    configurations: Vec<Configuration>,
     sound: BTreeSet<usize>,
 }
 
@@ -28,9 +31,8 @@ impl Survey {
             let harm = &mut ledger.harm[node];
             harm.note_repairs(&stage.disks[node], journal, stage.sent());
             for (&group, record) in journal.groups.iter().filter(|(_, record)| !record.deleting) {
-                let quorum = record.configuration.quorum();
-                let replicas =
-                    groups.entry(group).or_insert(Replicas { quorum, sound: BTreeSet::new() });
+                let replicas: &mut Replicas = groups.entry(group).or_default();
+                replicas.configurations.push(record.configuration.clone());
                 let is_sound = record.state.suspicion.is_none()
                     && harm.unjudged_since.is_none()
                     && !harm.holes.contains_key(&group);
@@ -43,7 +45,23 @@ impl Survey {
     /// Whether the nodes that `counts` accepts have a quorum of sound replicas of `group`.
     pub(super) fn has_quorum(&self, group: GroupId, counts: impl Fn(usize) -> bool) -> bool {
         self.groups.get(&group).is_some_and(|replicas| {
-            replicas.sound.iter().filter(|&&node| counts(node)).count() >= replicas.quorum
+            let is_sound = |node: &&NodeId| {
+                let node = node.0 as usize;
+                let own = self.journals[node].as_ref().and_then(|it| it.groups.get(&group));
+                let stays = |it: &Configuration| {
+                    own.is_some_and(|own| {
+                        it.epoch() <= own.configuration.epoch()
+                            || it.member(NodeId(node as u32)).is_none()
+                            || it.keeps(&own.configuration, NodeId(node as u32))
+                    })
+                };
+                counts(node)
+                    && replicas.sound.contains(&node)
+                    && replicas.configurations.iter().all(stays)
+            };
+            let mut sides =
+                replicas.configurations.iter().flat_map(|it| [it.voters(), it.next_voters()]);
+            sides.all(|side| 2 * side.iter().filter(is_sound).count() > side.len())
         })
     }
 

@@ -8,6 +8,7 @@ mod counter;
 pub(super) mod feed;
 pub(super) mod groups;
 pub(super) mod kafka;
+pub(super) mod members;
 pub(super) mod records;
 mod removal;
 mod streams;
@@ -56,6 +57,7 @@ async fn write(stage: &Stage) -> admin::Topics {
             _ = join_all(readers) => {}
             () = records::browse(stage) => {}
             () = removal::operate(stage) => {}
+            () = members::reshape(stage) => {}
         }
     };
     let ((), mut topics, deleted) =

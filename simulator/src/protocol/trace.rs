@@ -80,7 +80,7 @@ impl Trace {
                     Body::DoViewChange(vote) => (40, vote.standing.head.0),
                     Body::StartView(start) => (50, start.start.0),
                     Body::Recovery { .. } | Body::RecoveryResponse { .. } => (60, 0),
-                    Body::Wake => (70, 0),
+                    Body::Wake | Body::Configuration(_) => (70, 0),
                 };
                 [kind + u64::from(to.0), view.0, op]
             }

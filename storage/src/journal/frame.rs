@@ -3,15 +3,13 @@
 use std::ops::Range;
 
 use bytes::BufMut;
-use stamplog_vsr::{
-    Configuration, Durability, HardState, NodeId, Offset, OpNumber, Suspicion, View, Waiver,
-};
+use stamplog_vsr::{Durability, HardState, Offset, OpNumber, Suspicion, View, Waiver};
 
 use super::Changes;
 use super::generation::Shard;
 use crate::entry_format::checksum;
 use crate::file_format::Fields;
-use crate::{GroupId, GroupRecord};
+use crate::{GroupId, GroupRecord, configuration_format};
 
 /// Starts each frame, so that a reader finds the next one after damage.
 pub(super) const MARKER: &[u8; 4] = b"FRAM";
@@ -125,11 +123,7 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
         redo_epoch,
     } = record;
     let HardState { view, log_view, log_view_op, mark, commit, ceiling, suspicion, waiver } = state;
-    out.put_u64_le(configuration.epoch());
-    out.put_u32_le(configuration.nodes().len() as u32);
-    for node in configuration.nodes() {
-        out.put_u32_le(node.0);
-    }
+    configuration_format::encode(configuration, out);
     out.put_u8(match durability {
         Durability::Replicated => 0,
         Durability::Persisted => 1,
@@ -146,7 +140,7 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
         Some(Suspicion::Overruled) => 4,
     });
     out.put_u64_le(waiver.view.0);
-    out.put_u8(waiver.excused);
+    out.put_u64_le(waiver.excused);
     out.put_u8(waiver.keeps_uncommitted.into());
     out.put_u8((*deleting).into());
     out.put_u8((*is_at_rest).into());
@@ -154,13 +148,8 @@ fn encode_record(record: &GroupRecord, out: &mut Vec<u8>) {
 }
 
 fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
-    let epoch = fields.u64()?;
-    let nodes = fields.list(|fields| fields.u32().map(NodeId))?;
-    if nodes.len() > stamplog_vsr::MAX_REPLICAS {
-        return None;
-    }
     let record = GroupRecord {
-        configuration: Configuration::new(epoch, nodes)?,
+        configuration: configuration_format::decode(fields)?,
         durability: if fields.bool()? { Durability::Persisted } else { Durability::Replicated },
         segment_bytes: fields.u64()?,
         state: HardState {
@@ -180,7 +169,7 @@ fn decode_record(fields: &mut Fields<'_>) -> Option<GroupRecord> {
             },
             waiver: Waiver {
                 view: View(fields.u64()?),
-                excused: fields.u8()?,
+                excused: fields.u64()?,
                 keeps_uncommitted: fields.bool()?,
             },
         },

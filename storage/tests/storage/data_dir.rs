@@ -3,15 +3,23 @@ use std::sync::Arc;
 
 use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{
-    Cluster, DataDir, Disk, Identity, Journal, JournalState, Member, OpenError,
+    Card, Cluster, DataDir, Disk, Identity, Journal, JournalState, Member, OpenError,
 };
-use stamplog_vsr::{Incarnation, NodeId};
+use stamplog_vsr::{Configuration, Incarnation, NodeId};
 
 use crate::support::*;
 
 fn identity(incarnation: u64) -> Identity {
-    let member = Member { node: NodeId(2), directory: 9, incarnation: Incarnation(incarnation) };
-    let cluster = Cluster { id: u128::MAX - 1, members: vec![member] };
+    let card = Card { revision: 3, address: "höst:7".into(), rack: "a".into() };
+    let member = Member {
+        node: NodeId(2),
+        directory: 9,
+        incarnation: Incarnation(incarnation),
+        is_gone: true,
+        card,
+    };
+    let metadata = Configuration::new(4, vec![NodeId(1)]).unwrap();
+    let cluster = Cluster { id: u128::MAX - 1, members: vec![member], metadata };
     Identity { node: NodeId(1), directory: 1 << 100, cluster: (incarnation > 0).then_some(cluster) }
 }
 

@@ -77,7 +77,8 @@ fn record(replicas: u32, mark: usize) -> GroupRecord {
 fn node(log_entries: &[Entry], checkpointed: usize, replicas: u32) -> MemoryDisk {
     let disk = MemoryDisk::new(0);
     let dir = data_dir(&disk);
-    let cluster = Some(Cluster { id: 9, members: Vec::new() });
+    let metadata = stamplog_vsr::Configuration::new(0, vec![NodeId(1)]).unwrap();
+    let cluster = Some(Cluster { id: 9, members: Vec::new(), metadata });
     dir.store_identity(&Identity { node: NodeId(0), directory: 5, cluster }).unwrap();
     let mut log = open(&dir, 0, SEGMENT_BYTES);
     log.append(log_entries).unwrap();

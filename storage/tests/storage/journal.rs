@@ -37,7 +37,7 @@ fn record(view: u64) -> GroupRecord {
             suspicion: suspicions[view as usize % 5],
             waiver: stamplog_vsr::Waiver {
                 view: View(9),
-                excused: view as u8 % 7,
+                excused: view % 7,
                 keeps_uncommitted: view % 3 == 1,
             },
         },

@@ -28,6 +28,7 @@ mod kafka_records;
 mod kafka_support;
 mod kafka_transactions;
 mod limits;
+mod members;
 mod positions;
 mod records;
 mod recover;

@@ -12,7 +12,8 @@ impl Replica {
         self.timers.marked_at = self.timers.now;
         let id = self.next_id();
         self.journal.begin(id, self.hard);
-        self.outputs.push(Output::Save { id, state: self.hard });
+        let configuration = self.setup.configuration.clone();
+        self.outputs.push(Output::Save { id, state: self.hard, configuration });
         id
     }
 

@@ -7,6 +7,8 @@ use crate::{Entry, NodeId, OpNumber, PrepareOk, Trust, WriteId};
 #[derive(Debug)]
 pub(super) struct Follower {
     pub(super) node: NodeId,
+    /// Its place in a set of members.
+    pub(super) bit: u64,
     pub(super) pardon: Option<u64>,
     /// `None` until it answers `StartView`, which shows that its log is a prefix of ours.
     pub(super) stream: Option<Stream>,
@@ -51,9 +53,10 @@ pub(super) struct FailedLoad {
 }
 
 impl Follower {
-    pub(super) fn new(node: NodeId, pardon: Option<u64>, now: u64) -> Self {
+    pub(super) fn new(node: NodeId, bit: u64, pardon: Option<u64>, now: u64) -> Self {
         Self {
             node,
+            bit,
             pardon,
             stream: None,
             acknowledged: None,

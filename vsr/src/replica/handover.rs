@@ -43,7 +43,7 @@ impl Replica {
     /// The backup that should take over now, if any.
     fn successor(&self, primary: &Primary) -> Option<NodeId> {
         let preferred = self.setup.configuration.nodes()[0];
-        let willing = self.willing && !self.strands_a_backup(primary);
+        let willing = self.willing && self.counts(self.setup.id) && !self.strands_a_backup(primary);
         if !primary.established || (willing && preferred == self.setup.id) {
             return None;
         }
@@ -68,7 +68,10 @@ impl Replica {
         let preferred = self.setup.configuration.nodes()[0];
         let returns = self.setup.limits.return_ticks < u64::MAX;
         let may_succeed = |follower: &Follower| {
-            ((returns && follower.node == preferred) || !self.willing)
+            ((returns && follower.node == preferred)
+                || !self.willing
+                || !self.counts(self.setup.id))
+                && self.counts(follower.node)
                 && self.reachable.contains(&follower.node)
                 && follower.stream.as_ref().is_some_and(|stream| stream.fit_since.is_some())
         };

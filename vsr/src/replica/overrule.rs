@@ -1,8 +1,7 @@
 //! Taking up a [`Waiver`], from the operator or from a peer, and ending it.
 
 use super::{Replica, Status};
-use crate::waiver::Quorums;
-use crate::{Durability, NodeId, Notice, OpNumber, Suspicion, View, Waiver};
+use crate::{Durability, NodeId, Notice, OpNumber, Quorums, Suspicion, View, Waiver};
 
 impl Replica {
     pub(super) fn on_overrule(&mut self, waiver: Waiver) {
@@ -58,18 +57,31 @@ impl Replica {
         self.notice(Notice::QuorumRestored);
     }
 
-    /// Whether `node` counts towards a quorum, given that it is trusted.
-    pub(super) fn counts(&self, node: NodeId) -> bool {
+    /// Whether `node` is a member that is not excused.
+    pub(super) fn takes_part(&self, node: NodeId) -> bool {
         self.hard.waiver.counts(&self.setup.configuration, node)
     }
 
-    pub(super) fn quorums(&self) -> Quorums {
-        self.hard.waiver.quorums(&self.setup.configuration)
+    /// Whether `node` counts towards a quorum, given that it is trusted.
+    pub(super) fn counts(&self, node: NodeId) -> bool {
+        self.set_of([node]) & self.quorums().voters() != 0
     }
 
-    /// How many of the members that count can be reached, this one included.
-    pub(super) fn reachable_voters(&self) -> usize {
-        self.reachable.iter().filter(|&&node| self.counts(node)).count()
+    pub(super) fn quorums(&self) -> Quorums {
+        Quorums::new(&self.setup.configuration, self.hard.waiver)
+    }
+
+    pub(super) fn set_of(&self, nodes: impl IntoIterator<Item = NodeId>) -> u64 {
+        self.setup.configuration.set_of(nodes)
+    }
+
+    /// The members that can be reached, this one included.
+    pub(super) fn within_reach(&self) -> u64 {
+        self.set_of(self.reachable.iter().copied())
+    }
+
+    pub(super) fn reaches_quorum(&self) -> bool {
+        self.quorums().is_met(self.within_reach())
     }
 
     pub(super) fn durability(&self) -> Durability {

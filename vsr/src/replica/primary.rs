@@ -9,10 +9,9 @@ use super::follower::{FailedLoad, Follower};
 use super::handover::Handover;
 use super::{Replica, Status};
 use crate::planted::Bug;
-use crate::waiver::Quorums;
 use crate::{
-    Body, Entry, MAX_REPLICAS, NodeId, Notice, Offset, OpNumber, Output, Prepare, PrepareOk,
-    Request, StartView, Ticket, WriteId,
+    Body, Entry, NodeId, Notice, Offset, OpNumber, Output, Prepare, PrepareOk, Quorums, Request,
+    StartView, Ticket, Waiver, WriteId,
 };
 
 #[derive(Debug)]
@@ -22,6 +21,8 @@ pub(super) struct Primary {
     /// Whether a quorum holds the starting log. Until then, the commit number may be too low.
     pub(super) established: bool,
     pub(super) followers: Vec<Follower>,
+    /// Its own place in a set of members.
+    pub(super) bit: u64,
     pub(super) handover: Option<Handover>,
     acknowledged: Option<OpNumber>,
     /// When `acknowledged` last rose, or no backup was ahead of it.
@@ -49,25 +50,18 @@ impl Primary {
     /// The backup has restarted or dropped out, so its log must be compared with ours again.
     pub(super) fn restart_follower(&mut self, node: NodeId) {
         if let Some(follower) = self.follower(node) {
-            *follower = Follower::new(node, follower.pardon, follower.counted_at);
+            *follower = Follower::new(node, follower.bit, follower.pardon, follower.counted_at);
         }
     }
 
-    /// The highest value that a quorum has reached, given our own and that of each backup that counts.
+    /// The highest value that a quorum has reached, given our own and that of each backup.
     fn at_quorum<T: Copy + Default + Ord>(
         &self,
-        quorum: usize,
+        quorums: Quorums,
         own: T,
-        of: impl Fn(&Follower) -> Option<T>,
+        of: impl Fn(&Follower) -> T,
     ) -> T {
-        let mut values = [T::default(); MAX_REPLICAS];
-        for (slot, value) in
-            values.iter_mut().zip(self.followers.iter().filter_map(of).chain([own]))
-        {
-            *slot = value;
-        }
-        values.sort_unstable();
-        values[MAX_REPLICAS - quorum]
+        quorums.reached(self.followers.iter().map(|f| (f.bit, of(f))).chain([(self.bit, own)]))
     }
 }
 
@@ -78,12 +72,20 @@ impl Replica {
         self.forget_pre_votes();
         let others = self.setup.configuration.nodes().iter().filter(|&&node| node != self.setup.id);
         let followers = others
-            .map(|&node| Follower::new(node, pardons.get(&node).copied(), self.timers.now))
+            .map(|&node| {
+                Follower::new(
+                    node,
+                    self.set_of([node]),
+                    pardons.get(&node).copied(),
+                    self.timers.now,
+                )
+            })
             .collect();
         self.status = Status::Primary(Primary {
             start,
             established: false,
             followers,
+            bit: self.set_of([self.setup.id]),
             handover: None,
             acknowledged: None,
             kept_up_at: self.timers.now,
@@ -109,15 +111,14 @@ impl Replica {
 
     pub(super) fn check_quorum(&mut self) {
         let Status::Primary(primary) = &self.status else { return };
-        let Quorums { all, quorum, .. } = self.quorums();
-        let counted_at = |f: &Follower| self.counts(f.node).then_some(f.counted_at);
-        let counted_at = primary.at_quorum(quorum, self.timers.now, counted_at);
+        let quorums = self.quorums();
+        let counted_at = primary.at_quorum(quorums, self.timers.now, |f| f.counted_at);
         let silence = self.setup.limits.silence_ticks;
         if self.timers.is_due(Some(counted_at), silence) {
             return self.resign("no quorum of trusted replicas answers");
         }
         // Our heartbeats would hold a backup that could form a quorum with one that we cannot reach.
-        let replaceable = all > quorum && !Bug::HungPrimaryStays.is_planted();
+        let replaceable = quorums.is_met(!primary.bit) && !Bug::HungPrimaryStays.is_planted();
         if replaceable && self.timers.is_due(Some(primary.kept_up_at), silence) {
             return self.resign("its disk makes no progress");
         }
@@ -129,7 +130,7 @@ impl Replica {
     pub(super) fn on_backup_unreachable(&mut self, node: NodeId) {
         let Status::Primary(primary) = &mut self.status else { return };
         primary.restart_follower(node);
-        if self.reachable_voters() < self.quorums().quorum {
+        if !self.reaches_quorum() {
             self.resign("it cannot reach a quorum");
         }
     }
@@ -137,6 +138,7 @@ impl Replica {
     /// Whether this replica is a primary that serves, and has room for another entry.
     pub fn accepts_requests(&self) -> bool {
         matches!(&self.status, Status::Primary(p) if p.established && p.handover.is_none())
+            && self.upcoming.is_none()
             && self.log.uncommitted_bytes() < self.setup.limits.window_bytes
     }
 
@@ -220,19 +222,17 @@ impl Replica {
 
     pub(super) fn flush_primary(&mut self) {
         let own = self.acknowledgeable();
-        let (current, quorum) = (self.is_current(), self.quorums().quorum);
+        let (current, quorums) = (self.is_current(), self.quorums());
         let Status::Primary(primary) = &mut self.status else { return };
         if !current {
             return;
         }
-        let counts = |f: &Follower| self.hard.waiver.counts(&self.setup.configuration, f.node);
         if own > primary.acknowledged || primary.followers.iter().all(|f| f.acknowledged <= own) {
             primary.kept_up_at = self.timers.now;
         }
         primary.acknowledged = primary.acknowledged.max(own);
-        let copies = if Bug::QuorumOfOne.is_planted() { 1 } else { quorum };
-        let agreed = primary
-            .at_quorum(copies, primary.acknowledged, |f| counts(f).then_some(f.acknowledged));
+        let copies = quorums.unless_planted(Bug::QuorumOfOne);
+        let agreed = primary.at_quorum(copies, primary.acknowledged, |f| f.acknowledged);
         let establishes = !primary.established && agreed >= Some(primary.start);
         primary.established |= establishes;
         let advances = establishes || agreed > Some(self.log.commit().op);
@@ -243,9 +243,8 @@ impl Replica {
             primary.asked.push_back((primary.round, ticket));
             announce = true;
         }
-        let answers = if Bug::ConfirmAlone.is_planted() { 1 } else { quorum };
-        let answered =
-            primary.at_quorum(answers, primary.round, |f| counts(f).then_some(f.confirmed_round));
+        let answers = quorums.unless_planted(Bug::ConfirmAlone);
+        let answered = primary.at_quorum(answers, primary.round, |f| f.confirmed_round);
         let mut confirmed = None;
         while primary.established
             && let Some((_, ticket)) = primary.asked.pop_front_if(|(round, _)| *round <= answered)
@@ -275,10 +274,10 @@ impl Replica {
         }
         let keeps_up = |f: &Follower| {
             let streams = f.stream.as_ref().is_some_and(|stream| stream.sent == self.log.head().op);
-            streams.then_some(f.acknowledged)
+            f.acknowledged.filter(|_| streams)
         };
-        let quorum = self.setup.configuration.quorum();
-        let Some(held) = primary.at_quorum(quorum, primary.acknowledged, keeps_up) else {
+        let ordinary = Quorums::new(&self.setup.configuration, Waiver::default());
+        let Some(held) = primary.at_quorum(ordinary, primary.acknowledged, keeps_up) else {
             return Some(agreed);
         };
         if held >= self.log.commit().op.max(primary.start) {

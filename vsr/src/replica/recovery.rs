@@ -49,10 +49,10 @@ impl Replica {
         if !self.accept_incarnations(from, known) || nonce != self.setup.nonce || !awaited {
             return;
         }
-        if self.counts(from) {
+        if self.takes_part(from) {
             self.recovery.answers.insert(from, head);
         }
-        if self.recovery.answers.len() >= self.quorums().witnesses {
+        if self.quorums().is_witnessed(self.set_of(self.recovery.answers.keys().copied())) {
             self.recovery.target = self.recovery.answers.get(&self.primary_id()).copied().flatten();
         }
     }

@@ -45,6 +45,8 @@ pub enum Obstacle {
     },
     /// This replica is stopping.
     Closed,
+    /// The group has gone on without this replica.
+    Moved,
 }
 
 impl fmt::Display for Obstacle {
@@ -69,6 +71,7 @@ impl fmt::Display for Obstacle {
             Self::Damaged { alone: false } => "a damaged replica waits to be repaired from another",
             Self::Damaged { alone: true } => "its only replica is damaged",
             Self::Closed => "the node is stopping",
+            Self::Moved => "its replica has moved to another node",
         })
     }
 }
@@ -76,19 +79,25 @@ impl fmt::Display for Obstacle {
 impl Replica {
     /// What this replica can do for a client now.
     pub fn role(&self) -> Role {
-        let (reachable, quorum) = (self.reachable_voters(), self.quorums().quorum);
         Role::Unavailable(match &self.status {
             Status::Primary(primary) if primary.established => return Role::Primary,
             Status::Backup(_) if !self.wants_view_change() => {
                 return Role::Backup(self.primary_id());
             }
+            Status::Closed if self.is_retired() => Obstacle::Moved,
             Status::Closed => Obstacle::Closed,
-            _ if reachable < quorum => Obstacle::NoQuorum { reachable, quorum },
+            _ if let Some((reachable, quorum)) = self.quorums().shortfall(self.within_reach()) => {
+                Obstacle::NoQuorum { reachable, quorum }
+            }
             Status::Primary(_) => Obstacle::CatchingUp,
             _ => {
                 let standings = self.pre_vote_standings();
                 match self.judge(&standings) {
-                    Verdict::TooFew if standings.len() >= quorum => Obstacle::TooFewTrusted,
+                    Verdict::TooFew
+                        if self.quorums().is_met(self.set_of(standings.keys().copied())) =>
+                    {
+                        Obstacle::TooFewTrusted
+                    }
                     Verdict::InDoubt => Obstacle::InDoubt,
                     _ => Obstacle::Electing,
                 }
@@ -161,7 +170,7 @@ impl Replica {
             let followers = primary.followers.iter().filter(|f| self.counts(f.node));
             followers.filter(move |f| f.stream.as_ref().is_some_and(|stream| stream.full == full))
         };
-        if 1 + joined(false).count() >= self.quorums().quorum {
+        if self.quorums().is_met(primary.bit | joined(false).map(|f| f.bit).sum::<u64>()) {
             return Vec::new();
         }
         joined(true).map(|follower| follower.node).collect()

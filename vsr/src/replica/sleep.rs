@@ -76,6 +76,7 @@ impl Replica {
             && self.is_current()
             && !self.hard.waiver.is_open()
             && self.pre_votes.is_empty()
+            && self.upcoming.is_none()
     }
 
     pub(super) fn backup_rests(&self, backup: &Backup) -> bool {
@@ -103,7 +104,7 @@ impl Replica {
         let mut reachable = primary.followers.iter().filter(|f| self.reachable.contains(&f.node));
         reachable.all(|follower| follower.asleep_at == head)
             && !primary.is_confirming()
-            && self.reachable_voters() >= self.quorums().quorum
+            && self.reaches_quorum()
             && self.lulls()
     }
 

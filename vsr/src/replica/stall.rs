@@ -7,7 +7,6 @@
 use super::follower::Follower;
 use super::primary::Primary;
 use super::{Replica, Status};
-use crate::waiver::Quorums;
 use crate::{NodeId, OpNumber, PrepareOk, Trust};
 
 /// How many silences a primary stays without progress. It is generous, since a read for a backup
@@ -23,10 +22,9 @@ impl Replica {
         // Writes are refused while these are in the way, so no entry need be waiting.
         let full = self.full_backups_in_the_way();
         let is_in_the_way = |f: &&Follower| full.contains(&f.node) || self.is_held_up(primary, f);
-        let in_the_way = primary.followers.iter().filter(is_in_the_way).count();
+        let in_the_way = primary.followers.iter().filter(is_in_the_way).map(|f| f.bit).sum::<u64>();
         // If the rest make no quorum, a view change would only stop the readers too.
-        let Quorums { all, quorum, .. } = self.quorums();
-        let others_may_do_better = all > quorum + in_the_way;
+        let others_may_do_better = self.quorums().is_met(!(primary.bit | in_the_way));
         let patience = self.patience() << self.timers.stalls;
 
         let Status::Primary(primary) = &mut self.status else { return };

@@ -127,7 +127,7 @@ impl Replica {
         let others = self.pre_votes.iter().filter(|(node, _)| self.reachable.contains(node));
         let own = self.wants_view_change().then(|| (self.setup.id, self.standing()));
         let all = others.map(|(&node, pre_vote)| (node, pre_vote.standing)).chain(own);
-        all.filter(|(node, _)| self.counts(*node)).collect()
+        all.filter(|(node, _)| self.takes_part(*node)).collect()
     }
 
     pub(super) fn judge(&self, standings: &Standings) -> Verdict {
@@ -170,7 +170,7 @@ impl Replica {
         let mut standings: Standings =
             election.votes.iter().map(|(&node, vote)| (node, vote.standing)).collect();
         standings.insert(self.setup.id, self.standing());
-        standings.retain(|&node, _| self.counts(node));
+        standings.retain(|&node, _| self.takes_part(node));
 
         match self.judge(&standings) {
             Verdict::TooFew | Verdict::InDoubt => {}
@@ -257,7 +257,7 @@ impl Replica {
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
             willing: self.willing,
-            connected: self.reachable_voters() >= self.quorums().quorum && !lacks_votes,
+            connected: self.reaches_quorum() && !lacks_votes,
         }
     }
 

@@ -6,9 +6,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use stamplog_vsr::{
-    Body, Configuration, Durability, Entry, EntryKind, Incarnation, Input, Limits, Message, NodeId,
-    Notice, Offset, OpNumber, Output, Prepare, PrepareOk, Replica, Request, Setup, Standing,
-    StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote, Waiver, WriteId,
+    Body, Configuration, Durability, Entry, EntryKind, Incarnation, Input, Limits, Member, Message,
+    NodeId, Notice, Offset, OpNumber, Output, Prepare, PrepareOk, Replica, Request, Seat, Setup,
+    Standing, StartView, Suspicion, Ticket, Trust, View, ViewTable, Vote, Waiver, WriteId,
 };
 
 use crate::harness::{A, B, C};
@@ -106,9 +106,15 @@ impl Lone {
     }
 
     fn receive(&mut self, from: NodeId, body: Body) {
+        let epoch = self.replica.configuration().epoch();
         self.input(Input::Message {
             from,
-            message: Message { view: self.replica.view(), waiver: self.replica.waiver(), body },
+            message: Message {
+                epoch,
+                view: self.replica.view(),
+                waiver: self.replica.waiver(),
+                body,
+            },
         });
     }
 }
@@ -220,6 +226,7 @@ impl Forger<'_> {
     fn body(&mut self) -> Body {
         let (nonce, incarnations) = (self.near(NONCE), self.incarnations());
         match self.random.random_range(0..13) {
+            12 if self.random.random_bool(0.05) => Body::Configuration(self.configuration()),
             12 => Body::Wake,
             0..3 => Body::Prepare(self.prepare()),
             3..6 => Body::PrepareOk(self.prepare_ok()),
@@ -229,6 +236,22 @@ impl Forger<'_> {
             10 => Body::Recovery { nonce, incarnations },
             _ => Body::RecoveryResponse { nonce, head: Some(self.op()), incarnations },
         }
+    }
+
+    /// Any of this epoch or the next, whether or not a step leads there.
+    fn configuration(&mut self) -> Configuration {
+        let own = self.replica.configuration();
+        let seats =
+            [Seat::Voter, Seat::Voter, Seat::Voter, Seat::Leaving, Seat::Joining, Seat::Observer];
+        let member = |node| Member {
+            node: NodeId(node),
+            seat: *seats.choose(self.random).expect("a seat"),
+            since: 0,
+        };
+        let members = (0..=own.nodes().len() as u32).map(member).collect();
+        let made =
+            Configuration::from_parts(self.near(own.epoch() + 1), members, self.random.random(), 0);
+        made.unwrap_or_else(|| own.clone())
     }
 
     fn waiver(&mut self) -> Waiver {
@@ -263,7 +286,8 @@ impl Forger<'_> {
                 } else {
                     self.replica.waiver()
                 };
-                Input::Message { from, message: Message { view, waiver, body: self.body() } }
+                let epoch = group.epoch() + u64::from(self.random.random_bool(0.01));
+                Input::Message { from, message: Message { epoch, view, waiver, body: self.body() } }
             }
         }
     }

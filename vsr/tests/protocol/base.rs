@@ -148,7 +148,7 @@ fn a_hole_that_the_others_have_trimmed_is_worth_a_cut_even_without_a_primary() {
     }
     cluster.expect_no_primary();
     let worth = |cluster: &Cluster| {
-        let lacks = [A, B].map(|id| cluster[id].replica().lack());
+        let lacks = [A, B].map(|id| (id, cluster[id].replica().lack()));
         is_worth_cutting(&cluster.configuration, Waiver::default(), &lacks)
     };
     assert!(worth(&cluster));

@@ -70,7 +70,8 @@ fn a_group_has_one_to_five_different_nodes_and_quorums_that_meet() {
 
     let sizes = [1, 2, 3, 4, 5].map(|size| {
         let group = group(&[9, 7, 5, 3, 1][..size]).expect("a valid group");
-        (group.quorum(), group.witnesses())
+        let quorums = stamplog_vsr::Quorums::new(&group, Default::default());
+        (group.quorum(), (1..=size).find(|count| quorums.is_witnessed((1 << count) - 1)).unwrap())
     });
     assert_eq!(sizes, [(1, 1), (2, 1), (2, 2), (3, 2), (3, 3)]);
 }

@@ -11,6 +11,7 @@ mod handover;
 mod harness;
 mod incarnations;
 mod loss;
+mod moves;
 mod normal;
 mod random;
 mod serving;

@@ -8,9 +8,9 @@ use std::{env, panic};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
-use stamplog_vsr::{Durability, Ending, Input, Limits, NodeId, Obstacle, Role, Suspicion};
+use stamplog_vsr::{Durability, Ending, Input, Limits, NodeId, Obstacle, Role, Step, Suspicion};
 
-use crate::harness::{Cluster, Event};
+use crate::harness::{Cluster, Event, is_majority};
 
 const DEFAULT_SEEDS: Range<u64> = 0..400;
 const FAULTY_STEPS: Range<usize> = 200..6_000;
@@ -69,6 +69,8 @@ struct Mix {
     reorder: f64,
     /// Whether wipes and damage may hit more replicas than the group can spare.
     over_budget: bool,
+    /// That the group takes a step of a move. Nodes hear of those three times as often.
+    step: f64,
 }
 
 struct Run {
@@ -105,7 +107,10 @@ impl Run {
         let size = *[1, 2, 3, 3, 3, 3, 4, 5, 5].choose(&mut random).expect("a size");
         let durability =
             if random.random() { Durability::Replicated } else { Durability::Persisted };
-        let mut cluster = Cluster::stopped(size, durability, small_limits(&mut random));
+        let moves = seed % 2 == 1;
+        let nodes = if moves { (size + 2).min(6) } else { size };
+        let mut cluster =
+            Cluster::stopped_among(size, nodes, durability, small_limits(&mut random));
         cluster.announce_commits = random.random();
         let faults = FAULTS.iter().flat_map(|&fault| vec![fault; random.random_range(0..4)]);
         let faults = faults.collect();
@@ -119,6 +124,7 @@ impl Run {
             early_tick: chance(&[0.0, 0.01, 0.04]),
             mishap: chance(&[0.0, 0.02, 0.1, 0.3]),
             reorder: chance(&[0.1, 0.5, 1.0]),
+            step: if moves { chance(&[0.003, 0.01, 0.05]) } else { 0.0 },
             over_budget: random.random_bool(0.3),
         };
         cluster.ids().filter(|_| random.random_bool(0.9)).for_each(|id| cluster.start(id));
@@ -140,6 +146,13 @@ impl Run {
         }
         if self.random.random_bool(self.mix.repair) {
             self.repair();
+        }
+        if self.random.random_bool(self.mix.step) {
+            self.take_step();
+        }
+        if self.random.random_bool(3.0 * self.mix.step) {
+            let id = self.any_node();
+            self.cluster.inform(id);
         }
         self.is_idle ^= self.random.random_bool(self.mix.lull);
         if !self.is_idle && self.random.random_bool(self.mix.request) {
@@ -165,6 +178,25 @@ impl Run {
             }
             event => self.cluster.perform(event),
         }
+    }
+
+    /// Safety may rest on one thing only: a move is finished after a primary has served in it.
+    fn take_step(&mut self) {
+        let (one, other) = (self.any_node(), self.any_node());
+        let step = match self.random.random_range(0..12) {
+            0..3 => Step::Begin {
+                leaving: self.random.random_bool(0.7).then_some(one),
+                joining: self.random.random_bool(0.8).then_some(other),
+            },
+            3..6 => Step::Join,
+            6..9 if self.cluster.has_served() => Step::Finish,
+            9 if self.random.random_bool(0.3) => Step::Abandon,
+            10 => Step::Prefer(one),
+            11 if self.random.random_bool(0.3) => Step::Observe(one),
+            _ => Step::Dismiss(one),
+        };
+        self.cluster.decide(step);
+        self.note_ruin();
     }
 
     fn mishandle(&mut self, index: usize) {
@@ -221,9 +253,14 @@ impl Run {
             Fault::Close if running => self.cluster.input(id, Input::Close),
             Fault::Wipe | Fault::Damage | Fault::Block | Fault::Unwilling | Fault::Close => {}
         }
-        let suspicions = self.cluster.ids().map(|id| self.cluster.stored_suspicion(id));
-        let ruined = suspicions.filter(|&suspicion| suspicion > Some(Suspicion::Tail)).count();
-        self.quorum_ruined |= ruined >= self.cluster.configuration.quorum();
+        self.note_ruin();
+    }
+
+    fn note_ruin(&mut self) {
+        let is_ruined = |&id: &NodeId| self.cluster.stored_suspicion(id) > Some(Suspicion::Tail);
+        let ruined: Vec<_> = self.cluster.ids().filter(is_ruined).collect();
+        self.quorum_ruined |=
+            self.cluster.checker.sides().iter().any(|it| is_majority(it, &ruined));
     }
 
     fn kill(&mut self, id: NodeId) {
@@ -257,8 +294,12 @@ impl Run {
     }
 
     fn may_ruin(&self, id: NodeId) -> bool {
-        let others = self.trusted().into_iter().filter(|&other| other != id).count();
-        self.mix.over_budget || others >= self.cluster.configuration.quorum()
+        let others: Vec<_> = self.trusted().into_iter().filter(|&other| other != id).collect();
+        self.mix.over_budget || self.is_quorum(&others)
+    }
+
+    fn is_quorum(&self, nodes: &[NodeId]) -> bool {
+        self.cluster.checker.sides().iter().all(|side| is_majority(side, nodes))
     }
 
     fn repair(&mut self) {
@@ -284,19 +325,19 @@ impl Run {
 
     /// Heals a quorum of trusted replicas, or all where there is none. Other faults stay.
     fn heal_a_quorum(&mut self) -> Vec<NodeId> {
-        let quorum = self.cluster.configuration.quorum();
-        let mut healed = self.trusted();
-        healed.shuffle(&mut self.random);
-        healed.truncate(quorum);
-        if healed.len() < quorum {
-            healed = self.cluster.ids().collect();
-        }
+        let mut trusted = self.trusted();
+        trusted.shuffle(&mut self.random);
+        let enough =
+            (1..=trusted.len()).map(|count| &trusted[..count]).find(|it| self.is_quorum(it));
+        let healed = enough.map_or_else(|| self.cluster.ids().collect(), <[_]>::to_vec);
         self.heal(&healed);
         healed
     }
 
     fn heal(&mut self, nodes: &[NodeId]) {
         for (index, &id) in nodes.iter().enumerate() {
+            self.cure(id);
+            self.cluster.inform(id);
             self.cure(id);
             nodes[..index].iter().for_each(|&peer| self.cluster.join(id, peer));
         }
@@ -310,11 +351,23 @@ impl Run {
         for _ in 0..LIVENESS_TICKS {
             self.ask();
             self.cluster.run(1);
-            if nodes.iter().any(|&id| self.cluster.records(id).last().is_some_and(is_new)) {
+            self.follow_moves(nodes);
+            let up = nodes.iter().filter(|&&id| self.cluster[id].is_up());
+            if up.into_iter().any(|&id| self.cluster.records(id).last().is_some_and(is_new)) {
                 return true;
             }
         }
         false
+    }
+
+    /// Deletes the replicas that have retired, and starts those that are wanted again.
+    fn follow_moves(&mut self, nodes: &[NodeId]) {
+        for &id in nodes {
+            if self.cluster[id].is_up() && self.cluster[id].replica().is_retired() {
+                self.cluster.inform(id);
+                self.cluster.start(id);
+            }
+        }
     }
 
     fn run(mut self) -> Cluster {
@@ -331,12 +384,17 @@ impl Run {
         if !self.commits_again(&healed) {
             let roles = self.cluster.roles();
             let in_doubt = Some(Role::Unavailable(Obstacle::InDoubt));
-            let excused = self.quorum_ruined && roles.iter().all(|role| *role == in_doubt);
+            let members = self.cluster.configuration.nodes();
+            let excused =
+                self.quorum_ruined && members.iter().all(|id| roles[id.0 as usize] == in_doubt);
             assert!(excused, "nothing commits on {healed:?}, with roles {roles:?}");
             return self.cluster;
         }
 
-        self.heal(&self.cluster.ids().collect::<Vec<_>>());
+        let all: Vec<_> = self.cluster.ids().collect();
+        self.heal(&all);
+        self.cluster.run(2 * self.cluster.limits.handover_ticks + 1);
+        self.follow_moves(&all);
         self.cluster.converge();
         self.cluster.await_sleep();
         assert!(self.cluster.has_converged(), "it sleeps with roles {:?}", self.cluster.roles());
@@ -357,10 +415,9 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn promises_hold_under_random_faults() {
-    for seed in seeds() {
-        let passed = panic::catch_unwind(|| Run::new(seed).run()).is_ok();
-        assert!(passed, "replay with: VSR_SEEDS={seed} cargo test -p stamplog-vsr random_faults");
-    }
+    let fails = |&seed: &u64| panic::catch_unwind(|| Run::new(seed).run()).is_err();
+    let failed: Vec<_> = seeds().filter(fails).take(10).collect();
+    assert_eq!(failed, [], "replay with: VSR_SEEDS=N cargo test -p stamplog-vsr random_faults");
 }
 
 #[test]

@@ -216,7 +216,8 @@ fn a_log_is_cut_at_a_hole_only_if_the_rest_is_not_needed_or_was_never_safe() {
 
     let cuts = |lacks: &[Lack]| {
         let nodes = (0..=lacks.len() as u32).map(NodeId).collect();
-        is_worth_cutting(&Configuration::new(0, nodes).unwrap(), Waiver::default(), lacks)
+        let lacks: Vec<_> = (1..).map(NodeId).zip(lacks.iter().copied()).collect();
+        is_worth_cutting(&Configuration::new(0, nodes).unwrap(), Waiver::default(), &lacks)
     };
     assert!(cuts(&[Leads, Unknown]));
     assert!(cuts(&[NeverSynced, NeverSynced]));
@@ -224,7 +225,7 @@ fn a_log_is_cut_at_a_hole_only_if_the_rest_is_not_needed_or_was_never_safe() {
     assert!(!cuts(&[]));
     let three = Configuration::new(0, vec![A, B, C]).unwrap();
     let alone = Waiver::new(&three, &[A], View(0), true);
-    assert!(!is_worth_cutting(&three, alone, &[NeverSynced, NeverSynced]));
+    assert!(!is_worth_cutting(&three, alone, &[(B, NeverSynced), (C, NeverSynced)]));
     assert!(!cuts(&[NeverSynced, Lost]));
     assert!(!cuts(&[NeverSynced, NeverSynced, NeverSynced, Unknown]));
 }

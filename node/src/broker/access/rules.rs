@@ -45,6 +45,8 @@ rules! {
 
 rules! {
     false;
+    ListMovesRequest => |_, judge| judge.cluster(Describe);
+    RebalanceRequest | DecommissionRequest => |_, judge| judge.cluster(Manage);
     CreateStreamRequest => |it, judge| judge.stream(Create, &it.stream);
     DeleteStreamRequest => |it, judge| judge.stream(Manage, &it.stream);
     DescribeStreamRequest | ListGroupsRequest | ListTransactionsRequest =>

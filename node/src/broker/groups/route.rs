@@ -21,11 +21,12 @@ use tonic::{Response, Status};
 use super::serve::MAX_HEARTBEAT_WAIT;
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
-use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, check_group_command, coordinator_of};
-use crate::peer::dial;
+use crate::machine::{
+    COORDINATOR_REPLICAS, Catalog, GROUP_COMMAND_FORMAT, check_group_command, coordinator_of,
+};
+use crate::peer::dial_node;
 use crate::shard::shard_of;
 
-const REPLICAS: usize = 3;
 const RETRY: Duration = Duration::from_millis(20);
 
 impl Broker {
@@ -48,7 +49,7 @@ impl Broker {
         if self.catalog_for_groups().await?.coordinators().is_some() {
             return Ok(());
         }
-        let replicas = self.usable_nodes().len().min(REPLICAS);
+        let replicas = self.usable_nodes().len().min(COORDINATOR_REPLICAS);
         let create =
             CreateCoordinators { replicas: replicas as u32, nodes: self.placement(replicas) };
         let created = self.change(0, Change::CreateCoordinators(create)).await;
@@ -59,7 +60,7 @@ impl Broker {
         })
     }
 
-    /// The coordinators never change, so only their absence needs the controller's word.
+    /// The coordinators are never deleted, so only their absence needs the controller's word.
     async fn catalog_for_groups(&self) -> Result<Arc<Catalog>, Error> {
         match self.catalog() {
             catalog if catalog.coordinators().is_some() => Ok(catalog),
@@ -84,7 +85,7 @@ impl Broker {
         coordinator: GroupId,
         mut call: Call,
     ) -> Result<CoordinatorAnswer, Error> {
-        let configuration = self.catalog().coordinators().map(|all| all.configuration(coordinator));
+        let configuration = self.catalog().configuration(coordinator);
         let configuration = configuration.ok_or_else(|| self.absent(coordinator))?;
         let mut replicas = configuration.nodes().iter().copied().cycle();
         let (own, desk) = (self.context.id(), self.groups.desk(coordinator));
@@ -197,8 +198,7 @@ impl Broker {
         if let Some(client) = self.groups.connections.lock().unwrap().get(&node) {
             return Ok(client.clone());
         }
-        let address = self.context.config.peers.get(&node.0).map_or("", String::as_str);
-        let dialed = dial(&self.context, address).await;
+        let dialed = dial_node(&self.context, node).await;
         let client = dialed.map_err(|why| Error::new(ErrorCode::Unavailable, why))?;
         Ok(self.groups.connections.lock().unwrap().entry(node).or_insert(client).clone())
     }

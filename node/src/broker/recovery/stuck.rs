@@ -1,8 +1,9 @@
 //! Whether a group needs an operator, and what its remaining replicas hold.
 
 use stamplog_proto::peer::{Remains, ReplicaReport, Suspicion};
-use stamplog_vsr::{Configuration, NodeId, View, Waiver};
+use stamplog_vsr::{Configuration, NodeId, Quorums, View, Waiver};
 
+use crate::cluster::configuration_from_wire;
 use crate::peer::wire::decode_waiver;
 
 /// A group that cannot get a primary with the nodes that are up.
@@ -25,7 +26,15 @@ impl Stuck {
         up: &[NodeId],
         reports: &[(NodeId, &ReplicaReport)],
     ) -> Option<Self> {
+        // Replicas may be ahead of this node's catalog. Those that are behind catch up in moments.
+        let of = |(_, report): &(NodeId, &ReplicaReport)| {
+            configuration_from_wire(report.configuration.as_ref()?)
+        };
+        let latest = reports.iter().filter_map(of).chain([configuration]);
+        let configuration =
+            latest.max_by_key(Configuration::epoch).expect("there is the catalog's");
         let members = configuration.nodes();
+        let quorums = Quorums::new(&configuration, Waiver::default());
         let replicas: Vec<(NodeId, Remains)> = (reports.iter())
             .filter(|(node, _)| members.contains(node))
             .map(|(node, report)| (*node, report.remains.unwrap_or_default()))
@@ -33,8 +42,9 @@ impl Stuck {
         let waiver_of = |remains: &Remains| decode_waiver(remains.waiver).unwrap_or_default();
         let waivers = replicas.iter().map(|(_, remains)| waiver_of(remains));
         let waiver = waivers.max_by_key(|waiver| waiver.recency()).unwrap_or_default();
-        let count = |test: &dyn Fn(NodeId, &Remains) -> bool| {
-            replicas.iter().filter(|(node, remains)| test(*node, remains)).count()
+        let those = |test: &dyn Fn(NodeId, &Remains) -> bool| {
+            configuration
+                .set_of(replicas.iter().filter(|(node, it)| test(*node, it)).map(|it| it.0))
         };
 
         let takes_part = |node, remains: &Remains| {
@@ -42,7 +52,7 @@ impl Stuck {
                 && waiver.counts(&configuration, node)
                 && waiver_of(remains).view == waiver.view
         };
-        let trusted = count(&|node, r| takes_part(node, r) && r.suspicion() == Suspicion::None);
+        let trusted = those(&|node, r| takes_part(node, r) && r.suspicion() == Suspicion::None);
         // A node that is up will soon open the replica that it does not report yet.
         let is_coming = |node: &NodeId| match replicas.iter().find(|(other, _)| other == node) {
             Some((_, remains)) => takes_part(*node, remains),
@@ -50,8 +60,8 @@ impl Stuck {
         };
         let all_take_part =
             members.iter().filter(|&&node| waiver.counts(&configuration, node)).all(is_coming);
-        let is_undecided = count(&|_, r| r.in_doubt || r.suspicion() == Suspicion::Overruled) > 0;
-        let has_quorum = !waiver.is_open() && trusted >= configuration.quorum();
+        let is_undecided = those(&|_, r| r.in_doubt || r.suspicion() == Suspicion::Overruled) > 0;
+        let has_quorum = !waiver.is_open() && quorums.is_met(trusted);
         if reports.iter().any(|(_, report)| report.leads)
             || has_quorum
             || (all_take_part && !is_undecided)
@@ -63,14 +73,14 @@ impl Stuck {
         let stored_offset = replicas.iter().map(|(_, r)| r.stored_offset).fold(committed, u64::max);
         // Only a quorum that the survivors are no part of can have replaced their records.
         let remembering =
-            count(&|_, r| !r.stalled && matches!(r.suspicion(), Suspicion::None | Suspicion::Tail));
+            those(&|_, r| !r.stalled && matches!(r.suspicion(), Suspicion::None | Suspicion::Tail));
         let is_latest =
-            members.len() == 1 || (!waiver.is_open() && remembering >= configuration.witnesses());
+            members.len() == 1 || (!waiver.is_open() && quorums.is_witnessed(remembering));
         Some(Self {
             survivors: replicas.iter().map(|(node, _)| *node).collect(),
             kept_offset: if is_latest { stored_offset } else { committed },
             stored_offset,
-            damaged: count(&|_, remains| remains.stalled) > 0,
+            damaged: those(&|_, remains| remains.stalled) > 0,
             highest_view: View(reports.iter().map(|(_, report)| report.view).max().unwrap_or(0)),
             configuration,
         })

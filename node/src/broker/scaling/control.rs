@@ -98,7 +98,7 @@ impl Broker {
             let mut client = self.context.liveness.client(node)?;
             Some(timeout(LOADS_WAIT, client.loads(request)).await.ok()?.ok()?.into_inner())
         };
-        let asked: Vec<_> = self.config().others().map(|(node, _)| ask(node)).collect();
+        let asked: Vec<_> = self.context.roster.others().map(ask).collect();
         let answers = join_all(asked).await.into_iter().flatten().chain([self.loads(topic)]);
         let mut loads: Vec<_> = answers.flat_map(|answer| answer.loads).collect();
         loads.sort_by_key(|load| load.view);

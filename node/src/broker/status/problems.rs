@@ -13,10 +13,6 @@ use crate::error::name_nodes;
 /// How many runs of partition numbers a problem lists.
 const LISTED_RUNS: usize = 8;
 
-fn is_up(reports: &Reports, node: NodeId) -> bool {
-    reports.nodes.get(&node).is_some_and(Result::is_ok)
-}
-
 pub(super) fn node_problems(reports: &Reports) -> Vec<String> {
     let mut problems = Vec::new();
     for (node, report) in &reports.nodes {
@@ -25,7 +21,7 @@ pub(super) fn node_problems(reports: &Reports) -> Vec<String> {
             Err(why) => problems.push(format!("node {node} is down: {why}")),
             Ok(report) => {
                 problems.extend(report.problems.iter().map(|p| format!("node {node}: {p}")));
-                let cut_off = report.unreachable.iter().filter(|&&n| is_up(reports, NodeId(n)));
+                let cut_off = report.unreachable.iter().filter(|&&n| reports.is_up(NodeId(n)));
                 problems
                     .extend(cut_off.map(|other| format!("node {node} cannot reach node {other}")));
             }
@@ -35,7 +31,7 @@ pub(super) fn node_problems(reports: &Reports) -> Vec<String> {
 }
 
 /// Why a group has no confirmed primary, if it has none.
-pub(super) fn why_unavailable(
+pub(in crate::broker) fn why_unavailable(
     reports: &Reports,
     group: GroupId,
     configuration: &Configuration,
@@ -43,9 +39,9 @@ pub(super) fn why_unavailable(
     if reports.primary(group).is_some() {
         return None;
     }
-    let (replicas, quorum) = (configuration.nodes().len(), configuration.quorum());
-    let mut down = configuration.nodes().to_vec();
-    down.retain(|&node| !is_up(reports, node));
+    let mut down = configuration.voters();
+    let (replicas, quorum) = (down.len(), configuration.quorum());
+    down.retain(|&node| !reports.is_up(node));
     down.sort();
     let (named, verb) = (name_nodes(&down), if down.len() == 1 { "is" } else { "are" });
     Some(match replicas - down.len() {
@@ -70,7 +66,7 @@ pub(super) fn group_problems(
 ) -> Vec<String> {
     let mut problems = Vec::from_iter(why_unavailable(reports, group, configuration));
     let primary = reports.primary(group);
-    for &node in configuration.nodes().iter().filter(|&&node| is_up(reports, node)) {
+    for &node in configuration.nodes().iter().filter(|&&node| reports.is_up(node)) {
         let behind = primary.is_some_and(|(_, report)| report.behind.contains(&node.0));
         match reports.replicas(group).find(|(replica, _)| *replica == node) {
             None => problems.push(format!("node {node} has not opened its replica")),

@@ -65,6 +65,7 @@ impl Source {
             Change::DeleteStream(delete) => format!("delete stream {}", delete.name),
             Change::CreateCoordinators(_) => "create the coordinators".to_owned(),
             Change::Scale(scale) => format!("scale the topic with id {}", scale.topic_id),
+            Change::Members(_) => "change the nodes, or move replicas".to_owned(),
             Change::User(change) => user_command(change),
         });
         let is_coordinator = self.group.is_internal() && self.group != GroupId::METADATA;

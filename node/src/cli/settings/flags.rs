@@ -13,12 +13,19 @@ const SWITCH: &str = "true|false";
 
 /// Name, kind of value, help.
 const SETTINGS: &[(&str, &str, &str)] = &[
-    ("id", "N", "This node's id among --peers [default: 0 in a cluster of one]"),
+    ("id", "N", "This node's id in its cluster [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (
         "peers",
         "ID=HOST:PORT,...",
-        "Every node's peer address, this one's included [default: a cluster of one]",
+        "The peer address of each node that founds the cluster, this one's included [default: a cluster \
+         of one]",
+    ),
+    ("join", "HOST:PORT", "Join a running cluster, by the peer address of any member"),
+    (
+        "rack",
+        "NAME",
+        "The rack or zone that this node may fail with; replicas are spread over them",
     ),
     ("listen", "HOST:PORT", "Where to listen for clients [default: 127.0.0.1, port 7400 + id]"),
     (
@@ -27,6 +34,7 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "Where to listen for peers [default: this node's entry in --peers, or else 127.0.0.1, \
          port 7500 + id]",
     ),
+    ("peer-advertise", "HOST[:PORT]", "Where peers reach this node, if not at --peer-listen"),
     ("advertise", "HOST[:PORT]", "Where clients reach this node, if not at --listen"),
     (
         "kafka-listen",
@@ -48,6 +56,7 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "DURATION",
         "How soon a `replicated` write starts to sync, or off [default: 1s]",
     ),
+    ("move-rate", "SIZE", "Bytes a second sent to replicas that are moving [default: 64MiB]"),
     ("scrub-rate", "SIZE", "Bytes a second read in search of damage; 0 for none [default: 4MiB]"),
     ("scrub-interval", "DURATION", "The pause between two such passes over the logs [default: 1m]"),
     ("checkpoint-size", "SIZE", "How much a log grows between checkpoints [default: 64MiB]"),
@@ -96,6 +105,7 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "FILE",
         "The authority of the peers' certificates; without a cluster secret, for mutual TLS",
     ),
+    ("peer-hosts", "HOST,...", "With mutual TLS, the hosts that may join through this node"),
     (
         "insecure",
         SWITCH,

@@ -40,6 +40,9 @@ impl Settings {
         let peers = sources.get("peers", values::peers)?.unwrap_or_default();
         let id = match sources.get("id", values::number)? {
             Some(id) => id,
+            None if sources.find("join").is_some() => {
+                return Err(missing("id", "which id, new to the cluster, this node has"));
+            }
             None if peers.is_empty() => 0,
             None => return Err(missing("id", "which of the peers this node is")),
         };
@@ -64,6 +67,15 @@ impl Settings {
         let c = &mut config;
         sources.set(c, |c| &mut c.listen, "listen", values::address)?;
         sources.set(c, |c| &mut c.peer_listen, "peer-listen", values::address)?;
+        sources.set(
+            c,
+            |c| &mut c.peer_advertise,
+            "peer-advertise",
+            |it| values::host(it).map(Some),
+        )?;
+        sources.set(c, |c| &mut c.join, "join", |text| values::address(text).map(Some))?;
+        sources.set(c, |c| &mut c.rack, "rack", |text| Ok(text.to_owned()))?;
+        sources.set(c, |c| &mut c.move_bytes_per_second, "move-rate", parse_size)?;
         sources.set(c, |c| &mut c.kafka_listen, "kafka-listen", values::kafka_listen)?;
         sources.set(c, |c| &mut c.auto_create_topics, "auto-create-topics", values::switch)?;
         sources.set(c, |c| &mut c.shards, "shards", values::number)?;

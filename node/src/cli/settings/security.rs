@@ -17,6 +17,7 @@ impl Sources<'_> {
             return Err(self.blame("admin-password-file", "it has several lines; keep one"));
         }
         security.cluster_secrets = self.secrets("cluster-secret")?;
+        security.peer_hosts = self.get("peer-hosts", values::hosts)?.unwrap_or_default();
         let switch = |name| self.get(name, values::switch);
         security.auth = switch("auth")?.unwrap_or(security.admin_password.is_some());
         security.reset_admin = switch("reset-admin")?.unwrap_or(false);

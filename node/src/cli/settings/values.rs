@@ -51,6 +51,13 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+/// `HOST,HOST,...`
+pub(super) fn hosts(text: &str) -> Result<Vec<String>, String> {
+    let bare = |text: &str| host(text).ok().filter(|host| is_host(host));
+    let hosts = text.split(',').map(str::trim).map(bare).collect::<Option<_>>();
+    hosts.ok_or_else(|| "expected hosts without ports, such as node3,10.0.0.4".into())
+}
+
 /// `HOST` or `HOST:PORT`.
 pub(super) fn host(text: &str) -> Result<String, String> {
     if text.parse::<Ipv6Addr>().is_ok() {

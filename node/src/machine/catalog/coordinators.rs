@@ -4,12 +4,15 @@ use stamplog_proto::peer::{Changed, CreateCoordinators, GroupKey};
 use stamplog_proto::v1::Error;
 use stamplog_storage::GroupId;
 use stamplog_storage::entry_format::checksum;
-use stamplog_vsr::{Configuration, NodeId};
+use stamplog_vsr::Configuration;
 
 use super::{Catalog, Cohort, Outcome};
 
 /// With the hash in `coordinator_of`, this says where every stored position is. It cannot change.
 pub(crate) const COORDINATORS: u32 = 4;
+
+/// Where there are enough nodes.
+pub(crate) const COORDINATOR_REPLICAS: usize = 3;
 
 /// They follow the metadata group, as further partitions of the topic 0.
 pub(crate) fn coordinators() -> impl Iterator<Item = GroupId> {
@@ -25,29 +28,22 @@ pub(crate) fn coordinator_of(key: &GroupKey) -> GroupId {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Coordinators {
     pub(crate) cohort: Cohort,
-    replicas: u32,
 }
 
 impl Coordinators {
     pub(super) fn new(created_at: u64, create: CreateCoordinators) -> Result<Self, Error> {
         let CreateCoordinators { replicas, nodes } = create;
         Cohort::check_placement(&nodes, replicas)?;
-        Ok(Self { cohort: Cohort { created_at, partitions: 1..COORDINATORS + 1, nodes }, replicas })
+        Ok(Self { cohort: Cohort { created_at, partitions: 1..COORDINATORS + 1, nodes, replicas } })
     }
 
     pub(super) fn to_wire(&self) -> CreateCoordinators {
-        CreateCoordinators { replicas: self.replicas, nodes: self.cohort.nodes.clone() }
+        CreateCoordinators { replicas: self.cohort.replicas, nodes: self.cohort.nodes.clone() }
     }
 
-    /// Each starts one node further on, so that primaries spread evenly.
-    pub(crate) fn configuration(&self, coordinator: GroupId) -> Configuration {
-        let nodes = self.cohort.nodes.iter().cycle().skip(coordinator.partition as usize);
-        let nodes = nodes.take(self.replicas as usize).map(|placement| NodeId(placement.node));
-        Configuration::new(0, nodes.collect()).expect("the placement was checked at creation")
-    }
-
-    pub(crate) fn groups(&self) -> impl Iterator<Item = (GroupId, Configuration)> {
-        coordinators().map(|group| (group, self.configuration(group)))
+    pub(super) fn first_configuration(&self, group: GroupId) -> Option<Configuration> {
+        let is_one = self.cohort.partitions.contains(&group.partition);
+        is_one.then(|| self.cohort.configuration(group.partition))
     }
 }
 
@@ -59,6 +55,10 @@ impl Catalog {
     /// Several nodes may ask at once. The first one's placement holds.
     pub(super) fn create_coordinators(&mut self, create: CreateCoordinators) -> Outcome {
         if self.coordinators.is_none() {
+            let create = CreateCoordinators {
+                nodes: self.without_gone(&create.nodes, create.replicas),
+                ..create
+            };
             self.coordinators = Some(Coordinators::new(self.end_offset(), create)?);
         }
         Ok(Changed::default())
@@ -82,7 +82,7 @@ mod tests {
             let command = Command { format: 1, request_id: op, change: Some(change) };
             catalog.apply(Position { op: OpNumber(op), end_offset: Offset(op) }, command);
         }
-        let groups = catalog.coordinators().unwrap().groups();
+        let groups = catalog.configurations();
         assert_eq!(groups.map(|(_, c)| c.nodes()[0].0).collect::<Vec<_>>(), [1, 2, 3, 4]);
         assert_eq!(Catalog::restore(&catalog.snapshot()).unwrap(), catalog);
     }

@@ -8,7 +8,7 @@ use stamplog_proto::peer::stored_outcome::Result as Stored;
 use stamplog_proto::peer::{CatalogSnapshot, StoredCohort, StoredOutcome, StoredTopic, StoredUser};
 use stamplog_proto::v1::{self, Error, Gap};
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Durability, Offset, OpNumber, Position};
+use stamplog_vsr::{Durability, MAX_REPLICAS, Offset, OpNumber, Position};
 
 use super::{
     Catalog, Coordinators, Layout, MAX_CLUSTER_PARTITIONS, Outcome, REMEMBERED_COMMANDS, Topic,
@@ -35,6 +35,7 @@ impl Catalog {
             users: self.users.all().map(|user| StoredUser::clone(user)).collect(),
             secret: self.users.secret.clone(),
             rotation: self.rotation,
+            members: Some(self.store_members()),
             outcomes: self.outcomes.iter().map(outcome).collect(),
             coordinators: self.coordinators().map(Coordinators::to_wire),
             coordinators_created_at: self.coordinators().map_or(0, |all| all.cohort.created_at),
@@ -89,6 +90,8 @@ impl Catalog {
             require(partitions <= MAX_CLUSTER_PARTITIONS, "it has too many partitions")?;
             catalog.put(topic);
         }
+        let members = catalog.restore_members(snapshot.members.unwrap_or_default());
+        require(members.is_some(), "a node or a configuration is impossible")?;
         require(snapshot.outcomes.len() <= REMEMBERED_COMMANDS, "it has too many outcomes")?;
         for StoredOutcome { request_id, result } in snapshot.outcomes {
             let outcome = match result.ok_or_else(|| invalid("an outcome is empty"))? {
@@ -124,12 +127,19 @@ impl Catalog {
             layout: layout.transpose()?.map(Arc::new),
             origin: stored.origin,
             cohorts: Vec::new(),
+            moved: Arc::default(),
         };
         require(topic.layout.is_some() == topic.settings.is_elastic(), "a topic lacks its ranges")?;
-        for StoredCohort { created_at, partitions, nodes } in stored.cohorts {
+        for StoredCohort { created_at, partitions, nodes, replicas } in stored.cohorts {
+            topic.replicas = replicas;
             require(self.has_applied(created_at), "partitions have an impossible origin")?;
             topic.add_cohort(created_at, partitions, &nodes, 0)?;
         }
+        topic.replicas = wire.replicas;
+        require(
+            (1..=MAX_REPLICAS).contains(&(topic.replicas as usize)),
+            "a topic has impossible replicas",
+        )?;
         let is_placed = topic.partitions == wire.partitions && topic.partitions > 0;
         require(is_placed, "a topic's partitions differ from their placement")?;
         Ok(topic)

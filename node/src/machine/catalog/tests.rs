@@ -171,7 +171,7 @@ fn added_partitions_have_their_own_placement_and_move_no_others() {
     assert!((0..3).all(|p| after.configuration(p) == before.configuration(p)));
     assert_eq!(after.configuration(3).nodes(), [NodeId(3), NodeId(0)]);
     let names_second = |cohort: &Cohort| cohort.was_created_on(NodeId(0), Incarnation(2));
-    assert!(after.cohorts().iter().map(names_second).eq([false, true]));
+    assert!(after.cohorts.iter().map(names_second).eq([false, true]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A topic, and the placement of its partitions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ pub(crate) struct Topic {
     pub(crate) stream_id: u64,
     pub(crate) name: TopicName,
     pub(crate) partitions: u32,
+    /// How many each partition is to have.
     pub(crate) replicas: u32,
     pub(crate) durability: Durability,
     pub(crate) settings: TopicSettings,
@@ -31,9 +32,11 @@ pub(crate) struct Topic {
     pub(crate) origin: Option<Origin>,
     /// In order. Together they hold every partition.
     pub(super) cohorts: Vec<Cohort>,
+    /// The partitions that are no longer where their cohorts put them.
+    pub(super) moved: Arc<BTreeMap<u32, Configuration>>,
 }
 
-/// Partitions that one command made and placed alike. No later command moves them.
+/// Partitions that one command made and placed alike.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cohort {
     /// The end offset of that command's entry.
@@ -41,6 +44,7 @@ pub(crate) struct Cohort {
     pub(crate) partitions: Range<u32>,
     /// The nodes that they are spread over, from the preferred primary of the first on.
     pub(super) nodes: Vec<Placement>,
+    pub(super) replicas: u32,
 }
 
 impl Topic {
@@ -82,6 +86,7 @@ impl Topic {
             created_at: cohort.created_at,
             partitions: cohort.partitions.len() as u32,
             nodes: cohort.nodes.clone(),
+            replicas: cohort.replicas,
         };
         StoredTopic {
             topic: Some(self.to_wire()),
@@ -93,18 +98,23 @@ impl Topic {
         }
     }
 
-    pub(crate) fn cohorts(&self) -> &[Cohort] {
-        &self.cohorts
+    pub(crate) fn cohort_of(&self, partition: u32) -> &Cohort {
+        &self.cohorts[self.cohorts.partition_point(|it| it.partitions.start <= partition) - 1]
     }
 
-    /// Each partition starts one node further on, so that primaries spread evenly.
     pub(crate) fn configuration(&self, partition: u32) -> Configuration {
-        let index = self.cohorts.partition_point(|cohort| cohort.partitions.start <= partition);
-        let Cohort { partitions, nodes, .. } = &self.cohorts[index - 1];
-        let first = (partition - partitions.start) as usize % nodes.len();
-        let nodes = nodes.iter().cycle().skip(first).take(self.replicas as usize);
-        Configuration::new(0, nodes.map(|placement| NodeId(placement.node)).collect())
-            .expect("the placement was checked at creation")
+        let cohort = self.cohort_of(partition);
+        let first = || cohort.configuration(partition - cohort.partitions.start);
+        self.moved.get(&partition).cloned().unwrap_or_else(first)
+    }
+
+    pub(crate) fn moved_groups(&self) -> impl Iterator<Item = (GroupId, &Configuration)> {
+        self.moved.iter().map(|(&partition, it)| (GroupId { topic: self.id, partition }, it))
+    }
+
+    /// Whether every partition is where it was made, with the replicas that it is to have.
+    pub(crate) fn is_as_made(&self) -> bool {
+        self.moved.is_empty() && self.cohorts.iter().all(|cohort| cohort.replicas == self.replicas)
     }
 
     /// Adds `count` partitions, of which the first prefers the node at `rotation`.
@@ -122,7 +132,12 @@ impl Topic {
         rotated.rotate_left((rotation % nodes.len() as u64) as usize);
         let partitions = self.partitions..self.partitions + count;
         self.partitions = partitions.end;
-        self.cohorts.push(Cohort { created_at, partitions, nodes: rotated });
+        self.cohorts.push(Cohort {
+            created_at,
+            partitions,
+            nodes: rotated,
+            replicas: self.replicas,
+        });
         Ok(())
     }
 
@@ -157,6 +172,13 @@ impl Topic {
 }
 
 impl Cohort {
+    /// Each `turn` starts one node further on, so that primaries spread evenly.
+    pub(super) fn configuration(&self, turn: u32) -> Configuration {
+        let nodes = self.nodes.iter().cycle().skip(turn as usize % self.nodes.len());
+        let nodes = nodes.take(self.replicas as usize).map(|placement| NodeId(placement.node));
+        Configuration::new(0, nodes.collect()).expect("the placement was checked at creation")
+    }
+
     /// Whether the creation named this very data directory.
     pub(crate) fn was_created_on(&self, node: NodeId, incarnation: Incarnation) -> bool {
         self.nodes.contains(&Placement { node: node.0, incarnation: incarnation.0 })

@@ -1,7 +1,9 @@
 //! A replica's side of its upkeep: it shows its log, snapshots its state, and takes up a new base.
 
 use stamplog_storage::{GroupId, LogView, Snapshot, StagedBase};
-use stamplog_vsr::{Input, NodeId, Offset, OpNumber, Position, Role, View, ViewTable};
+use stamplog_vsr::{
+    Configuration, Input, NodeId, Offset, OpNumber, Position, Role, View, ViewTable,
+};
 use tokio::sync::oneshot;
 
 use super::{Group, Services, survivable};
@@ -37,7 +39,7 @@ pub(crate) struct Survey {
     pub(crate) leads: bool,
     pub(crate) view: View,
     pub(crate) needs_base_from: Option<NodeId>,
-    pub(crate) members: Vec<NodeId>,
+    pub(crate) configuration: Configuration,
     pub(crate) waiver_view: View,
 }
 
@@ -92,7 +94,7 @@ impl Group {
                 leads: self.replica.role() == Role::Primary,
                 view: self.replica.view(),
                 needs_base_from: self.replica.needs_base(),
-                members: self.record.configuration.nodes().to_vec(),
+                configuration: self.record.configuration.clone(),
                 waiver_view,
             })),
             Chore::Sweep(reply) => {

@@ -1,7 +1,7 @@
 //! Carries a replica's appends, cuts, syncs and checkpoints out on its log.
 
 use stamplog_storage::WriteError;
-use stamplog_vsr::{Entry, EntryKind, Input, OpNumber, WriteId};
+use stamplog_vsr::{Entry, EntryKind, Input, OpNumber, Role, WriteId};
 
 use super::{Group, Services, survivable};
 use crate::NodeError;
@@ -42,6 +42,9 @@ impl Group {
         }
         self.write_failure = None;
         io.space.on_written(bytes);
+        if self.paced_newcomer().is_some() && self.replica.role() == Role::Primary {
+            io.context.pace.refund(bytes);
+        }
         io.context.recent.on_append(self.id, entries);
         for entry in entries {
             self.machine.on_append(entry);

@@ -12,6 +12,9 @@ impl Group {
             let cause = match suspicion {
                 Suspicion::Tail => "it may have lost its unsynced entries",
                 Suspicion::Damaged => "its log was damaged",
+                Suspicion::Wiped if self.record.configuration.epoch() > 0 => {
+                    "it is new, or its disk is"
+                }
                 Suspicion::Wiped => "its disk is new",
                 Suspicion::Overruled => "a recovery is under way",
             };
@@ -21,7 +24,7 @@ impl Group {
         let waived = (waiver.is_open() && self.replica.role() == Role::Primary).then(|| {
             let mut members = self.record.configuration.nodes().iter();
             let remedy = match members.any(|&node| io.context.roster.is_written_off(node)) {
-                true => "start the lost nodes with empty data directories",
+                true => "start the lost nodes with empty data directories, or decommission them",
                 false => "that ends once the other replicas have copied its whole log",
             };
             format!("it goes on without a quorum; {remedy}")
@@ -38,6 +41,7 @@ impl Group {
             },
             suspicion: self.replica.suspicion(),
             waiver,
+            configuration: self.record.configuration.clone(),
         }
     }
 

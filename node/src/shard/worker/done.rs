@@ -52,12 +52,15 @@ impl Worker {
                 self.groups.entry(group).and_modify(|it| it.on_redo_needless(epoch, &mut self.io));
             }
             Done::EarlySync(result) => result?,
-            Done::Load { group, id, to, result } => {
+            Done::Load { group, id, to, is_paced, result } => {
                 self.io.peers.on_loaded(to);
                 let entries = result.unwrap_or_else(|error| {
                     self.on_load_failed(group, id, &error);
                     Vec::new()
                 });
+                if is_paced {
+                    self.io.context.pace.charge(entries.iter().map(|it| it.extent().bytes).sum());
+                }
                 self.step(group, Input::Loaded { id, entries })?;
             }
             Done::Checkpoint { group, result } => {
@@ -65,8 +68,7 @@ impl Worker {
                     tracing::warn!(%group, "cannot write a checkpoint: {failure}");
                 }
                 self.groups.entry(group).and_modify(|open| open.checkpoints.on_written());
-                let deleted = self.io.context.catalog.borrow().is_deleted(group.topic);
-                if deleted {
+                if self.lifecycle.unsettled.contains(&group) {
                     self.follow_catalog()?;
                 }
             }

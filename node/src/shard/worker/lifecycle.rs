@@ -1,56 +1,46 @@
-//! Makes a shard's groups follow the catalog: it creates replicas, and removes deleted ones.
+//! Makes a shard's groups follow the catalog: it creates replicas, tells them of new configurations,
+//! and removes those that are deleted or have moved away.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use stamplog_storage::{GroupId, GroupRecord, Log};
-use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Replica, WriteId};
+use stamplog_vsr::planted::Bug;
+use stamplog_vsr::{Configuration, Durability, HardState, Incarnation, Input, Replica, WriteId};
 
 use super::{Phase, Result, Worker};
-use crate::machine::Catalog;
+use crate::machine::{Catalog, coordinators};
 use crate::shard::group::Group;
 use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
 use crate::shard::recover::open_new;
-use crate::shard::stalled::{Stage, Stalled};
+use crate::shard::stalled::Stage;
 use crate::shard::{partitions_of, shard_of};
 
 const RETRY_TICKS: u32 = 20;
 /// More would keep the shard from its other groups, and could make it seem to hang.
 const CREATIONS_A_TURN: usize = 1024;
 
+#[derive(Default)]
 pub(super) struct Lifecycle {
-    /// The partitions that the metadata made up to this offset have their replicas here.
-    created_through: u64,
-    /// How far the metadata went when this node last deleted a group. Its journal has forgotten
-    /// such groups, but its copy of the metadata may replay their creation after a restart.
+    /// How far the metadata went when this node last deleted a replica. Its journal has forgotten
+    /// such replicas, but its copy of the metadata may replay their creation after a restart.
     deleted_through: u64,
     deleting: BTreeSet<GroupId>,
-    /// Ticks until the creations that failed, or had to wait for their turn, are taken up again.
-    retry_in: Option<u32>,
+    /// The highest of any deleted replica, whose jobs may end after its group has come back.
+    last_id: WriteId,
+    /// Ticks until `unsettled` is taken up again, after a creation has failed.
+    pause: u32,
     creations_left: usize,
     followed: Arc<Catalog>,
-    /// The topics whose replicas here may not be as that catalog has them.
-    pub(super) unsettled: BTreeSet<u64>,
+    /// The groups whose replicas here may not be as that catalog has them.
+    pub(super) unsettled: BTreeSet<GroupId>,
 }
 
 impl Lifecycle {
     pub(super) fn new(deleted_through: u64, deleting: &[GroupId]) -> Self {
-        let deleting = deleting.iter().copied().collect();
-        let (created_through, retry_in, creations_left, followed, unsettled) = Default::default();
-        Self {
-            created_through,
-            deleted_through,
-            deleting,
-            retry_in,
-            creations_left,
-            followed,
-            unsettled,
-        }
-    }
-
-    pub(super) fn is_creating(&self) -> bool {
-        self.retry_in.is_some()
+        Self { deleted_through, deleting: deleting.iter().copied().collect(), ..Self::default() }
     }
 }
 
@@ -58,16 +48,9 @@ impl Worker {
     pub(super) fn add(&mut self, id: GroupId, group: Group) -> Result {
         self.registry.write().unwrap().insert(id, group.watch());
         self.news.lock().unwrap().insert(id);
-        self.lifecycle.unsettled.insert(id.topic);
+        self.lifecycle.unsettled.insert(id);
         self.groups.insert(id, Box::new(group));
         self.tell_of_nodes(id)
-    }
-
-    fn lacks(&self, id: GroupId) -> bool {
-        shard_of(id, self.io.context.config.shards) == self.index
-            && !self.groups.contains_key(&id)
-            && !self.stalled.contains_key(&id)
-            && !self.lifecycle.deleting.contains(&id)
     }
 
     /// `trusted` says that this node cannot have held, and lost, a replica of the group.
@@ -75,160 +58,174 @@ impl Worker {
         let record = GroupRecord { redo_epoch: self.io.context.environment.random(), ..record };
         let opened = open_new(&self.io.context.dir, id, record)?;
         let create = |setup, _| Replica::create(setup, trusted);
-        Ok(Group::new(&self.io.context, id, opened, WriteId(0), create))
+        Ok(Group::new(&self.io.context, id, opened, self.lifecycle.last_id, create))
     }
 
     /// The founding of the cluster is the metadata group's creation, and names the first
-    /// incarnation of every node.
+    /// incarnation of every founder.
     pub(super) fn create_metadata(&mut self) -> Result {
-        if !self.lacks(GroupId::METADATA) {
+        let (context, id) = (&self.io.context, GroupId::METADATA);
+        if !self.is_home_of(id) || self.groups.contains_key(&id) || self.stalled.contains_key(&id) {
             return Ok(());
         }
-        let context = &self.io.context;
-        let members =
-            Configuration::new(0, context.config.nodes()).expect("the settings were checked");
+        let (members, _) = context.roster.metadata().expect("the node has joined");
         let record = new_record(members, Durability::Persisted, context.config.snapshot_bytes);
         let founder = context.roster.incarnation(context.id()) == Incarnation(1);
-        self.add(GroupId::METADATA, self.open(GroupId::METADATA, record, founder)?)
+        self.add(id, self.open(id, record, founder)?)
+    }
+
+    fn is_home_of(&self, id: GroupId) -> bool {
+        shard_of(id, self.io.context.config.shards) == self.index
     }
 
     pub(super) fn follow_catalog(&mut self) -> Result {
         if matches!(self.phase, Phase::Closing { .. }) {
             return Ok(());
         }
+        // In this order, so that the catalog is no older than the confirmed one.
+        let is_confirmed = self.io.context.was_catalog_confirmed.load(Ordering::Acquire);
         let catalog = self.io.context.catalog.borrow().clone();
-        if catalog.end_offset() >= self.lifecycle.deleted_through {
-            self.create_replicas(&catalog)?;
-        }
-
         let before = std::mem::replace(&mut self.lifecycle.followed, catalog.clone());
-        let mut topics = std::mem::take(&mut self.lifecycle.unsettled);
-        topics.extend(catalog.changed_since(&before));
-        for id in topics.into_iter().filter(|&id| id != GroupId::METADATA.topic) {
-            if let Ok(topic) = catalog.with_id(id) {
-                let groups = self.groups.range_mut(partitions_of(id));
-                groups.for_each(|(_, group)| group.set_segment_bytes(topic.settings.roll_bytes()));
-                if topic.layout.is_none() {
-                    continue;
+        let mut groups = std::mem::take(&mut self.lifecycle.unsettled);
+        if !Arc::ptr_eq(&before, &catalog) {
+            groups.extend([GroupId::METADATA].into_iter().chain(coordinators()));
+        }
+        for id in catalog.changed_since(&before) {
+            match (catalog.with_id(id), before.with_id(id)) {
+                (Ok(now), Ok(then)) if now.version == then.version && now.layout == then.layout => {
+                    let moved = now
+                        .moved_groups()
+                        .filter(|(it, moved)| **moved != then.configuration(it.partition));
+                    groups.extend(moved.map(|(group, _)| group));
+                }
+                (Ok(topic), _) => groups.extend(topic.all_groups()),
+                (Err(_), _) => {
+                    groups.extend(self.groups.range(partitions_of(id)).map(|(group, _)| group));
+                    groups.extend(self.stalled.range(partitions_of(id)).map(|(group, _)| group));
                 }
             }
-            let topic = catalog.with_id(id).ok();
-            let is_surplus =
-                |group: &GroupId| topic.is_none_or(|it| it.removed_at(group.partition).is_some());
-            if topic.is_some() || catalog.is_deleted(id) {
-                self.delete_replicas(id, is_surplus, &catalog);
-            }
-            let running = self.groups.range(partitions_of(id)).map(|(group, _)| group);
-            let stalled = self.stalled.range(partitions_of(id)).map(|(group, _)| group);
-            if running.chain(stalled).any(is_surplus) {
+        }
+        self.lifecycle.creations_left =
+            if self.lifecycle.pause == 0 { CREATIONS_A_TURN } else { 0 };
+        for id in groups {
+            if self.is_home_of(id) && !self.settle(id, &catalog, is_confirmed)? {
                 self.lifecycle.unsettled.insert(id);
             }
         }
         Ok(())
     }
 
-    fn delete_replicas(
-        &mut self,
-        topic: u64,
-        is_meant: impl Fn(&GroupId) -> bool,
-        catalog: &Catalog,
-    ) {
-        // A checkpoint that is being written would leave its file behind, so that group waits.
-        let is_due =
-            |id: &GroupId, group: &mut Box<Group>| is_meant(id) && !group.checkpoints.is_writing();
-        let running = self
-            .groups
-            .extract_if(partitions_of(topic), is_due)
-            .map(|(id, group)| (id, group.record));
-        let is_due = |id: &GroupId, stalled: &mut Stalled| {
-            is_meant(id) && matches!(stalled.stage, Stage::Waiting(_) | Stage::Due(_))
+    /// Says whether the replica is now as `catalog` has it.
+    fn settle(&mut self, id: GroupId, catalog: &Catalog, is_confirmed: bool) -> Result<bool> {
+        let (own, wanted) = (self.io.context.id(), catalog.configuration(id));
+        let running = self.groups.get(&id).map(|group| &group.record);
+        let Some(record) = running.or(self.stalled.get(&id).map(|stalled| &stalled.record)) else {
+            return match wanted.filter(|wanted| wanted.member(own).is_some()) {
+                Some(wanted) => self.create(id, wanted, catalog, is_confirmed),
+                None => Ok(true),
+            };
         };
-        let stalled = self
-            .stalled
-            .extract_if(partitions_of(topic), is_due)
-            .map(|(id, stalled)| (id, stalled.record));
-        for (id, record) in running.chain(stalled) {
-            self.io.context.holes.forget_all(id);
-            self.registry.write().unwrap().remove(&id);
-            self.news.lock().unwrap().insert(id);
-            self.lifecycle.deleting.insert(id);
-            self.lifecycle.deleted_through =
-                self.lifecycle.deleted_through.max(catalog.end_offset());
-            self.io.journal.note_deletion(catalog.end_offset());
-            let record = GroupRecord { deleting: true, ..record };
-            self.io.journal.put(id, record, Awaiting::Removal);
+        let (present, topic) = (record.configuration.clone(), catalog.with_id(id.topic).ok());
+        let is_removed = topic.is_some_and(|topic| topic.removed_at(id.partition).is_some());
+        if is_removed || (!id.is_internal() && catalog.is_deleted(id.topic)) {
+            return Ok(self.delete(id, catalog));
         }
+        if let Some((group, topic)) = self.groups.get_mut(&id).zip(topic) {
+            group.set_segment_bytes(topic.settings.roll_bytes());
+        }
+        // A topic that the catalog has yet to show may turn out to be deleted, with no change to see.
+        let Some(wanted) = wanted else { return Ok(id.topic <= catalog.end_offset()) };
+        if wanted.epoch() <= present.epoch() {
+            return Ok(true);
+        }
+        // The node itself goes with its copy of the metadata.
+        let stays = wanted.keeps(&present, own) || id == GroupId::METADATA;
+        self.stalled.entry(id).and_modify(|stalled| stalled.peers = wanted.clone());
+        self.step(id, Input::Reconfigure(wanted))?;
+        // A primary first lets its entries commit.
+        let has_left = self.groups.get(&id).is_none_or(|group| group.replica.is_retired());
+        Ok(stays || (has_left && self.delete(id, catalog)))
     }
 
-    /// `catalog` reaches as far as this node's last deletion.
-    fn create_replicas(&mut self, catalog: &Catalog) -> Result {
+    /// Says whether that has begun, and nothing is to follow it.
+    fn delete(&mut self, id: GroupId, catalog: &Catalog) -> bool {
+        // A checkpoint that is being written would leave its file behind, so that group waits.
+        let is_busy = self.groups.get(&id).is_some_and(|group| group.checkpoints.is_writing())
+            || self
+                .stalled
+                .get(&id)
+                .is_some_and(|it| !matches!(it.stage, Stage::Waiting(_) | Stage::Due(_)));
+        if is_busy {
+            return false;
+        }
+        let running = self.groups.remove(&id).map(|it| (it.replica.last_id(), it.record));
+        let stalled = || self.stalled.remove(&id).map(|it| (it.last_id, it.record));
+        let (last_id, record) = running.or_else(stalled).expect("the replica is here");
+        self.io.context.holes.forget_all(id);
+        self.io.context.coordinators.lock().unwrap().remove(&id);
+        self.registry.write().unwrap().remove(&id);
+        self.news.lock().unwrap().insert(id);
+        self.lifecycle.deleting.insert(id);
+        self.lifecycle.last_id = self.lifecycle.last_id.max(last_id);
+        self.lifecycle.deleted_through = self.lifecycle.deleted_through.max(catalog.end_offset());
+        self.io.journal.note_deletion(catalog.end_offset());
+        self.io.journal.put(id, GroupRecord { deleting: true, ..record }, Awaiting::Removal);
+        catalog.configuration(id).is_none_or(|it| it.member(self.io.context.id()).is_none())
+    }
+
+    /// Says whether it has.
+    fn create(
+        &mut self,
+        id: GroupId,
+        configuration: Configuration,
+        catalog: &Catalog,
+        is_confirmed: bool,
+    ) -> Result<bool> {
+        let Lifecycle { deleted_through, creations_left, .. } = self.lifecycle;
+        if creations_left == 0
+            || catalog.end_offset() < deleted_through
+            || self.lifecycle.deleting.contains(&id)
+        {
+            return Ok(false);
+        }
         let context = self.io.context.clone();
         let (own, incarnation) = (context.id(), context.roster.incarnation(context.id()));
-        let Lifecycle { created_through, deleted_through, .. } = self.lifecycle;
-        // A recovery of the metadata can lose a deletion, and so bring back a topic that was here.
-        let shows_deletions = catalog.has_applied(deleted_through);
-        self.lifecycle.creations_left = CREATIONS_A_TURN;
-
-        for topic in catalog.topics().filter(|topic| topic.version > created_through) {
-            for cohort in topic.cohorts().iter().filter(|c| c.created_at > created_through) {
-                let trusted = cohort.was_created_on(own, incarnation)
-                    && (shows_deletions || cohort.created_at > deleted_through)
-                    && !catalog.may_repeat(topic.id, cohort);
-                for partition in
-                    cohort.partitions.clone().filter(|&it| topic.removed_at(it).is_none())
-                {
-                    let id = GroupId { topic: topic.id, partition };
-                    let configuration = topic.configuration(partition);
-                    let segment_bytes = topic.settings.segment_bytes;
-                    let record = new_record(configuration, topic.durability, segment_bytes);
-                    self.create_replica(id, record, trusted)?;
+        let (cohort, durability, segment_bytes) =
+            match (catalog.with_id(id.topic), catalog.coordinators()) {
+                (Ok(it), _) => {
+                    (it.cohort_of(id.partition), it.durability, it.settings.segment_bytes)
                 }
-            }
+                (_, Some(all)) => {
+                    (&all.cohort, Durability::Persisted, context.config.snapshot_bytes)
+                }
+                _ => unreachable!("the catalog has a configuration for {id}"),
+            };
+        // A recovery of the metadata can lose a deletion, and so bring back a replica that was here.
+        let shows_deletions = deleted_through == 0 || catalog.has_applied(deleted_through);
+        let trusted = cohort.was_created_on(own, incarnation)
+            && configuration.member(own).is_some_and(|member| member.since == 0)
+            && (shows_deletions || cohort.created_at > deleted_through)
+            && !catalog.may_repeat(id.topic, cohort);
+        if !trusted && !is_confirmed && !Bug::StalePlacement.is_planted() {
+            return Ok(false);
         }
-        if let Some(all) = catalog.coordinators().filter(|c| c.cohort.created_at > created_through)
-        {
-            // They are never deleted, so only a wipe can have taken one from this node.
-            let trusted = all.cohort.was_created_on(own, incarnation)
-                && !catalog.may_repeat(GroupId::METADATA.topic, &all.cohort);
-            for (id, configuration) in all.groups() {
-                let record =
-                    new_record(configuration, Durability::Persisted, context.config.snapshot_bytes);
-                self.create_replica(id, record, trusted)?;
-            }
-        }
-        if self.lifecycle.retry_in.is_none() {
-            self.lifecycle.created_through = created_through.max(catalog.end_offset());
-        }
-        Ok(())
-    }
-
-    /// Does nothing unless this shard is to have the replica, and lacks it.
-    fn create_replica(&mut self, id: GroupId, record: GroupRecord, trusted: bool) -> Result {
-        if !self.lacks(id) || !record.configuration.nodes().contains(&self.io.context.id()) {
-            return Ok(());
-        }
-        if self.lifecycle.creations_left == 0 {
-            self.lifecycle.retry_in = Some(0);
-            return Ok(());
-        }
-        match self.open(id, record, trusted) {
+        match self.open(id, new_record(configuration, durability, segment_bytes), trusted) {
             Ok(group) => {
                 self.lifecycle.creations_left -= 1;
-                self.add(id, group)?;
+                self.add(id, group).map(|()| true)
             }
             Err(error) => {
                 tracing::error!(group = %id, "cannot create a replica: {error}");
-                self.io.context.faults.note(Some(id), &error.to_string());
-                self.lifecycle.retry_in = Some(RETRY_TICKS);
+                context.faults.note(Some(id), &error.to_string());
+                self.lifecycle.pause = RETRY_TICKS;
+                Ok(false)
             }
         }
-        Ok(())
     }
 
-    pub(super) fn retry_creations(&mut self) -> Result {
-        let Some(ticks) = self.lifecycle.retry_in else { return Ok(()) };
-        self.lifecycle.retry_in = ticks.checked_sub(1);
-        if ticks == 0 { self.follow_catalog() } else { Ok(()) }
+    pub(super) fn retry_unsettled(&mut self) -> Result {
+        self.lifecycle.pause = self.lifecycle.pause.saturating_sub(1);
+        if self.lifecycle.unsettled.is_empty() { Ok(()) } else { self.follow_catalog() }
     }
 
     fn removal(&self, group: GroupId) -> impl FnOnce() -> Done + use<> {

@@ -34,19 +34,18 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) fn tell_of_incarnations(&mut self) -> Result {
-        let members = self.io.context.roster.members();
-        members
-            .iter()
-            .try_for_each(|it| self.step_all(&Input::Incarnation(it.node, it.incarnation)))
+    pub(super) fn follow_roster(&mut self) -> Result {
+        self.io.peers.open_links(&self.io.context);
+        self.touched.extend(self.groups.keys());
+        self.groups.values_mut().try_for_each(|group| group.tell_of_incarnations(&mut self.io))
     }
 
     /// Gives a new group all that the shard knows of the nodes.
     pub(super) fn tell_of_nodes(&mut self, id: GroupId) -> Result {
-        for member in self.io.context.roster.members() {
-            self.step(id, Input::Incarnation(member.node, member.incarnation))?;
+        if let Some(group) = self.groups.get_mut(&id) {
+            group.tell_of_incarnations(&mut self.io)?;
+            group.tell_of_peers(&mut self.io)?;
         }
-        self.groups.get_mut(&id).map_or(Ok(()), |group| group.tell_of_peers(&mut self.io))?;
         self.step(id, Input::Full(self.full))?;
         self.step(id, Input::Willing(self.willing))
     }
@@ -54,10 +53,8 @@ impl Worker {
     /// A stalled replica may have led backups that now sleep, and its node still answers them.
     pub(super) fn speak_for_stalled(&mut self) {
         for (&group, stalled) in &self.stalled {
-            let configuration = &stalled.record.configuration;
-            for &node in configuration.nodes() {
-                let (epoch, message) = (configuration.epoch(), Message::wake());
-                self.io.peers.send(node, Addressed { group, epoch, message });
+            for &node in stalled.record.configuration.nodes() {
+                self.io.peers.send(node, Addressed { group, message: Message::wake() });
             }
         }
     }

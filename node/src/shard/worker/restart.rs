@@ -24,7 +24,10 @@ impl Worker {
 
     pub(super) fn stall(&mut self, id: GroupId, stalled: Stalled) {
         self.registry.write().unwrap().insert(id, stalled.watch());
-        self.lifecycle.unsettled.insert(id.topic);
+        self.lifecycle.unsettled.insert(id);
+        if id == GroupId::METADATA {
+            self.io.context.roster.set_metadata(&stalled.record.configuration);
+        }
         self.stalled.insert(id, stalled);
         self.advance_stalled(id);
     }

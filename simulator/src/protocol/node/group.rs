@@ -129,7 +129,7 @@ impl World {
                     (group.cut, group.last_cut_after) = (Some(head), group.replica.last_id());
                 }
                 Output::Sync(id) => self[node].group().sync = Some(id),
-                Output::Save { id, state } => {
+                Output::Save { id, state, .. } => {
                     let record = &mut self[node].group().record;
                     record.state = state;
                     let record = record.clone();

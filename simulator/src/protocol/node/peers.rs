@@ -13,10 +13,14 @@ pub(super) fn identity(node: NodeId, incarnations: &[Incarnation]) -> Identity {
         node: NodeId(id),
         directory: incarnation.0.into(),
         incarnation,
+        is_gone: false,
+        card: Default::default(),
     };
     let members: Vec<_> = (0..).zip(incarnations).map(member).collect();
     let directory = members[node.0 as usize].directory;
-    Identity { node, directory, cluster: Some(Cluster { id: 1, members }) }
+    let metadata = stamplog_vsr::Configuration::new(0, members.iter().map(|it| it.node).collect());
+    let metadata = metadata.expect("the plan has 1 to 5 nodes");
+    Identity { node, directory, cluster: Some(Cluster { id: 1, members, metadata }) }
 }
 
 impl World {

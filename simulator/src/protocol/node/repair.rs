@@ -120,7 +120,8 @@ impl World {
         let Some(peer) = self.peers_of(node).nth(attempt.lacks.len()) else {
             self[node].process().is_mending = false;
             let waiver = self[node].record().expect("the node is up").state.waiver;
-            let is_worth = is_worth_cutting(&self.plan.configuration, waiver, &attempt.lacks);
+            let lacks: Vec<_> = self.peers_of(node).zip(attempt.lacks).collect();
+            let is_worth = is_worth_cutting(&self.plan.configuration, waiver, &lacks);
             let rounds = self[node].process().rounds.entry(attempt.op).or_default();
             *rounds = if is_worth { *rounds + 1 } else { 0 };
             let cuts = *rounds > if attempt.is_running { PATIENT_ROUNDS } else { 0 };

@@ -27,6 +27,7 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Cluster {
+    /// The latest. Nodes may not have heard of it.
     pub(crate) configuration: Configuration,
     pub(crate) durability: Durability,
     pub(crate) limits: Limits,
@@ -56,15 +57,25 @@ impl IndexMut<NodeId> for Cluster {
 impl Cluster {
     /// A new group, none of whose nodes has been started.
     pub(crate) fn stopped(size: usize, durability: Durability, limits: Limits) -> Self {
-        let ids: Vec<_> = (0..size as u32).map(NodeId).collect();
-        let configuration = Configuration::new(1, ids.clone()).expect("1 to 5 replicas");
+        Self::stopped_among(size, size, durability, limits)
+    }
+
+    /// The same on the first of so many `nodes`.
+    pub(crate) fn stopped_among(
+        size: usize,
+        nodes: usize,
+        durability: Durability,
+        limits: Limits,
+    ) -> Self {
+        let ids: Vec<_> = (0..nodes as u32).map(NodeId).collect();
+        let configuration = Configuration::new(1, ids[..size].to_vec()).expect("1 to 5 replicas");
         Self {
             checker: Checker::new(configuration.clone(), durability),
             configuration,
             durability,
             limits,
             announce_commits: false,
-            nodes: ids.into_iter().map(|id| Node::new(id, size)).collect(),
+            nodes: ids.into_iter().map(|id| Node::new(id, nodes)).collect(),
             network: Network::default(),
             trace: Trace::default(),
             runs: 0,

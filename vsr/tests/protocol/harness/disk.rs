@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use stamplog_vsr::{
-    Durability, Ending, Entry, HardState, OpNumber, Position, StoredLog, View, ViewTable, WriteId,
+    Configuration, Durability, Ending, Entry, HardState, OpNumber, Position, StoredLog, View,
+    ViewTable, WriteId,
 };
 
 #[derive(Debug)]
@@ -26,13 +27,17 @@ pub(crate) struct Disk {
     sync: Option<Sync>,
     /// The journal's durable state.
     pub(crate) state: Option<HardState>,
-    saves: VecDeque<(WriteId, HardState)>,
+    /// What was saved with it.
+    pub(crate) configuration: Option<Configuration>,
+    saves: VecDeque<(WriteId, HardState, Configuration)>,
     /// What the next restart finds after the last whole entry, unless that is nothing.
     pub(super) ending: Option<Ending>,
     pub(super) page_cache_lost: bool,
     /// The entries that a fault has taken, and those of them that were synced.
     lost: BTreeSet<(OpNumber, View)>,
     lost_synced: BTreeSet<(OpNumber, View)>,
+    /// Those of replicas that moved away, and whether they were synced.
+    deleted: BTreeSet<(OpNumber, View, bool)>,
 }
 
 impl Disk {
@@ -50,7 +55,11 @@ impl Disk {
             Durability::Replicated => (self.log.len(), &self.lost),
             Durability::Persisted => (self.synced, &self.lost_synced),
         };
-        (self.holds(entry) && entry.op.0 <= stored as u64) || lost.contains(&(entry.op, entry.view))
+        let was_deleted = |synced| self.deleted.contains(&(entry.op, entry.view, synced));
+        (self.holds(entry) && entry.op.0 <= stored as u64)
+            || lost.contains(&(entry.op, entry.view))
+            || was_deleted(true)
+            || was_deleted(durability == Durability::Persisted)
     }
 
     pub(super) fn has_lost(&self, entry: &Entry) -> bool {
@@ -88,20 +97,25 @@ impl Disk {
         self.saves.len()
     }
 
-    pub(super) fn begin_save(&mut self, id: WriteId, state: HardState) {
-        self.saves.push_back((id, state));
+    pub(super) fn begin_save(
+        &mut self,
+        id: WriteId,
+        state: HardState,
+        configuration: Configuration,
+    ) {
+        self.saves.push_back((id, state, configuration));
     }
 
     /// Makes the oldest `count` saves durable, and names the last of them.
     pub(super) fn finish_saves(&mut self, count: usize) -> Option<WriteId> {
-        let (id, state) = self.saves.drain(..count).next_back()?;
-        self.state = Some(state);
+        let (id, state, configuration) = self.saves.drain(..count).next_back()?;
+        (self.state, self.configuration) = (Some(state), Some(configuration));
         Some(id)
     }
 
     /// The latest state that was given to the journal.
     pub(super) fn latest_state(&self) -> Option<HardState> {
-        self.saves.back().map(|(_, state)| *state).or(self.state)
+        self.saves.back().map(|(_, state, _)| *state).or(self.state)
     }
 
     /// The process is gone, and with it whatever it had under way.
@@ -136,7 +150,14 @@ impl Disk {
 
     pub(super) fn wipe(&mut self) {
         self.lose_all_but(0);
-        self.state = None;
+        (self.state, self.configuration) = (None, None);
+    }
+
+    /// Unlike a wipe, this excuses no loss.
+    pub(super) fn delete(&mut self) {
+        let Self { log, synced, lost, lost_synced, mut deleted, .. } = std::mem::take(self);
+        deleted.extend(log.iter().map(|it| (it.op, it.view, it.op.0 <= synced as u64)));
+        *self = Self { lost, lost_synced, deleted, ..Self::default() };
     }
 
     /// The state that a restart would go on from.

@@ -9,15 +9,19 @@ use super::trace::Line;
 use super::{Cluster, Envelope};
 
 impl Cluster {
-    /// Starts a node that is down, from whatever its disk holds.
+    /// Starts a node that is down, from whatever its disk holds. One that has no replica, and is to
+    /// have none, stays down.
     pub(crate) fn start(&mut self, id: NodeId) {
         assert!(!self[id].is_up(), "node {id} is up already");
+        let latest = self.configuration.member(id).map(|_| self.configuration.clone());
+        let Some(configuration) = self[id].disk.configuration.clone().or(latest) else { return };
+        let is_founder = self.is_founder(id);
         self.runs += 1;
         let nonce = self.runs;
         let setup = Setup {
             last_id: WriteId(0),
             id,
-            configuration: self.configuration.clone(),
+            configuration,
             durability: self.durability,
             limits: self.limits,
             announce_commits: self.announce_commits,
@@ -27,7 +31,7 @@ impl Cluster {
         self.trace.push(id, Line::Fault(format!("start from {:?}", self[id].disk.state)));
         let replica = match opened {
             Some((state, log)) => Replica::restart(setup, state, log),
-            None => Replica::create(setup, self[id].incarnation() == Incarnation(1)),
+            None => Replica::create(setup, is_founder),
         };
         self[id].process = Some(Process {
             replica,
@@ -40,10 +44,17 @@ impl Cluster {
         if self[id].disk.base > 0 {
             self.input(id, Input::Trimmed(OpNumber(self[id].disk.base as u64)));
         }
+        self.tell_of_nodes(id);
+    }
+
+    fn tell_of_nodes(&mut self, id: NodeId) {
         for (member, incarnation) in self.ids().zip(self[id].incarnations.clone()) {
             if incarnation > Incarnation(1) {
                 self.input(id, Input::Incarnation(member, incarnation));
             }
+        }
+        for peer in self[id].process().reachable.clone() {
+            self.input(id, Input::Reachable(peer, true));
         }
     }
 
@@ -52,7 +63,10 @@ impl Cluster {
         let mut outputs = Vec::new();
         let process = self[id].process();
         process.needs_flush = !matches!(input, Input::Flush);
+        let epoch = process.replica.configuration().epoch();
         process.replica.step(input, &mut outputs);
+        let has_moved_on = process.replica.configuration().epoch() != epoch;
+        process.needs_flush |= has_moved_on;
 
         let mut report = None;
         for output in outputs {
@@ -66,7 +80,10 @@ impl Cluster {
         }
         match report {
             Some(report) => self.input(id, report),
-            None => self.checker.after_step(&self.nodes[id.0 as usize]),
+            None => self.checker.after_step(&self.nodes, id),
+        }
+        if has_moved_on {
+            self.tell_of_nodes(id);
         }
     }
 
@@ -90,7 +107,9 @@ impl Cluster {
                 node.syncs += 1;
                 node.disk.begin_sync(id);
             }
-            Output::Save { id, state } => node.disk.begin_save(id, state),
+            Output::Save { id, state, configuration } => {
+                node.disk.begin_save(id, state, configuration)
+            }
             Output::Load { id, first, last, max_bytes, .. } => {
                 node.process().loads.push_back(Load { id, ops: first..=last, max_bytes });
             }
@@ -142,7 +161,7 @@ impl Cluster {
     /// `id` hears from this incarnation of `peer`, and stores no more than the contract asks.
     fn meet(&mut self, id: NodeId, peer: NodeId, incarnation: Incarnation) {
         self.store_incarnation(id, peer, incarnation);
-        let wiped = self[id].incarnation() > Incarnation(1);
+        let wiped = !self.is_founder(id);
         if wiped && incarnation == self[peer].incarnation() && self[id].introduced.insert(peer) {
             for (member, known) in self.ids().zip(self[peer].incarnations.clone()) {
                 self.store_incarnation(id, member, known);
@@ -159,7 +178,9 @@ impl Cluster {
         let stored = &mut self[id].incarnations[member.0 as usize];
         if incarnation > *stored {
             *stored = incarnation;
-            self.input(id, Input::Incarnation(member, incarnation));
+            if self[id].is_up() {
+                self.input(id, Input::Incarnation(member, incarnation));
+            }
         }
     }
 }

@@ -95,7 +95,7 @@ impl Cluster {
     pub(crate) fn stored_suspicion(&self, id: NodeId) -> Option<Suspicion> {
         match self[id].disk.state_after_restart(self.durability) {
             Some(state) => state.suspicion,
-            None => (self[id].incarnation() > Incarnation(1)).then_some(Suspicion::Wiped),
+            None => (!self.is_founder(id)).then_some(Suspicion::Wiped),
         }
     }
 

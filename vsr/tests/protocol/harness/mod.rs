@@ -9,6 +9,7 @@ mod cluster;
 mod disk;
 mod driver;
 mod faults;
+mod moves;
 mod network;
 mod node;
 mod script;
@@ -16,6 +17,7 @@ mod trace;
 
 use stamplog_vsr::{Limits, NodeId};
 
+pub(crate) use checker::is_majority;
 pub(crate) use cluster::{Cluster, Event};
 pub(crate) use network::{Envelope, Kind};
 

@@ -25,6 +25,7 @@ pub(crate) enum Kind {
     Recovery,
     RecoveryResponse,
     Wake,
+    Configuration,
 }
 
 impl Envelope {
@@ -39,6 +40,7 @@ impl Envelope {
             Body::Recovery { .. } => Kind::Recovery,
             Body::RecoveryResponse { .. } => Kind::RecoveryResponse,
             Body::Wake => Kind::Wake,
+            Body::Configuration(_) => Kind::Configuration,
         }
     }
 

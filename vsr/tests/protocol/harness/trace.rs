@@ -70,7 +70,8 @@ fn list(entries: &[Entry]) -> String {
     format!("[{}]", entries.iter().map(brief).collect::<Vec<_>>().join(", "))
 }
 
-fn describe(Message { view, body, .. }: &Message) -> String {
+fn describe(Message { epoch, view, body, .. }: &Message) -> String {
+    let view = format!("{view} e{epoch}");
     match body {
         Body::Prepare(prepare) => {
             let (after, commit, round) = (prepare.after, prepare.commit, prepare.round);

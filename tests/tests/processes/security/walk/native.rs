@@ -236,6 +236,12 @@ fn records(walk: &mut Walk) {
 fn cluster(walk: &mut Walk) {
     let describe = (Describe, Scope::Cluster);
     walk.method("Stamplog/ClusterStatus", &[describe], |_| ClusterStatusRequest {});
+    walk.method("Stamplog/ListMoves", &[describe], |_| ListMovesRequest {});
+    walk.method("Stamplog/Rebalance", &[ADMINISTRATOR], |_| RebalanceRequest::default());
+    walk.method("Stamplog/Decommission", &[ADMINISTRATOR], |_| DecommissionRequest {
+        cancel: true,
+        ..Default::default()
+    });
     walk.method("Stamplog/PlanRecovery", &[ADMINISTRATOR], |_| PlanRecoveryRequest {});
     walk.method("Stamplog/Recover", &[ADMINISTRATOR], |scene| {
         let plan: RecoveryPlan = scene.admin.call("Stamplog/PlanRecovery", &PlanRecoveryRequest {});

@@ -1,0 +1,35 @@
+//! `stamplog-upheaval`: grows, shrinks and restarts a cluster under load. It checks every record,
+//! and shows the longest write of each step.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use stamplog_tests::Cluster;
+use stamplog_tests::upheaval::{Report, grow_and_shrink, rolling_restart};
+
+#[derive(Parser)]
+#[command(about)]
+struct Args {
+    /// The binary to run
+    stamplog: PathBuf,
+    /// Records of 1,000 bytes a second
+    #[arg(long, default_value_t = 10_000)]
+    rate: u64,
+    /// That of the topic
+    #[arg(long, default_value = "replicated")]
+    durability: String,
+}
+
+fn show(Report { records, steps }: Report) {
+    steps.iter().for_each(|(what, wait)| println!("{what}: the longest write took {wait:.0?}"));
+    println!("{records} records, each stored once and read in its key's order, with no error\n");
+}
+
+fn main() -> Result<()> {
+    let Args { stamplog, rate, durability } = Args::parse();
+    let cluster = |nodes| Cluster::new(&stamplog, nodes, &std::env::temp_dir());
+    show(grow_and_shrink(&mut cluster(1), &durability, rate)?);
+    show(rolling_restart(&mut cluster(3), &durability, rate, 3)?);
+    Ok(())
+}
