@@ -39,6 +39,8 @@ pub(super) struct Cluster {
     pub(super) faults: Counters,
     /// What the nodes did in the last step.
     pub(super) cues: Vec<Cue>,
+    /// A scenario starts its new nodes itself, until all is healed.
+    pub(super) is_scripted: bool,
     tasks: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
 }
 
@@ -67,6 +69,7 @@ impl Cluster {
             audit: Audit::default(),
             faults: Counters::new(),
             cues: Vec::new(),
+            is_scripted: plan.fault_time.is_zero(),
             stage: stage.clone(),
             sim,
             timeline,
@@ -75,9 +78,13 @@ impl Cluster {
         };
         let (plan, random) = (&stage.plan, &mut stage.plan.random(501));
         for node in plan.founders.unwrap_or(plan.nodes)..plan.nodes {
-            cluster.end(node, Death::Kill, plan.time_to_join(up_to(random, plan.fault_time / 2)));
+            cluster.end(node, Death::Kill, cluster.time_to_join(up_to(random, plan.fault_time / 2)));
         }
         cluster
+    }
+
+    pub(super) fn time_to_join(&self, delay: Duration) -> Duration {
+        if self.is_scripted { Duration::MAX } else { delay }
     }
 
     pub(super) fn now(&self) -> Duration {

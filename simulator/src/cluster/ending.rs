@@ -67,6 +67,7 @@ impl Cluster {
     pub(super) fn heal_all(&mut self) {
         self.carry_out_dooms();
         tracing::info!("all is healed");
+        self.is_scripted = false;
         self.stage.store.set_mood(Mood::Well);
         self.troubles.lift(|_| true);
         for node in 0..self.processes.len() {

@@ -153,7 +153,7 @@ impl Cluster {
     /// after a while, or in a scenario when it is started.
     fn retire(&mut self, node: usize) {
         tracing::info!("node {node} has left the cluster, and its disk is emptied");
-        self.end(node, Death::Kill, self.stage.plan.time_to_join(RESTART_DELAY));
+        self.end(node, Death::Kill, self.time_to_join(RESTART_DELAY));
         self.stage.disks[node].wipe();
         self.stage.ledger.borrow_mut().harm[node].on_emptied(self.stage.sent());
         self.stage.joins[node].set(true);

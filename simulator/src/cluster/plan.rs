@@ -203,11 +203,6 @@ impl Plan {
         Random::seed_from_u64(self.seed ^ (purpose + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
-    /// A scenario starts its new nodes itself.
-    pub(crate) fn time_to_join(&self, delay: Duration) -> Duration {
-        if self.fault_time.is_zero() { Duration::MAX } else { delay }
-    }
-
     pub(crate) fn quorum(&self) -> usize {
         self.replicas / 2 + 1
     }

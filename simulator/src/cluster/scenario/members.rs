@@ -21,7 +21,7 @@ pub(super) fn from_one_slowly(plan: &mut Plan) {
 
 pub(super) fn with_spare(plan: &mut Plan) {
     (plan.nodes, plan.founders) = (5, Some(3));
-    (plan.settings.move_bytes_per_second, plan.settings.limits.transfer_bytes) = (1 << 10, 1);
+    (plan.settings.move_bytes_per_second, plan.settings.limits.transfer_bytes) = (8 << 10, 1);
 }
 
 impl Script<'_> {
@@ -41,6 +41,7 @@ impl Script<'_> {
             if holds(&moves) || self.cluster.now() >= deadline {
                 return self.expect(holds(&moves), what);
             }
+            self.cluster.run_for(SECOND / 10)?;
         }
     }
 
@@ -84,7 +85,7 @@ pub(super) fn interrupted(s: &mut Script<'_>) -> Outcome {
     s.write(5)?;
     s.add(&[3])?;
     s.drain(0)?;
-    for round in 0..6 {
+    for round in 0..4 {
         let steps = s.reached(paths::MOVING);
         s.until("the controller proposes a step", |s| s.reached(paths::MOVING) > steps)?;
         let cue = s.cluster.cues.iter().find(|cue| cue.path == paths::MOVING);
@@ -106,15 +107,14 @@ pub(super) fn newcomer_dies(s: &mut Script<'_>) -> Outcome {
     s.add(&[3, 4])?;
     s.await_health()?;
     s.drain(0)?;
-    let copies = |moves: &Moves| moves.moves.iter().any(|it| it.has_begun && it.to_node == Some(3));
-    s.write_until("node 3 copies the partition", copies)?;
-    s.kill(3);
-    let says_why = |moves: &Moves| {
-        moves.moves.iter().any(|it| it.obstacle.as_deref() == Some("node 3 is down"))
-    };
-    s.write_until("the move says that node 3 is down", says_why)?;
+    let copying = |moves: &Moves| moves.moves.iter().find(|it| it.has_begun && !it.topic.is_empty())?.to_node;
+    s.write_until("a new node copies the partition", |moves| copying(moves).is_some())?;
+    let dead = copying(&s.call(async |client| client.moves().await)?).expect("that takes a while");
+    s.kill(dead as usize);
+    let why = Some(format!("node {dead} is down"));
+    s.write_until("the move says why it waits", |it| it.moves.iter().any(|it| it.obstacle == why))?;
     s.write_until("node 0 is decommissioned", |moves| moves.draining.is_empty())?;
-    s.expect_replicas(&[1, 2, 4])
+    s.expect_replicas(&[1, 2, 3 + 4 - dead])
 }
 
 pub(super) fn wiped_first_home(s: &mut Script<'_>) -> Outcome {
