@@ -78,7 +78,11 @@ impl Cluster {
         };
         let (plan, random) = (&stage.plan, &mut stage.plan.random(501));
         for node in plan.founders.unwrap_or(plan.nodes)..plan.nodes {
-            cluster.end(node, Death::Kill, cluster.time_to_join(up_to(random, plan.fault_time / 2)));
+            cluster.end(
+                node,
+                Death::Kill,
+                cluster.time_to_join(up_to(random, plan.fault_time / 2)),
+            );
         }
         cluster
     }

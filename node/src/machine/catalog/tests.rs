@@ -9,6 +9,8 @@ use stamplog_vsr::{Incarnation, NodeId};
 
 use super::*;
 
+mod members;
+
 fn placed(nodes: &[u32], incarnation: u64) -> Vec<Placement> {
     nodes.iter().map(|&node| Placement { node, incarnation }).collect()
 }

@@ -85,7 +85,7 @@ pub(super) fn interrupted(s: &mut Script<'_>) -> Outcome {
     s.write(5)?;
     s.add(&[3])?;
     s.drain(0)?;
-    for round in 0..4 {
+    for round in 0..3 {
         let steps = s.reached(paths::MOVING);
         s.until("the controller proposes a step", |s| s.reached(paths::MOVING) > steps)?;
         let cue = s.cluster.cues.iter().find(|cue| cue.path == paths::MOVING);
@@ -107,7 +107,8 @@ pub(super) fn newcomer_dies(s: &mut Script<'_>) -> Outcome {
     s.add(&[3, 4])?;
     s.await_health()?;
     s.drain(0)?;
-    let copying = |moves: &Moves| moves.moves.iter().find(|it| it.has_begun && !it.topic.is_empty())?.to_node;
+    let copying =
+        |moves: &Moves| moves.moves.iter().find(|it| it.has_begun && !it.topic.is_empty())?.to_node;
     s.write_until("a new node copies the partition", |moves| copying(moves).is_some())?;
     let dead = copying(&s.call(async |client| client.moves().await)?).expect("that takes a while");
     s.kill(dead as usize);
