@@ -42,6 +42,8 @@ pub(crate) struct Context {
     pub(crate) memory: Arc<Memory>,
     pub(crate) roster: Roster,
     pub(crate) liveness: Liveness,
+    /// The peer address of a cluster's member that has looked for this node before it had joined.
+    pub(crate) seeker: Mutex<Option<(NodeId, String)>>,
     /// This node's copy of the metadata, as far as it is committed here.
     pub(crate) catalog: watch::Sender<Arc<Catalog>>,
     /// The controller has confirmed that copy since the start, so it is behind nothing that an

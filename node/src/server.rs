@@ -72,6 +72,7 @@ pub async fn run(
         memory: Arc::new(Memory::new(config.shares())),
         roster: Roster::new(host.clone(), dir.clone(), identity),
         liveness: Liveness::default(),
+        seeker: Default::default(),
         catalog: Default::default(),
         coordinators: Default::default(),
         holes: Default::default(),

@@ -84,10 +84,7 @@ pub(crate) enum Command {
     /// a damaged one.
     CutAtHole(OpNumber),
     /// An operator's decision. A stalled replica first gives up its hole.
-    Overrule {
-        waiver: Waiver,
-        epoch: u64,
-    },
+    Overrule(Waiver, Configuration),
     Upkeep(Chore),
     Transactions(Question),
 }
@@ -104,6 +101,8 @@ pub(crate) struct Inspection {
     pub(crate) gaps: Vec<Range<Offset>>,
     pub(crate) behind: Vec<NodeId>,
     pub(crate) problems: Vec<String>,
+    /// The one that keeps it from reading or writing its log.
+    pub(crate) trouble: Option<String>,
     /// Where the records end, committed or not.
     pub(crate) stored: Offset,
     pub(crate) suspicion: Option<Suspicion>,

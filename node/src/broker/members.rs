@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use stamplog_proto::peer::command::Change;
 use stamplog_proto::peer::{
     self, Drain, GroupStep, MemberChange, Steps, group_step, member_change,
 };
 use stamplog_proto::v1::{DecommissionRequest, Error, ErrorCode, RebalanceRequest};
-use stamplog_storage::{GroupId, Member};
+use stamplog_storage::{Card, GroupId, Member};
 use stamplog_vsr::{Configuration, NodeId, OpNumber};
 use tokio::time::{sleep, timeout};
 
@@ -21,6 +22,8 @@ use crate::peer::SILENCE;
 use crate::peer::wire::group_to_wire;
 use crate::shard::Command;
 
+/// A replica may enter a lost epoch at any time, on the word of one that has been away.
+const RECALL_INTERVAL: Duration = Duration::from_secs(10);
 /// Keeps a command small.
 const RECALLS_AT_ONCE: usize = 256;
 
@@ -66,7 +69,9 @@ impl Broker {
             return Ok(());
         }
         let incarnation = self.context.roster.incarnation(told.node).next();
-        let place = Member { directory: NO_DIRECTORY, incarnation, is_gone: false, ..told };
+        // As one that has moved, since `peers` may have an address for an earlier node with this id.
+        let card = Card { revision: 1, ..told.card.clone() };
+        let place = Member { directory: NO_DIRECTORY, incarnation, is_gone: false, card, ..told };
         self.change_members(0, member_change::Change::Add(member_to_wire(&place))).await?;
         tracing::info!("added node {}, at {}", place.node, place.card.address);
         Ok(())
@@ -103,6 +108,7 @@ impl Broker {
             if catalog.has_gaps() {
                 self.recall_lost_epochs(&catalog).await;
                 sleep(SILENCE).await;
+                let _ = timeout(RECALL_INTERVAL, changes.changed()).await;
             } else if failed {
                 let _ = timeout(SILENCE, changes.changed()).await;
             } else {

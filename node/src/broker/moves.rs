@@ -1,169 +1,30 @@
-//! The controller's work of moving replicas, and the account of it that any node gives.
-//!
-//! The catalog holds only what is wanted and how far each group is. Every round plans afresh from
-//! that, so the next controller goes on where a crash has left off.
+//! The moves that the catalog calls for, and the account of them that any node gives.
 
 mod advance;
+mod control;
 mod plan;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
-
-use stamplog_proto::peer::member_change::Change;
-use stamplog_proto::peer::{BeginMove, GroupStep, Steps, group_step};
 use stamplog_proto::v1::{Error, ListMovesResponse, Move};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Configuration, MAX_REPLICAS, NodeId, Seat, Step};
-use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Broker;
 use super::metadata::PATIENCE;
-use crate::config::TICK;
 use crate::machine::{COORDINATOR_REPLICAS, Catalog, Topic};
-use crate::peer::wire::group_to_wire;
 use advance::{Verdict, advance};
 use plan::{Need, Plan, Site};
 
-/// Each step is a view change, which syncs the log. More at once would lengthen all those pauses.
-const AT_ONCE: usize = 16;
-/// How long a group that cannot go on leaves its turn to others.
-const DEFERRAL: Duration = Duration::from_secs(1);
-/// A newcomer that is down for this long is replaced. A restart takes less.
-const NEWCOMER_PATIENCE: Duration = Duration::from_secs(10);
 const LISTED: usize = 64;
 
 /// A group that has a move under way, or is to take this step, or needs one that no node can take.
+#[derive(Clone)]
 struct Task {
     group: GroupId,
     configuration: Configuration,
     begin: Option<Result<Step, &'static str>>,
 }
 
-/// What the controller remembers. Losing it only costs time.
-#[derive(Default)]
-struct Memory {
-    deferred: BTreeMap<GroupId, Instant>,
-    down_since: BTreeMap<NodeId, Instant>,
-}
-
 impl Broker {
-    /// Runs for as long as the node.
-    pub(crate) async fn move_replicas(self: Arc<Self>) {
-        let (mut memory, mut idle_at) = (Memory::default(), None);
-        let mut changes = self.context.catalog.subscribe();
-        loop {
-            let catalog = changes.borrow_and_update().clone();
-            let state = self
-                .led(GroupId::METADATA)
-                .ok()
-                .map(|_| (catalog.end_offset(), self.sites(&catalog)));
-            if state.is_some() && state != idle_at {
-                match self.move_on(&catalog, &mut memory).await {
-                    Ok(true) => idle_at = state,
-                    Ok(false) => {}
-                    Err(error) => tracing::debug!("the moves have to wait: {}", error.message),
-                }
-                if idle_at.as_ref().is_none_or(|(offset, _)| *offset != catalog.end_offset()) {
-                    sleep(TICK).await;
-                    continue;
-                }
-            }
-            sleep_until(self.context.next_beat()).await;
-        }
-    }
-
-    /// One round. Says whether nothing is left to do.
-    async fn move_on(&self, catalog: &Catalog, memory: &mut Memory) -> Result<bool, Error> {
-        let (now, sites) = (Instant::now(), self.sites(catalog));
-        memory.deferred.retain(|_, until| *until > now);
-        let down = sites.iter().filter(|site| !site.is_up).map(|site| site.node);
-        memory.down_since =
-            down.map(|it| (it, *memory.down_since.get(&it).unwrap_or(&now))).collect();
-        let mut tasks = self.tasks(catalog, &memory.deferred.keys().copied().collect());
-        self.conclude(catalog, tasks.is_empty() && memory.deferred.is_empty()).await?;
-        if tasks.is_empty() {
-            let members = catalog.members();
-            return Ok(memory.deferred.is_empty()
-                && members.draining.is_empty()
-                && members.rebalance.is_none());
-        }
-        tasks.retain(|task| {
-            !memory.deferred.contains_key(&task.group) && !matches!(task.begin, Some(Err(_)))
-        });
-        tasks.truncate(AT_ONCE);
-        if tasks.is_empty() {
-            sleep(DEFERRAL / 4).await;
-            return Ok(false);
-        }
-
-        let reports = self.gather_on(tasks.iter().map(|task| task.group)).await;
-        let is_lost = |node| {
-            catalog.members().draining.contains(&node)
-                || memory
-                    .down_since
-                    .get(&node)
-                    .is_some_and(|since| now - *since >= NEWCOMER_PATIENCE)
-        };
-        let mut steps = Vec::new();
-        for task in &tasks {
-            match advance(task, &reports, is_lost) {
-                Verdict::Take(step) => steps.push(self.to_command(task, step)),
-                Verdict::Wait => {}
-                Verdict::Stuck(_) => _ = memory.deferred.insert(task.group, now + DEFERRAL),
-            }
-        }
-        if !steps.is_empty() {
-            self.change_members(0, Change::Steps(Steps { steps })).await?;
-        }
-        Ok(false)
-    }
-
-    /// Removes the nodes that are drained, and ends the rebalance if all `is_done`.
-    async fn conclude(&self, catalog: &Catalog, is_done: bool) -> Result<(), Error> {
-        let metadata = self.metadata_configuration(catalog);
-        for &node in &catalog.members().draining {
-            if metadata.member(node).is_some_and(|member| member.seat == Seat::Observer)
-                && catalog.configurations().all(|(_, group)| group.member(node).is_none())
-            {
-                self.change_members(0, Change::Remove(self.context.roster.removed(node))).await?;
-                tracing::info!("node {node} is decommissioned");
-            }
-        }
-        if let Some(began) = catalog.members().rebalance.filter(|_| is_done) {
-            self.change_members(0, Change::Rebalanced(began)).await?;
-            tracing::info!("the cluster is balanced");
-        }
-        Ok(())
-    }
-
-    fn to_command(&self, task: &Task, step: Step) -> GroupStep {
-        let (from, to) = task.ends();
-        let incarnation =
-            |node: Option<NodeId>| node.map_or(0, |it| self.context.roster.incarnation(it).0);
-        let (what, epoch) = (self.context.describe(task.group), task.configuration.epoch());
-        tracing::debug!(group = %task.group, ?step, "a move goes on");
-        let step = match step {
-            Step::Join => group_step::Step::Join(true),
-            Step::Prefer(node) => group_step::Step::Prefer(node.0),
-            Step::Finish => {
-                let nodes: Vec<_> =
-                    task.configuration.next_voters().iter().map(|it| it.0).collect();
-                tracing::info!(group = %task.group, "{what} moves to the nodes {nodes:?}");
-                group_step::Step::Finish(incarnation(from))
-            }
-            Step::Abandon => {
-                tracing::warn!(group = %task.group, "gave up a move of {what}, since a node that it needs is down or leaving");
-                group_step::Step::Abandon(incarnation(to))
-            }
-            _ => group_step::Step::Begin(BeginMove {
-                leaving: from.map(|it| it.0),
-                joining: to.map(|it| it.0),
-            }),
-        };
-        GroupStep { group: Some(group_to_wire(task.group)), epoch, step: Some(step) }
-    }
-
     fn sites(&self, catalog: &Catalog) -> Vec<Site> {
         let site = |&node: &NodeId| Site {
             node,
@@ -174,15 +35,14 @@ impl Broker {
         self.metadata_configuration(catalog).nodes().iter().map(site).collect()
     }
 
-    /// Those under way come first. No step is planned for the `pinned` groups.
-    fn tasks(&self, catalog: &Catalog, pinned: &BTreeSet<GroupId>) -> Vec<Task> {
+    /// Those under way come first.
+    fn tasks(&self, catalog: &Catalog) -> Vec<Task> {
         let (sites, members) = (self.sites(catalog), catalog.members());
         let rebalances = members.rebalance.is_some();
         let need = |(group, configuration): (GroupId, Configuration), replicas| Need {
             group,
             configuration,
             replicas,
-            is_pinned: pinned.contains(&group),
         };
         let internal = |group: (GroupId, Configuration), most| {
             let replicas = plan::internal_replicas(&sites, &group.1, most);
@@ -209,12 +69,12 @@ impl Broker {
 
     /// How many groups have a move under way or to come.
     pub(super) fn count_moves(&self, catalog: &Catalog) -> usize {
-        self.tasks(catalog, &BTreeSet::new()).len()
+        self.tasks(catalog).len()
     }
 
     pub(crate) async fn list_moves(&self) -> Result<ListMovesResponse, Error> {
         let catalog = self.current_catalog(PATIENCE).await?;
-        let mut tasks = self.tasks(&catalog, &BTreeSet::new());
+        let mut tasks = self.tasks(&catalog);
         let remaining = tasks.len() as u32;
         tasks.truncate(LISTED);
         let reports = self.gather_on(tasks.iter().map(|task| task.group)).await;

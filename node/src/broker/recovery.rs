@@ -16,6 +16,7 @@ use stamplog_vsr::NodeId;
 use tokio::time::timeout;
 
 use super::Broker;
+use crate::cluster::{configuration_from_wire, configuration_to_wire};
 use crate::peer::SILENCE;
 use crate::peer::wire::{decode_waiver, encode_waiver, group_from_wire, group_to_wire};
 use crate::shard::Command;
@@ -126,9 +127,12 @@ impl Broker {
             let order = Order {
                 group: Some(group_to_wire(group)),
                 waiver: encode_waiver(stuck.waiver(keep)),
-                epoch: stuck.configuration.epoch(),
+                configuration: Some(configuration_to_wire(&stuck.configuration)),
             };
-            stuck.survivors.iter().for_each(|&node| orders.entry(node).or_default().push(order));
+            stuck
+                .survivors
+                .iter()
+                .for_each(|&node| orders.entry(node).or_default().push(order.clone()));
         }
 
         // No group goes on before every node knows to keep the lost ones' logs out.
@@ -166,11 +170,14 @@ impl Broker {
         if let Err(error) = self.context.roster.learn(&request.lost).await {
             return Err(self.context.refuse_unstored(error));
         }
-        for Order { group, waiver, epoch } in request.orders {
-            let waiver =
-                decode_waiver(waiver).map_err(|why| Error::new(ErrorCode::InvalidArgument, why))?;
+        for Order { group, waiver, configuration } in request.orders {
+            let invalid = |why| Error::new(ErrorCode::InvalidArgument, why);
+            let waiver = decode_waiver(waiver).map_err(invalid)?;
+            let configuration = configuration.as_ref().and_then(configuration_from_wire);
+            let configuration =
+                configuration.ok_or_else(|| invalid("an order names no members".into()))?;
             let group = group_from_wire(group.unwrap_or_default());
-            self.shards.command(group, Command::Overrule { waiver, epoch }).await;
+            self.shards.command(group, Command::Overrule(waiver, configuration)).await;
         }
         Ok(())
     }

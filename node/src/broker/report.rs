@@ -33,6 +33,20 @@ pub(super) struct Reports {
 }
 
 impl Reports {
+    pub(super) fn of(
+        answers: impl IntoIterator<Item = (NodeId, Result<ReportResponse, String>)>,
+    ) -> Self {
+        let mut reports = Self::default();
+        for (node, mut answer) in answers {
+            for replica in answer.iter_mut().flat_map(|report| report.replicas.drain(..)) {
+                let group = group_from_wire(replica.group.unwrap_or_default());
+                reports.groups.insert((group, node), replica);
+            }
+            reports.nodes.insert(node, answer);
+        }
+        reports
+    }
+
     pub(super) fn replicas(
         &self,
         group: GroupId,
@@ -93,16 +107,8 @@ impl Broker {
             };
             (node, answer)
         };
-        let mut reports = Reports::default();
         let asked: Vec<_> = self.context.roster.nodes().into_iter().map(ask).collect();
-        for (node, mut answer) in join_all(asked).await {
-            for replica in answer.iter_mut().flat_map(|report| report.replicas.drain(..)) {
-                let group = group_from_wire(replica.group.unwrap_or_default());
-                reports.groups.insert((group, node), replica);
-            }
-            reports.nodes.insert(node, answer);
-        }
-        reports
+        Reports::of(join_all(asked).await)
     }
 
     pub(crate) async fn report(&self, request: &ReportRequest) -> ReportResponse {
@@ -236,6 +242,7 @@ impl Broker {
             configuration: (epoch > 0).then(|| configuration_to_wire(&inspection.configuration)),
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
+            trouble: inspection.trouble,
             bytes: 0,
             rates: None,
             tier: None,

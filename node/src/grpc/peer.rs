@@ -20,7 +20,7 @@ use tokio::time::sleep_until;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Gate;
-use crate::cluster::{Admission, configuration_to_wire, member_to_wire, protocol};
+use crate::cluster::{Admission, check_card, configuration_to_wire, member_to_wire, protocol};
 use crate::peer::{MAX_MESSAGE_BYTES, join, wire};
 use crate::{repair, upkeep};
 
@@ -87,6 +87,12 @@ impl Peer for Service {
         // Anyone gets an answer: it is how a node learns that it is in the wrong cluster.
         let (gate, mut asker) = (self.0.clone(), None);
         let askers = request.into_inner().map_ok(move |ping| {
+            if let Some(sender) = ping.sender.as_ref().filter(|sender| !sender.cluster.is_empty())
+                && gate.context.roster.cluster_id().is_none()
+                && check_card(&ping.address, "").is_ok()
+            {
+                *gate.context.seeker.lock().unwrap() = Some((NodeId(sender.node), ping.address));
+            }
             asker = asker.or(ping.sender.map(|sender| NodeId(sender.node)));
             // The next ping may be a beat away, and the news of a shard that hangs must not wait.
             let hangs_at = gate.broker().ok().and_then(|it| it.shards().next_to_hang());

@@ -213,7 +213,7 @@ fn is_among(node: NodeId, nodes: &[KafkaNode]) -> bool {
     nodes.iter().any(|known| known.id == node)
 }
 
-/// Quorums have no set of replicas in sync, so those that are up stand for it.
+/// Quorums have no set of replicas in sync, so the voters that are up stand for it.
 fn partition(
     topic: &Topic,
     group: GroupId,
@@ -231,7 +231,7 @@ fn partition(
         leader_id: leader.map_or(-1, |node| node.0 as i32),
         leader_epoch: leader_epoch(view),
         replicas: ids(&|_| true),
-        in_sync_replicas: ids(&|node| is_among(node, nodes)),
+        in_sync_replicas: ids(&|node| is_among(node, nodes) && replicas.voters().contains(&node)),
         offline_replicas: ids(&|node| !is_among(node, nodes)),
     }
 }

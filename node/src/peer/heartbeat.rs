@@ -74,7 +74,8 @@ async fn exchange(
         None => format!("the connection to {address} broke"),
     };
     let mut client = dial(context, address).await?;
-    let first = Ping { sender: Some(context.roster.sender()) };
+    let first =
+        Ping { sender: Some(context.roster.sender()), address: context.card.address.clone() };
     let (clock, shards) = (context.clone(), shards.clone());
     let next =
         move || if shards.are_idle() { clock.next_beat() } else { Instant::now() + INTERVAL };

@@ -18,7 +18,7 @@ use stamplog_storage::{Cluster, Member};
 use stamplog_vsr::{Configuration, Incarnation, NodeId};
 use tokio::time::{sleep, timeout};
 
-use super::{SILENCE, addresses_of, dial};
+use super::{REDIAL, SILENCE, addresses_of, dial};
 use crate::NodeError;
 use crate::cluster::{
     configuration_from_wire, decode_id, member_from_wire, member_to_wire, merge, protocol,
@@ -28,6 +28,9 @@ use crate::error::name_nodes;
 use decide::{Answer, Step, decide};
 
 const RETRY: Duration = Duration::from_millis(100);
+/// The members of a cluster that has grown are in no setting of its founders. If a founder has been
+/// wiped, only their heartbeats can tell it so.
+const SOUGHT_WITHIN: Duration = REDIAL.saturating_mul(3);
 /// Well above the time that a member waits for its controller.
 const ENLIST_LIMIT: Duration = Duration::from_secs(5);
 
@@ -84,6 +87,13 @@ pub(crate) async fn discover(
         };
         let refused = |why: String| Err(NodeError::Settings(why));
         match (decide(&own, &founders, &answers), join) {
+            (Step::Found(_), _) if context.started.elapsed() < SOUGHT_WITHIN => {}
+            (Step::Found(_), _) if let Some((node, _)) = *context.seeker.lock().unwrap() => {
+                let why = format!(
+                    "node {node} of a running cluster looks for this one, so it founds no other; start it with `join`"
+                );
+                waiting(Waiting { is_mistake: true, ..explain(&why) });
+            }
             (Step::Found(members), _) => {
                 let random = || u128::from(context.environment.random());
                 let metadata = Configuration::new(0, founders).expect("the settings were checked");
@@ -154,6 +164,9 @@ async fn ask_all(context: &Context, sender: &Sender, known: &[Member]) -> Result
     for member in known.iter().filter(|member| member.node != context.id() && !member.is_gone) {
         places.extend(addresses_of(context, member).into_iter().map(|it| (Some(member.node), it)));
     }
+    let seeker = context.seeker.lock().unwrap().clone();
+    let seeker = seeker.filter(|(node, _)| !context.config.peers.contains_key(&node.0));
+    places.extend(seeker.map(|(node, address)| (Some(node), address)));
     places.sort();
     places.dedup();
     let asked = places.iter().map(|(_, address)| introduce(context, address, sender.clone()));

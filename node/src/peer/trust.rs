@@ -170,7 +170,9 @@ fn names_peer(context: &Context, certificate: &CertificateDer) -> bool {
     let Ok(certificate) = ParsedCertificate::try_from(certificate) else { return false };
     let Context { config, roster, .. } = context;
     let members = roster.others().filter_map(|node| Some(roster.member(node)?.card.address));
-    let given = config.others().map(|(_, address)| address).chain(config.join.as_deref());
+    let stays = |(node, _): &(_, &str)| roster.member(*node).is_none_or(|it| !it.is_gone);
+    let given =
+        config.others().filter(stays).map(|(_, address)| address).chain(config.join.as_deref());
     let expected = config.security.peer_hosts.iter().map(|host| format!("{host}:0"));
     let addresses = members.chain(given.map(str::to_owned)).chain(expected);
     let mut hosts = addresses.filter_map(|address| tls::server_name(&address).ok());

@@ -182,8 +182,15 @@ impl Group {
                 io.context.holes.forget(self.id, op);
                 self.step(Input::Mended, io)?;
             }
-            Command::Overrule { epoch, .. } if epoch != self.record.configuration.epoch() => {}
-            Command::Overrule { waiver, .. } => self.step(Input::Overrule(waiver), io)?,
+            Command::Overrule(waiver, configuration) => {
+                if configuration.epoch() > self.record.configuration.epoch() {
+                    self.step(Input::Reconfigure(configuration.clone()), io)?;
+                    self.flush(io)?;
+                }
+                if configuration == self.record.configuration {
+                    self.step(Input::Overrule(waiver), io)?;
+                }
+            }
             Command::Upkeep(chore) => self.on_chore(chore, io)?,
             Command::Transactions(question) => self.answer(question),
             Command::CutAtHole(_) => unreachable!("the worker ends the group for this"),

@@ -102,9 +102,14 @@ impl Peers {
         load: (WriteId, ReadJob),
         is_paced: bool,
     ) {
-        if let Some(peer) = self.peers.get_mut(&to)
-            && peer.loads.insert(group, load).is_none()
-        {
+        let Some(peer) = self.peers.get_mut(&to) else { return };
+        let is_new = peer.loads.insert(group, load).is_none();
+        // Commits may be waiting for a newcomer that counts by now.
+        let hurries = !is_new && !is_paced && peer.paced.contains(&group);
+        if hurries {
+            peer.paced.retain(|other| *other != group);
+        }
+        if is_new || hurries {
             if is_paced { &mut peer.paced } else { &mut peer.waiting }.push_back(group);
         }
     }

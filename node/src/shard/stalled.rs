@@ -22,7 +22,7 @@ pub(super) struct Stalled {
     /// The hole at which the log is to be cut.
     pub(super) give_up_at: Option<OpNumber>,
     /// The operator's decision that it starts with.
-    pub(super) waiver: Option<Waiver>,
+    pub(super) waiver: Option<(Waiver, Configuration)>,
     /// Of the replica that ran before in this process, if one did.
     pub(super) last_id: WriteId,
     progress: watch::Sender<Progress>,
@@ -78,6 +78,7 @@ impl Stalled {
                 let _ = reply.send(Inspection {
                     gaps: Vec::new(),
                     behind: Vec::new(),
+                    trouble: Some(problem.clone()),
                     problems: vec![problem],
                     stored: match stage {
                         Stage::Waiting(broken) => broken.log.head().end_offset,
@@ -102,10 +103,9 @@ impl Stalled {
             (Command::CutAtHole(op), Stage::Waiting(_)) => {
                 (self.give_up_at, self.stage) = (Some(op), Stage::Due(0));
             }
-            (Command::Overrule { waiver, epoch }, Stage::Waiting(broken))
-                if epoch == self.record.configuration.epoch() =>
-            {
-                (self.give_up_at, self.waiver) = (Some(broken.log.stop()), Some(waiver));
+            (Command::Overrule(waiver, configuration), Stage::Waiting(broken)) => {
+                (self.give_up_at, self.waiver) =
+                    (Some(broken.log.stop()), Some((waiver, configuration)));
                 self.stage = Stage::Due(0);
             }
             _ => {}

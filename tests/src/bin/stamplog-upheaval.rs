@@ -2,11 +2,14 @@
 //! and shows the longest write of each step.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use stamplog_tests::Cluster;
 use stamplog_tests::upheaval::{Report, grow_and_shrink, rolling_restart};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Parser)]
 #[command(about)]
@@ -30,6 +33,9 @@ fn main() -> Result<()> {
     let Args { stamplog, rate, durability } = Args::parse();
     let cluster = |nodes| Cluster::new(&stamplog, nodes, &std::env::temp_dir());
     show(grow_and_shrink(&mut cluster(1), &durability, rate)?);
-    show(rolling_restart(&mut cluster(3), &durability, rate, 3)?);
+    let restarts = rolling_restart(&mut cluster(3), &durability, rate, 3)?;
+    let is_brief = restarts.steps.iter().all(|(_, wait)| *wait <= LONGEST_PAUSE);
+    show(restarts);
+    ensure!(is_brief, "a restart has paused the writes for more than {LONGEST_PAUSE:?}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Nodes that join, move and leave.
 
 use serde_json::{Value, json};
+use stamplog_proto::kafka::ListPartitionReassignmentsRequest;
 use stamplog_tests::upheaval::{grow_and_shrink, rolling_restart};
 use stamplog_tests::{Process, wait_for, wait_until};
 
@@ -69,6 +70,8 @@ fn a_throttled_move_shows_its_lag_and_its_obstacle_and_survives_a_kill_of_all() 
     });
     assert!(lag > 0);
     assert!(cluster.run("cluster status").text().contains("replicas are moving"));
+    let listed = cluster.kafka(0).call(&ListPartitionReassignmentsRequest::default());
+    assert_eq!(listed.topics[0].partitions[0].adding, [1]);
     cluster.kill(1);
     wait_until("an obstacle", || first(&cluster)["obstacle"] == "node 1 is down");
     cluster.produce("t", "meanwhile\n");
@@ -82,10 +85,23 @@ fn a_throttled_move_shows_its_lag_and_its_obstacle_and_survives_a_kill_of_all() 
 }
 
 #[test]
-fn a_node_is_found_at_a_new_address() {
-    let mut cluster = Fixture::healthy(3);
+fn a_wiped_lone_founder_rejoins_the_cluster_that_has_grown_from_it() {
+    let mut cluster = Fixture::healthy(1);
     cluster.create("t");
-    cluster.terminate(2).succeeds();
+    cluster.produce("t", "a\n");
+    [1, 2].into_iter().for_each(|node| cluster.join(node, 0, ""));
+    cluster.run("topic alter t --replicas 3").succeeds();
+    cluster.wait_healthy();
+    cluster.kill(0);
+    cluster.wipe(0);
+    cluster.start(0);
+    cluster.wait_healthy();
+    assert_eq!(of_nodes(&cluster, "replicas"), json!([1, 1, 1]));
+    cluster.assert_holds("t", "a\n");
+}
+
+/// Starts node 2 with the peer port of node 4, by name.
+fn start_elsewhere(cluster: &mut Fixture) {
     let (ports, dir) = (cluster.ports(), cluster.data_dir(2));
     let (listen, peer, member) =
         (ports.client(2), ports.peer(4).replace("127.0.0.1", "localhost"), ports.peer(0));
@@ -94,7 +110,26 @@ fn a_node_is_found_at_a_new_address() {
     let mut command =
         cluster.command(&format!("node --stop-with-stdin {flags} --data-dir {}", dir.display()));
     cluster.start_as(2, &mut command);
+    wait_until("node 2 to serve", || cluster.process(2).stderr().contains("serving clients"));
     cluster.wait_healthy();
+}
+
+#[test]
+fn a_founders_id_joins_again_from_another_address() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.run("cluster decommission 2").succeeds();
+    cluster.reap(2).succeeds();
+    cluster.wipe(2);
+    start_elsewhere(&mut cluster);
+    assert_eq!(of_nodes(&cluster, "up"), json!([true, true, true]));
+}
+
+#[test]
+fn a_node_is_found_at_a_new_address() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("t");
+    cluster.terminate(2).succeeds();
+    start_elsewhere(&mut cluster);
     // It is remembered, though `--peers` still has the old one.
     cluster.kill(0);
     cluster.kill(1);

@@ -1,7 +1,8 @@
 //! Whether a group may take the next step of its move, by what its replicas report.
 
+use stamplog_proto::peer::{ReplicaReport, Suspicion};
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Configuration, NodeId, Obstacle, Quorums, Step, Waiver};
+use stamplog_vsr::{NodeId, Obstacle, Quorums, Step, Waiver};
 
 use super::Task;
 use crate::broker::report::Reports;
@@ -17,6 +18,14 @@ pub(super) enum Verdict {
     Stuck(String),
 }
 
+fn epoch_of(report: &ReplicaReport) -> u64 {
+    report.configuration.as_ref().map_or(0, |configuration| configuration.epoch)
+}
+
+fn waiver_of(report: &ReplicaReport) -> Waiver {
+    decode_waiver(report.remains.and_then(|remains| remains.waiver)).unwrap_or_default()
+}
+
 /// `is_lost` says whether a newcomer is no longer worth waiting for.
 pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -> bool) -> Verdict {
     let Task { group, configuration, begin } = task;
@@ -26,28 +35,22 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
         None if configuration.is_joint() => Step::Finish,
         None => Step::Join,
     };
-    let epochs = || {
-        reports.replicas(*group).map(|(_, it)| it.configuration.as_ref().map_or(0, |it| it.epoch))
-    };
     // The catalog has moved on since the plan, or has yet to recall what a recovery has lost.
-    if epochs().any(|epoch| epoch > configuration.epoch()) {
+    if reports.replicas(*group).any(|(_, report)| epoch_of(report) > configuration.epoch()) {
         return Verdict::Wait;
     }
     if Bug::HastyMove.is_planted() {
         return Verdict::Take(step);
     }
-    let (leaving, joining) = task.ends();
-    let primary = reports.primary(*group).map(|(_, report)| report);
+    let (newcomer, primary) = (task.ends().1.filter(|_| begin.is_none()), reports.primary(*group));
     let up = configuration.nodes().iter().copied().filter(|&node| reports.is_up(node));
     let has_quorum =
         Quorums::new(configuration, Waiver::default()).is_met(configuration.set_of(up));
-    let old_up = configuration.voters().into_iter().filter(|&node| reports.is_up(node)).count();
-    // Only the new voters' quorum is missing.
-    let is_in_the_way = primary.is_none() && !has_quorum && old_up >= configuration.quorum();
-    if begin.is_none() && (is_in_the_way || joining.is_some_and(is_lost)) {
+    let is_hopeless = (primary.is_none() && !has_quorum) || newcomer.is_some_and(is_lost);
+    if begin.is_none() && is_hopeless && can_go_back(task, reports) {
         return Verdict::Take(Step::Abandon);
     }
-    let Some(primary) = primary else {
+    let Some((leader, primary)) = primary else {
         let electing = Obstacle::Electing.to_string();
         let is_electing = reports.replicas(*group).any(|(_, report)| report.obstacle == electing);
         return match why_unavailable(reports, *group, configuration) {
@@ -55,43 +58,94 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
             _ => Verdict::Wait,
         };
     };
-    if let Some(node) = joining.filter(|node| begin.is_none() && primary.behind.contains(&node.0)) {
-        return match reports
-            .nodes
-            .get(&node)
-            .and_then(|it| it.as_ref().ok())
-            .map(|it| it.problems.first())
-        {
-            Some(None) => Verdict::Wait,
-            Some(Some(why)) => Verdict::Stuck(format!("on node {node}, {why}")),
-            None => Verdict::Stuck(format!("node {node} is down")),
-        };
+    if let Some(node) = newcomer.filter(|node| primary.behind.contains(&node.0)) {
+        let why = why_not_copying(task, reports, node).or(why_not_copying(task, reports, leader));
+        return why.map_or(Verdict::Wait, Verdict::Stuck);
     }
-    let has_served =
-        primary.configuration.as_ref().map_or(0, |it| it.epoch) == configuration.epoch();
-    if !has_served {
+    if epoch_of(primary) != configuration.epoch() {
         return Verdict::Wait;
     }
+    why_not_there(task, primary).map_or(Verdict::Take(step), Verdict::Stuck)
+}
 
-    // The group must be able to go on where the move leads.
-    let mut voters = configuration.next_voters();
-    voters.retain(|&node| Some(node) != leaving);
-    voters.extend(joining.filter(|_| begin.is_some()));
-    let waiver = decode_waiver(primary.remains.and_then(|it| it.waiver)).unwrap_or_default();
-    if waiver.is_open() {
-        let has_voter = voters.iter().any(|&node| waiver.counts(configuration, node));
-        let why = "it goes on without a quorum, on the very node that is to go; replace the lost ones first";
-        return if has_voter { Verdict::Take(step) } else { Verdict::Stuck(why.to_owned()) };
+/// Whether the old voters could go on by themselves. If not, the newcomer may have the last copy,
+/// which abandoning the move would delete.
+fn can_go_back(Task { group, configuration, .. }: &Task, reports: &Reports) -> bool {
+    let replicas = || reports.replicas(*group).filter(|it| epoch_of(it.1) == configuration.epoch());
+    let waiver = replicas().map(|(_, report)| waiver_of(report)).max_by_key(|it| it.recency());
+    let remembers = |report: &ReplicaReport| {
+        let remains = report.remains.unwrap_or_default();
+        !remains.stalled && matches!(remains.suspicion(), Suspicion::None | Suspicion::Tail)
+    };
+    let voters = configuration.voters();
+    let mut sound = replicas().filter(|(node, it)| voters.contains(node) && remembers(it));
+    match waiver.filter(|waiver| waiver.is_open()) {
+        Some(waiver) => sound.any(|(node, _)| waiver.counts(configuration, node)),
+        None => sound.count() >= configuration.quorum(),
     }
-    let absent: Vec<_> = voters
-        .iter()
-        .copied()
-        .filter(|it| Some(*it) != joining && primary.behind.contains(&it.0))
-        .collect();
-    match Configuration::new(0, voters.clone())
-        .is_some_and(|next| voters.len() - absent.len() >= next.quorum())
-    {
-        true => Verdict::Take(step),
-        false => Verdict::Stuck(format!("it would have no quorum without {}", name_nodes(&absent))),
+}
+
+/// What keeps `node` from sending or taking the log.
+fn why_not_copying(task: &Task, reports: &Reports, node: NodeId) -> Option<String> {
+    let Some(Ok(whole)) = reports.nodes.get(&node) else {
+        return Some(format!("node {node} is down"));
+    };
+    let why = match reports.replicas(task.group).find(|(other, _)| *other == node) {
+        Some((_, report)) => report.trouble.as_ref().or(whole.problems.first())?,
+        None => whole.problems.first().map_or("the replica is not open yet", String::as_str),
+    };
+    Some(format!("on node {node}, {why}"))
+}
+
+/// Why the group could not go on where the move leads.
+fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
+    let ((leaving, joining), waiver) = (task.ends(), waiver_of(primary));
+    let mut voters = task.configuration.voters();
+    voters.retain(|&node| Some(node) != leaving);
+    if waiver.is_open() {
+        let stays = voters.iter().chain(&joining).any(|&it| waiver.counts(&task.configuration, it));
+        let why = "it goes on without a quorum, on the very node that is to go; replace the lost ones first";
+        return (!stays).then(|| why.to_owned());
+    }
+    let all = voters.len() + usize::from(joining.is_some());
+    voters.retain(|node| primary.behind.contains(&node.0));
+    (2 * voters.len() >= all)
+        .then(|| format!("it would have no quorum without {}", name_nodes(&voters)))
+}
+
+#[cfg(test)]
+mod tests {
+    use stamplog_proto::peer::{Remains, ReportResponse};
+    use stamplog_storage::GroupId;
+    use stamplog_vsr::{Configuration, Incarnation};
+
+    use super::*;
+    use crate::cluster::configuration_to_wire;
+    use crate::peer::wire::group_to_wire;
+
+    /// The verdict on a move from node 0 to a lost node 1, if node 0 says this.
+    fn verdict(old: Option<Suspicion>) -> Verdict {
+        let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
+        let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
+        let (group, configuration) =
+            (GroupId::METADATA, first.after(step, 1, false, Incarnation(1)).unwrap());
+        let replica = |suspicion: Suspicion| ReplicaReport {
+            group: Some(group_to_wire(group)),
+            configuration: Some(configuration_to_wire(&configuration)),
+            remains: Some(Remains { suspicion: suspicion.into(), ..Remains::default() }),
+            ..ReplicaReport::default()
+        };
+        let answer =
+            old.map(|it| ReportResponse { replicas: vec![replica(it)], ..Default::default() });
+        let reports =
+            [(NodeId(0), answer.ok_or_else(String::new)), (NodeId(1), Err(String::new()))];
+        advance(&Task { group, configuration, begin: None }, &Reports::of(reports), |_| true)
+    }
+
+    #[test]
+    fn a_move_is_abandoned_only_if_the_newcomer_cannot_have_the_last_copy() {
+        assert_eq!(verdict(Some(Suspicion::None)), Verdict::Take(Step::Abandon));
+        assert!(matches!(verdict(Some(Suspicion::Wiped)), Verdict::Stuck(_)));
+        assert!(matches!(verdict(None), Verdict::Stuck(_)));
     }
 }

@@ -32,7 +32,6 @@ pub(super) struct Need {
     pub(super) group: GroupId,
     pub(super) configuration: Configuration,
     pub(super) replicas: usize,
-    pub(super) is_pinned: bool,
 }
 
 /// How many voters the metadata or a coordinator is to have. They grow only to an odd number, since
@@ -101,7 +100,6 @@ impl<'a> Plan<'a> {
         let (moving, mut resting): (Vec<_>, Vec<_>) =
             needs.iter().partition(|it| it.configuration.is_moving());
         let mut tasks: Vec<_> = moving.into_iter().map(|need| task(need, None)).collect();
-        resting.retain(|need| !need.is_pinned);
         let mut pass =
             |tasks: &mut Vec<Task>,
              next: fn(&mut Self, &Need) -> Option<Result<Step, &'static str>>| {

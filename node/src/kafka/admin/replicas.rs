@@ -1,4 +1,4 @@
-//! What a node says of its replicas: their sizes, and that none is being moved.
+//! What a node says of its replicas: their sizes, and which are moving.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path;
@@ -6,9 +6,11 @@ use std::path;
 use stamplog_proto::kafka::{
     Code, DescribeLogDirsRequest, DescribeLogDirsResponse, Head, ListPartitionReassignmentsRequest,
     ListPartitionReassignmentsResponse, LogDir, LogDirPartition, LogDirTopic, NamedPartitions,
+    ReassignedPartition, ReassignedTopic,
 };
 use stamplog_proto::v1::Right;
 use stamplog_storage::GroupId;
+use stamplog_vsr::{Configuration, Seat};
 use tokio::task::coop::consume_budget;
 
 use crate::kafka::Session;
@@ -65,15 +67,50 @@ impl Session {
         path::absolute(dir).as_ref().unwrap_or(dir).display().to_string()
     }
 
-    /// Replicas never move.
+    /// Only the moves that have begun.
     pub(in crate::kafka) async fn list_partition_reassignments(
         &self,
         _: &Head,
-        _: ListPartitionReassignmentsRequest,
+        request: ListPartitionReassignmentsRequest,
     ) -> ListPartitionReassignmentsResponse {
-        let error_message = self.check_cluster(Right::Describe).err().map(|error| error.message);
-        let error_code =
-            error_message.as_ref().map_or(Code::NONE, |_| Code::CLUSTER_AUTHORIZATION_FAILED);
-        ListPartitionReassignmentsResponse { error_code, error_message, ..Default::default() }
+        if let Err(error) = self.check_cluster(Right::Describe) {
+            let (error_code, error_message) =
+                (Code::CLUSTER_AUTHORIZATION_FAILED, Some(error.message));
+            return ListPartitionReassignmentsResponse {
+                error_code,
+                error_message,
+                ..Default::default()
+            };
+        }
+        let mut wanted = BTreeSet::new();
+        for NamedPartitions { name, partitions } in request.topics.iter().flatten() {
+            consume_budget().await;
+            wanted.extend(partitions.iter().map(|&index| (name.as_str(), index)));
+        }
+        let is_wanted =
+            |name: &str, index| request.topics.is_none() || wanted.contains(&(name, index));
+        let (catalog, mut topics) = (self.broker.catalog(), Vec::new());
+        for topic in catalog.topics().filter(|topic| topic.name.stream() == self.stream) {
+            let name = topic.name.topic();
+            let moving = topic
+                .moved_groups()
+                .filter(|(group, it)| it.is_moving() && is_wanted(name, group.partition as i32));
+            let partitions: Vec<_> =
+                moving.map(|(group, it)| reassigned(group.partition, it)).collect();
+            topics.extend(
+                (!partitions.is_empty()).then(|| ReassignedTopic { name: name.into(), partitions }),
+            );
+        }
+        ListPartitionReassignmentsResponse { topics, ..Default::default() }
+    }
+}
+
+fn reassigned(partition: u32, configuration: &Configuration) -> ReassignedPartition {
+    let seated = |seat| configuration.seated(seat).map(|node| node.0 as i32).collect();
+    ReassignedPartition {
+        index: partition as i32,
+        replicas: configuration.nodes().iter().map(|node| node.0 as i32).collect(),
+        adding: seated(Seat::Joining),
+        removing: seated(Seat::Leaving),
     }
 }

@@ -184,7 +184,8 @@ impl Catalog {
             group_step::Step::Recall(lost) => {
                 let lost =
                     configuration_from_wire(&lost).filter(|it| self.has_lost(group, it.epoch()))?;
-                return Some(self.place(group, lost));
+                self.place(group, lost);
+                return Some(());
             }
             group_step::Step::Begin(peer::BeginMove { leaving, joining }) => {
                 let (leaving, joining) = (leaving.map(NodeId), joining.map(NodeId));

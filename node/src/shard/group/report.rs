@@ -34,6 +34,7 @@ impl Group {
         Inspection {
             gaps: self.machine.gaps().to_vec(),
             behind: self.replica.backups_behind(through),
+            trouble: io.context.holes.first(self.id).or(self.write_failure.clone()),
             problems: problems.into_iter().flatten().collect(),
             stored: match self.replica.has_uncommitted_records() {
                 true => self.replica.head().end_offset,

@@ -2,7 +2,7 @@
 //! judge the log, make the verdict durable, and only then open it.
 
 use stamplog_storage::{GroupId, OpenError};
-use stamplog_vsr::{Input, OpNumber, Replica, WriteId};
+use stamplog_vsr::{OpNumber, Replica, WriteId};
 
 use super::{Phase, Result, Worker};
 use crate::NodeError;
@@ -123,8 +123,8 @@ impl Worker {
             }
         }
         self.restart(id, opened, stalled.last_id)?;
-        if let Some(waiver) = stalled.waiver {
-            self.step(id, Input::Overrule(waiver))?;
+        if let Some((waiver, configuration)) = stalled.waiver {
+            self.on_command(id, Command::Overrule(waiver, configuration))?;
         }
         self.follow_catalog()
     }

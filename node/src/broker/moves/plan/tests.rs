@@ -37,7 +37,6 @@ fn settle(
             group: *group,
             configuration: it.clone(),
             replicas,
-            is_pinned: false,
         };
         let tasks = Plan::make(sites, groups.iter().map(need).collect(), rebalances);
         let Some(task) = tasks.first() else { return steps };
@@ -113,11 +112,7 @@ fn a_replica_that_no_node_can_take_stays_and_says_so() {
     let mut sites = sites(&[""; 4]);
     (sites[0].is_draining, sites[3].is_up) = (true, false);
     let (group, configuration) = groups(&[1], 3).remove(0);
-    let tasks = Plan::make(
-        &sites,
-        vec![Need { group, configuration, replicas: 3, is_pinned: false }],
-        false,
-    );
+    let tasks = Plan::make(&sites, vec![Need { group, configuration, replicas: 3 }], false);
     assert_eq!(tasks[0].begin, Some(Err(NO_NODE)));
 }
 
