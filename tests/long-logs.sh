@@ -23,7 +23,7 @@ trap finish EXIT
 # start NAME ID [FLAG]...
 start() {
   "$stamplog" node --data-dir "$dir/$1" --id "$2" --listen "127.0.0.1:2740$2" \
-    --peer-listen "127.0.0.1:2750$2" "${@:3}" 2>>"$dir/$1.log" &
+    --peer-listen "127.0.0.1:2750$2" --http-listen off "${@:3}" 2>>"$dir/$1.log" &
   pid[$1]=$!
 }
 crash() {

@@ -70,7 +70,7 @@ start_cluster() {
   for id in 0 1 2; do
     "$stamplog" node --id $id --data-dir "$dir/data/$id" --listen "127.0.0.1:${port[8 + id]}" \
       --peers "0=127.0.0.1:${port[11]},1=127.0.0.1:${port[12]},2=127.0.0.1:${port[13]}" \
-      --kafka-listen off 2>>"$dir/node-$id.log" &
+      --kafka-listen off --http-listen off 2>>"$dir/node-$id.log" &
     nodes+=($!)
   done
   "$stamplog" cluster status --wait 60s >/dev/null 2>&1

@@ -29,7 +29,8 @@ measure() {
   shift 2
   for id in 0 1 2; do
     "$stamplog" node --id $id --data-dir "$dir/data/$id" --listen 127.0.0.1:2841$id \
-      --peers 0=127.0.0.1:28510,1=127.0.0.1:28511,2=127.0.0.1:28512 --kafka-listen off \
+      --peers 0=127.0.0.1:28510,1=127.0.0.1:28511,2=127.0.0.1:28512 \
+      --kafka-listen off --http-listen off \
       --log-level error "$@" &
   done
   "$stamplog" cluster status --wait 60s >/dev/null 2>&1

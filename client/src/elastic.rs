@@ -159,7 +159,8 @@ pub struct ScaleEvent {
 }
 
 impl ScaleEvent {
-    pub(crate) fn from_answer(
+    #[doc(hidden)]
+    pub fn from_answer(
         v1::ScaleEvent { time_ms, parents, children, cause }: v1::ScaleEvent,
     ) -> Self {
         Self { time_ms, parents, children, cause }

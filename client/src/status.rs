@@ -59,7 +59,8 @@ pub struct Loss {
 }
 
 impl ClusterStatus {
-    pub(crate) fn from_answer(answer: v1::ClusterStatusResponse) -> Self {
+    #[doc(hidden)]
+    pub fn from_answer(answer: v1::ClusterStatusResponse) -> Self {
         let nodes = answer.nodes.into_iter().map(|node| {
             let v1::NodeStatus { id, up, address, replicas, primaries, .. } = node;
             let v1::NodeStatus { rack, draining, release, protocol, .. } = node;

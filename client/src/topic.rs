@@ -81,7 +81,8 @@ pub struct TopicInfo {
 }
 
 impl TopicInfo {
-    pub(crate) fn from_answer(topic: Option<v1::Topic>) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn from_answer(topic: Option<v1::Topic>) -> Result<Self, Error> {
         let malformed = |flaw| Error::new(ErrorKind::Damaged, format!("the node's answer {flaw}"));
         let topic = topic.ok_or_else(|| malformed("lacks the topic"))?;
         let durability = match topic.durability() {
@@ -127,7 +128,8 @@ pub struct TopicDescription {
 }
 
 impl TopicDescription {
-    pub(crate) fn from_answer(answer: v1::DescribeTopicResponse) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn from_answer(answer: v1::DescribeTopicResponse) -> Result<Self, Error> {
         let partitions = answer.partitions.into_iter().map(|state| PartitionState {
             id: state.id,
             replicas: state.replicas,

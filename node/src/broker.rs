@@ -6,13 +6,17 @@ mod borrow;
 mod control;
 mod fetch;
 mod find;
+mod glance;
 mod groups;
 mod layout;
 mod members;
 mod metadata;
 mod moves;
+mod plain;
 mod read;
+mod readiness;
 mod recovery;
+mod relay;
 mod report;
 mod restore;
 mod revise;
@@ -22,6 +26,7 @@ mod streams;
 mod topics;
 mod transactions;
 mod users;
+mod vitals;
 mod write;
 
 use std::sync::atomic::AtomicBool;
@@ -35,15 +40,20 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use access::Access;
 pub(crate) use access::{Caller, Credentials, Permit, Rule, Visit};
 pub(crate) use fetch::{Appetite, Haul};
+use glance::Glances;
 use groups::Groups;
 pub(crate) use groups::kafka as kafka_groups;
 pub(crate) use layout::{KafkaNode, Lead};
+pub(crate) use plain::MAX_READ_RECORDS;
 pub(crate) use read::Isolation;
+use readiness::Readiness;
+pub(crate) use relay::{Parcel, Reading};
 pub(crate) use revise::{Revision, persist};
 use scaling::Meters;
 pub(crate) use topics::Extras;
 use transactions::Bells;
 pub(crate) use transactions::ProducerReport;
+pub(crate) use vitals::Vitals;
 use write::Budget;
 pub(crate) use write::{Clearance, Pending};
 
@@ -73,11 +83,15 @@ pub(crate) struct Broker {
     groups: Groups,
     bells: Bells,
     meters: Meters,
+    glances: Glances,
+    readiness: Readiness,
     /// What the readers of a removed partition wait on.
     unchanging: watch::Sender<Progress>,
     /// The last catalog that another node gave, while this one has no controller.
     borrowed: Mutex<Option<Arc<Catalog>>>,
     reads: Semaphore,
+    /// Turns for the answers that come from other nodes, which are charged only once they are here.
+    relayed_reads: Semaphore,
     decompressions: Arc<Semaphore>,
 }
 
@@ -95,9 +109,12 @@ impl Broker {
             groups: Groups::default(),
             bells: Bells::default(),
             meters: Meters::default(),
+            glances: Glances::default(),
+            readiness: Readiness::default(),
             unchanging: watch::Sender::new(Progress::of_removed(Offset(0))),
             borrowed: Mutex::default(),
             reads: Semaphore::new(shares.reads()),
+            relayed_reads: Semaphore::new(shares.reads()),
             decompressions: Arc::new(Semaphore::new(shares.decompressions())),
         }
     }

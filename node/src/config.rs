@@ -27,12 +27,13 @@ const MAX_SHARDS: usize = 256;
 const MAX_CONNECTIONS: usize = 1_000_000;
 
 const KAFKA_PORT: u64 = 9092;
+const HTTP_PORT: u64 = 7600;
 
-/// Where a node listens for Kafka's clients.
+/// Where a node has a listener that it can do without.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum KafkaListen {
-    /// On the host of `listen`, at port 9092 + id. If that is taken, as by Kafka itself, the node
-    /// warns and goes without.
+pub enum Listen {
+    /// On the host of `listen`, at the protocol's usual port + id. If that is taken, the node warns
+    /// and goes without.
     Default,
     /// At this `HOST:PORT`.
     At(String),
@@ -65,9 +66,13 @@ pub struct Config {
     /// The `HOST` or `HOST:PORT` at which clients reach it, if not `listen`.
     pub advertise: Option<String>,
     /// Where it listens for Kafka's clients.
-    pub kafka_listen: KafkaListen,
+    pub kafka_listen: Listen,
     /// The `HOST` or `HOST:PORT` at which those reach it, if not at the host of `advertise`.
     pub kafka_advertise: Option<String>,
+    /// Where it serves probes, metrics, JSON and the console.
+    pub http_listen: Listen,
+    /// The `HOST` or `HOST:PORT` at which browsers reach that, if not at the host of `advertise`.
+    pub http_advertise: Option<String>,
     /// Whether a Kafka client that asks about a missing topic may have it created.
     pub auto_create_topics: bool,
     /// How many threads run its groups.
@@ -128,8 +133,10 @@ impl Config {
             listen: format!("127.0.0.1:{}", 7400 + u64::from(id)),
             peer_listen: format!("127.0.0.1:{}", 7500 + u64::from(id)),
             advertise: None,
-            kafka_listen: KafkaListen::Default,
+            kafka_listen: Listen::Default,
             kafka_advertise: None,
+            http_listen: Listen::Default,
+            http_advertise: None,
             auto_create_topics: false,
             shards: 1,
             max_record_bytes: 8 << 20,
@@ -298,19 +305,35 @@ impl Config {
     }
 
     pub(crate) fn kafka_bind_address(&self) -> Option<String> {
-        let (host, port) = (split_port(&self.listen), KAFKA_PORT + u64::from(self.id));
-        match &self.kafka_listen {
-            KafkaListen::Default => Some(format!("{}:{port}", host?)),
-            KafkaListen::At(address) => Some(address.clone()),
-            KafkaListen::Off => None,
+        self.bind_address(&self.kafka_listen, KAFKA_PORT)
+    }
+
+    pub(crate) fn http_bind_address(&self) -> Option<String> {
+        self.bind_address(&self.http_listen, HTTP_PORT)
+    }
+
+    fn bind_address(&self, listen: &Listen, usual_port: u64) -> Option<String> {
+        let (host, port) = (split_port(&self.listen), usual_port + u64::from(self.id));
+        match listen {
+            Listen::Default => Some(format!("{}:{port}", host?)),
+            Listen::At(address) => Some(address.clone()),
+            Listen::Off => None,
         }
     }
 
-    /// The same for Kafka's clients.
+    /// The address that Kafka's clients are sent to.
     pub(crate) fn kafka_address(&self, port: u16) -> String {
-        let bound = self.kafka_bind_address();
+        self.advertised(self.kafka_advertise.as_deref(), self.kafka_bind_address(), port)
+    }
+
+    /// The same for browsers.
+    pub(crate) fn http_address(&self, port: u16) -> String {
+        self.advertised(self.http_advertise.as_deref(), self.http_bind_address(), port)
+    }
+
+    fn advertised(&self, own: Option<&str>, bound: Option<String>, port: u16) -> String {
         let host = first_host([self.advertise.as_ref(), bound.as_ref()]).or(self.client_host());
-        with_port(self.kafka_advertise.as_deref().or(host).unwrap_or_default(), port)
+        with_port(own.or(host).unwrap_or_default(), port)
     }
 }
 
@@ -333,7 +356,7 @@ fn with_port(address: &str, port: u16) -> String {
 }
 
 /// The host of `HOST:PORT`. `None` if there is no port, as in a bare IPv6 address.
-fn split_port(address: &str) -> Option<&str> {
+pub(crate) fn split_port(address: &str) -> Option<&str> {
     let (host, port) = address.rsplit_once(':')?;
     (port.parse::<u16>().is_ok() && (!host.contains(':') || host.ends_with(']'))).then_some(host)
 }
@@ -366,9 +389,9 @@ mod tests {
     fn kafkas_clients_are_sent_to_the_same_host_unless_they_have_their_own() {
         let mut config = Config { listen: "a:7".into(), ..Config::new(2, "data") };
         assert_eq!(config.kafka_bind_address().unwrap(), "a:9094");
-        config.kafka_listen = KafkaListen::At("0.0.0.0:8".into());
+        config.kafka_listen = Listen::At("0.0.0.0:8".into());
         assert_eq!(config.kafka_address(8), "a:8");
-        config.kafka_listen = KafkaListen::At("b:8".into());
+        config.kafka_listen = Listen::At("b:8".into());
         assert_eq!(config.kafka_address(8), "b:8");
         config.advertise = Some("proxy:443".into());
         assert_eq!(config.kafka_address(8), "proxy:8");

@@ -20,6 +20,7 @@ use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::{Catalog, State};
 use crate::memory::Memory;
+use crate::metrics::Metrics;
 use crate::peer::trust::Trust;
 use crate::recent::Recent;
 use crate::security::Tls;
@@ -34,12 +35,15 @@ pub(crate) struct Context {
     pub(crate) client_address: String,
     /// Empty without a Kafka listener.
     pub(crate) kafka_address: String,
+    /// Empty without an HTTP listener.
+    pub(crate) http_address: String,
     /// Where this node is, for its peers.
     pub(crate) card: Card,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) door: Door,
     pub(crate) trust: Arc<Trust>,
     pub(crate) memory: Arc<Memory>,
+    pub(crate) metrics: Arc<Metrics>,
     pub(crate) roster: Roster,
     pub(crate) liveness: Liveness,
     /// The peer address of a cluster's member that has looked for this node before it had joined.

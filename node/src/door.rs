@@ -35,6 +35,10 @@ impl Door {
         let [seats, refusals] = [max_connections, REFUSALS].map(|it| Arc::new(Semaphore::new(it)));
         Self { seats, refusals, complaints: Complaints::default() }
     }
+
+    pub(crate) fn free_seats(&self) -> usize {
+        self.seats.available_permits()
+    }
 }
 
 /// Logs what strangers cause, but not so often that they could fill the log.
@@ -108,8 +112,12 @@ async fn greet(context: Arc<Context>, (io, from): Accepted, protocol: Protocol) 
                 let failed = |error: &_| complain(&format!("the TLS handshake failed: {error}"));
                 Box::new(secured.await.ok()?.inspect_err(failed).ok()?)
             } else {
-                let why =
-                    "the node speaks only TLS; add tls=true or ca=FILE to the connection string";
+                let why = match protocol {
+                    Protocol::Http => "the node speaks only TLS; use https://",
+                    _ => {
+                        "the node speaks only TLS; add tls=true or ca=FILE to the connection string"
+                    }
+                };
                 complain(if protocol == Protocol::Kafka { "it does not use TLS" } else { why });
                 refusal = Some(Error::new(ErrorCode::InvalidArgument, why));
                 Box::new(io)

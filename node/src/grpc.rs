@@ -6,7 +6,6 @@ mod groups;
 mod guard;
 mod meter;
 mod peer;
-mod plain;
 mod produce;
 mod transactions;
 mod users;
@@ -106,8 +105,8 @@ impl Gate {
         self.broker.get().cloned()
     }
 
-    fn broker(&self) -> Result<&Broker, Error> {
-        self.broker.get().map(Arc::as_ref).ok_or_else(|| {
+    pub(crate) fn broker(&self) -> Result<&Arc<Broker>, Error> {
+        self.broker.get().ok_or_else(|| {
             let (id, awaited) = (self.context.id(), self.awaited.lock().unwrap());
             Error::new(ErrorCode::Unavailable, format!("node {id} is starting: {awaited}"))
         })

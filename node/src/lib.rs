@@ -5,7 +5,7 @@
 //!
 //! A write goes through the modules in this order:
 //!
-//! 1. `grpc` or `kafka` translates the request, on a connection that `door` has let in.
+//! 1. `grpc`, `kafka` or `http` translates the request, on a connection that `door` has let in.
 //! 2. `broker` authorises and checks it, and routes it to the shard that owns its group.
 //! 3. `shard` drives that group's replica: it writes the log and the journal.
 //! 4. `peer` carries the replica's messages to the other nodes.
@@ -14,7 +14,7 @@
 //! `cluster` knows who the other nodes are and which of them are up. `repair` looks for damage in the
 //! logs, and mends it from the other replicas. `security` has the hashes and TLS, and `memory` the budget
 //! of the buffers that clients fill. `upkeep` keeps the logs bounded, and moves old records to the
-//! object store, which `tier` reads.
+//! object store, which `tier` reads. `metrics` counts what they all do.
 
 mod broker;
 pub mod cli;
@@ -27,9 +27,11 @@ mod faults;
 mod grpc;
 mod holes;
 mod host;
+mod http;
 mod kafka;
 mod machine;
 mod memory;
+mod metrics;
 mod peer;
 mod recent;
 mod repair;
@@ -39,7 +41,7 @@ mod shard;
 mod tier;
 mod upkeep;
 
-pub use config::{Config, KafkaListen};
+pub use config::{Config, Listen};
 pub use error::NodeError;
 pub use host::{Accepted, Host, Listener, OsHost};
 pub use security::{Secret, Security, TlsFiles};

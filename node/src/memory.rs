@@ -72,7 +72,7 @@ impl Shares {
     }
 
     /// For requests, and again for answers.
-    fn pool(self) -> usize {
+    pub(crate) fn pool(self) -> usize {
         self.0 / 4
     }
 }
@@ -130,7 +130,7 @@ impl Memory {
         Self { shares, pools, blocked, readers, pressure, accounts, next_id }
     }
 
-    fn used(&self, side: Side) -> usize {
+    pub(crate) fn used(&self, side: Side) -> usize {
         self.pools[side as usize].used.load(SeqCst)
     }
 

@@ -18,12 +18,13 @@ use crate::door::Door;
 use crate::grpc::{self, Gate};
 use crate::host::offload;
 use crate::memory::Memory;
+use crate::metrics::Metrics;
 use crate::peer::trust::Trust;
 use crate::peer::{heartbeat, join};
 use crate::security::Tls;
 use crate::shard::Shards;
 use crate::tier::Tier;
-use crate::{Config, Host, KafkaListen, Listener, NodeError, kafka, repair, upkeep};
+use crate::{Config, Host, Listen, Listener, NodeError, http, kafka, repair, upkeep};
 
 /// How long a stopping node lets its last answers reach their clients.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -54,15 +55,22 @@ pub async fn run(
     let identity = offload(&*host, move || load_identity(&opened, &settings)).await?;
     let clients = listen(&*host, &config.listen, "listen").await?;
     let peers = listen(&*host, &config.peer_listen, "peer-listen").await?;
-    let kafka = listen_for_kafka(&*host, &config).await?;
+    let (wish, address) = (&config.kafka_listen, config.kafka_bind_address());
+    let loss = "Kafka clients cannot use this node, or what it leads";
+    let kafka = listen_if_free(&*host, wish, address, "kafka-listen", loss).await?;
+    let (wish, address) = (&config.http_listen, config.http_bind_address());
+    let loss = "this node has no probes, metrics or console";
+    let http = listen_if_free(&*host, wish, address, "http-listen", loss).await?;
     // Nothing is written before the ports are ours, so a failed start claims no directory.
     let (opened, node) = (dir.clone(), NodeId(config.id));
     let identity = offload(&*host, move || prepare(&opened, identity, node, directory)).await?;
 
     let (failures, mut failure) = mpsc::channel(1);
+    let metrics = Arc::new(Metrics::default());
     let context = Arc::new(Context {
         client_address: config.client_address(clients.port),
         kafka_address: kafka.as_ref().map_or(String::new(), |it| config.kafka_address(it.port)),
+        http_address: http.as_ref().map_or(String::new(), |it| config.http_address(it.port)),
         card: config.card(peers.port),
         was_catalog_confirmed: false.into(),
         pace: Pace::new(config.move_bytes_per_second),
@@ -79,7 +87,8 @@ pub async fn run(
         faults: Default::default(),
         started: Instant::now(),
         recent: Default::default(),
-        tier: Tier::new(store, config.shares().tier()),
+        tier: Tier::new(store, config.shares().tier(), metrics.clone()),
+        metrics,
         ended: CancellationToken::new(),
         config,
         host,
@@ -89,7 +98,7 @@ pub async fn run(
     });
     let _end = context.ended.clone().drop_guard();
     let life = async {
-        if let Err(error) = serve(&context, clients, peers, kafka, stop).await {
+        if let Err(error) = serve(&context, clients, peers, kafka, http, stop).await {
             context.fail(error);
         }
     };
@@ -105,6 +114,7 @@ async fn serve(
     clients: Listener,
     peers: Listener,
     kafka: Option<Listener>,
+    http: Option<Listener>,
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
     let gate = Arc::new(Gate::new(context.clone()).await);
@@ -115,9 +125,12 @@ async fn serve(
         let gate = gate.clone();
         kafka::serve(context.clone(), listener, move || gate.opened(), close.clone())
     }));
+    let serving_http = OptionFuture::from(http.map(|listener| {
+        http::serve(context.clone(), gate.clone(), listener, stop.clone(), close.clone())
+    }));
     let finished = closed.clone().drop_guard();
     context.spawn(async move {
-        futures_util::future::join(serving, serving_kafka).await;
+        futures_util::future::join3(serving, serving_kafka, serving_http).await;
         drop(finished);
     });
     context.spawn(grpc::serve_peers(gate.clone(), peers));
@@ -173,6 +186,9 @@ async fn serve(
     if !context.kafka_address.is_empty() {
         tracing::info!("serving Kafka's protocol at {}", context.kafka_address);
     }
+    if !context.http_address.is_empty() {
+        tracing::info!("serving HTTP at {}", context.http_address);
+    }
 
     stop.run_until_cancelled(broker.tend_coordinators()).await;
     tracing::info!("stopping");
@@ -193,11 +209,18 @@ async fn listen(
     host.listen(address).await.map_err(refused)
 }
 
-async fn listen_for_kafka(host: &dyn Host, config: &Config) -> Result<Option<Listener>, NodeError> {
-    let Some(address) = config.kafka_bind_address() else { return Ok(None) };
-    match listen(host, &address, "kafka-listen").await {
-        Err(error) if config.kafka_listen == KafkaListen::Default => {
-            tracing::warn!("Kafka clients cannot use this node, or what it leads: {error}");
+/// Goes without the listener if only its default port is taken, and warns of that `loss`.
+async fn listen_if_free(
+    host: &dyn Host,
+    wish: &Listen,
+    address: Option<String>,
+    setting: &'static str,
+    loss: &str,
+) -> Result<Option<Listener>, NodeError> {
+    let Some(address) = address else { return Ok(None) };
+    match listen(host, &address, setting).await {
+        Err(error) if *wish == Listen::Default => {
+            tracing::warn!("{loss}: {error}");
             Ok(None)
         }
         listener => listener.map(Some),

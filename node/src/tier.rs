@@ -26,6 +26,7 @@ use stamplog_vsr::NodeId;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::metrics::Metrics;
 use cache::Cache;
 pub use settings::{Bucket, StoreSettings};
 pub use store::{Listing, Store};
@@ -48,9 +49,13 @@ pub(crate) struct Tier {
 }
 
 impl Tier {
-    pub(crate) fn new(store: Option<Arc<dyn Store>>, cache_bytes: usize) -> Self {
+    pub(crate) fn new(
+        store: Option<Arc<dyn Store>>,
+        cache_bytes: usize,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
-            objects: Objects(store),
+            objects: Objects { store, metrics },
             cache: Mutex::new(Cache::new(cache_bytes)),
             downloads: Arc::new(Semaphore::new(DOWNLOADS)),
             is_troubled: Arc::default(),
@@ -86,12 +91,15 @@ impl Tier {
 
 /// The store, if the node has one, with errors that a client can be given.
 #[derive(Clone)]
-pub(crate) struct Objects(Option<Arc<dyn Store>>);
+pub(crate) struct Objects {
+    store: Option<Arc<dyn Store>>,
+    metrics: Arc<Metrics>,
+}
 
 impl Objects {
     pub(crate) fn check_present(&self) -> Result<(), Error> {
         let why = "the node has no object store; start all nodes with the same --object-store";
-        self.0.as_ref().map(drop).ok_or_else(|| Error::new(ErrorCode::InvalidArgument, why))
+        self.store.as_ref().map(drop).ok_or_else(|| Error::new(ErrorCode::InvalidArgument, why))
     }
 
     async fn call<T>(
@@ -100,18 +108,24 @@ impl Objects {
         limit: Option<Duration>,
         call: impl FnOnce(&dyn Store) -> BoxFuture<'static, std::io::Result<T>>,
     ) -> Result<T, Error> {
-        let store = self.0.as_deref().ok_or_else(|| trouble("is not set; give --object-store"))?;
+        let store =
+            self.store.as_deref().ok_or_else(|| trouble("is not set; give --object-store"))?;
         let answer = match limit {
             Some(limit) => timeout(limit, call(store)).await,
             None => Ok(call(store).await),
         };
+        self.metrics.store_requests.inc();
+        self.metrics.store_failures.inc_by(u64::from(!matches!(answer, Ok(Ok(_)))));
         let answer =
             answer.map_err(|_| trouble(format!("cannot {verb}: no answer in {PATIENCE:?}")))?;
         answer.map_err(|error| trouble(format!("cannot {verb}: {error}")))
     }
 
     pub(crate) async fn put(&self, name: &str, pieces: Vec<Bytes>) -> Result<(), Error> {
-        self.call("write", None, |store| store.put(name, pieces)).await
+        let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
+        self.call("write", None, |store| store.put(name, pieces)).await?;
+        self.metrics.uploaded_bytes.inc_by(bytes);
+        Ok(())
     }
 
     pub(crate) async fn put_anchor(&self, cluster: u128) -> Result<(), Error> {
@@ -140,7 +154,10 @@ impl Objects {
 
     /// The answer is shorter than `range` if the object is.
     pub(crate) async fn get(&self, name: &str, range: Range<u64>) -> Result<Bytes, Error> {
-        self.call(&format!("read {name}"), Some(PATIENCE), |store| store.get(name, range)).await
+        let verb = format!("read {name}");
+        let bytes = self.call(&verb, Some(PATIENCE), |store| store.get(name, range)).await?;
+        self.metrics.downloaded_bytes.inc_by(bytes.len() as u64);
+        Ok(bytes)
     }
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Listing, Error> {

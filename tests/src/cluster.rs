@@ -9,7 +9,7 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Kafka, Outcome, PATIENCE, Ports, Process, Signal, wait_until};
+use crate::{Http, Kafka, Outcome, PATIENCE, Ports, Process, Signal, wait_until};
 
 /// Nodes on reserved ports, with their data in a temporary folder.
 ///
@@ -100,6 +100,11 @@ impl Cluster {
         Kafka::connect(&self.ports.kafka(node))
     }
 
+    /// A client of the HTTP listener of `node`, with no login.
+    pub fn http(&self, node: usize) -> Http {
+        Http::new(&self.ports.http(node))
+    }
+
     /// `stamplog` with these arguments, aimed at this cluster and blind to the caller's settings.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.binary);
@@ -108,6 +113,8 @@ impl Cluster {
                 command.env_remove(name);
             }
         }
+        // For a node that is given no port of its own.
+        command.env("STAMPLOG_HTTP_LISTEN", "off");
         command.env("STAMPLOG_URL", self.url()).current_dir(self.folder());
         command.args(arguments.split_whitespace());
         command
@@ -143,6 +150,7 @@ impl Cluster {
             "node --stop-with-stdin --id {node} --listen {listen} --peer-listen {peer_listen}"
         ));
         command.args(["--kafka-listen", &self.ports.kafka(node)]);
+        command.args(["--http-listen", &self.ports.http(node)]);
         if let Some(&member) = self.joins.get(&node) {
             command.args(["--join", &self.ports.peer(member)]);
         } else if self.founders > 1 {

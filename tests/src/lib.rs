@@ -6,6 +6,7 @@
 
 mod cluster;
 pub mod crowd;
+mod http;
 mod kafka;
 mod mount;
 mod outcome;
@@ -17,6 +18,7 @@ pub mod upheaval;
 mod wait;
 
 pub use cluster::Cluster;
+pub use http::{Http, Reply};
 pub use kafka::{Kafka, Sent};
 pub use mount::Mount;
 pub use outcome::Outcome;

@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use tokio::net::TcpSocket;
 
 const LOWEST_PORT: u16 = 12_000;
-const BLOCKS: u16 = 450;
+const BLOCKS: u16 = 300;
 const BLOCK_PORTS: u16 = 20;
 const MAX_NODES: u16 = 5;
 
@@ -17,9 +17,10 @@ const MAX_NODES: u16 = 5;
 /// fall into the unused middle of another block.
 const DEFAULT_CLIENT_PORT: u16 = 7400;
 const PEER_DISTANCE: u16 = 100;
+const HTTP_DISTANCE: u16 = 200;
 const KAFKA_DISTANCE: u16 = 1692;
 
-/// A client, a peer and a Kafka port for each of five nodes, reserved until this is dropped.
+/// A client, a peer, an HTTP and a Kafka port for each of five nodes, reserved until this is dropped.
 pub struct Ports {
     first: u16,
     _claim: TcpListener,
@@ -37,10 +38,14 @@ impl Ports {
     fn claim(block: u16) -> Option<Ports> {
         let position = block * BLOCK_PORTS;
         let first =
-            LOWEST_PORT + position / PEER_DISTANCE * 2 * PEER_DISTANCE + position % PEER_DISTANCE;
+            LOWEST_PORT + position / PEER_DISTANCE * 3 * PEER_DISTANCE + position % PEER_DISTANCE;
         let claim = TcpListener::bind((Ipv4Addr::LOCALHOST, first + BLOCK_PORTS - 1)).ok()?;
         (first..first + MAX_NODES)
-            .all(|port| [0, PEER_DISTANCE, KAFKA_DISTANCE].iter().all(|step| is_free(port + step)))
+            .all(|port| {
+                [0, PEER_DISTANCE, HTTP_DISTANCE, KAFKA_DISTANCE]
+                    .iter()
+                    .all(|step| is_free(port + step))
+            })
             .then_some(Ports { first, _claim: claim })
     }
 
@@ -57,6 +62,11 @@ impl Ports {
     /// Where `node` listens for Kafka's clients.
     pub fn kafka(&self, node: usize) -> String {
         format!("127.0.0.1:{}", usize::from(self.first + KAFKA_DISTANCE) + node)
+    }
+
+    /// Where `node` serves HTTP.
+    pub fn http(&self, node: usize) -> String {
+        format!("127.0.0.1:{}", usize::from(self.first + HTTP_DISTANCE) + node)
     }
 
     /// The `--port-offset` that puts `stamplog dev` on these ports.

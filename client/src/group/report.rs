@@ -92,7 +92,8 @@ pub struct KafkaGroup {
 }
 
 impl GroupInfo {
-    pub(super) fn from_answer(group: Option<v1::GroupSummary>) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn from_answer(group: Option<v1::GroupSummary>) -> Result<Self, Error> {
         let malformed = |flaw| Error::new(ErrorKind::Damaged, format!("the node's answer {flaw}"));
         let group = group.ok_or_else(|| malformed("lacks the group"))?;
         let kind = match group.kind() {
@@ -127,7 +128,8 @@ pub struct GroupDescription {
 }
 
 impl GroupDescription {
-    pub(super) fn from_answer(answer: v1::DescribeGroupResponse) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn from_answer(answer: v1::DescribeGroupResponse) -> Result<Self, Error> {
         let members = answer.members.into_iter().map(|member| GroupMember {
             id: member.member_id,
             name: member.client_name,
@@ -224,7 +226,8 @@ pub struct StoredPosition {
 }
 
 impl StoredPosition {
-    pub(super) fn from_answer(answer: v1::StoredPosition) -> Self {
+    #[doc(hidden)]
+    pub fn from_answer(answer: v1::StoredPosition) -> Self {
         Self { topic: answer.topic, partition: answer.partition, offset: answer.position }
     }
 }

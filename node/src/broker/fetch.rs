@@ -57,6 +57,14 @@ impl Haul {
         Self { group, next: Offset(offset), room: max_bytes, entries, aborted, error, progress }
     }
 
+    /// Its records and their bytes. Those that compaction has taken out of a batch still count.
+    fn size(&self) -> (u64, usize) {
+        let batches =
+            self.entries.iter().filter(|it| it.kind == EntryKind::Data && !it.payload.is_empty());
+        let records = batches.map(|it| it.end_offset.0 - it.base_offset.0).sum();
+        (records, self.entries.iter().map(|entry| entry.payload.len()).sum())
+    }
+
     fn fail(&mut self, error: Error) {
         // The next read will meet it again.
         if self.entries.is_empty() {
@@ -132,7 +140,11 @@ impl Broker {
                 }
                 Err(error) => *haul = Haul { error: Some(error), ..Haul::new(haul.group, 0, 0) },
             }
-            bytes += haul.entries.iter().map(|entry| entry.payload.len()).sum::<usize>();
+            let (records, read) = haul.size();
+            if read > 0 {
+                self.context.metrics.traffic.on_read(haul.group.topic, records, read);
+            }
+            bytes += read;
         }
         permit.map_or(Duration::ZERO, |permit| self.charge(&permit, Flow::Read, bytes))
     }

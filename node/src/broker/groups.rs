@@ -7,6 +7,7 @@
 
 mod admin;
 mod auto_commit;
+mod backlog;
 mod checkpoints;
 pub(crate) mod kafka;
 mod lag;
@@ -32,6 +33,7 @@ use tokio::time::Instant;
 
 use super::Broker;
 use crate::machine::{COORDINATORS, Catalog, Topic};
+pub(super) use backlog::keep_largest;
 pub(super) use members::open;
 pub(super) use serve::forgotten;
 use timers::Timers;

@@ -8,6 +8,7 @@ use stamplog_proto::batch::{self, BatchError, BatchHeader, Codec};
 use stamplog_proto::v1::{Error, ErrorCode, Right};
 use stamplog_storage::{GroupId, entry_format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::Instant;
 
 use super::access::Flow;
 use super::transactions::Refusals;
@@ -147,9 +148,10 @@ impl Broker {
             _ if group.is_internal() => &self.coordinator_budget,
             _ => &self.write_budget,
         };
+        let since = Instant::now();
         let budget = budget.take(&payload).await;
         let (reply, answer) = oneshot::channel();
-        let write = Write { payload, checksum, intent, reply, budget };
+        let write = Write { payload, checksum, intent, reply, budget, since };
         self.shards.command(group, Command::Write(write)).await;
         Ok(Pending(answer))
     }

@@ -136,7 +136,7 @@ async fn wait_for_health(url: &ConnectionString, wait: Duration) -> Answer {
     last
 }
 
-fn status_json(status: &ClusterStatus) -> Value {
+pub(crate) fn status_json(status: &ClusterStatus) -> Value {
     let nodes = status.nodes.iter().map(|node| {
         json!({
             "id": node.id,

@@ -144,7 +144,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
 }
 
-fn positions_json(positions: &[StoredPosition]) -> Value {
+pub(crate) fn positions_json(positions: &[StoredPosition]) -> Value {
     let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
     positions.iter().map(json).collect()
 }
@@ -155,7 +155,7 @@ fn positions_text(positions: &[StoredPosition]) -> String {
     table(["TOPIC", "PARTITION", "COMMITTED"], positions.iter().map(row))
 }
 
-fn group_json(group: &GroupInfo) -> Value {
+pub(crate) fn group_json(group: &GroupInfo) -> Value {
     let kafka = group.kafka.as_ref().map(|it| {
         json!({"protocol_type": it.protocol_type, "protocol": it.protocol, "generation": it.generation})
     });
@@ -203,7 +203,7 @@ fn total(description: &GroupDescription, of: fn(&PartitionLag) -> Option<u64>) -
 }
 
 /// Members' ids are text, since many readers of JSON round numbers of 64 bits.
-fn description_json(description: &GroupDescription) -> Value {
+pub(crate) fn description_json(description: &GroupDescription) -> Value {
     let member = |member: &GroupMember| {
         let partitions = owned(description, member)
             .map(|owned| json!({"topic": owned.topic, "partition": owned.partition}));

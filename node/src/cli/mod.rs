@@ -14,11 +14,12 @@ mod failure;
 mod folders;
 mod group;
 mod inspect;
+pub(crate) mod json;
 mod node;
 mod output;
 mod produce;
 mod progress;
-mod record_json;
+pub(crate) mod record_json;
 mod settings;
 mod signals;
 mod start;
@@ -35,6 +36,8 @@ use clap::{Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use failure::{Failure, Result};
+pub(crate) use start::parse_start;
+pub(crate) use units::parse_duration;
 
 const URL_HELP: &str = "The cluster: stamplog://[USER[:PASSWORD]@ | TOKEN@]HOST[:PORT][,HOST[:PORT]...]\
                         [/STREAM][?tls=true&ca=FILE&secret-file=FILE&timeout=30s]. Keep a password \

@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 
 use super::failure::{Failure, Result};
 use super::folders::check_node_folder;
-use super::settings::{Flags, Settings};
+use super::settings::{Flags, LogFormat, Settings};
 use super::signals::stop_on_signal;
 use super::{block_on, half_the_cores, runtime};
 use crate::{NodeError, OsHost};
@@ -30,12 +30,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result {
-    let Settings { mut config, log_level } =
+    let Settings { mut config, log_level, log_format } =
         Settings::resolve(&args.settings, &|name| env::var_os(name)).map_err(Failure::Usage)?;
     config.check_security().map_err(Failure::Usage)?;
     check_node_folder(&config.data_dir, config.id)?;
     abort_on_panic();
-    log_to_stderr(log_level);
+    log_to_stderr(log_level, log_format);
     // The rest is for connections, the journals, and the files that a job opens for a moment.
     config.open_files = raise_descriptor_limit().saturating_sub(32) / 2;
     keep_freed_buffers();
@@ -49,6 +49,10 @@ pub(super) fn run(args: &Args) -> Result {
             Err(end @ NodeError::Decommissioned { .. }) => {
                 tracing::warn!("{end}");
                 Ok(())
+            }
+            Err(error) if log_format == LogFormat::Json && log_level != LevelFilter::OFF => {
+                tracing::error!("{error}");
+                Err(Failure::Quiet)
             }
             outcome => outcome.map_err(Failure::failed),
         }
@@ -65,14 +69,15 @@ fn abort_on_panic() {
     }));
 }
 
-fn log_to_stderr(level: LevelFilter) {
+fn log_to_stderr(level: LevelFilter, format: LogFormat) {
     let libraries = level.min(LevelFilter::WARN);
     let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
     // Reporting a failed write would panic, and a full or closed log must not stop the node.
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(colour)
-        .log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(colour).boxed(),
+        LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_default(libraries).with_target("stamplog", level))

@@ -14,16 +14,16 @@ use stamplog_client::{Header, Record};
 
 /// A record as it is printed.
 #[derive(Serialize)]
-pub(super) struct Line<'a> {
-    pub(super) partition: u32,
-    pub(super) offset: u64,
-    pub(super) timestamp: i64,
+pub(crate) struct Line<'a> {
+    pub(crate) partition: u32,
+    pub(crate) offset: u64,
+    pub(crate) timestamp: i64,
     #[serde(serialize_with = "write_field")]
-    pub(super) key: &'a Option<Bytes>,
+    pub(crate) key: &'a Option<Bytes>,
     #[serde(serialize_with = "write_field")]
-    pub(super) value: &'a Option<Bytes>,
+    pub(crate) value: &'a Option<Bytes>,
     #[serde(serialize_with = "write_headers")]
-    pub(super) headers: &'a [Header],
+    pub(crate) headers: &'a [Header],
 }
 
 pub(super) fn write(output: &mut impl Write, line: &Line) -> io::Result<()> {
@@ -53,14 +53,14 @@ fn write_headers<S: Serializer>(headers: &[Header], serializer: S) -> Result<S::
 /// Unknown fields are refused, or any other JSON would quietly become records without values.
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
-struct RecordIn {
+pub(crate) struct RecordIn {
     #[serde(deserialize_with = "read_field")]
-    key: Option<Bytes>,
+    pub(crate) key: Option<Bytes>,
     #[serde(deserialize_with = "read_field")]
-    value: Option<Bytes>,
-    headers: Option<Vec<HeaderIn>>,
-    timestamp: Option<i64>,
-    partition: Option<u32>,
+    pub(crate) value: Option<Bytes>,
+    pub(crate) headers: Option<Vec<HeaderIn>>,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) partition: Option<u32>,
     /// A log gives out its own offsets.
     #[serde(rename = "offset")]
     _offset: IgnoredAny,
@@ -68,10 +68,10 @@ struct RecordIn {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct HeaderIn {
-    name: String,
+pub(crate) struct HeaderIn {
+    pub(crate) name: String,
     #[serde(default, deserialize_with = "read_field")]
-    value: Option<Bytes>,
+    pub(crate) value: Option<Bytes>,
 }
 
 /// Also returns the partition that the line names.

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use stamplog_client::{Reset, Start};
 
 /// Reads `start`, `end`, `OFFSET`, `-N` or `@TIME`.
-pub(super) fn parse_start(text: &str) -> Result<Start, &'static str> {
+pub(crate) fn parse_start(text: &str) -> Result<Start, &'static str> {
     const FORMS: &str = "expected start, end, an offset, -N for the last N, or @TIME";
     const TIMES: &str = "a time is like @2026-01-31T09:30:00Z or @2026-01-31T10:30:00+01:00, a \
                          date in UTC like @2026-01-31, or milliseconds since 1970";

@@ -21,6 +21,7 @@ use super::stream::parse_stream;
 use super::units::format_size;
 use crate::machine::PARTITIONS;
 use elastic::Policy;
+pub(crate) use elastic::event_json;
 use storage::Storage;
 use tier::Tier;
 
@@ -209,14 +210,14 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
         Command::Split { topic, partition, format } => {
             let event = client.split_partition(&topic, partition).await?;
             format.print(
-                elastic::event_json(&event),
+                event_json(&event),
                 format!("Split partition {}", elastic::event_text(&event)),
             )
         }
         Command::Merge { topic, one, other, format } => {
             let event = client.merge_partitions(&topic, one, other).await?;
             format.print(
-                elastic::event_json(&event),
+                event_json(&event),
                 format!("Merged partitions {}", elastic::event_text(&event)),
             )
         }
@@ -230,13 +231,17 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
 }
 
 fn describe(description: &TopicDescription, format: &Format) -> Result {
-    let mut json = topic_json(&description.topic);
-    json["partitions"] = description.partitions.iter().map(partition_json).collect();
-    json["scale_events"] = description.scale_events.iter().map(elastic::event_json).collect();
-    format.print(json, description_text(description))
+    format.print(description_json(description), description_text(description))
 }
 
-pub(super) fn topic_json(topic: &TopicInfo) -> Value {
+pub(crate) fn description_json(description: &TopicDescription) -> Value {
+    let mut json = topic_json(&description.topic);
+    json["partitions"] = description.partitions.iter().map(partition_json).collect();
+    json["scale_events"] = description.scale_events.iter().map(event_json).collect();
+    json
+}
+
+pub(crate) fn topic_json(topic: &TopicInfo) -> Value {
     json!({
         "name": topic.name,
         "stream": topic.stream,

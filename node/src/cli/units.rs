@@ -56,7 +56,7 @@ pub(super) fn format_size(bytes: u64) -> String {
 }
 
 /// Reads `500ms`, `7d`, `7 days`, as in a connection string.
-pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     // Adding much more than this to the clock overflows it.
     const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
     match stamplog_client::parse_duration(text).map_err(|error| error.to_string())? {

@@ -18,6 +18,8 @@ pub(crate) struct PeerState {
     pub(crate) client_address: String,
     /// The same, and also if it has no Kafka listener.
     pub(crate) kafka_address: String,
+    /// The same for HTTP.
+    pub(crate) http_address: String,
     /// Where its peer listener last answered.
     pub(crate) peer_address: String,
     /// The version of its program, and the latest of the peer protocol that it speaks.

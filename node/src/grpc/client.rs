@@ -8,7 +8,7 @@ use stamplog_proto::v1::stamplog_server::Stamplog;
 use stamplog_proto::v1::{self, Error, ErrorCode, locate_request};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Admitted, Gate, plain, produce, visit_of};
+use super::{Admitted, Gate, produce, visit_of};
 
 pub(super) struct Service(pub(super) Arc<Gate>);
 
@@ -161,12 +161,13 @@ impl Stamplog for Service {
 
     async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
         let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
-        Ok(Response::new(plain::append(broker, &visit, request).await?))
+        Ok(Response::new(broker.append_records(&visit, request).await?))
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
         let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
-        Ok(Response::new(plain::read(broker, &visit, request).await?))
+        broker.await_read_quota(&visit).await?;
+        Ok(Response::new(broker.read_records(&visit, request).await?))
     }
 
     async fn plan_recovery(

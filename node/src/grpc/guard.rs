@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use futures_util::future::BoxFuture;
 use stamplog_proto::v1::{Error, ErrorCode};
 use tonic::Status;
@@ -80,28 +78,8 @@ async fn admit(gate: &Gate, visitor: &Visitor, head: &Parts) -> Result<Caller, E
     {
         return Ok(caller);
     }
-    let credentials = parse(authorization).ok_or_else(|| {
-        let why =
-            "`authorization` is `Basic` and the base64 of USER:PASSWORD, or `Bearer` and a token";
-        Error::new(ErrorCode::Unauthenticated, why)
-    })?;
+    let credentials = Credentials::parse(authorization)?;
     let caller = Box::pin(broker.log_in(visitor.account.from, &credentials)).await?;
     visitor.remember(authorization, caller);
     Ok(caller)
-}
-
-fn parse(authorization: &[u8]) -> Option<Credentials> {
-    let (scheme, rest) = str::from_utf8(authorization).ok()?.split_once(' ')?;
-    match (&*scheme.to_ascii_lowercase(), rest.trim()) {
-        ("bearer", token) => Some(Credentials { user: None, secret: token.into() }),
-        ("basic", encoded) => {
-            let text = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
-            let (user, secret) = text.split_once(':')?;
-            Some(Credentials {
-                user: (!user.is_empty()).then(|| user.into()),
-                secret: secret.into(),
-            })
-        }
-        _ => None,
-    }
 }

@@ -13,6 +13,7 @@ use stamplog_proto::peer::{
     PrimariesResponse, ProbeRequest, ProbeResponse, ProposeRequest, ProposeResponse, ReportRequest,
     ReportResponse, Sender, SettleRequest, SettleResponse,
 };
+use stamplog_proto::peer::{GlanceRequest, GlanceResponse, RelayAnswer, RelayRequest};
 use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsResponse};
 use stamplog_storage::WriteError;
 use stamplog_vsr::{Incarnation, NodeId, OpNumber, View};
@@ -113,6 +114,7 @@ impl Peer for Service {
                 asker_incarnation,
                 client_address: context.client_address.clone(),
                 kafka_address: context.kafka_address.clone(),
+                http_address: context.http_address.clone(),
                 shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
                 linked: asker
                     .zip(gate.broker().ok())
@@ -203,6 +205,18 @@ impl Peer for Service {
         let PrimariesRequest { sender, topics } = request.into_inner();
         self.admit(sender.as_ref(), true).await?;
         Ok(Response::new(self.0.broker()?.primaries(topics)))
+    }
+
+    async fn glance(&self, request: Request<GlanceRequest>) -> Answer<GlanceResponse> {
+        let GlanceRequest { sender, lags } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.answer_glance(lags).await))
+    }
+
+    async fn relay(&self, request: Request<RelayRequest>) -> Answer<RelayAnswer> {
+        let RelayRequest { sender, call } = request.into_inner();
+        self.admit(sender.as_ref(), true).await?;
+        Ok(Response::new(self.0.broker()?.answer_relay(call.unwrap_or_default()).await?))
     }
 
     async fn loads(&self, request: Request<LoadsRequest>) -> Answer<LoadsResponse> {

@@ -103,6 +103,7 @@ async fn exchange(
             state.release = pong.release;
             state.protocol = pong.sender.map_or(0, |sender| sender.format);
             address.clone_into(&mut state.peer_address);
+            state.http_address = pong.http_address;
             state.trouble.clear();
         });
     }

@@ -86,6 +86,7 @@ impl Mender {
                 Some(lack) if patch.op() == hole => lacks.push((node, lack)),
                 _ => {
                     let what = self.context.describe(group);
+                    self.context.metrics.repairs.inc();
                     tracing::info!(%group, "repaired op {hole} of {what} from node {node}");
                     // What this peer could not fill must not wait for the next read to meet it.
                     if is_running && lack.is_some() {

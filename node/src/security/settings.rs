@@ -147,8 +147,11 @@ impl Config {
     }
 
     fn exposed_to_clients(&self) -> Option<(&'static str, String)> {
-        let listeners =
-            [("listen", Some(self.listen.clone())), ("kafka-listen", self.kafka_bind_address())];
+        let listeners = [
+            ("listen", Some(self.listen.clone())),
+            ("kafka-listen", self.kafka_bind_address()),
+            ("http-listen", self.http_bind_address()),
+        ];
         listeners
             .into_iter()
             .find_map(|(setting, it)| Some((setting, it.filter(|it| !is_loopback(it))?)))

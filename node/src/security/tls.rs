@@ -26,6 +26,7 @@ pub(crate) enum Protocol {
     Grpc,
     Kafka,
     Peer,
+    Http,
 }
 
 /// The bytes of the certificate's, the key's and the authorities' files.
@@ -33,7 +34,7 @@ type Contents = (Vec<u8>, Vec<u8>, Option<Vec<u8>>);
 
 struct Configs {
     /// In the order of [`Protocol`].
-    servers: [Arc<ServerConfig>; 3],
+    servers: [Arc<ServerConfig>; 4],
     dialer: Arc<ClientConfig>,
 }
 
@@ -146,7 +147,7 @@ fn configure(
         config.send_tls13_tickets = 0;
         Arc::new(config)
     };
-    let servers = [Protocol::Grpc, Protocol::Kafka, Protocol::Peer].map(server);
+    let servers = [Protocol::Grpc, Protocol::Kafka, Protocol::Peer, Protocol::Http].map(server);
     let dialer = tls::client(roots).with_client_cert_resolver(own);
     Ok(Configs { servers, dialer: Arc::new(dialer) })
 }

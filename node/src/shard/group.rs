@@ -268,7 +268,8 @@ impl Group {
         if let Some(ticket) = self.confirmed.take() {
             self.requests.answer_confirmed(ticket);
         }
-        self.requests.answer_committed(&self.replica);
+        let observe = |wait| io.context.metrics.on_commit(self.record.durability, wait);
+        self.requests.answer_committed(&self.replica, observe);
         if !self.requests.is_empty()
             && let Err(refusal) = progress.check_primary(&io.context, self.id)
         {
@@ -299,6 +300,8 @@ impl Group {
             order: self.machine.order().map_or(OpNumber(0), |order| order.op),
             needs_base: self.replica.needs_base().is_some(),
             owes_sweep: self.owes_sweep,
+            is_suspect: self.replica.suspicion().is_some(),
+            gaps: self.machine.gaps().len(),
         }
     }
 

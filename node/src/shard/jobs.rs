@@ -10,10 +10,12 @@ use stamplog_storage::{
     CommitOutcome, DataDir, GroupId, ReadError, RedoOutcome, SyncJob, WriteError,
 };
 use stamplog_vsr::{Entry, NodeId, WriteId};
+use tokio::time::Instant;
 
 use super::recover::{Judged, Opened};
 use super::redo::Tag;
 use crate::host::offload;
+use crate::metrics::{Metrics, SyncedFile};
 use crate::{Host, NodeError};
 
 /// How many of the groups' jobs run at once. Each group has only a few, so the rest can wait.
@@ -70,6 +72,7 @@ type Job = Box<dyn FnOnce() -> Done + Send>;
 
 pub(super) struct Jobs {
     host: Arc<dyn Host>,
+    metrics: Arc<Metrics>,
     running: FuturesUnordered<BoxFuture<'static, Done>>,
     waiting: VecDeque<Job>,
     /// Jobs that failed for want of something, such as a file descriptor.
@@ -78,9 +81,10 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
-    pub(super) fn new(host: Arc<dyn Host>) -> Self {
+    pub(super) fn new(host: Arc<dyn Host>, metrics: Arc<Metrics>) -> Self {
         Self {
             host,
+            metrics,
             running: FuturesUnordered::new(),
             waiting: VecDeque::new(),
             after_tick: Vec::new(),
@@ -94,7 +98,14 @@ impl Jobs {
 
     /// Runs a job now, however many others are waiting.
     pub(super) fn start(&mut self, job: impl FnOnce() -> Done + Send + 'static) {
-        self.running.push(offload(&*self.host, job).boxed());
+        let (metrics, began) = (self.metrics.clone(), Instant::now());
+        let observe = move |done: &Done| match done {
+            Done::Sync { .. } => metrics.on_sync(SyncedFile::Segment, began.elapsed()),
+            Done::Redo(_) => metrics.on_sync(SyncedFile::Redo, began.elapsed()),
+            Done::Journal(_) => metrics.on_sync(SyncedFile::Journal, began.elapsed()),
+            _ => {}
+        };
+        self.running.push(offload(&*self.host, job).inspect(observe).boxed());
     }
 
     pub(super) fn queue(&mut self, job: impl FnOnce() -> Done + Send + 'static) {

@@ -35,6 +35,9 @@ pub(crate) struct Progress {
     pub(crate) needs_base: bool,
     /// A cut has left a segment that holds nothing above the base.
     pub(crate) owes_sweep: bool,
+    pub(crate) is_suspect: bool,
+    /// How many its log has.
+    pub(crate) gaps: usize,
 }
 
 impl Progress {
@@ -60,6 +63,8 @@ impl Progress {
             order,
             needs_base,
             owes_sweep,
+            is_suspect: false,
+            gaps: 0,
         }
     }
 

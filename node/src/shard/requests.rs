@@ -1,6 +1,7 @@
 //! The clients that wait on one group: for room in its window, for a commit, or for a quorum.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use stamplog_proto::batch;
@@ -8,6 +9,7 @@ use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::entry_format;
 use stamplog_vsr::{Offset, OpNumber, Replica, Ticket, View};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
 
 use crate::machine::Intent;
 
@@ -23,6 +25,8 @@ pub(crate) struct Write {
     pub(crate) reply: Reply<Committed>,
     /// Its share of the node's budget, which bounds all queues that it can be in.
     pub(crate) budget: OwnedSemaphorePermit,
+    /// When it began to wait for that share.
+    pub(crate) since: Instant,
 }
 
 impl Write {
@@ -62,6 +66,8 @@ struct Waiter {
     view: Option<View>,
     reply: Reply<Committed>,
     _budget: OwnedSemaphorePermit,
+    /// For a batch of records.
+    since: Option<Instant>,
 }
 
 pub(super) enum Confirmation {
@@ -117,7 +123,8 @@ impl Requests {
         answer: Result<Committed, Box<Error>>,
     ) {
         let place = self.waiters.partition_point(|waiter| waiter.op <= op);
-        let waiter = Waiter { op, answer, view, reply: write.reply, _budget: write.budget };
+        let since = write.intent.batch().map(|_| write.since);
+        let waiter = Waiter { op, answer, view, reply: write.reply, _budget: write.budget, since };
         self.waiters.insert(place, waiter);
     }
 
@@ -127,11 +134,13 @@ impl Requests {
         self.last_ticket
     }
 
-    pub(super) fn answer_committed(&mut self, replica: &Replica) {
+    /// Tells `observe` how long each acknowledged batch has waited.
+    pub(super) fn answer_committed(&mut self, replica: &Replica, observe: impl Fn(Duration)) {
         while let Some(waiter) = self.waiters.pop_front_if(|w| w.op <= replica.commit().op) {
             let ours = replica.views().view_of(waiter.op) == waiter.view;
             let replaced = || Error::new(ErrorCode::OutcomeUnknown, STEPPED_DOWN);
             let answer = if ours { waiter.answer.map_err(|it| *it) } else { Err(replaced()) };
+            waiter.since.filter(|_| answer.is_ok()).inspect(|since| observe(since.elapsed()));
             let _ = waiter.reply.send(answer);
         }
     }

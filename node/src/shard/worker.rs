@@ -102,7 +102,7 @@ impl Worker {
                         .redo_log(context.config.redo_bytes, context.environment.random()),
                 ),
                 journal: JournalWriter::new(recovered.journal),
-                jobs: Jobs::new(context.host.clone()),
+                jobs: Jobs::new(context.host.clone(), context.metrics.clone()),
                 peers: Peers::new(context),
                 outputs: Vec::new(),
                 space: Space::new(context.dir.clone(), context.config.reserve_bytes),

@@ -51,6 +51,7 @@ impl Visit<'_> {
             let compacted = log.compacted().cloned();
             self.rebase(log, Draft { compacted, ..capture.into() }, memo).await?;
         }
+        self.context.metrics.repairs.inc();
         tracing::info!(%group, "{} wrote its damaged base again", self.context.describe(group));
         Ok(())
     }

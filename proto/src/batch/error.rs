@@ -3,7 +3,7 @@
 use super::{Codec, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 
 /// A reader needs far more memory for a header than a batch does.
-pub(super) const MAX_HEADERS: usize = 100_000;
+pub const MAX_HEADERS: usize = 100_000;
 
 /// Why a batch is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

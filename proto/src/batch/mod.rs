@@ -37,7 +37,7 @@ use bytes::Bytes;
 
 pub use build::{BatchBuilder, restamp};
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, UnknownCodec};
-pub use error::BatchError;
+pub use error::{BatchError, MAX_HEADERS};
 pub use header::{BatchHeader, HEADER_BYTES, Part};
 pub use marker::Marker;
 pub use place::{placed, placeholder};

@@ -42,6 +42,12 @@ pub const LIMITS: &[(&str, usize)] = &[
     ("stamplog.peer.v1.ReportResponse.replicas", 250_000),
     ("stamplog.peer.v1.PrimariesRequest.topics", CLUSTER),
     ("stamplog.peer.v1.PrimariesResponse.groups", CLUSTER),
+    ("stamplog.peer.v1.GlanceResponse.replicas", CLUSTER),
+    ("stamplog.peer.v1.GlanceResponse.lags", FEW),
+    ("stamplog.peer.v1.ReplicaGlance.gaps", 8_000_000),
+    // A read that is relayed.
+    ("stamplog.v1.ReadResponse.records", 10_000),
+    ("stamplog.v1.ReadResponse.gaps", CLUSTER),
     ("stamplog.peer.v1.OverruleRequest.orders", 250_000),
     ("stamplog.peer.v1.ReplicaReport.behind", 1_000_000),
     ("stamplog.peer.v1.ReplicaReport.problems", 1_000_000),

@@ -83,7 +83,8 @@ impl Plan {
     pub(crate) fn plain(seed: u64, durability: Durability) -> Self {
         let mut settings = Config::new(0, DATA_DIR);
         settings.listen = "0.0.0.0:7400".into();
-        settings.kafka_listen = stamplog::KafkaListen::At("0.0.0.0:9092".into());
+        settings.kafka_listen = stamplog::Listen::At("0.0.0.0:9092".into());
+        settings.http_listen = stamplog::Listen::Off;
         settings.peer_listen = "0.0.0.0:7500".into();
         settings.security.insecure = true;
         settings.security.cheap_hashes = true;

@@ -32,7 +32,7 @@ class Cluster:
     def _start(self, node: int) -> Process:
         peers = ",".join(f"{peer}={self._peers[peer]}" for peer in NODES)
         flags = f"--id {node} --data-dir {self.name}-{node} --peers {peers} {self._settings()}"
-        flags += f" --listen {self.grpc[node]} --kafka-listen {self.kafka[node]}"
+        flags += f" --listen {self.grpc[node]} --kafka-listen {self.kafka[node]} --http-listen off"
         command = [str(self.stamplog), "node", *flags.split()]
         return self.sandbox.start(f"{self.name} {node}", command)
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use stamplog_tests::wait_until;
 
+use crate::http::Scrape;
 use crate::support::{Fixture, files_containing, position, text};
 
 const PAYEES: [&str; 3] = ["Ann", "Bob", "Cyd"];
@@ -63,6 +64,7 @@ fn the_only_copy_is_not_served_once_it_is_damaged() {
         cluster.run("consume ledger --until-end").exits(1, &["checksum", "no other replica"]);
     assert_eq!(outcome.text(), text(5000..5100));
     assert!(cluster.run("cluster status").exits(1, &[]).text().contains("checksum"));
+    assert_eq!(Scrape::of(&cluster.http(0)).sum("holes"), 1);
 }
 
 #[test]
@@ -95,6 +97,7 @@ fn a_reader_gets_the_right_bytes_from_a_damaged_primary_which_repairs_itself() {
     cluster.assert_holds("ledger", &written);
     assert!(is_whole(&cluster, primary));
     assert_eq!(cluster.primary("ledger"), primary);
+    assert!(Scrape::of(&cluster.http(primary)).sum("repairs_total") >= 2);
 }
 
 #[test]

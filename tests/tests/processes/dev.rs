@@ -36,6 +36,7 @@ fn it_serves_stops_on_a_signal_and_keeps_its_data() {
     let mut first = ready(&mut dev(&cluster, ""));
     cluster.create("notes");
     cluster.produce("notes", "kept\n");
+    assert_eq!(cluster.http(2).get("/api").json()["node"], 2);
     first.signal(Signal::INT);
     assert!(first.finish().succeeds().text().contains(&cluster.url()));
     assert_eq!(nodes_listening(&cluster), 0);

@@ -20,6 +20,7 @@ mod failover;
 mod files;
 mod full_disk;
 mod grpc;
+mod http;
 mod inspect;
 mod kafka_admin;
 mod kafka_groups;

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use serde_json::json;
 use stamplog_tests::{Process, wait_for, wait_until};
 
+use crate::http::Scrape;
 use crate::support::{Fixture, array, files_containing, number, position, text};
 
 #[test]
@@ -36,6 +37,11 @@ fn a_lone_survivor_goes_on_and_empty_nodes_make_the_cluster_whole_again() {
     cluster.produce("later", "new\n");
     let status = cluster.run("cluster status --json").exits(1, &[]).json();
     assert!(array(&status["losses"]).iter().any(|loss| loss["start_offset"] == 100), "{status}");
+    let scrape = Scrape::of(&cluster.http(0));
+    assert_eq!(
+        ["losses_total", "gaps"].map(|it| scrape.sum(it)),
+        [array(&status["losses"]).len() as u64; 2]
+    );
 
     cluster.kill(0);
     cluster.start(0);

@@ -4,6 +4,7 @@ mod acls;
 mod defaults;
 mod first_admin;
 mod grpc;
+mod http;
 mod listings;
 mod logins;
 mod peers;

@@ -41,6 +41,14 @@ fn sleeping_partitions_fail_over_unasked_and_survive_a_restart() {
     let primary = cluster.primary("notes");
     wait_asleep(&mut cluster, &[0, 1, 2]);
 
+    // Watching them does not wake them.
+    let wakings = cluster.logs().matches("a replica wakes").count();
+    cluster.http(0).wait_ready();
+    for path in ["/metrics", "/api/activity", "/api/lags"] {
+        assert_eq!(cluster.http(1).get(path).status, 200);
+    }
+    assert_eq!(cluster.logs().matches("a replica wakes").count(), wakings);
+
     cluster.kill(primary);
     let others: Vec<_> = cluster.nodes().filter(|&node| node != primary).collect();
     wait_until("the others to lead every group", || {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use stamplog_tests::{wait_for, wait_until};
 
+use crate::http::Scrape;
 use crate::kafka_support::*;
 use crate::support::{Fixture, files_containing, position, text};
 
@@ -44,7 +45,13 @@ fn old_records_leave_the_disks_and_are_read_as_before() {
     let mut cluster = start(3, store.path());
     cluster.create(TIERED);
     fill(&cluster, 0..2000);
-    await_upload(&cluster);
+    let uploaded = await_upload(&cluster);
+    let scrape = Scrape::of(&cluster.http(cluster.primary("t")));
+    assert!(
+        Some(scrape.sum("tier_uploaded_bytes_total"))
+            >= uploaded["tier"]["uploaded_bytes"].as_u64()
+    );
+    assert_eq!(scrape.sum("tier_backlog_records"), 0);
     wait_until("all replicas to drop the first records", || {
         holders(cluster.folder(), 1).is_empty()
     });

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use ring::hmac;
 use stamplog_proto::peer::{StoredPassword, StoredUser};
@@ -32,6 +33,30 @@ const MAX_REMEMBERED: usize = 20_000;
 pub(crate) struct Credentials {
     pub(crate) user: Option<String>,
     pub(crate) secret: String,
+}
+
+impl Credentials {
+    /// Reads the value of an `authorization` header.
+    pub(crate) fn parse(authorization: &[u8]) -> Result<Self, Error> {
+        let parse = || {
+            let (scheme, rest) = str::from_utf8(authorization).ok()?.split_once(' ')?;
+            match (&*scheme.to_ascii_lowercase(), rest.trim()) {
+                ("bearer", token) => Some(Self { user: None, secret: token.into() }),
+                ("basic", encoded) => {
+                    let text = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+                    let (user, secret) = text.split_once(':')?;
+                    Some(Self {
+                        user: (!user.is_empty()).then(|| user.into()),
+                        secret: secret.into(),
+                    })
+                }
+                _ => None,
+            }
+        };
+        let why =
+            "`authorization` is `Basic` and the base64 of USER:PASSWORD, or `Bearer` and a token";
+        parse().ok_or_else(|| Error::new(ErrorCode::Unauthenticated, why))
+    }
 }
 
 pub(super) struct Logins {
@@ -198,6 +223,7 @@ impl Broker {
 
     /// The name is not logged: it may be a password that was typed in the wrong place.
     fn refuse(&self, from: IpAddr, why: &str) -> Error {
+        self.context.metrics.refused_logins.inc();
         self.complain(format_args!("refused a login from {from}: {why}"));
         Error::new(ErrorCode::Unauthenticated, why)
     }

@@ -10,8 +10,8 @@ use super::layout::Layout;
 use crate::cli::output::{join, shell_word};
 
 /// Settings that say which node a process is. The others, such as the log level, are inherited.
-const WITHHELD_VARIABLES: [&str; 3] =
-    ["STAMPLOG_CONFIG", "STAMPLOG_PEER_LISTEN", "STAMPLOG_ADVERTISE"];
+const WITHHELD_VARIABLES: [&str; 4] =
+    ["STAMPLOG_CONFIG", "STAMPLOG_PEER_LISTEN", "STAMPLOG_ADVERTISE", "STAMPLOG_HTTP_ADVERTISE"];
 
 /// Settings that would keep `dev`, and the commands that it prints, from reaching its nodes.
 const SECURITY_VARIABLES: [&str; 10] = [

@@ -14,6 +14,7 @@ pub(super) const MAX_PORT_OFFSET: u16 = u16::MAX - KAFKA_PORT - (MAX_NODES - 1);
 const DEFAULT_NODES: u16 = 3;
 const CLIENT_PORT: u16 = 7400;
 const PEER_PORT: u16 = 7500;
+const HTTP_PORT: u16 = 7600;
 const KAFKA_PORT: u16 = 9092;
 
 pub(super) struct Layout {
@@ -62,7 +63,9 @@ impl Layout {
     /// The nodes would find this out too, but by then another cluster on these ports might have
     /// answered that all is well.
     fn check_ports(&self) -> Result {
-        let ports = |id| [self.listen(id), self.peer_listen(id), self.kafka_listen(id)];
+        let ports = |id| {
+            [self.listen(id), self.peer_listen(id), self.kafka_listen(id), self.http_listen(id)]
+        };
         for address in (0..self.nodes).flat_map(ports) {
             TcpListener::bind(address).map_err(|error| {
                 Failure::failed(format!(
@@ -86,6 +89,10 @@ impl Layout {
         (Ipv4Addr::LOCALHOST, KAFKA_PORT + self.port_offset + id).into()
     }
 
+    pub(super) fn http_listen(&self, id: u16) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, HTTP_PORT + self.port_offset + id).into()
+    }
+
     /// What Kafka's clients call `bootstrap.servers`.
     pub(super) fn kafka_servers(&self) -> String {
         join((0..self.nodes).map(|id| self.kafka_listen(id)), ",")
@@ -107,9 +114,10 @@ impl Layout {
     pub(super) fn arguments(&self, id: u16) -> Vec<OsString> {
         let peers = (0..self.nodes).map(|peer| format!("{peer}={}", self.peer_listen(peer)));
         let flags = format!(
-            "node --id {id} --listen {} --kafka-listen {} --auto-create-topics true --peers {} --data-dir",
+            "node --id {id} --listen {} --kafka-listen {} --http-listen {} --auto-create-topics true --peers {} --data-dir",
             self.listen(id),
             self.kafka_listen(id),
+            self.http_listen(id),
             join(peers, ",")
         );
         let mut arguments: Vec<_> = flags.split(' ').map(OsString::from).collect();

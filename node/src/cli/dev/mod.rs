@@ -34,7 +34,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "stamplog-data")]
     #[arg(value_parser = PathBufValueParser::new().try_map(refuse_tilde))]
     data_dir: PathBuf,
-    /// Add this to every port: node N listens on 7400+N for clients, 7500+N for peers and 9092+N for Kafka clients
+    /// Add this to every port: node N listens on 7400+N for clients, 7500+N for peers, 7600+N for HTTP and 9092+N for Kafka clients
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u16).range(..=i64::from(MAX_PORT_OFFSET)))]
     port_offset: u16,
@@ -134,6 +134,7 @@ fn report_json(layout: &Layout, nodes: &[NodeProcess]) -> Value {
             "pid": node.pid(),
             "address": layout.listen(node.id),
             "kafka_address": layout.kafka_listen(node.id),
+            "http_address": layout.http_listen(node.id),
             "data_dir": layout.data_dir(node.id).to_string_lossy(),
             "log": layout.log(node.id).to_string_lossy(),
             "command": node.command,
@@ -156,11 +157,14 @@ fn report_text(layout: &Layout, nodes: &[NodeProcess]) -> String {
            stamplog consume greetings --until-end\n\n\
          For Kafka clients:\n  \
            bootstrap.servers={}\n\n\
+         The console:\n  \
+           http://{}/\n\n\
          Ctrl-C stops the cluster, and keeps its data.",
         count(layout.nodes, "node"),
         layout.root.display(),
         nodes.collect::<String>(),
         layout.url(),
         layout.kafka_servers(),
+        layout.http_listen(0),
     )
 }

@@ -47,6 +47,17 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "HOST[:PORT]",
         "Where Kafka clients reach this node, if not at the host of --advertise",
     ),
+    (
+        "http-listen",
+        "HOST:PORT|off",
+        "Where to serve probes, metrics, JSON and the console [default: the host of --listen, port \
+         7600 + id, if that is free]",
+    ),
+    (
+        "http-advertise",
+        "HOST[:PORT]",
+        "Where browsers reach this node, if not at the host of --advertise",
+    ),
     ("auto-create-topics", SWITCH, "Create a topic that a Kafka client asks for [default: false]"),
     ("shards", "N", "Threads that run partitions [default: half the cores, 1 to 8]"),
     ("max-record-size", "SIZE", "The limit on a record's key, value and headers [default: 8MiB]"),
@@ -112,6 +123,7 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "Listen beyond loopback without logins or a peer's proof [default: false]",
     ),
     ("log-level", "LEVEL", "off, error, warn, info, debug or trace [default: info]"),
+    ("log-format", "text|json", "How each line of the log is written [default: text]"),
     (CONFIG, "FILE", "A TOML file of these settings"),
 ];
 

@@ -30,6 +30,13 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 pub(super) struct Settings {
     pub(super) config: Config,
     pub(super) log_level: LevelFilter,
+    pub(super) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Settings {
@@ -64,6 +71,7 @@ impl Settings {
         })?;
         config.advertise = sources.get("advertise", values::host)?;
         config.kafka_advertise = sources.get("kafka-advertise", values::host)?;
+        config.http_advertise = sources.get("http-advertise", values::host)?;
         let c = &mut config;
         sources.set(c, |c| &mut c.listen, "listen", values::address)?;
         sources.set(c, |c| &mut c.peer_listen, "peer-listen", values::address)?;
@@ -76,7 +84,8 @@ impl Settings {
         sources.set(c, |c| &mut c.join, "join", |text| values::address(text).map(Some))?;
         sources.set(c, |c| &mut c.rack, "rack", |text| Ok(text.to_owned()))?;
         sources.set(c, |c| &mut c.move_bytes_per_second, "move-rate", parse_size)?;
-        sources.set(c, |c| &mut c.kafka_listen, "kafka-listen", values::kafka_listen)?;
+        sources.set(c, |c| &mut c.kafka_listen, "kafka-listen", values::listen)?;
+        sources.set(c, |c| &mut c.http_listen, "http-listen", values::listen)?;
         sources.set(c, |c| &mut c.auto_create_topics, "auto-create-topics", values::switch)?;
         sources.set(c, |c| &mut c.shards, "shards", values::number)?;
         sources.set(c, |c| &mut c.max_record_bytes, "max-record-size", parse_memory_size)?;
@@ -95,7 +104,8 @@ impl Settings {
         config.object_store = sources.object_store()?;
 
         let log_level = sources.get("log-level", values::log_level)?;
-        Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO) })
+        let log_format = sources.get("log-format", values::log_format)?.unwrap_or(LogFormat::Text);
+        Ok(Settings { config, log_level: log_level.unwrap_or(LevelFilter::INFO), log_format })
     }
 }
 

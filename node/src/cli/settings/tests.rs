@@ -28,7 +28,7 @@ const DATA_DIR: Pairs = &[("data-dir", "/data")];
 
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
-    let Settings { config, log_level } = resolve(
+    let Settings { config, log_level, .. } = resolve(
         &[("shards", "3")],
         &[("STAMPLOG_SHARDS", "2"), ("STAMPLOG_DISK_RESERVE", "1 gib"), ("STAMPLOG_LOG_LEVEL", "")],
         "data-dir = '/data'\nshards = 1\ndisk-reserve = 5\nlog-level = 'DEBUG'",
@@ -104,6 +104,8 @@ fn a_wrong_value_names_its_flag_or_variable() {
         ("listen", "7400", "HOST:PORT"),
         ("listen", "a:74000", "not a port"),
         ("kafka-listen", "9092", "or off"),
+        ("http-listen", "7600", "or off"),
+        ("log-format", "xml", "text or json"),
         ("advertise", "http://a", "not a port"),
         ("peers", "a:1,b:1", "ID=HOST:PORT"),
         ("peers", "0=a:1,0=b:1", "node 0 is listed twice"),

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
+use super::LogFormat;
 use crate::cli::units::parse_duration;
-use crate::{Config, KafkaListen};
+use crate::{Config, Listen};
 
 pub(super) fn number<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: ParseIntError| match error.kind() {
@@ -29,10 +30,10 @@ pub(super) fn address(text: &str) -> Result<String, String> {
     }
 }
 
-pub(super) fn kafka_listen(text: &str) -> Result<KafkaListen, String> {
+pub(super) fn listen(text: &str) -> Result<Listen, String> {
     match switch(text) {
-        Ok(false) => Ok(KafkaListen::Off),
-        _ => address(text).map(KafkaListen::At).map_err(|cause| format!("{cause}, or off")),
+        Ok(false) => Ok(Listen::Off),
+        _ => address(text).map(Listen::At).map_err(|cause| format!("{cause}, or off")),
     }
 }
 
@@ -99,6 +100,14 @@ pub(super) fn peers(text: &str) -> Result<BTreeMap<u32, String>, String> {
         return Err("no peer is listed; for a cluster of one, leave the setting out".into());
     }
     Ok(peers)
+}
+
+pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err("expected text or json".into()),
+    }
 }
 
 pub(super) fn log_level(text: &str) -> Result<LevelFilter, String> {

@@ -74,7 +74,7 @@ pub(super) fn policy_text(scaling: Scaling) -> String {
     format!("\nelastic: {least} to {most} open partitions; one splits into {factor} {when}")
 }
 
-pub(super) fn event_json(event: &ScaleEvent) -> Value {
+pub(crate) fn event_json(event: &ScaleEvent) -> Value {
     json!({"time_ms": event.time_ms, "parents": event.parents, "children": event.children, "cause": event.cause})
 }
 

@@ -111,6 +111,10 @@ impl Group {
                 write.stamp_time(now_ms);
                 let (kind, records) =
                     self.machine.shape(&write.intent, &write.payload, head.end_offset);
+                if let Some(batch) = write.intent.batch() {
+                    let (records, bytes) = (batch.records.into(), write.payload.len());
+                    io.context.metrics.traffic.on_written(self.id.topic, records, bytes);
+                }
                 let request = Request {
                     kind,
                     records,

@@ -42,6 +42,7 @@ impl Group {
         }
         self.write_failure = None;
         io.space.on_written(bytes);
+        io.context.metrics.appended_bytes.inc_by(bytes);
         if self.paced_newcomer().is_some() && self.replica.role() == Role::Primary {
             io.context.pace.refund(bytes);
         }
@@ -94,6 +95,7 @@ impl Group {
 
     fn on_write_failure(&mut self, failure: String, context: &Context) {
         context.faults.note(Some(self.id), &failure);
+        context.metrics.write_failures.inc();
         if self.write_failure.is_none() {
             tracing::error!(group = %self.id, "cannot write the log: {failure}");
         }

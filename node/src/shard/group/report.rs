@@ -54,6 +54,7 @@ impl Group {
             if led_view == 0 {
                 tracing::debug!(%group, led_view, "this node now leads {what}");
             } else {
+                context.metrics.view_changes.inc();
                 tracing::info!(%group, led_view, "this node now leads {what}");
             }
         } else if now.role != before.role {
@@ -63,6 +64,7 @@ impl Group {
 
     pub(super) fn log_notice(&self, context: &Context, notice: &Notice) {
         let (group, what) = (self.id, context.describe(self.id));
+        context.metrics.on_notice(notice);
         match notice {
             Notice::Trusted => tracing::info!(%group, "this replica of {what} is trusted again"),
             Notice::Loss(gap) => tracing::error!(

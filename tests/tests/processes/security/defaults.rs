@@ -23,6 +23,7 @@ fn exposing(cluster: &Fixture, listener: &str, flags: &str) -> Outcome {
     let own = [
         ("listen", ports.client(0)),
         ("kafka-listen", ports.kafka(0)),
+        ("http-listen", ports.http(0)),
         ("peer-listen", ports.peer(0)),
     ];
     let listeners = own.map(|(name, address)| match name == listener {
@@ -41,7 +42,7 @@ fn a_listener_beyond_loopback_needs_logins_or_the_word_insecure() {
     let secret = format!("--cluster-secret {CLUSTER_SECRET}");
     let peers = format!("--peers 0={},1={}", cluster.ports().peer(0), cluster.ports().peer(1));
 
-    for listener in ["listen", "kafka-listen"] {
+    for listener in ["listen", "kafka-listen", "http-listen"] {
         for flags in ["", &secret, server_tls, "--admin-password long-enough --auth=false"] {
             exposing(&cluster, listener, flags).exits(2, &[listener, "--auth", "--insecure"]);
         }

@@ -36,10 +36,10 @@ impl Fixture {
     }
 }
 
-/// Whether all three listeners of node 0 show this certificate.
+/// Whether all listeners of node 0 show this certificate.
 fn all_show(cluster: &Fixture, certificate: &CertificateDer) -> bool {
     let (ports, tls) = (cluster.ports(), Tls::trusting(&cluster.file("tls/ca.pem")));
-    [ports.client(0), ports.kafka(0), ports.peer(0)].iter().all(|address| {
+    [ports.client(0), ports.kafka(0), ports.http(0), ports.peer(0)].iter().all(|address| {
         tls.connect(address).unwrap().conn.peer_certificates().unwrap()[0] == *certificate
     })
 }

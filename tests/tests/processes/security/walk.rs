@@ -4,6 +4,7 @@
 //! its own. The right user holds those permissions and no others. Before that it goes without each
 //! in turn, and holds instead all that comes close. No refused attempt may change anything.
 
+mod http;
 mod kafka;
 mod native;
 

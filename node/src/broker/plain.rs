@@ -1,4 +1,4 @@
-//! Converts plain protobuf records to batches and back, for callers with generated stubs alone.
+//! Converts plain protobuf records to batches and back, for callers that have no codec for those.
 
 use std::sync::Arc;
 
@@ -13,112 +13,121 @@ use stamplog_proto::v1::{
 };
 use stamplog_storage::GroupId;
 
-use crate::broker::{Broker, Visit};
+use super::{Broker, Visit};
 use crate::machine::{Opening, Terms};
 
 /// A small record takes far more memory as a message than in its batch.
-const MAX_READ_RECORDS: usize = 10_000;
+pub(crate) const MAX_READ_RECORDS: usize = 10_000;
 
 /// An answer ends after this many bytes of records, or as many as their batches took if that is more.
 const DECOMPRESSED_READ_BYTES: usize = 1 << 20;
 
-pub(super) async fn append(
-    broker: &Broker,
-    visit: &Visit,
-    request: AppendRequest,
-) -> Result<AppendResponse, Error> {
-    let invalid = |why| Err(Error::new(ErrorCode::InvalidArgument, why));
-    if request.records.is_empty() {
-        return invalid("there are no records to append");
-    }
-    if request.producer.is_some_and(|p| p.producer_id < 0 || p.sequence < 0) {
-        return invalid("a producer's id and sequence must not be negative");
-    }
-    let topic = broker.topic_named(&request.topic).await?;
-    let mut hashes = request.records.iter().filter_map(|it| it.key.as_deref()).map(keys::hash);
-    if topic.range(request.partition).is_some_and(|range| hashes.any(|it| !range.contains(it))) {
-        return invalid("a key's hash is outside the partition's range, which `Locate` gives");
-    }
-    let (mut batch, now_ms) = (BatchBuilder::new(), broker.now_ms());
-    for record in request.records {
-        let headers = record.headers.into_iter().map(|h| Header { name: h.name, value: h.value });
-        batch.push(&batch::Record {
-            key: record.key,
-            value: record.value,
-            headers: headers.collect(),
-            timestamp_ms: record.timestamp.unwrap_or(now_ms),
-        });
-    }
-    let transaction = request.producer.and_then(|producer| producer.transaction_epoch);
-    let Ok(epoch @ 0..) = i16::try_from(transaction.unwrap_or(0)) else {
-        return invalid("no transaction has that epoch");
-    };
-    let stamp =
-        request.producer.map(|p| ProducerStamp { id: p.producer_id, epoch, sequence: p.sequence });
-    let batch = batch.finish_as(transaction.map_or(Part::None, |_| Part::Records), stamp);
-    let group = GroupId { topic: topic.id, partition: request.partition };
-    let clearance = broker.clear(visit, vec![(group, &batch)]).await?;
-    let terms = Terms::new(Opening::AtZero, request.expected_offset);
-    let pending = broker.write(&clearance, group, batch, terms).await?;
-    Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
-}
-
-pub(super) async fn read(
-    broker: &Broker,
-    visit: &Arc<Visit>,
-    request: ReadRequest,
-) -> Result<ReadResponse, Error> {
-    let ReadRequest {
-        topic,
-        partition,
-        offset,
-        max_bytes,
-        max_wait_ms,
-        auto_commit,
-        read_uncommitted,
-    } = request;
-    let topic_id = broker.topic_named(&topic).await?.id;
-    let positions = vec![FetchPosition { partition, offset }];
-    auto_commit.iter().try_for_each(|auto| Broker::check_auto_commit(auto, 1))?;
-    let request = FetchRequest {
-        topic_id,
-        positions,
-        max_bytes,
-        max_wait_ms,
-        read_uncommitted,
-        auto_commit: None,
-    };
-    broker.await_read_quota(visit).await?;
-    let fetched = broker.fetch(visit, &request).await?;
-
-    let fetched = fetched.into_iter().next().unwrap_or_default();
-    if let Some(error) = fetched.error {
-        return Err(error);
-    }
-    let is_compressed =
-        |chunk: &Chunk| BatchHeader::parse(&chunk.batch).is_ok_and(|it| it.codec != Codec::None);
-    let visit = visit.clone();
-    let mut response = match fetched.chunks.iter().any(is_compressed) {
-        true => broker.decompressing(move || inflate(&visit, &fetched.chunks, offset)).await?,
-        false => charged(&visit, &fetched.chunks, offset)?,
-    };
-
-    // Not left to the fetch, which would commit past the records that the answer has no room for.
-    if let Some(auto) = auto_commit.filter(|_| response.next_offset > offset) {
-        let limit = Some(auto.max_records as usize).filter(|&limit| limit > 0);
-        if let Some((limit, next)) = limit.and_then(|n| Some((n, response.records.get(n)?.offset)))
-        {
-            response.records.truncate(limit);
-            response.gaps.retain(|gap| gap.start_offset < next);
-            response.next_offset = next;
+impl Broker {
+    pub(crate) async fn append_records(
+        &self,
+        visit: &Visit,
+        request: AppendRequest,
+    ) -> Result<AppendResponse, Error> {
+        let invalid = |why| Err(Error::new(ErrorCode::InvalidArgument, why));
+        if request.records.is_empty() {
+            return invalid("there are no records to append");
         }
-        let (epoch, position) = (auto.epochs[0], Some(response.next_offset));
-        let commit = PartitionCommit { topic_id, partition, epoch, position, release: false };
-        if let Some(error) = broker.auto_commit(&auto, vec![commit]).await.pop().flatten() {
+        if request.producer.is_some_and(|p| p.producer_id < 0 || p.sequence < 0) {
+            return invalid("a producer's id and sequence must not be negative");
+        }
+        let topic = self.topic_named(&request.topic).await?;
+        let mut hashes = request.records.iter().filter_map(|it| it.key.as_deref()).map(keys::hash);
+        if topic.range(request.partition).is_some_and(|range| hashes.any(|it| !range.contains(it)))
+        {
+            return invalid("a key's hash is outside the partition's range, which `Locate` gives");
+        }
+        let (mut batch, now_ms) = (BatchBuilder::new(), self.now_ms());
+        for record in request.records {
+            let headers =
+                record.headers.into_iter().map(|h| Header { name: h.name, value: h.value });
+            batch.push(&batch::Record {
+                key: record.key,
+                value: record.value,
+                headers: headers.collect(),
+                timestamp_ms: record.timestamp.unwrap_or(now_ms),
+            });
+        }
+        let transaction = request.producer.and_then(|producer| producer.transaction_epoch);
+        let Ok(epoch @ 0..) = i16::try_from(transaction.unwrap_or(0)) else {
+            return invalid("no transaction has that epoch");
+        };
+        let stamp = request.producer.map(|p| ProducerStamp {
+            id: p.producer_id,
+            epoch,
+            sequence: p.sequence,
+        });
+        let batch = batch.finish_as(transaction.map_or(Part::None, |_| Part::Records), stamp);
+        let group = GroupId { topic: topic.id, partition: request.partition };
+        let clearance = self.clear(visit, vec![(group, &batch)]).await?;
+        let terms = Terms::new(Opening::AtZero, request.expected_offset);
+        let pending = self.write(&clearance, group, batch, terms).await?;
+        Ok(AppendResponse { base_offset: pending.outcome().await?.base_offset.0 })
+    }
+
+    /// The answer may be empty for want of quota, unless the caller has [waited](Self::await_read_quota).
+    pub(crate) async fn read_records(
+        &self,
+        visit: &Arc<Visit>,
+        request: ReadRequest,
+    ) -> Result<ReadResponse, Error> {
+        let ReadRequest {
+            topic,
+            partition,
+            offset,
+            max_bytes,
+            max_wait_ms,
+            auto_commit,
+            read_uncommitted,
+        } = request;
+        let topic_id = self.topic_named(&topic).await?.id;
+        let positions = vec![FetchPosition { partition, offset }];
+        auto_commit.iter().try_for_each(|auto| Self::check_auto_commit(auto, 1))?;
+        let request = FetchRequest {
+            topic_id,
+            positions,
+            max_bytes,
+            max_wait_ms,
+            read_uncommitted,
+            auto_commit: None,
+        };
+        let fetched = self.fetch(visit, &request).await?;
+
+        let fetched = fetched.into_iter().next().unwrap_or_default();
+        if let Some(error) = fetched.error {
             return Err(error);
         }
+        let is_compressed = |chunk: &Chunk| {
+            BatchHeader::parse(&chunk.batch).is_ok_and(|it| it.codec != Codec::None)
+        };
+        let visit = visit.clone();
+        let mut response = match fetched.chunks.iter().any(is_compressed) {
+            true => self.decompressing(move || inflate(&visit, &fetched.chunks, offset)).await?,
+            false => charged(&visit, &fetched.chunks, offset)?,
+        };
+
+        // Not left to the fetch, which would commit past the records that the answer has no room for.
+        if let Some(auto) = auto_commit.filter(|_| response.next_offset > offset) {
+            let limit = Some(auto.max_records as usize).filter(|&limit| limit > 0);
+            if let Some((limit, next)) =
+                limit.and_then(|n| Some((n, response.records.get(n)?.offset)))
+            {
+                response.records.truncate(limit);
+                response.gaps.retain(|gap| gap.start_offset < next);
+                response.next_offset = next;
+            }
+            let (epoch, position) = (auto.epochs[0], Some(response.next_offset));
+            let commit = PartitionCommit { topic_id, partition, epoch, position, release: false };
+            if let Some(error) = self.auto_commit(&auto, vec![commit]).await.pop().flatten() {
+                return Err(error);
+            }
+        }
+        Ok(response)
     }
-    Ok(response)
 }
 
 /// Only now is it known whether there is memory, after the reads that had their turns before. It
