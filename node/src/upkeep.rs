@@ -27,7 +27,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 pub(crate) use manifests::tend_store;
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Offset, OpNumber, Role};
+use stamplog_vsr::{Offset, OpNumber, Role, View};
 use tiering::Errands;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
@@ -49,7 +49,8 @@ struct Signs {
     is_behind: bool,
     is_damaged: bool,
     is_running: bool,
-    leads: bool,
+    /// A visit may have fallen into the election between two views that this node leads.
+    led_view: Option<View>,
     leads_transactions: bool,
     /// Calls for a visit for as long as it is true.
     owes_sweep: bool,
@@ -72,7 +73,7 @@ fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
         is_behind: progress.needs_base,
         is_damaged: context.holes.first_op(group).is_some(),
         is_running: progress.is_running(),
-        leads,
+        led_view: leads.then_some(progress.view),
         leads_transactions: leads && progress.has_open,
         owes_sweep: progress.owes_sweep,
         settings,
