@@ -6,6 +6,7 @@
 mod bench;
 mod certs;
 mod cluster;
+mod completions;
 mod connection;
 mod consume;
 mod dev;
@@ -91,6 +92,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Measure throughput and latency on a temporary topic
     Bench(bench::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -116,6 +119,7 @@ fn run(url: &str, command: Command) -> Result {
         Command::Cluster(command) => block_on(runtime(1)?, cluster::run(url()?, command)),
         Command::Inspect(args) => inspect::run(url, &args),
         Command::Bench(args) => block_on(runtime(half_the_cores())?, bench::run(url()?, args)),
+        Command::Completions(args) => completions::run(&args),
     }
 }
 

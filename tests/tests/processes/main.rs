@@ -7,6 +7,7 @@ mod bad_input;
 mod bench;
 mod chaos;
 mod checkpoints;
+mod completions;
 mod compression;
 mod conditional;
 mod consumer_api;

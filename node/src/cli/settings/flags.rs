@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 
 /// The setting that names the file, and so is no key of it.
 pub(super) const CONFIG: &str = "config";
@@ -159,6 +159,8 @@ impl clap::Args for Flags {
                 SWITCH => flag.num_args(0..=1).default_missing_value("true"),
                 // clap would otherwise quote a secret that begins with a hyphen as an unknown flag.
                 "TEXT" => flag.allow_hyphen_values(true),
+                "FILE" => flag.value_hint(ValueHint::FilePath),
+                "DIR" => flag.value_hint(ValueHint::DirPath),
                 _ => flag,
             }
         }))
