@@ -172,6 +172,8 @@ fn the_deployed_file_describes_one_of_three_hosts_and_shows_every_key() {
     assert!(flags::keys().all(is_shown));
     assert_eq!(config.check_security(), Ok(()));
     assert_eq!(config.security.admin_password, Some("sixteen bytes or more".to_owned().into()));
+    // It is shown as the alternative to `peers`, and the two exclude each other.
+    let uncommented = uncommented.replace("\njoin = ", "\n#join = ");
     let explicit = resolve(&[], &[], uncommented).unwrap().config;
     let defaults = |c: &Config| (c.max_record_bytes, c.reserve_bytes, c.sync_interval);
     assert_eq!(defaults(&explicit), defaults(&config));
