@@ -22,7 +22,7 @@ fn settings_change_one_by_one_and_outlast_a_restart() {
 
     for (flags, status, words) in [
         ("", 2, "nothing to alter"),
-        ("--replicas 1", 2, "cannot be altered"),
+        ("--replicas 2", 1, "replicas, not 2"),
         ("--durability persisted", 2, "cannot be altered"),
         ("--retention-size 0", 2, "unlimited"),
         ("--partitions 1 --retention-size 1MB", 1, "only be added"),
