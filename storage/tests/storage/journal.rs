@@ -282,7 +282,7 @@ fn four_frames(disk: &MemoryDisk) -> DataDir {
     let (dir, mut journal) = start_one(disk);
     (1..4).for_each(|topic| commit_view(&mut journal, topic..topic + 1, 1).unwrap());
     // Most of the zeros would only make the tests slow.
-    disk.files().iter().for_each(|(path, _)| disk.truncate_file(path, 600).unwrap());
+    disk.files().iter().for_each(|(path, _)| disk.truncate_file(path, 800).unwrap());
     dir
 }
 
