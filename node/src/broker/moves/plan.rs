@@ -2,9 +2,10 @@
 //!
 //! It first gives each group the voters that it is to have, off the nodes that are draining. A
 //! rebalance then takes every step that spreads a group over more racks, or else a topic or all
-//! replicas more evenly, and last does the same for preferred primaries. Each such step lowers a sum
-//! of squares, so they come to an end.
+//! replicas more evenly, and last does the same for preferred primaries. Each such step, or pair of
+//! steps, lowers a sum of squares, so they come to an end.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use stamplog_storage::GroupId;
@@ -112,7 +113,8 @@ impl<'a> Plan<'a> {
             pass(&mut tasks, |plan, need| plan.spread(need).map(Ok));
             // A move may change the preferred primary.
             if tasks.is_empty() {
-                pass(&mut tasks, |plan, need| plan.prefer(need).map(Ok));
+                tasks =
+                    plan.prefer_all(resting).map(|(need, it)| task(need, Some(Ok(it)))).collect();
             }
         }
         tasks
@@ -176,14 +178,53 @@ impl<'a> Plan<'a> {
         Some(self.begin(*group, Some(from), Some(to)))
     }
 
-    fn prefer(&mut self, Need { group, configuration, .. }: &Need) -> Option<Step> {
-        let (voters, group) = (configuration.voters(), *group);
-        let gain = |&node: &NodeId| self.primaries.gain(group, voters[0], node);
-        let fit =
-            voters.iter().copied().filter(|&it| self.site(it).is_some_and(Site::takes_replicas));
-        let best = fit.max_by_key(gain).filter(|best| gain(best) > (0, 0))?;
-        self.primaries.shift(group, Some(voters[0]), Some(best));
-        Some(Step::Prefer(best))
+    /// The voters that could take over from a group's preferred primary, each with that one.
+    fn handovers(&self, need: &Need) -> impl Iterator<Item = (NodeId, NodeId)> {
+        let voters = need.configuration.voters();
+        let from = voters[0];
+        let fit = |&it: &NodeId| self.site(it).is_some_and(Site::takes_replicas);
+        voters.into_iter().skip(1).filter(fit).map(move |to| (from, to))
+    }
+
+    fn best_handover(&self, need: &Need) -> Option<((i64, i64), NodeId, NodeId)> {
+        let rated = |(from, to)| (self.primaries.gain(need.group, from, to), from, to);
+        self.handovers(need).map(rated).max().filter(|best| best.0 > (0, 0))
+    }
+
+    /// The best come first, so that the second half of a detour is taken before the first is undone.
+    fn prefer_all<'n>(
+        &mut self,
+        mut needs: Vec<&'n Need>,
+    ) -> impl Iterator<Item = (&'n Need, Step)> {
+        needs.sort_by_cached_key(|need| Reverse(self.best_handover(need).map(|best| best.0)));
+        let mut steps = Vec::new();
+        for &need in &needs {
+            if let Some((_, from, to)) = self.best_handover(need) {
+                self.primaries.shift(need.group, Some(from), Some(to));
+                steps.push((need, to));
+            }
+        }
+        if steps.is_empty() {
+            steps.extend(self.detour(&needs));
+        }
+        steps.into_iter().map(|(need, to)| (need, Step::Prefer(to)))
+    }
+
+    /// A handover that gains nothing, to a node that can pass one on to where they are lacking.
+    fn detour<'n>(&self, needs: &[&'n Need]) -> Option<(&'n Need, NodeId)> {
+        let mut handovers = BTreeMap::new();
+        for &need in needs {
+            handovers.extend(
+                self.handovers(need).map(|(from, to)| ((need.group.topic, from, to), need)),
+            );
+        }
+        handovers.iter().find_map(|(&(topic, from, via), &need)| {
+            let mut onward =
+                handovers.range((topic, via, NodeId(0))..=(topic, via, NodeId(u32::MAX)));
+            let gains =
+                onward.any(|(&(.., to), _)| self.primaries.gain(need.group, from, to).0 > 0);
+            gains.then_some((need, via))
+        })
     }
 }
 
