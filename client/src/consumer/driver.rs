@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use stamplog_proto::v1::{Assignment, ConfirmCheckpointRequest, Session};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::coordinator::{Coordinator, Membership};
 use super::feed::{Feed, Step};
@@ -30,6 +30,7 @@ enum Role {
         heartbeat: Heartbeat,
         id: u64,
         session_timeout: Duration,
+        joined: Instant,
     },
     /// A member that has been fenced, with the session that it had.
     Fenced(Option<Session>),
@@ -205,9 +206,9 @@ impl Driver {
             Role::Member { id, .. } if self.ending == Ending::Allowed(self.state.version(id)) => {
                 return true;
             }
-            Role::Member { id, .. } if self.ending != Ending::Asking => {
+            Role::Member { id, joined, .. } if self.ending != Ending::Asking => {
                 self.ending = Ending::Asking;
-                self.spawn(Job::Settle { member: id });
+                self.spawn(Job::Settle { member: id, joined });
             }
             _ => {}
         }
@@ -302,9 +303,9 @@ impl Driver {
         self.sessions.insert(id, membership.session.clone());
         self.on_assignment(id, &membership.assignment)?;
         if !membership.session.lone {
-            let session_timeout = membership.session_timeout;
+            let (session_timeout, joined) = (membership.session_timeout, membership.asked);
             let heartbeat = Heartbeat::start(self.coordinator.clone(), membership);
-            self.role = Role::Member { heartbeat, id, session_timeout };
+            self.role = Role::Member { heartbeat, id, session_timeout, joined };
         } else {
             self.follow_alone();
         }

@@ -1,14 +1,14 @@
 //! The calls that a consumer makes beside its fetches. They run as tasks, so that none holds up
 //! another partition, and dropping a call of `next` interrupts none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use stamplog_proto::v1::{
     Assignment, CommitRequest, ConfirmCheckpointRequest, GroupState, PartitionLag, Session,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::ConsumerOptions;
 use super::coordinator::{Coordinator, Membership, harmless};
@@ -54,6 +54,7 @@ pub(super) enum Job {
     /// Waits until a member that has read all it owns may end.
     Settle {
         member: u64,
+        joined: Instant,
     },
 }
 
@@ -92,7 +93,7 @@ impl Job {
             Self::Confirm { request } => {
                 coordinator.confirm(request).await.map(|()| Done::Confirmed(request.checkpoint_id))
             }
-            Self::Settle { member } => settle(coordinator, *member).await,
+            Self::Settle { member, joined } => settle(coordinator, *member, *joined).await,
         }
         .map_err(harmless)
     }
@@ -165,11 +166,16 @@ async fn start(
 }
 
 /// A member that starts after another has died owns less than its share, or nothing, until that
-/// one's session is over. To end then would leave records unread.
-async fn settle(coordinator: &Coordinator, member_id: u64) -> Result<Done, Error> {
+/// one's session is over. To end then would leave records unread. So it leaves a partition only to
+/// a member that has been heard from since it `joined`.
+async fn settle(coordinator: &Coordinator, member_id: u64, joined: Instant) -> Result<Done, Error> {
     let mut ends = BTreeMap::new();
     loop {
+        let age_ms = joined.elapsed().as_millis();
         let mut group = coordinator.describe().await?;
+        let others = group.members.iter().filter(|it| it.member_id != member_id);
+        let doubtful = others.filter(|it| it.silent_ms.is_none_or(|ms| u128::from(ms) >= age_ms));
+        let doubtful: BTreeSet<_> = doubtful.map(|it| Some(it.member_id)).collect();
         let is_stable = group.group.is_some_and(|group| group.state() == GroupState::Stable);
         // If it is gone, its heartbeat will say so.
         let member = group.members.into_iter().find(|member| member.member_id == member_id);
@@ -180,9 +186,12 @@ async fn settle(coordinator: &Coordinator, member_id: u64) -> Result<Done, Error
                 *end = end.or(it.end_offset);
                 it.lag == Some(0) || end.is_some_and(|end| it.committed >= Some(end))
             };
-            let unread = group.partitions.iter().filter(|partition| !is_read(partition)).count();
+            group.partitions.retain(|partition| !is_read(partition));
             let assignment = member.assignment.unwrap_or_default();
-            if unread == 0 || !assignment.topics.is_empty() {
+            let is_left_to_others = |it: &PartitionLag| {
+                !assignment.topics.is_empty() && !doubtful.contains(&it.member_id)
+            };
+            if group.partitions.iter().all(is_left_to_others) {
                 return Ok(Done::Settled(member_id, assignment));
             }
         }

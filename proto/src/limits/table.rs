@@ -78,6 +78,7 @@ pub const LIMITS: &[(&str, usize)] = &[
     // A coordinator has at most 10,000 groups, and a group 1,000 members of 100 topics each.
     ("stamplog.peer.v1.CoordinatorAnswer.groups", 10_000),
     ("stamplog.peer.v1.StoredGroup.members", 1_000),
+    ("stamplog.peer.v1.CoordinatorAnswer.silences", 1_000),
     ("stamplog.peer.v1.StoredMember.topics", 100_000),
     ("stamplog.v1.GroupSummary.topics", 1_000_000),
     ("stamplog.peer.v1.StoredGroup.topics", CLUSTER),

@@ -113,6 +113,19 @@ fn a_group_reads_every_record_while_members_and_nodes_die() {
 }
 
 #[test]
+fn reading_to_the_end_leaves_no_share_to_a_dead_member() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("t --partitions 2");
+    // When the first is removed, the second has just its share, and the group is stable.
+    let join = |timeout| cluster.spawn(&format!("consume t -g g --session-timeout {timeout}"));
+    let mut dead = [join("2s"), join("5s")];
+    cluster.settled(&[1, 1]);
+    dead.iter_mut().for_each(Process::kill);
+    (0..2).for_each(|partition| cluster.produce(&format!("t -p {partition}"), "a\n"));
+    assert_eq!(cluster.consume("t -g g"), "a\na\n");
+}
+
+#[test]
 fn a_paused_member_is_fenced_and_joins_again() {
     let cluster = Fixture::healthy(1);
     cluster.create("t");

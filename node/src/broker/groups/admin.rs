@@ -6,7 +6,9 @@ use futures_util::future::try_join_all;
 use stamplog_proto::name::DEFAULT_STREAM;
 use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
-use stamplog_proto::peer::{DeleteAction, StoredGroup, StoredMember, TopicShape};
+use stamplog_proto::peer::{
+    CoordinatorAnswer, DeleteAction, StoredGroup, StoredMember, TopicShape,
+};
 use stamplog_proto::v1::{
     DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, Error, ErrorCode,
     GetPositionsRequest, GroupMember, GroupSummary, PartitionLag, PartitionState, StoredPosition,
@@ -49,7 +51,10 @@ impl Broker {
         request: DescribeGroupRequest,
     ) -> Result<DescribeGroupResponse, Error> {
         let named = self.group_named(&request.group, request.kind).await?;
-        let (key, group) = self.read_group(&named).await?.ok_or_else(|| named.unknown())?;
+        let answer = self.ask_group(&named).await?;
+        let (key, group) = unpack(answer.group)?.ok_or_else(|| named.unknown())?;
+        let silences: BTreeMap<_, _> =
+            answer.silences.iter().map(|it| (it.member, it.ms)).collect();
         let mut members: Vec<_> = group.members().collect();
         members.sort_by_key(|member| member.joined_at);
         let member = |member: &StoredMember| GroupMember {
@@ -60,6 +65,7 @@ impl Broker {
             session_timeout_ms: member.session_timeout_ms,
             join_time_ms: member.join_time_ms,
             kafka: None,
+            silent_ms: silences.get(&member.id).copied(),
         };
         let mut members: Vec<_> = members.into_iter().map(member).collect();
         let (kafka, subscribed) = report_members(&group, &named.stream, &named.catalog).await;
@@ -120,8 +126,12 @@ impl Broker {
     }
 
     pub(super) async fn read_group(&self, named: &Named) -> Result<Option<(Key, Group)>, Error> {
+        unpack(self.ask_group(named).await?.group)
+    }
+
+    async fn ask_group(&self, named: &Named) -> Result<CoordinatorAnswer, Error> {
         let answer = self.ask(coordinator_of(&named.key), Call::Read(named.key.clone())).await?;
-        unpack(answer.and_then(|answer| answer.group))
+        Ok(answer.unwrap_or_default())
     }
 
     /// `None` if the topic has been deleted.

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::invalid;
 use crate::broker::Broker;
 use crate::machine::{
-    Intent, Key, State, check_group_command, coordinators, report_checkpoint, unknown_group,
+    Group, Intent, Key, State, check_group_command, coordinators, report_checkpoint, unknown_group,
     unknown_member,
 };
 
@@ -64,7 +64,13 @@ impl Broker {
                 if !Bug::StalePositions.is_planted() {
                     self.confirmed(coordinator).await?;
                 }
-                answer.group = stored(&self.state(coordinator)?.borrow(), &key);
+                let state = self.state(coordinator)?;
+                let state = state.borrow();
+                answer.group = stored(&state, &key);
+                let timers = self.groups.desk(coordinator).timers.lock().unwrap();
+                let members =
+                    state.group(&state.resolve(&key)).into_iter().flat_map(Group::members);
+                answer.silences = members.filter_map(|it| timers.silence(it)).collect();
             }
             Call::List(stream_id) => {
                 self.confirmed(coordinator).await?;

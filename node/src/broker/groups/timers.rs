@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stamplog_proto::peer::StoredMember;
+use stamplog_proto::peer::{Silence, StoredMember};
 use stamplog_vsr::View;
 use tokio::time::Instant;
 
@@ -15,6 +15,7 @@ const STALL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Timers {
     sessions: BTreeMap<u64, Instant>,
+    heartbeats: BTreeMap<u64, Instant>,
     /// By member, and by when the partitions were revoked.
     revocations: BTreeMap<(u64, u64), Instant>,
     last_sweep: Option<(View, Instant)>,
@@ -35,6 +36,12 @@ impl Timers {
 
     pub(super) fn on_heartbeat(&mut self, member: &StoredMember, now: Instant) {
         self.sessions.insert(member.joined_at, now + millis(member.session_timeout_ms));
+        self.heartbeats.insert(member.joined_at, now);
+    }
+
+    pub(super) fn silence(&self, member: &StoredMember) -> Option<Silence> {
+        let ms = self.heartbeats.get(&member.joined_at)?.elapsed().as_millis();
+        Some(Silence { member: member.id, ms: ms.try_into().unwrap_or(u32::MAX) })
     }
 
     pub(super) fn sweep(&mut self, view: View, now: Instant) -> Sweep<'_> {
@@ -58,6 +65,7 @@ impl Sweep<'_> {
         let grace = self.takes_over.then(|| self.now + timeout * 2 / 3);
         let deadline = known.max(grace).unwrap_or(self.now + timeout);
         self.timers.sessions.insert(member.joined_at, deadline);
+        self.timers.heartbeats.extend(self.before.heartbeats.remove_entry(&member.joined_at));
         self.now >= deadline
     }
 

@@ -125,6 +125,7 @@ pub(in crate::broker::groups) async fn report_members(
         };
         let digits = member.member_id.rsplit('-').next().unwrap_or_default();
         reports.push(GroupMember {
+            silent_ms: None,
             member_id: u64::from_str_radix(digits, 16).unwrap_or(member.joined_at),
             client_name: member.client_id.clone(),
             topics: topics.into_iter().collect(),
