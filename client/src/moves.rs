@@ -33,8 +33,8 @@ pub struct Move {
     pub to_node: Option<u32>,
     /// False while it waits for its turn.
     pub has_begun: bool,
-    /// How many offsets `to_node` has yet to copy.
-    pub lag: u64,
+    /// How many offsets `to_node` has yet to copy. `None` without one, or without a primary.
+    pub lag: Option<u64>,
     /// Why it cannot go on, if it cannot.
     pub obstacle: Option<String>,
 }

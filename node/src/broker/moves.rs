@@ -94,7 +94,7 @@ impl Broker {
                 from_node: from.map(|node| node.0),
                 to_node: to.map(|node| node.0),
                 has_begun: task.begin.is_none(),
-                lag: primary.map_or(0, |it| {
+                lag: primary.map(|it| {
                     it.end_offset.saturating_sub(end_on(to).unwrap_or(0).max(it.start_offset))
                 }),
                 obstacle: match advance(task, &reports, |_| false) {

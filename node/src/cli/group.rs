@@ -11,7 +11,7 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName, parse_group};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{Format, count, join, note, table};
+use super::output::{Format, count, join, note, or_dash, table};
 use super::start::parse_start;
 use super::stream::parse_stream;
 use super::topic::parse_topic;
@@ -243,7 +243,6 @@ pub(crate) fn description_json(description: &GroupDescription) -> Value {
 
 fn description_text(description: &GroupDescription) -> String {
     let GroupDescription { group, members, partitions, .. } = description;
-    let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
     let lag = total(description, |it| it.lag).map_or("unknown".into(), |lag| lag.to_string());
     let name = format!("{}/{}", group.stream, group.name);
     let mut parts = vec![match group.kind {
@@ -275,7 +274,7 @@ fn description_text(description: &GroupDescription) -> String {
     };
     let kafka_row = |member: &GroupMember| {
         let ([id, name, partitions], kafka) = (row(member), member.kafka.clone()?);
-        Some([id, name, kafka.instance_id.unwrap_or("-".into()), kafka.host, partitions])
+        Some([id, name, or_dash(kafka.instance_id), kafka.host, partitions])
     };
     match (members.is_empty(), &group.kafka) {
         (true, _) => {}
@@ -287,8 +286,8 @@ fn description_text(description: &GroupDescription) -> String {
     }
     let row = |it: &PartitionLag| {
         let [committed, start, end, lag, missed] =
-            [it.committed, it.start_offset, it.end_offset, it.lag, it.missed].map(known);
-        let member = it.member.map_or("-".into(), member_id);
+            [it.committed, it.start_offset, it.end_offset, it.lag, it.missed].map(or_dash);
+        let member = or_dash(it.member.map(member_id));
         [it.topic.clone(), it.partition.to_string(), committed, start, end, lag, missed, member]
     };
     let headings = ["TOPIC", "PARTITION", "COMMITTED", "START", "END", "LAG", "MISSED", "MEMBER"];

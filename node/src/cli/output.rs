@@ -48,6 +48,11 @@ pub(super) fn table<const N: usize>(
     join(rows.iter().map(line), "\n")
 }
 
+/// A cell of a table.
+pub(super) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
 pub(super) fn join(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

@@ -16,7 +16,7 @@ use stamplog_vsr::MAX_REPLICAS;
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{Format, count, gap, join, table};
+use super::output::{Format, count, gap, join, or_dash, table};
 use super::stream::parse_stream;
 use super::units::format_size;
 use crate::machine::PARTITIONS;
@@ -325,17 +325,16 @@ pub(super) fn list_text(topics: &[TopicInfo], with_streams: bool) -> String {
 }
 
 fn description_text(description: &TopicDescription) -> String {
-    let known = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
     let kept = description.partitions.iter().filter(|partition| !partition.replicas.is_empty());
     let rows = kept.map(|partition| {
         [
             partition.id.to_string(),
-            known(partition.primary.map(u64::from)),
+            or_dash(partition.primary.map(u64::from)),
             partition.view.to_string(),
             join(&partition.replicas, ","),
-            known(partition.start_offset),
-            known(partition.end_offset),
-            partition.bytes.map_or("-".into(), |bytes| indicatif::HumanBytes(bytes).to_string()),
+            or_dash(partition.start_offset),
+            or_dash(partition.end_offset),
+            or_dash(partition.bytes.map(indicatif::HumanBytes)),
             partition
                 .unavailable_reason
                 .as_ref()

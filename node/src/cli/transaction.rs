@@ -6,7 +6,7 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, parse_transactional_id};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{Format, table, time};
+use super::output::{Format, or_dash, table, time};
 use super::stream::parse_stream;
 
 #[derive(clap::Subcommand)]
@@ -51,7 +51,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             };
             let row = |it: &TransactionInfo| {
                 let timeout = humantime::format_duration(it.timeout).to_string();
-                let began = it.begin_time_ms.map_or("-".into(), time);
+                let began = or_dash(it.begin_time_ms.map(time));
                 [it.name.clone(), it.state.to_string(), began, timeout, it.partitions.to_string()]
             };
             let text =

@@ -9,7 +9,7 @@ use stamplog_proto::name::{NameError, check_user};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
-use super::output::{Format, join, table};
+use super::output::{Format, join, or_dash, table};
 use super::stream::parse_stream;
 use super::units::{format_size, parse_size};
 use password::NewPassword;
@@ -227,7 +227,7 @@ fn user_text(user: &UserInfo) -> String {
 
 fn list_text(users: &[UserInfo]) -> String {
     let row = |user: &UserInfo| {
-        let [write, read] = [user.write_rate, user.read_rate].map(|it| it.map_or("-".into(), rate));
+        let [write, read] = [user.write_rate, user.read_rate].map(|it| or_dash(it.map(rate)));
         let permissions = match user.is_admin() {
             true => "administrator".to_owned(),
             false => user.permissions.len().to_string(),

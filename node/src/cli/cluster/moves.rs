@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::log_name;
 use crate::cli::connection::connect;
 use crate::cli::failure::{Failure, Result};
-use crate::cli::output::{Format, count, join, table};
+use crate::cli::output::{Format, count, join, or_dash, table};
 use crate::cli::progress::Progress;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -83,7 +83,8 @@ async fn follow(client: &Client, goes_on: impl Fn(&Moves) -> bool) -> Result {
         let now = match client.moves().await {
             Ok(moves) if !goes_on(&moves) => return Ok(()),
             Ok(moves) => {
-                let lag: u64 = moves.moves.iter().filter(|it| it.has_begun).map(|it| it.lag).sum();
+                let lag: u64 =
+                    moves.moves.iter().filter(|it| it.has_begun).filter_map(|it| it.lag).sum();
                 progress.update(
                     0,
                     format!("{} to go, {lag} offsets to copy now", count(moves.remaining, "log")),
@@ -123,10 +124,9 @@ pub(super) async fn list(url: ConnectionString, format: Format) -> Result {
         })
     };
     let row = |it: &Move| {
-        let node = |node: Option<u32>| node.map_or("-".to_owned(), |id| id.to_string());
         let state =
             it.obstacle.as_deref().unwrap_or(if it.has_begun { "under way" } else { "waiting" });
-        [name(it), node(it.from_node), node(it.to_node), it.lag.to_string(), state.to_owned()]
+        [name(it), or_dash(it.from_node), or_dash(it.to_node), or_dash(it.lag), state.to_owned()]
     };
     let mut lines = vec![format!("{} to move", count(remaining, "log"))];
     lines.extend(rebalancing.then(|| "a rebalance is under way".to_owned()));

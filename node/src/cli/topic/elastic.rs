@@ -7,7 +7,7 @@ use stamplog_client::{Phase, ScaleBy, ScaleEvent, Scaling, TopicDescription, Top
 use stamplog_proto::keys::SPACE;
 
 use super::parse_count;
-use crate::cli::output::{join, table, time};
+use crate::cli::output::{join, or_dash, table, time};
 use crate::cli::units::{format_size, parse_duration, parse_size};
 use crate::machine::{OPEN_PARTITIONS, SCALE_FACTORS};
 
@@ -93,8 +93,8 @@ pub(super) fn tables(description: &TopicDescription) -> Vec<String> {
             partition.id.to_string(),
             format!("{:.2}% to {:.2}%", share(range.hashes.start), share(range.hashes.end)),
             range.phase.to_string(),
-            bytes.unwrap_or("-".into()),
-            partition.rates.map_or("-".into(), |rates| rates.records_per_s.to_string()),
+            or_dash(bytes),
+            or_dash(partition.rates.map(|rates| rates.records_per_s)),
         ])
     });
     let event = |it: &ScaleEvent| [time(it.time_ms), event_text(it), it.cause.clone()];
