@@ -35,8 +35,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, [ROOT])?;
     let pool = DescriptorPool::from_file_descriptor_set(descriptors.clone())?;
     fs::write(out.join("counted.rs"), counted(&pool)?)?;
+    fs::write(out.join("descriptor.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .bytes(".")
+        // The client exports it.
+        .enum_attribute(".stamplog.v1.ErrorCode", "#[non_exhaustive]")
         .codec_path("crate::codec::Codec")
         .compile_fds(descriptors)?;
 

@@ -17,12 +17,13 @@ async fn main() -> Result<(), Error> {
                 let value = value.unwrap_or_default();
                 println!("{partition} {offset} {}", String::from_utf8_lossy(&value));
             }
-            Event::Gap { partition, offsets } => {
+            Event::Gap { partition, offsets, .. } => {
                 eprintln!("records at {offsets:?} of partition {partition} may have been lost");
             }
-            Event::Skipped { partition, offsets } => {
+            Event::Skipped { partition, offsets, .. } => {
                 eprintln!("records at {offsets:?} of partition {partition} were not read");
             }
+            _ => {}
         }
     }
     Ok(())

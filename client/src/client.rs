@@ -35,7 +35,8 @@ impl Client {
         Self::connect_with(url.parse()?, Arc::new(System)).await
     }
 
-    /// Like [`connect`](Self::connect), with the network, clock and randomness of `env`.
+    /// Like [`connect`](Self::connect), with the network, clock and randomness of a simulator.
+    #[doc(hidden)]
     pub async fn connect_with(
         url: ConnectionString,
         env: Arc<dyn Environment>,

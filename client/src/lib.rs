@@ -25,6 +25,10 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Later releases add fields and variants, so a `match` needs a wildcard arm, and a pattern `..`.
+
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod call;
 mod client;
@@ -52,6 +56,9 @@ mod tier;
 mod time;
 mod topic;
 mod transaction;
+// For the node and the simulator. It shows tonic's and rustls's types, which may change.
+#[doc(hidden)]
+#[expect(clippy::exhaustive_structs)]
 pub mod transport;
 mod user;
 

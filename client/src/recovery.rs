@@ -36,6 +36,7 @@ pub struct StuckLog {
 
 /// What a recovery does with [uncommitted](StuckLog::uncommitted) records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Uncommitted {
     /// Loses no record that a survivor has. But if the lost replicas went on without the
     /// survivors, readers may have seen other records at these offsets.

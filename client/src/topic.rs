@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, KeyRange, Rates, ScaleEvent, Scaling, TierState, T
 
 /// When a record is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Durability {
     /// Once a quorum has written it. It survives the loss of any minority, and a kill of all nodes.
     #[default]

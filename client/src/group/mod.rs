@@ -42,14 +42,17 @@ impl Seek {
     pub fn partitions(self, partitions: impl IntoIterator<Item = u32>) -> Self {
         Self { partitions: partitions.into_iter().collect(), ..self }
     }
+}
 
-    fn target(&self) -> Target {
-        match self.to {
-            Start::Beginning => Target::Edge(Edge::Start.into()),
-            Start::End => Target::Edge(Edge::End.into()),
-            Start::Offset(offset) => Target::Offset(offset),
-            Start::Last(count) => Target::Last(count),
-            Start::Time(time_ms) => Target::TimeMs(time_ms),
+impl Start {
+    #[doc(hidden)]
+    pub fn to_seek_target(self) -> Target {
+        match self {
+            Self::Beginning => Target::Edge(Edge::Start.into()),
+            Self::End => Target::Edge(Edge::End.into()),
+            Self::Offset(offset) => Target::Offset(offset),
+            Self::Last(count) => Target::Last(count),
+            Self::Time(time_ms) => Target::TimeMs(time_ms),
         }
     }
 }
@@ -124,7 +127,7 @@ impl Client {
             group: self.group_name(name, topic.as_ref())?,
             kind: GroupKind::to_request(kind),
             topic: topic.map(|topic| topic.to_string()).unwrap_or_default(),
-            target: Some(seek.target()),
+            target: Some(seek.to.to_seek_target()),
             only_if_new: seek.only_if_new,
             partitions: seek.partitions,
             request_id: self.request_id(),

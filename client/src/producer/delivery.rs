@@ -8,11 +8,19 @@ use crate::Error;
 
 /// Where a record was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Ack {
     /// Its partition.
     pub partition: u32,
     /// Its offset.
     pub offset: u64,
+}
+
+impl Ack {
+    /// Makes one, as a test of an application might.
+    pub fn new(partition: u32, offset: u64) -> Self {
+        Self { partition, offset }
+    }
 }
 
 /// The fate of a record that a producer has accepted. Dropping it does not stop the record.

@@ -7,6 +7,7 @@ pub(super) const MAX_FETCH_BYTES: usize = 16 << 20;
 
 /// Where a reader starts in each of its partitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Start {
     /// At the first record.
     #[default]
@@ -25,6 +26,7 @@ pub enum Start {
 
 /// What a reader does when its next record has been removed, by retention or a truncation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reset {
     /// It ends with an error that is [`overtaken`](crate::Error::overtaken).
     #[default]

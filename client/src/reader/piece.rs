@@ -10,10 +10,12 @@ use crate::Error;
 
 /// What a reader finds at its next offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Event {
     /// A committed record.
     Record(ReadRecord),
     /// Offsets that the cluster skipped, because acknowledged records at them may have been lost.
+    #[non_exhaustive]
     Gap {
         /// The partition.
         partition: u32,
@@ -22,6 +24,7 @@ pub enum Event {
     },
     /// Offsets that the reader passed over, because the first of them had been removed. It comes
     /// only with a [`Reset`](crate::Reset) other than `Fail`.
+    #[non_exhaustive]
     Skipped {
         /// The partition.
         partition: u32,
@@ -33,6 +36,7 @@ pub enum Event {
 /// A committed record. Its bytes share the memory of the answer that brought them: copy those
 /// that are kept for long.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ReadRecord {
     /// Its partition.
     pub partition: u32,
@@ -46,6 +50,13 @@ pub struct ReadRecord {
     pub value: Option<Bytes>,
     /// Its headers, in order.
     pub headers: Vec<Header>,
+}
+
+impl ReadRecord {
+    /// Makes one with no key, value or header, for a test of an application to fill in.
+    pub fn new(partition: u32, offset: u64, timestamp_ms: i64) -> Self {
+        Self { partition, offset, timestamp_ms, key: None, value: None, headers: Vec::new() }
+    }
 }
 
 /// The part of a chunk that a reader wants, as an iterator.

@@ -34,6 +34,13 @@ fn overtake(cluster: &Cluster) {
     log.start = log.end() - 2;
 }
 
+async fn skipped(reader: &mut stamplog_client::Reader) -> std::ops::Range<u64> {
+    match reader.next().await {
+        Ok(Some(Event::Skipped { partition: 0, offsets, .. })) => offsets,
+        other => panic!("expected a skip, not {other:?}"),
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_idle_producer_takes_up_added_partitions_while_a_node_is_silent() {
     let cluster = Cluster::start(1);
@@ -85,10 +92,7 @@ async fn an_overtaken_reader_fails_or_says_what_it_skips() {
     assert_eq!(error.code(), Some(ErrorCode::OffsetOutOfRange));
     assert_eq!(error.overtaken().map(|it| (it.offset, it.start_offset)), Some((1, 3)));
     for (reader, next) in [(&mut *at_start, 3), (&mut *at_end, 5)] {
-        assert_eq!(
-            reader.next().await,
-            Ok(Some(Event::Skipped { partition: 0, offsets: 1..next }))
-        );
+        assert_eq!(skipped(reader).await, 1..next);
     }
     cluster.write(0, &["last"]);
     assert_eq!((place(at_start).await, place(at_end).await), ((0, 3), (0, 5)));
@@ -116,6 +120,6 @@ async fn a_removed_offset_is_refused_at_opening_unless_the_reader_may_skip() {
 
     let mut reader = open(&cluster, options.reset(Reset::Start)).await;
     overtake(&cluster);
-    assert_eq!(reader.next().await, Ok(Some(Event::Skipped { partition: 0, offsets: 1..4 })));
+    assert_eq!(skipped(&mut reader).await, 1..4);
     assert_eq!(reader.next().await, Ok(None));
 }

@@ -37,10 +37,10 @@ async fn a_record_goes_by_number_or_key_or_turn() {
     assert!((0..4).all(|partition| cluster.values(partition).len() == 2));
 
     let (keyed, partition) = (Record::new("v").key("k"), partition_for_key(b"k", 4));
-    assert_eq!(producer.send(keyed.clone()).await.unwrap().await, Ok(Ack { partition, offset: 2 }));
+    assert_eq!(producer.send(keyed.clone()).await.unwrap().await, Ok(Ack::new(partition, 2)));
     let partition = (partition + 1) % 4;
     let delivery = producer.send(keyed.partition(partition)).await.unwrap();
-    assert_eq!(delivery.await, Ok(Ack { partition, offset: 2 }));
+    assert_eq!(delivery.await, Ok(Ack::new(partition, 2)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,7 +71,7 @@ async fn lingering_gathers_records_and_partitions() {
     for partition in [0, 3, 0, 3] {
         deliveries.push(producer.send(Record::new("v").partition(partition)).await.unwrap());
     }
-    assert_eq!(deliveries.pop().unwrap().await, Ok(Ack { partition: 3, offset: 1 }));
+    assert_eq!(deliveries.pop().unwrap().await, Ok(Ack::new(3, 1)));
     assert_eq!(start.elapsed(), SECOND);
     assert_eq!(cluster.data().batches_per_request, [2]);
 

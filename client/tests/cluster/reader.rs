@@ -37,14 +37,9 @@ async fn a_record_comes_back_as_it_was_sent() {
 
     let mut reader = open(&cluster, ReaderOptions::default()).await;
     let header = |value| Header { name: "h".into(), value };
-    let expected = ReadRecord {
-        partition: 0,
-        offset: 0,
-        timestamp_ms: NOW_MS,
-        key: Some("k".into()),
-        value: None,
-        headers: vec![header(Some("1".into())), header(None)],
-    };
+    let mut expected = ReadRecord::new(0, 0, NOW_MS);
+    expected.key = Some("k".into());
+    expected.headers = vec![header(Some("1".into())), header(None)];
     assert_eq!(record(&mut reader).await, expected);
     let second = record(&mut reader).await;
     assert_eq!((second.timestamp_ms, second.key, second.value), (-5, None, Some("".into())));
@@ -62,7 +57,11 @@ async fn a_bounded_read_starts_inside_a_batch_and_crosses_a_gap() {
 
     assert_eq!(reader.remaining(), Some(102));
     assert_eq!(value(&mut reader).await, "b");
-    assert_eq!(reader.try_next(), Ok(Some(Event::Gap { partition: 0, offsets: 2..102 })));
+    let gap = reader.try_next().unwrap().unwrap();
+    assert!(
+        matches!(&gap, Event::Gap { partition: 0, offsets, .. } if *offsets == (2..102)),
+        "{gap:?}"
+    );
     assert_eq!(record(&mut reader).await.offset, 102);
     assert_eq!((reader.next().await, reader.remaining()), (Ok(None), Some(0)));
 }

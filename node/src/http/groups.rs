@@ -3,8 +3,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use stamplog_client::{GroupDescription, GroupInfo, Start, StoredPosition};
-use stamplog_proto::v1::seek_group_request::{Edge, Target};
+use stamplog_client::{GroupDescription, GroupInfo, StoredPosition};
 use stamplog_proto::v1::{
     DeleteGroupRequest, DescribeGroupRequest, GroupKind, ListGroupsRequest, SeekGroupRequest,
 };
@@ -72,14 +71,8 @@ pub(super) async fn seek(call: Call) -> Answer {
         partition: Option<u32>,
     }
     let ((group, kind), SeekIn { to, topic, partition }) = (named(&call)?, call.json().await?);
-    let target =
-        Some(match parse_start(&to).map_err(|why| invalid(format!("in `to`: {why}")))? {
-            Start::Beginning => Target::Edge(Edge::Start.into()),
-            Start::End => Target::Edge(Edge::End.into()),
-            Start::Offset(offset) => Target::Offset(offset),
-            Start::Last(count) => Target::Last(count),
-            Start::Time(time_ms) => Target::TimeMs(time_ms),
-        });
+    let to = parse_start(&to).map_err(|why| invalid(format!("in `to`: {why}")))?;
+    let target = Some(to.to_seek_target());
     let partitions = Vec::from_iter(partition);
     let request = SeekGroupRequest { group, kind, topic, partitions, target, ..Default::default() };
     let permit = call.admit(&request).await?;

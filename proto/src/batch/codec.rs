@@ -26,6 +26,7 @@ const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Codec {
     /// Not at all.
     #[default]
@@ -43,6 +44,7 @@ pub enum Codec {
 /// A name that is no [`Codec`]'s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected none, gzip, snappy, lz4 or zstd")]
+#[non_exhaustive]
 pub struct UnknownCodec;
 
 impl Codec {

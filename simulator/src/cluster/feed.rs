@@ -120,7 +120,7 @@ impl Register {
         *highest = offset.max(*highest);
     }
 
-    fn is_truncated(&self, Ack { partition, offset }: Ack) -> bool {
+    fn is_truncated(&self, Ack { partition, offset, .. }: Ack) -> bool {
         self.truncated.get(&partition).is_some_and(|&start| offset < start)
     }
 
@@ -135,7 +135,7 @@ impl Register {
         may_repeat: bool,
         record: &ReadRecord,
     ) -> Result<usize, String> {
-        let place = Ack { partition: record.partition, offset: record.offset };
+        let place = Ack::new(record.partition, record.offset);
         let text = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
         let number = text.split(' ').next().and_then(|number| number.parse::<usize>().ok());
         let found = number.and_then(|number| Some((number, *self.records.get(number)?)));
@@ -217,17 +217,10 @@ mod tests {
     fn records_that_are_swapped_doubled_void_or_missing_are_caught() {
         let mut register = Register::default();
         (0..4).for_each(|_| drop(register.next(7)));
-        let at = |offset| Ack { partition: 0, offset };
+        let at = |offset| Ack::new(0, offset);
         let mut read = |reader, number: usize| {
-            let (key, value) = (Some(vec![7].into()), Some(value(number).into()));
-            let record = ReadRecord {
-                partition: 0,
-                offset: number as u64,
-                timestamp_ms: 0,
-                key,
-                value,
-                headers: vec![],
-            };
+            let mut record = ReadRecord::new(0, number as u64, 0);
+            (record.key, record.value) = (Some(vec![7].into()), Some(value(number).into()));
             register.on_read(reader, reader == "group", &record).err().unwrap_or_default()
         };
         assert_eq!(

@@ -96,8 +96,8 @@ impl Plan {
         Self {
             configuration: Configuration::new(1, nodes).expect("1 to 5 nodes"),
             durability: options.durability.map_or(drawn, |durability| match durability {
-                stamplog_client::Durability::Replicated => Durability::Replicated,
                 stamplog_client::Durability::Persisted => Durability::Persisted,
+                _ => Durability::Replicated,
             }),
             limits: small_limits(random, entry_bytes),
             announce_commits: random.random(),

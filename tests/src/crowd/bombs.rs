@@ -66,6 +66,7 @@ fn compress_uncapped(batch: &[u8], codec: Codec) -> Result<Bytes> {
             encoder.write_all(records)?;
             encoder.finish()?;
         }
+        _ => anyhow::bail!("there is no bomb for {codec:?}"),
     }
     let length = (bomb.len() - LEADER_EPOCH) as u32;
     bomb[LENGTH..LEADER_EPOCH].copy_from_slice(&length.to_be_bytes());

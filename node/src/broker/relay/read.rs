@@ -9,7 +9,7 @@ use stamplog_proto::batch::MAX_HEADERS;
 use stamplog_proto::peer::relay_call::Step;
 use stamplog_proto::peer::{RelayRead, RelayWait};
 use stamplog_proto::v1::get_offsets_request::Find;
-use stamplog_proto::v1::{Error, GetOffsetsRequest, ReadRequest, ReadResponse};
+use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, ReadRequest, ReadResponse};
 use stamplog_vsr::Role;
 use tokio::time::{Instant, timeout};
 
@@ -46,6 +46,9 @@ impl Broker {
             Start::Last(count) => relay(find(Some(Find::Last(count)))).await?.offset,
             Start::Time(time_ms) => relay(find(Some(Find::TimeMs(time_ms)))).await?.offset,
             Start::Beginning => relay(find(None)).await?.offset,
+            other => {
+                Err(Error::new(ErrorCode::InvalidArgument, format!("cannot read at {other:?}")))?
+            }
         };
         loop {
             let max_wait_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u32;

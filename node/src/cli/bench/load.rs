@@ -96,7 +96,7 @@ pub(super) async fn consume(mut reader: Reader, mut total: watch::Receiver<u64>)
             Ok(()) = total.changed() => None,
         };
         while let Some(event) = next {
-            if let Event::Gap { partition, offsets } = event {
+            if let Event::Gap { partition, offsets, .. } = event {
                 return Err(Failure::failed(format!("partition {partition} {}", gap(&offsets))));
             }
             read += 1;

@@ -11,8 +11,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use stamplog_client::{
-    Client, ConnectionString, ConsumerEvent, Error, ErrorCode, ErrorKind, Event, Position,
-    ReadRecord,
+    Client, ConnectionString, ConsumerEvent, Error, ErrorCode, ErrorKind, Position, ReadRecord,
 };
 use stamplog_proto::name::TopicName;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -128,16 +127,16 @@ impl Run {
                 None => self.wait().await?,
             };
             match next {
-                Ok(Item::Read(Event::Record(record))) => {
+                Ok(Item::Record(record)) => {
                     self.print(&record).map_err(Failure::output)?;
                     if self.output.is_full() {
                         self.catch_up().await?;
                     }
                 }
-                Ok(Item::Read(Event::Gap { partition, offsets })) => {
+                Ok(Item::Gap(partition, offsets)) => {
                     self.warn(format!("partition {partition} {}", gap(&offsets)))?;
                 }
-                Ok(Item::Read(Event::Skipped { partition, offsets })) => {
+                Ok(Item::Skipped(partition, offsets)) => {
                     let (first, last) = (offsets.start, offsets.end - 1);
                     self.warn(format!(
                         "skipped offsets {first} to {last} of partition {partition}, because \

@@ -1,8 +1,10 @@
 //! Where the records come from: a plain reader, or a consumer with stored positions.
 
+use std::ops::Range;
+
 use futures_util::FutureExt;
 use stamplog_client::{
-    Client, Consumer, ConsumerEvent, Error, ErrorCode, Event, Position, Reader, Start,
+    Client, Consumer, ConsumerEvent, Error, ErrorCode, Event, Position, ReadRecord, Reader, Start,
 };
 
 use super::args::Args;
@@ -10,10 +12,25 @@ use crate::cli::failure::{Failure, Result};
 use crate::cli::output::note;
 
 pub(super) enum Item {
-    Read(Event),
+    Record(ReadRecord),
+    /// A partition, and offsets at which records may have been lost.
+    Gap(u32, Range<u64>),
+    /// A partition, and offsets that were removed before they were read.
+    Skipped(u32, Range<u64>),
     /// Partitions are gained or lost, or the group takes a checkpoint.
     Change(ConsumerEvent),
     End,
+}
+
+impl From<Event> for Item {
+    fn from(event: Event) -> Self {
+        match event {
+            Event::Record(record) => Self::Record(record),
+            Event::Gap { partition, offsets, .. } => Self::Gap(partition, offsets),
+            Event::Skipped { partition, offsets, .. } => Self::Skipped(partition, offsets),
+            _ => unreachable!("`consume` does not know {event:?}"),
+        }
+    }
 }
 
 pub(super) enum Source {
@@ -58,7 +75,7 @@ impl Source {
     /// The next item, if it takes no waiting.
     pub(super) fn try_next(&mut self) -> Result<Option<Item>, Error> {
         match self {
-            Self::Reader(reader) => Ok(reader.try_next()?.map(Item::Read)),
+            Self::Reader(reader) => Ok(reader.try_next()?.map(Item::from)),
             Self::Consumer(_) => self.next().now_or_never().transpose(),
         }
     }
@@ -66,16 +83,14 @@ impl Source {
     /// Cancel-safe.
     pub(super) async fn next(&mut self) -> Result<Item, Error> {
         let consumer = match self {
-            Self::Reader(reader) => return Ok(reader.next().await?.map_or(Item::End, Item::Read)),
+            Self::Reader(reader) => return Ok(reader.next().await?.map_or(Item::End, Item::from)),
             Self::Consumer(consumer) => consumer,
         };
         Ok(match consumer.next().await? {
-            Some(ConsumerEvent::Record { record, .. }) => Item::Read(Event::Record(record)),
-            Some(ConsumerEvent::Gap { partition, offsets, .. }) => {
-                Item::Read(Event::Gap { partition, offsets })
-            }
+            Some(ConsumerEvent::Record { record, .. }) => Item::Record(record),
+            Some(ConsumerEvent::Gap { partition, offsets, .. }) => Item::Gap(partition, offsets),
             Some(ConsumerEvent::Skipped { partition, offsets, .. }) => {
-                Item::Read(Event::Skipped { partition, offsets })
+                Item::Skipped(partition, offsets)
             }
             Some(change) => Item::Change(change),
             None => Item::End,

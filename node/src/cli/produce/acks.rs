@@ -52,7 +52,7 @@ impl Acks {
                     self.skipped += 1;
                     continue;
                 };
-                let Ack { partition, offset } = self.wait(delivery).await?;
+                let Ack { partition, offset, .. } = self.wait(delivery).await?;
                 self.lines += 1;
                 if let Some(output) = &mut self.output {
                     writeln!(output, "{partition} {offset}").map_err(Stop::Output)?;

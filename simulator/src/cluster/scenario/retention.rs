@@ -107,7 +107,10 @@ pub(super) fn overtaken_reader(s: &mut Script<'_>) -> Outcome {
             loop {
                 match reader.next().await {
                     Ok(Some(Event::Record(record))) if record.offset == next => next += 1,
-                    Ok(other) => return Ok((next, Ok(other))),
+                    Ok(Some(Event::Skipped { partition: 0, offsets, .. })) => {
+                        return Ok((next, Ok(Some(offsets))));
+                    }
+                    Ok(_) => return Ok((next, Ok(None))),
                     Err(error) => {
                         let offsets = error.overtaken().map(|it| (it.offset, it.start_offset));
                         return Ok((next, Err(offsets)));
@@ -115,11 +118,11 @@ pub(super) fn overtaken_reader(s: &mut Script<'_>) -> Outcome {
                 }
             }
         })?;
-        let skipped = |to| Ok(Some(Event::Skipped { partition: 0, offsets: next..to }));
+        let skipped = |to| Ok(Some(next..to));
         let (expected, what) = match reset {
-            Reset::Fail => (Err(Some((next, start))), "gets an error with the new start"),
             Reset::Start => (skipped(start), "is told that it skips to the start"),
             Reset::End => (skipped(end), "is told that it skips to the end"),
+            _ => (Err(Some((next, start))), "gets an error with the new start"),
         };
         s.expect(event == expected, &format!("at offset {next}, one {what}"))?;
     }

@@ -229,10 +229,11 @@ async fn read(
                 Some(Event::Record(record)) => on_record(stage, log, &record),
                 Some(Event::Gap { offsets, .. }) => stage.history.borrow_mut().on_gap(log, offsets),
                 Some(Event::Skipped { offsets, .. }) => match reset {
-                    Reset::Fail => stage.violate(format!("a reader skipped {offsets:?} unasked")),
                     Reset::Start => on_overtaken(stage, log, offsets.clone(), offsets.end),
                     Reset::End => on_overtaken(stage, log, offsets.clone(), offsets.start + 1),
+                    _ => stage.violate(format!("a reader skipped {offsets:?} unasked")),
                 },
+                Some(event) => unreachable!("{event:?} is not checked"),
                 None => break,
             }
         }

@@ -111,15 +111,16 @@ async fn read(
     loop {
         match all.next().await {
             Ok(Some(Event::Record(record))) => {
-                let place = Ack { partition: record.partition, offset: record.offset };
+                let place = Ack::new(record.partition, record.offset);
                 log.extend(
                     note(stage, |it| it.on_read(reader, false, &record))
                         .map(|number| (number, place)),
                 );
             }
-            Ok(Some(Event::Gap { partition, offsets } | Event::Skipped { partition, offsets })) => {
-                gaps.push((partition, offsets))
-            }
+            Ok(Some(
+                Event::Gap { partition, offsets, .. } | Event::Skipped { partition, offsets, .. },
+            )) => gaps.push((partition, offsets)),
+            Ok(Some(event)) => unreachable!("{event:?} is not checked"),
             Ok(None) => return (log, gaps),
             Err(error) => pause(stage, &error).await,
         }

@@ -213,7 +213,7 @@ pub(super) async fn read(
                 history.lock().on_record(log, record.offset, record.value.as_deref());
             }
             Event::Gap { offsets, .. } => history.lock().on_gap(log, offsets),
-            Event::Skipped { .. } => unreachable!("the reader was told not to skip"),
+            _ => unreachable!("a reader that was told not to skip got {event:?}"),
         }
     }
     Ok(())
