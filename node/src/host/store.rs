@@ -1,5 +1,9 @@
 //! A real object store: a directory, or S3.
 
+mod directory;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +12,7 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -24,8 +28,6 @@ use crate::{Bucket, Listing, Store, StoreSettings};
 const REQUEST_TIMEOUT: &str = "5m";
 /// The callers try again themselves, and meanwhile say what is wrong.
 const RETRIES: usize = 2;
-/// A file that has not grown for this long is no longer being written.
-const DRAFT_AGE: Duration = Duration::from_secs(600);
 
 pub(super) struct Remote {
     objects: Arc<dyn ObjectStore>,
@@ -58,13 +60,17 @@ impl Remote {
         Ok(Self { objects, directory, runtime: Some(runtime) })
     }
 
+    fn runtime(&self) -> &Runtime {
+        self.runtime.as_ref().expect("only the drop takes it")
+    }
+
     fn run<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send + 'static>(
         &self,
         name: &str,
         call: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F,
     ) -> BoxFuture<'static, io::Result<T>> {
-        let runtime = self.runtime.as_ref().expect("only the drop takes it");
-        let task = AbortOnDropHandle::new(runtime.spawn(call(self.objects.clone(), name.into())));
+        let task = self.runtime().spawn(call(self.objects.clone(), name.into()));
+        let task = AbortOnDropHandle::new(task);
         Box::pin(async { task.await?.map_err(shorten) })
     }
 }
@@ -75,22 +81,6 @@ impl Drop for Remote {
     }
 }
 
-/// A crash during a write leaves `NAME#1`, which the library neither lists nor deletes. Every sweep
-/// begins with a listing, so that is when these go.
-fn remove_drafts(directory: &std::path::Path) -> io::Result<()> {
-    for entry in fs::read_dir(directory)?.flatten() {
-        let name = entry.file_name();
-        let is_draft = name
-            .to_str()
-            .and_then(|it| it.rsplit_once('#'))
-            .is_some_and(|it| it.1.parse::<u32>().is_ok());
-        if is_draft && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > DRAFT_AGE) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
-}
-
 fn builder(bucket: &Bucket) -> AmazonS3Builder {
     let mut builder = match &bucket.keys {
         Some((id, secret)) => {
@@ -99,7 +89,10 @@ fn builder(bucket: &Bucket) -> AmazonS3Builder {
         None => AmazonS3Builder::from_env(),
     };
     if let Some(endpoint) = &bucket.endpoint {
-        builder = builder.with_endpoint(endpoint).with_allow_http(endpoint.starts_with("http:"));
+        let is_plain = endpoint.starts_with("http:");
+        // `with_endpoint` would lose to the variable AWS_ENDPOINT_URL_S3.
+        builder =
+            builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint).with_allow_http(is_plain);
     }
     if let Some(region) = &bucket.region {
         builder = builder.with_region(region);
@@ -107,22 +100,26 @@ fn builder(bucket: &Bucket) -> AmazonS3Builder {
     let retry_timeout = Duration::from_secs(10);
     builder
         .with_bucket_name(&bucket.name)
-        .with_config(
-            object_store::aws::AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
-            REQUEST_TIMEOUT,
-        )
+        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
         .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout, ..RetryConfig::default() })
 }
 
 /// The library's own message has the URL and the time taken, and so never is the same twice.
 fn shorten(error: object_store::Error) -> io::Error {
+    let cause = root_cause(&error);
+    let cause = without_request_id(&cause);
     match error {
-        object_store::Error::NotFound { .. } => io::Error::new(
-            io::ErrorKind::NotFound,
-            format!("not found ({:.300})", root_cause(&error)),
-        ),
-        _ => io::Error::other(format!("{:.300}", root_cause(&error))),
+        object_store::Error::NotFound { .. } => {
+            io::Error::new(io::ErrorKind::NotFound, format!("not found ({cause:.300})"))
+        }
+        _ => io::Error::other(format!("{cause:.300}")),
     }
+}
+
+/// S3's refusals end with ids that are new each time, and a changed problem is logged again.
+fn without_request_id(cause: &str) -> &str {
+    let end = cause.find("</Message>").or_else(|| cause.find("<RequestId>"));
+    &cause[..end.unwrap_or(cause.len())]
 }
 
 impl Store for Remote {
@@ -133,15 +130,25 @@ impl Store for Remote {
     }
 
     fn get(&self, name: &str, range: Range<u64>) -> BoxFuture<'static, io::Result<Bytes>> {
-        self.run(name, async |all, path| all.get_range(&path, range).await)
+        self.run(name, async move |all, path| {
+            let (start, result) = (range.start, all.get_range(&path, range).await);
+            match &result {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => result,
+                // The library refuses a range that begins past the end, with no error of its own.
+                Err(_) => match all.head(&path).await {
+                    Ok(found) if found.size <= start => Ok(Bytes::new()),
+                    _ => result,
+                },
+            }
+        })
     }
 
     fn list(&self, folder: &str) -> BoxFuture<'static, io::Result<Listing>> {
-        let directory = self.directory.as_ref().map(|root| root.join(folder));
+        if let Some(directory) = self.directory.as_ref().map(|root| root.join(folder)) {
+            let listing = self.runtime().spawn_blocking(move || directory::list(&directory));
+            return Box::pin(async { listing.await? });
+        }
         self.run(folder, async |all, path| {
-            if let Some(directory) = directory {
-                let _ = tokio::task::spawn_blocking(move || remove_drafts(&directory)).await;
-            }
             let found = all.list_with_delimiter(Some(&path)).await?;
             let last = |path: &Path| path.filename().unwrap_or_default().to_owned();
             Ok(Listing {
@@ -152,8 +159,14 @@ impl Store for Remote {
     }
 
     fn copy(&self, from: &str, to: &str) -> BoxFuture<'static, io::Result<()>> {
-        let to = Path::from(to);
-        self.run(from, async move |all, from| all.copy(&from, &to).await)
+        let (to, is_directory) = (Path::from(to), self.directory.is_some());
+        self.run(from, async move |all, from| match all.copy(&from, &to).await {
+            // The library makes a hard link, which not every mount allows.
+            Err(_) if is_directory => {
+                all.put(&to, all.get(&from).await?.bytes().await?.into()).await.map(drop)
+            }
+            result => result,
+        })
     }
 
     fn delete(&self, name: &str) -> BoxFuture<'static, io::Result<()>> {

@@ -30,6 +30,6 @@ pub trait Store: Send + Sync + 'static {
     /// Makes or replaces `to`.
     fn copy(&self, from: &str, to: &str) -> BoxFuture<'static, io::Result<()>>;
 
-    /// It also succeeds if there is no such object.
+    /// It also succeeds if there is no such object. A power cut may bring one back, for the next sweep.
     fn delete(&self, name: &str) -> BoxFuture<'static, io::Result<()>>;
 }
