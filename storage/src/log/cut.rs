@@ -113,7 +113,9 @@ pub(super) fn create_marker(dir: &LogDir) -> Result<(), WriteError> {
     let path = dir.cut_marker();
     match dir.disk().create(&path) {
         // Cutting is one of the ways in which a full disk gets space back.
-        Err(error) if error.kind() == ErrorKind::StorageFull => Ok(()),
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Ok(())
+        }
         result => result.map(drop).or_retry("create", &path),
     }
 }
