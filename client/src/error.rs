@@ -145,6 +145,10 @@ impl Error {
                      default)"
                 ),
             ),
+            // tonic's answer to a message that is over its limit, before any of it is decoded.
+            Code::OutOfRange => {
+                Self::invalid(format!("the call to {address} is too large: {}", status.message()))
+            }
             _ => Self::new(ErrorKind::Unknown, format!("the call to {address} failed: {cause}")),
         }
     }

@@ -128,7 +128,9 @@ where
         .keep_alive_timeout(PING_TIMEOUT)
         // h2 expires its memory of cancelled calls by the real clock, which would leak into a
         // simulation. Without that memory it answers a late frame with a second reset.
-        .http2_max_concurrent_reset_streams(0);
+        .http2_max_concurrent_reset_streams(0)
+        // Each of those counts as an error, and 1,024 of them would end the connection.
+        .http2_max_local_error_reset_streams(None);
 
     let target = address.to_owned();
     let connector = tower::service_fn(move |_| dial(connect(), target.clone(), timeout));

@@ -46,6 +46,11 @@ const FRAME_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
 const MAX_METADATA_BYTES: u32 = 16 << 10;
 
+/// How many calls a client's connection may have open.
+const CLIENT_CALLS: u32 = 1024;
+/// One connection carries the open heartbeats of all members that use that node.
+const PEER_CALLS: u32 = 65_536;
+
 /// A client's request that its rule allows.
 struct Admitted<'a, R> {
     broker: &'a Broker,
@@ -119,7 +124,9 @@ fn server() -> Server {
         .http2_max_header_list_size(MAX_METADATA_BYTES)
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_concurrent_streams(1024)
+        .max_concurrent_streams(CLIENT_CALLS)
+        // By default, 21 calls that were cancelled while this node paused would end the connection.
+        .http2_max_pending_accept_reset_streams(Some(CLIENT_CALLS as usize))
         .http2_keepalive_interval(Some(Duration::from_secs(20)))
         .http2_keepalive_timeout(Some(Duration::from_secs(20)))
 }
@@ -136,6 +143,8 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
     let guests = door::admit(gate.context.clone(), listener, Protocol::Grpc);
     let connections = guests.map(Connection::of_client).map(Ok::<_, Infallible>);
     let served = server()
+        // tonic sets no limit, and each such reset takes memory until it is sent.
+        .http2_max_local_error_reset_streams(Some(CLIENT_CALLS as usize))
         .layer(tower::layer::layer_fn(move |inner| Guard { gate: guarded.clone(), inner }))
         .add_service(
             HealthServer::new(HealthService::from_health_reporter(gate.health.clone()))
@@ -174,8 +183,8 @@ pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
     let connections = trust::admit(gate.context.clone(), listener).map(Connection::of_peer);
     let service = PeerServer::new(peer::Service(gate)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let served = server()
-        // One connection carries the open heartbeats of all members that use that node.
-        .max_concurrent_streams(65_536)
+        .max_concurrent_streams(PEER_CALLS)
+        .http2_max_pending_accept_reset_streams(Some(PEER_CALLS as usize))
         .add_service(direct::Server::new(service, "Replicate"))
         .serve_with_incoming(connections.map(Ok::<_, Infallible>));
     if let Err(error) = served.await {
