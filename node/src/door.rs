@@ -1,6 +1,8 @@
 //! What every client's connection passes before a listener sees it: the limit on their number, and TLS.
 
 use std::future::ready;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -70,6 +72,9 @@ pub(crate) struct Guest {
     pub(crate) needs_login: bool,
     /// The only answer that it gets.
     pub(crate) refusal: Option<Error>,
+    /// Ends it with a reset. franz-go takes a plain close before its first answer for a wrong
+    /// setting, and fails its records instead of trying another node.
+    pub(crate) breaks: Arc<AtomicBool>,
     pub(crate) seat: OwnedSemaphorePermit,
 }
 
@@ -83,7 +88,8 @@ pub(crate) fn admit(
     listener.accept().map(greet).buffer_unordered(usize::MAX).filter_map(ready)
 }
 
-async fn greet(context: Arc<Context>, (io, from): Accepted, protocol: Protocol) -> Option<Guest> {
+async fn greet(context: Arc<Context>, accepted: Accepted, protocol: Protocol) -> Option<Guest> {
+    let Accepted { io, from, breaks } = accepted;
     let (Context { door, config, .. }, now) = (&*context, Instant::now());
     let complain =
         |why: &str| door.complaints.log(format_args!("refused a client at {from}: {why}"));
@@ -95,6 +101,7 @@ async fn greet(context: Arc<Context>, (io, from): Accepted, protocol: Protocol) 
                 "node {id} has {most} connections; close some, or raise its max-connections"
             );
             complain(&why);
+            breaks.store(protocol == Protocol::Kafka, Relaxed);
             let seat = door.refusals.clone().try_acquire_owned().ok()?;
             (seat, Some(Error::new(ErrorCode::Unavailable, why)))
         }
@@ -131,6 +138,7 @@ async fn greet(context: Arc<Context>, (io, from): Accepted, protocol: Protocol) 
         deadline,
         needs_login,
         refusal,
+        breaks,
         seat,
     })
 }

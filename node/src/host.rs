@@ -2,11 +2,13 @@
 
 mod allocator;
 mod os;
+mod socket;
 mod store;
 
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -27,8 +29,15 @@ pub struct Listener {
     pub connections: BoxStream<'static, io::Result<Accepted>>,
 }
 
-/// A connection, and the host that made it.
-pub type Accepted = (Box<dyn Io>, IpAddr);
+/// A connection that another host has made.
+pub struct Accepted {
+    /// The connection.
+    pub io: Box<dyn Io>,
+    /// That host.
+    pub from: IpAddr,
+    /// Once this is set, the connection ends as a broken one does, where the host can do that.
+    pub breaks: Arc<AtomicBool>,
+}
 
 impl Listener {
     /// Its connections. A failure to accept, as when descriptors run out, is waited out.

@@ -65,9 +65,7 @@ pub(crate) async fn serve(
     let (mut guests, connections) =
         (pin!(door::admit(context.clone(), listener, Protocol::Kafka)), TaskTracker::new());
     while let Some(Some(guest)) = close.run_until_cancelled(guests.next()).await {
-        // Kafka's protocol has no way to tell a refusal.
-        let Some(broker) = broker().filter(|_| guest.refusal.is_none()) else { continue };
-        context.spawn(connections.track_future(connection::serve(broker, guest, close.clone())));
+        context.spawn(connections.track_future(connection::serve(broker(), guest, close.clone())));
     }
     connections.close();
     connections.wait().await;

@@ -39,7 +39,7 @@ impl Connection {
     }
 
     pub(super) fn of_client(guest: Guest) -> Self {
-        let Guest { io, account, deadline, needs_login, refusal, seat: _seat } = guest;
+        let Guest { io, account, deadline, needs_login, refusal, seat: _seat, .. } = guest;
         let (frames, unflushed) = (Frames::new(&account), account.lease(Side::Answers));
         let (visitor, deadline) =
             (Arc::new(Visitor::new(account, refusal)), Some(Box::pin(sleep_until(deadline))));

@@ -9,13 +9,13 @@ use std::{io, thread};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use rustix::io::Errno;
-use stamplog_client::transport::{Environment, Io, System};
+use stamplog_client::transport::{Environment, System};
 use stamplog_storage::{Disk, OsDisk};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 
 use super::store::Remote;
-use super::{Host, Listener};
+use super::{Host, Listener, socket};
 use crate::{Store, StoreSettings};
 
 const SPARE_DESCRIPTORS: usize = 4;
@@ -57,13 +57,8 @@ impl Host for OsHost {
             let port = listener.local_addr()?.port();
             let mut acceptor = Acceptor { listener, spares: Vec::new() };
             let connections = stream::poll_fn(move |cx| {
-                acceptor.poll_accept(cx).map(|accepted| {
-                    Some(accepted.and_then(|(socket, from)| {
-                        // tonic applies its own setting only to listeners that it binds.
-                        socket.set_nodelay(true)?;
-                        Ok((Box::new(socket) as Box<dyn Io>, from.ip()))
-                    }))
-                })
+                let accepted = acceptor.poll_accept(cx);
+                accepted.map(|it| Some(it.and_then(|(tcp, from)| socket::accepted(tcp, from.ip()))))
             });
             Ok(Listener { port, connections: connections.boxed() })
         })

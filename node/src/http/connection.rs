@@ -40,7 +40,7 @@ pub(super) struct Visitor {
 }
 
 pub(super) async fn serve(site: Arc<Site>, router: Router, guest: Guest, close: CancellationToken) {
-    let Guest { io, account, deadline, needs_login, refusal, seat: _seat } = guest;
+    let Guest { io, account, deadline, needs_login, refusal, seat: _seat, .. } = guest;
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())

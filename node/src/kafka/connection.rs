@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -52,10 +53,16 @@ enum Work {
 
 type Queued = (Work, OwnedSemaphorePermit, Lease);
 
-pub(super) async fn serve(broker: Arc<Broker>, guest: Guest, close: CancellationToken) {
-    let Guest { io, account, deadline, needs_login, seat: _seat, .. } = guest;
+/// A node without a `broker` is starting, and its clients are to try another.
+pub(super) async fn serve(broker: Option<Arc<Broker>>, guest: Guest, close: CancellationToken) {
+    let Guest { io, account, deadline, needs_login, refusal, breaks, seat: _seat } = guest;
+    // Kafka's protocol has no way to tell a refusal.
+    if refusal.is_some() {
+        return;
+    }
+    let Some(broker) = broker else { return breaks.store(true, Relaxed) };
+    let mut io = BufReader::new(io);
     let life = async {
-        let mut io = BufReader::new(io);
         let login = Lobby { broker: &broker, account: &account, io: &mut io }.log_in();
         // Clients open connections long before they have a request.
         let deadline = if needs_login { deadline } else { Instant::now() + IDLE };
@@ -63,7 +70,9 @@ pub(super) async fn serve(broker: Arc<Broker>, guest: Guest, close: Cancellation
         let Some(login) = close.run_until_cancelled(login).await else { return Ok(()) };
         let (caller, first) = login.map_err(|_| Closing::Idle)??;
         let session = Session::open(broker.clone(), caller, &account).await?;
-        converse(&session, io, first, &close).await
+        let ended = converse(&session, &mut io, first, &close).await;
+        breaks.store(matches!(ended, Err(Closing::CutOff(_))), Relaxed);
+        ended
     };
     tokio::select! {
         biased;
@@ -74,7 +83,7 @@ pub(super) async fn serve(broker: Arc<Broker>, guest: Guest, close: Cancellation
 
 async fn converse(
     session: &Session,
-    io: BufReader<Box<dyn Io>>,
+    io: &mut BufReader<Box<dyn Io>>,
     first: Option<Received>,
     close: &CancellationToken,
 ) -> Result<(), Closing> {

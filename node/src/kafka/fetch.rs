@@ -54,8 +54,11 @@ impl Session {
                 refusals.push(haul.map(|haul| hauls.push(haul)).err());
             }
         }
+        // A client may go on naming these, and must not spin on them.
+        let lasting = [Code::UNKNOWN_TOPIC_OR_PARTITION, Code::TOPIC_AUTHORIZATION_FAILED];
+        let is_urgent = refusals.iter().flatten().any(|code| !lasting.contains(code));
         let appetite = Appetite {
-            min_bytes: if hauls.len() < refusals.len() { 0 } else { size(request.min_bytes) },
+            min_bytes: if is_urgent { 0 } else { size(request.min_bytes) },
             max_bytes: size(request.max_bytes),
             max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
             isolation: isolation(request.isolation_level),

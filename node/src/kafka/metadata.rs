@@ -183,13 +183,7 @@ impl Session {
         (response.cluster_id, response.controller_id) =
             (self.cluster_id(), self.controller_id(&nodes));
         response.brokers.extend(nodes.into_iter().map(|KafkaNode { id, host, port, rack }| {
-            ClusterBroker {
-                node_id: id.0 as i32,
-                host,
-                port: port.into(),
-                rack,
-                ..Default::default()
-            }
+            ClusterBroker { node_id: id.0 as i32, host, port: port.into(), rack }
         }));
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations =

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use crate::context::Context;
 use crate::door::Complaints;
 use crate::security::{Protocol, Secret, Tls, random_bytes};
-use crate::{Config, Listener};
+use crate::{Accepted, Config, Listener};
 
 /// Its last byte is the version of the exchange.
 const GREETING: &[u8; 9] = b"stamplog1";
@@ -115,7 +115,7 @@ pub(super) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Bo
 
 /// The connections of those who have shown that they belong.
 pub(crate) fn admit(context: Arc<Context>, listener: Listener) -> impl Stream<Item = Box<dyn Io>> {
-    let examine = move |(io, from)| {
+    let examine = move |Accepted { io, from, .. }| {
         let context = context.clone();
         Box::pin(async move {
             let verdict = timeout(PATIENCE, accept(&context, io)).await;

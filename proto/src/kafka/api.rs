@@ -14,7 +14,7 @@ pub struct Api {
     /// The versions that are served.
     pub versions: RangeInclusive<i16>,
     /// The first version with compact lengths and tagged fields.
-    pub flexible_from: i16,
+    pub(crate) flexible_from: i16,
 }
 
 impl Api {
@@ -82,7 +82,7 @@ apis! {
     3 Metadata(MetadataRequest, MetadataResponse) 0..=12, 9;
     18 ApiVersions(ApiVersionsRequest, ApiVersionsResponse) 0..=4, 3;
     23 OffsetForLeaderEpoch(OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse) 2..=4, 4;
-    60 DescribeCluster(DescribeClusterRequest, DescribeClusterResponse) 0..=2, 0;
+    60 DescribeCluster(DescribeClusterRequest, DescribeClusterResponse) 0..=1, 0;
 
     // Groups.
     10 FindCoordinator(FindCoordinatorRequest, FindCoordinatorResponse) 0..=4, 3;

@@ -53,7 +53,6 @@ messages! {
     struct DescribeClusterRequest {
         include_cluster_authorized_operations: bool,
         endpoint_type: i8 [1..] = 1,
-        include_fenced_brokers: bool [2..],
     }
     struct DescribeClusterResponse {
         throttle_time_ms: i32,
@@ -70,7 +69,6 @@ messages! {
         host: String,
         port: i32,
         rack: Option<String>,
-        is_fenced: bool [2..],
     }
 
     struct OffsetForLeaderEpochRequest { replica_id: i32 [3..] = -2, topics: Vec<EpochTopic> }

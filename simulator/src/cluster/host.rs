@@ -156,7 +156,11 @@ impl Host for Machine {
             let connections = accepted.map(move |accepted| {
                 condition.check_socket()?;
                 let (socket, from) = accepted?;
-                Ok((Box::new(socket) as Box<dyn Io>, from.ip()))
+                Ok(stamplog::Accepted {
+                    io: Box::new(socket),
+                    from: from.ip(),
+                    breaks: Arc::default(),
+                })
             });
             Ok(Listener { port, connections: connections.boxed() })
         })

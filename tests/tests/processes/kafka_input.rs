@@ -2,7 +2,9 @@
 
 mod damage;
 
-use std::net::TcpListener;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 use bytes::Buf;
 use rand::rngs::StdRng;
@@ -119,4 +121,40 @@ fn a_kafka_port_that_was_asked_for_and_is_taken_stops_the_node() {
     let _taken = TcpListener::bind(cluster.ports().kafka(0)).unwrap();
     cluster.start(0);
     cluster.reap(0).exits(1, &["kafka-listen"]);
+}
+
+#[test]
+fn a_node_that_cannot_serve_resets_the_connection() {
+    let mut cluster = Fixture::idle(3);
+    let address = cluster.ports().kafka(0);
+    let is_reset_after = |request: &[u8]| {
+        let read = TcpStream::connect(&address).and_then(|mut socket| {
+            socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+            socket.write_all(request)?;
+            socket.read(&mut [0])
+        });
+        assert!(!matches!(read, Ok(0)), "franz-go would take this close for a wrong setting");
+        read.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset)
+    };
+    cluster.start(0);
+    wait_until("a reset while it starts", || is_reset_after(b""));
+
+    (1..3).for_each(|node| cluster.start(node));
+    cluster.wait_healthy();
+    (1..3).for_each(|node| cluster.kill(node));
+    wait_until("a reset without a controller", || is_reset_after(&bytes_of(9, &about(&["t"]))));
+}
+
+#[test]
+fn an_unknown_topic_does_not_end_the_wait_for_the_others() {
+    let cluster = Fixture::healthy(1);
+    cluster.create_led("t");
+    let (mut kafka, mut request) = (cluster.kafka(0), read("t", 0));
+    request.topics.extend(read("unknown", 0).topics);
+    request.max_wait_ms = 50_000;
+    let sent = kafka.send(12, &request);
+    cluster.produce("t", "late\n");
+    let topics = kafka.receive(sent).topics;
+    assert_eq!(records(&topics[0].partitions[0]).len(), 1);
+    assert_eq!(topics[1].partitions[0].error_code, Code::UNKNOWN_TOPIC_OR_PARTITION);
 }

@@ -255,3 +255,18 @@ fn of_two_transactions_the_offset_that_was_sent_later_counts() {
     assert_eq!([later.end(true), earlier.end(true)], [Code::NONE; 2]);
     assert_eq!(cluster.json("group describe g")["partitions"][0]["committed"], 7);
 }
+
+#[test]
+fn every_replica_describes_an_open_transaction() {
+    let cluster = Fixture::healthy(3);
+    cluster.create("t");
+    let _writer = cluster.open_transaction("t", "open\n");
+    for node in cluster.nodes() {
+        stamplog_tests::wait_until("its replica to show the transaction", || {
+            let request = DescribeProducersRequest { topics: partition_zero("t") };
+            let partition =
+                cluster.kafka(node).call(&request).topics.remove(0).partitions.remove(0);
+            partition.producers.iter().any(|it| it.transaction_start_offset == 0)
+        });
+    }
+}

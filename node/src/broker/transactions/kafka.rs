@@ -16,7 +16,7 @@ use stamplog_storage::GroupId;
 use super::{command, wire};
 use crate::broker::Broker;
 use crate::broker::kafka_groups::patiently;
-use crate::machine::{Key, coordinator_of, coordinators};
+use crate::machine::{Key, coordinator_of};
 
 /// A stream, and a transactional id in it.
 type Named<'a> = (&'a str, &'a str);
@@ -128,7 +128,7 @@ impl Broker {
         stream: &str,
     ) -> Result<Vec<TransactionSummary>, Error> {
         let (stream_id, mut all) = (self.stream_id(stream).await?, Vec::new());
-        for coordinator in coordinators().filter(|&it| self.led(it).is_ok()).collect::<Vec<_>>() {
+        for coordinator in self.own_coordinators().await? {
             all.extend(
                 self.serve(coordinator, Call::ListTransactions(stream_id)).await?.transactions,
             );

@@ -119,9 +119,12 @@ impl Broker {
         &self,
         group: GroupId,
     ) -> Result<BTreeMap<i64, ProducerReport>, Error> {
-        self.extent(group).await?;
         if self.removed(group).is_some() {
             return Ok(BTreeMap::new());
+        }
+        // A backup answers for its own copy, since Kafka's `find-hanging` asks one node for all it has.
+        if self.led(group).is_ok() {
+            self.extent(group).await?;
         }
         let producers =
             self.question(group, |it| Question::Producers(REPORTED_PRODUCERS, it)).await?;

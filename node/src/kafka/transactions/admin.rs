@@ -152,7 +152,7 @@ impl Session {
         topic: &Found<'_>,
         index: i32,
     ) -> Result<Vec<DescribedProducer>, Code> {
-        let (group, _) = self.led(topic, index, -1)?;
+        let group = topic.partition(index).map_err(|it| errors::code(&it))?;
         let reports =
             self.broker.describe_producers(group).await.map_err(|it| errors::code(&it))?;
         let described = |(producer_id, report): (i64, ProducerReport)| {

@@ -9,6 +9,7 @@ use stamplog_proto::peer::{KafkaMember, KafkaPhase, StoredMember, TopicShape};
 use stamplog_proto::v1::{
     AssignedPartition, AssignedTopic, Assignment, Error, GroupMember, KafkaMemberDetails,
 };
+use stamplog_storage::GroupId;
 use tokio::task::coop::consume_budget;
 
 use super::offsets::find;
@@ -31,20 +32,23 @@ pub(crate) struct Report {
 }
 
 impl Broker {
-    /// The groups of the coordinators that this node leads. Kafka's tools ask every node and merge
-    /// the answers, so this waits until each coordinator has a primary: otherwise its groups would
-    /// be missing without a word.
-    pub(crate) async fn kafka_groups(&self, stream: &str) -> Result<Vec<(String, Report)>, Error> {
-        let stream_id = self.stream_id(stream).await?;
+    /// Kafka's tools ask every node for what it leads, and merge the answers. So this waits until
+    /// each coordinator has a primary: otherwise its part would be missing without a word.
+    pub(in crate::broker) async fn own_coordinators(&self) -> Result<Vec<GroupId>, Error> {
         let located = coordinators().map(|each| self.ask(each, Call::Locate(true)));
-        let mut reports = Vec::new();
-        for (coordinator, answer) in coordinators().zip(try_join_all(located).await?) {
-            if answer.is_some_and(|answer| answer.primary == self.context.id().0) {
-                let state = self.state(coordinator)?;
-                let state = state.borrow();
-                let own = state.groups().filter(|(key, _)| key.stream_id == stream_id && !key.lone);
-                reports.extend(own.map(|(key, group)| (key.name.clone(), outline(group))));
-            }
+        let primaries = try_join_all(located).await?.into_iter().map(|it| Some(it?.primary));
+        let own = coordinators().zip(primaries).filter(|it| it.1 == Some(self.context.id().0));
+        Ok(own.map(|(coordinator, _)| coordinator).collect())
+    }
+
+    /// The groups of the coordinators that this node leads.
+    pub(crate) async fn kafka_groups(&self, stream: &str) -> Result<Vec<(String, Report)>, Error> {
+        let (stream_id, mut reports) = (self.stream_id(stream).await?, Vec::new());
+        for coordinator in self.own_coordinators().await? {
+            let state = self.state(coordinator)?;
+            let state = state.borrow();
+            let own = state.groups().filter(|(key, _)| key.stream_id == stream_id && !key.lone);
+            reports.extend(own.map(|(key, group)| (key.name.clone(), outline(group))));
         }
         Ok(reports)
     }
