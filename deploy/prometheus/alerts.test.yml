@@ -78,13 +78,26 @@ tests:
       - {series: 'stamplog_unavailable_replicas{job="stamplog",instance="a"}', values: 1x70}
       - {series: 'stamplog_unavailable_replicas{job="stamplog",instance="b"}', values: 1 0x70}
     alert_rule_test:
-      - {alertname: StamplogPartitionsUnavailable, eval_time: 0m, exp_alerts: []}
-      - alertname: StamplogPartitionsUnavailable
+      - {alertname: StamplogReplicasUnavailable, eval_time: 0m, exp_alerts: []}
+      - alertname: StamplogReplicasUnavailable
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, job: stamplog, instance: a}
             exp_annotations:
               summary: 1 replicas on a have no primary
+
+  - interval: 1m
+    input_series:
+      - {series: 'stamplog_unavailable_partitions{job="stamplog",instance="a"}', values: 9x70}
+      - {series: 'stamplog_unavailable_partitions{job="stamplog",instance="b"}', values: 0x5 2x60}
+    alert_rule_test:
+      - {alertname: StamplogPartitionsUnavailable, eval_time: 4m, exp_alerts: []}
+      - alertname: StamplogPartitionsUnavailable
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: stamplog}
+            exp_annotations:
+              summary: 2 partitions of stamplog have no primary
 
   - interval: 1m
     input_series:

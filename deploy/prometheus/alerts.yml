@@ -39,6 +39,13 @@ groups:
           summary: "No node of {{ $labels.job }} leads the metadata"
 
       - alert: StamplogPartitionsUnavailable
+        expr: min by (job) (stamplog_unavailable_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions of {{ $labels.job }} have no primary"
+
+      - alert: StamplogReplicasUnavailable
         expr: stamplog_unavailable_replicas > 0
         for: 1m
         labels: {severity: critical}

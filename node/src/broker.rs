@@ -39,7 +39,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use access::Access;
 pub(crate) use access::{Caller, Credentials, Permit, Rule, Visit};
-pub(crate) use fetch::{Appetite, Haul};
+pub(crate) use fetch::{Appetite, Haul, MAX_WAIT};
 use glance::Glances;
 use groups::Groups;
 pub(crate) use groups::kafka as kafka_groups;

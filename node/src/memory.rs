@@ -17,6 +17,7 @@ use std::task::Waker;
 
 pub(crate) use account::{Account, Lease};
 use stamplog_proto::batch::MAX_DECOMPRESSED_BYTES;
+use stamplog_proto::v1::{Error, ErrorCode};
 use tokio::sync::Notify;
 
 pub(crate) const LEAST_BUDGET_BYTES: usize = 128 << 20;
@@ -180,4 +181,9 @@ impl Blocked {
     fn wake_all(&mut self) {
         std::mem::take(self).wakers.into_values().for_each(Waker::wake);
     }
+}
+
+/// For a read that cannot wait for memory, since it holds some.
+pub(crate) fn no_room_for_answers() -> Error {
+    Error::new(ErrorCode::Unavailable, "the node has no memory left for answers")
 }

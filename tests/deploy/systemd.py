@@ -121,7 +121,7 @@ def check(lab: Lab) -> None:
     assert operator.ask("cluster status")["losses"] == []
     say("an export and a cold copy each brought the records back")
 
-    with prometheus.raising("NoController", "PartitionsUnavailable"):
+    with prometheus.raising("NoController", "PartitionsUnavailable", "ReplicasUnavailable"):
         for machine in machines[1:]:
             hosts.kill(machine)
     assert "no quorum" in refusal(lambda: operator.type("stamplog cluster status"))

@@ -6,9 +6,14 @@ import { plural } from "../format.js";
 /** How many records a page has, over all partitions; but each may give a few. */
 const [PAGE, LEAST_SHARE] = [200, 20];
 
+/** A browser has six connections to a node, and the check on that node must not wait for one. */
+const READS_AT_ONCE = 3;
+
 export class Cursor {
   /** @type {Map<number, number>} */
   #offsets = new Map();
+  /** @type {Set<number> | undefined} The partitions that begin at `from`. */
+  #first;
   #isBusy = false;
   #topic;
   #from;
@@ -33,10 +38,13 @@ export class Cursor {
     const limit = Math.max(Math.floor(PAGE / partitions.length), LEAST_SHARE);
     /** @type {string[]} */
     const notes = [];
-    const isFirst = this.#offsets.size === 0;
-    const reads = await Promise.allSettled(
-      partitions.map((it) => this.#read(it, { limit, keepsUp, isFirst }, notes)),
-    );
+    this.#first ??= new Set(partitions.map((it) => it.id));
+    const reads = [];
+    for (let next = 0; next < partitions.length; next += READS_AT_ONCE) {
+      const some = partitions.slice(next, next + READS_AT_ONCE);
+      const reading = some.map((it) => this.#read(it, { limit, keepsUp }, notes));
+      reads.push(...(await Promise.allSettled(reading)));
+    }
     this.#isBusy = false;
     const failures = reads.flatMap((it) => (it.status === "rejected" ? [it.reason] : []));
     if (failures.length > 0 && failures.length === reads.length) throw failures[0];
@@ -49,10 +57,10 @@ export class Cursor {
 
   /**
    * @param {Partition} partition
-   * @param {{limit: number, keepsUp: boolean, isFirst: boolean}} manner
+   * @param {{limit: number, keepsUp: boolean}} manner
    * @param {string[]} notes
    */
-  async #read({ id, stable_offset: end }, { limit, keepsUp, isFirst }, notes) {
+  async #read({ id, stable_offset: end }, { limit, keepsUp }, notes) {
     let offset = this.#offsets.get(id);
     if (keepsUp && offset !== undefined) {
       if (end === null || end <= offset) return [];
@@ -64,7 +72,7 @@ export class Cursor {
       }
     }
     // A partition that appears later is all news.
-    const from = String(offset ?? (isFirst ? this.#from : "start"));
+    const from = String(offset ?? (this.#first?.has(id) ? this.#from : "start"));
     const query = new URLSearchParams({ partition: String(id), from, limit: String(limit) });
     try {
       /** @type {Read} */

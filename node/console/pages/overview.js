@@ -30,7 +30,10 @@ export function overviewPage({ signal }) {
 
   poll(signal, 500, trouble, async () => {
     /** @type {Activity} */
-    const activity = await get("api/activity");
+    const activity = await get("api/activity").catch((error) => {
+      patch(tiles, tile("Health", "Unknown", "no answer", "warn"));
+      throw error;
+    });
     const rates = meter(activity);
     throughput.add([
       ["written", rates.written_bytes],
@@ -43,7 +46,7 @@ export function overviewPage({ signal }) {
   });
   // The first poll shows why, if these fail too. A status asks every primary, so it is taken less often.
   poll(signal, 2000, html("div"), async () => {
-    status = await get("api/cluster");
+    status = await get("api/cluster").catch(() => undefined);
     patch(problems, status && notices(status));
   });
   poll(signal, 1000, html("div"), async () => {
@@ -101,7 +104,7 @@ function summary(activity, status, rates, lags) {
   const [health, mood] = !isServing
     ? ["Unavailable", "bad"]
     : isWhole
-      ? ["Healthy", "good"]
+      ? [status ? "Healthy" : "Unknown", status ? "good" : "warn"]
       : ["Degraded", "warn"];
   const lacking = activity.unavailable
     ? `${count(activity.unavailable)} without a primary`

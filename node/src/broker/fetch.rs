@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::select_all;
+use stamplog_proto::batch::BatchHeader;
 use stamplog_proto::v1::{Chunk, Error, ErrorCode, FetchRequest, FetchedPartition, Right};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset};
@@ -14,13 +15,13 @@ use tokio::time::{Instant, timeout_at};
 use super::access::Flow;
 use super::read::{Found, Isolation};
 use super::{Broker, Visit};
-use crate::machine::Aborted;
+use crate::machine::{Aborted, AbortedSet};
 use crate::memory::Lease;
 use crate::shard::Progress;
 
 const DEFAULT_BYTES: usize = 1 << 20;
 const MAX_BYTES: usize = 16 << 20;
-const MAX_WAIT: Duration = Duration::from_secs(60);
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_POSITIONS: usize = 10_000;
 
 /// What each partition of a waiting read costs.
@@ -42,6 +43,8 @@ pub(crate) struct Haul {
     group: GroupId,
     next: Offset,
     room: usize,
+    /// Batches beyond these records would be cut from the answer, and are not charged for.
+    max_records: Option<usize>,
     pub(crate) entries: Vec<Entry>,
     /// The entries that the reader is not to see, by their first offsets.
     pub(crate) aborted: BTreeMap<Offset, Aborted>,
@@ -53,8 +56,23 @@ pub(crate) struct Haul {
 
 impl Haul {
     pub(crate) fn new(group: GroupId, offset: u64, max_bytes: usize) -> Self {
-        let (entries, aborted, error, progress) = Default::default();
-        Self { group, next: Offset(offset), room: max_bytes, entries, aborted, error, progress }
+        let (max_records, entries, aborted, error, progress) = Default::default();
+        let (next, room) = (Offset(offset), max_bytes);
+        Self { group, next, room, max_records, entries, aborted, error, progress }
+    }
+
+    /// How many of `entries` it takes to give the records that are wanted.
+    fn wanted_of(&self, entries: &[Entry], aborted: &AbortedSet) -> usize {
+        let Some(mut wanted) = self.max_records else { return entries.len() };
+        let is_last = |entry: &Entry| {
+            let is_shown = entry.kind == EntryKind::Data && aborted.of(entry).is_none();
+            let held = BatchHeader::parse(&entry.payload).map_or(0, |it| u64::from(it.records));
+            let passed = self.next.0.saturating_sub(entry.base_offset.0);
+            let given = if is_shown { held.saturating_sub(passed) } else { 0 };
+            wanted = wanted.saturating_sub(given as usize);
+            wanted == 0
+        };
+        entries.iter().position(is_last).map_or(entries.len(), |last| last + 1)
     }
 
     /// Its records and their bytes. Those that compaction has taken out of a batch still count.
@@ -78,6 +96,7 @@ impl Broker {
         &self,
         visit: &Visit,
         request: &FetchRequest,
+        max_records: Option<usize>,
     ) -> Result<Vec<FetchedPartition>, Error> {
         let count = request.positions.len();
         if !(1..=MAX_POSITIONS).contains(&count) {
@@ -88,11 +107,8 @@ impl Broker {
         let highest = Self::partition(request.topic_id, highest.unwrap_or(0))?;
         self.learn_of(highest).await?;
         let hauls = request.positions.iter().map(|position| {
-            Haul::new(
-                GroupId { partition: position.partition, ..highest },
-                position.offset,
-                MAX_BYTES,
-            )
+            let group = GroupId { partition: position.partition, ..highest };
+            Haul { max_records, ..Haul::new(group, position.offset, MAX_BYTES) }
         });
         let mut hauls: Vec<_> = hauls.collect();
         let max_bytes =
@@ -163,7 +179,10 @@ impl Broker {
                 let max_bytes = haul.room.min(room);
                 let read = self.read(haul.group, haul.next, max_bytes, appetite.isolation, answer);
                 let (entries, aborted) = match read.await {
-                    Ok(Found::Entries(entries, aborted)) => (entries, aborted),
+                    Ok(Found::Entries(mut entries, aborted)) => {
+                        entries.truncate(haul.wanted_of(&entries, &aborted));
+                        (entries, aborted)
+                    }
                     Ok(Found::Nothing(watch)) => {
                         idle.push(watch);
                         continue;

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use super::groups::keep_largest;
 use super::{Broker, gap_to_wire};
+use crate::machine::Catalog;
 use crate::peer::SILENCE;
 use crate::shard::Command;
 
@@ -45,6 +46,12 @@ impl Glance {
     /// Of two that claim to be, the one with the later view.
     pub(crate) fn primary(&self, group: GroupId) -> Option<(NodeId, &ReplicaGlance)> {
         self.replicas(group).filter(|(_, it)| it.leads).max_by_key(|(_, it)| it.view)
+    }
+
+    /// How many partitions of the topics have no primary.
+    pub(crate) fn unavailable(&self, catalog: &Catalog) -> usize {
+        let all = catalog.topics().flat_map(|topic| topic.groups());
+        all.filter(|&group| self.primary(group).is_none()).count()
     }
 
     pub(crate) fn is_sound(&self, group: GroupId, node: NodeId) -> bool {

@@ -15,6 +15,7 @@ use stamplog_storage::GroupId;
 
 use super::{Broker, Visit};
 use crate::machine::{Opening, Terms};
+use crate::memory::no_room_for_answers;
 
 /// A small record takes far more memory as a message than in its batch.
 pub(crate) const MAX_READ_RECORDS: usize = 10_000;
@@ -74,6 +75,7 @@ impl Broker {
         &self,
         visit: &Arc<Visit>,
         request: ReadRequest,
+        max_records: Option<usize>,
     ) -> Result<ReadResponse, Error> {
         let ReadRequest {
             topic,
@@ -85,6 +87,8 @@ impl Broker {
             read_uncommitted,
         } = request;
         let topic_id = self.topic_named(&topic).await?.id;
+        let committed = auto_commit.as_ref().map(|auto| auto.max_records as usize);
+        let max_records = max_records.or(committed.filter(|&limit| limit > 0));
         let positions = vec![FetchPosition { partition, offset }];
         auto_commit.iter().try_for_each(|auto| Self::check_auto_commit(auto, 1))?;
         let request = FetchRequest {
@@ -95,7 +99,7 @@ impl Broker {
             read_uncommitted,
             auto_commit: None,
         };
-        let fetched = self.fetch(visit, &request).await?;
+        let fetched = self.fetch(visit, &request, max_records).await?;
 
         let fetched = fetched.into_iter().next().unwrap_or_default();
         if let Some(error) = fetched.error {
@@ -110,16 +114,10 @@ impl Broker {
             false => charged(&visit, &fetched.chunks, offset)?,
         };
 
+        max_records.inspect(|&count| keep_first(&mut response, count));
+
         // Not left to the fetch, which would commit past the records that the answer has no room for.
         if let Some(auto) = auto_commit.filter(|_| response.next_offset > offset) {
-            let limit = Some(auto.max_records as usize).filter(|&limit| limit > 0);
-            if let Some((limit, next)) =
-                limit.and_then(|n| Some((n, response.records.get(n)?.offset)))
-            {
-                response.records.truncate(limit);
-                response.gaps.retain(|gap| gap.start_offset < next);
-                response.next_offset = next;
-            }
             let (epoch, position) = (auto.epochs[0], Some(response.next_offset));
             let commit = PartitionCommit { topic_id, partition, epoch, position, release: false };
             if let Some(error) = self.auto_commit(&auto, vec![commit]).await.pop().flatten() {
@@ -130,12 +128,21 @@ impl Broker {
     }
 }
 
+/// Ends the answer after so many records.
+pub(super) fn keep_first(response: &mut ReadResponse, count: usize) {
+    if let Some(next) = response.records.get(count).map(|record| record.offset) {
+        response.records.truncate(count);
+        response.gaps.retain(|gap| gap.start_offset < next);
+        response.next_offset = next;
+    }
+}
+
 /// Only now is it known whether there is memory, after the reads that had their turns before. It
 /// cannot wait for any, since it holds some.
 fn inflate(visit: &Visit, chunks: &[Chunk], from: u64) -> Result<ReadResponse, Error> {
     match visit.answer.account.room_for_records().is_some() {
         true => charged(visit, chunks, from),
-        false => Err(Error::new(ErrorCode::Unavailable, "the node has no memory left for answers")),
+        false => Err(no_room_for_answers()),
     }
 }
 

@@ -115,8 +115,7 @@ impl Broker {
                 visit.answer.account.wait_for_records().await;
                 let turn = self.relayed_reads.acquire().await;
                 if visit.answer.account.room_for_records().is_none() {
-                    let why = "the node has no memory left for answers";
-                    return Err(Error::new(ErrorCode::Unavailable, why));
+                    return Err(crate::memory::no_room_for_answers());
                 }
                 Some(turn)
             }

@@ -22,6 +22,8 @@ pub(crate) struct Vitals {
     pub(crate) is_controller: bool,
     /// The cluster's logs whose replicas are moving.
     pub(crate) moves: u64,
+    /// The cluster's partitions without a primary, which may have no replica here.
+    pub(crate) unavailable_partitions: u64,
     pub(crate) replicas: u64,
     pub(crate) primaries: u64,
     /// They know of no primary.
@@ -56,6 +58,7 @@ impl Broker {
             peers: peers.map(|&node| (node, self.is_up(node))).collect(),
             is_controller: self.controller() == Some(own),
             moves: self.count_moves(&catalog) as u64,
+            unavailable_partitions: glance.unavailable(&catalog) as u64,
             omitted_topics: topics.drain(MAX_TOPICS.min(topics.len())..).count(),
             topics,
             lags,

@@ -167,7 +167,7 @@ impl Stamplog for Service {
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<v1::ReadResponse> {
         let Admitted { broker, request, visit, .. } = self.0.admit(request).await?;
         broker.await_read_quota(&visit).await?;
-        Ok(Response::new(broker.read_records(&visit, request).await?))
+        Ok(Response::new(broker.read_records(&visit, request, None).await?))
     }
 
     async fn plan_recovery(

@@ -56,13 +56,13 @@ pub(super) async fn activity(call: Call) -> Answer {
         });
         json!({"id": node.0, "up": traffic.is_some(), "traffic": traffic})
     });
-    let (mut topics, mut total, mut unavailable) = (Vec::new(), 0, 0);
+    let (mut topics, mut total) = (Vec::new(), 0);
     for topic in catalog.topics() {
         let mut partitions = Vec::new();
         for group in topic.groups() {
-            let primary = glance.primary(group);
-            (total, unavailable) = (total + 1, unavailable + usize::from(primary.is_none()));
+            total += 1;
             if total <= LISTED_PARTITIONS {
+                let primary = glance.primary(group);
                 let voters = topic.configuration(group.partition).voters();
                 let replicas = || voters.iter();
                 partitions.push(json!({
@@ -84,7 +84,7 @@ pub(super) async fn activity(call: Call) -> Answer {
         "controller": glance.primary(GroupId::METADATA).map(|(node, _)| node.0),
         "nodes": nodes.collect::<Value>(),
         "partitions": total,
-        "unavailable": unavailable,
+        "unavailable": glance.unavailable(&catalog),
         "topics": topics,
     }))
 }

@@ -66,7 +66,10 @@ pub(super) async fn answer(
 }
 
 fn check(visitor: &Visitor, request: &Request, is_console: bool) -> Result<(), Error> {
-    visitor.refusal.clone().map_or(Ok(()), Err)?;
+    // A node that is merely full must not be taken for dead, and be killed for it.
+    let is_watched = matches!(request.uri().path(), "/health/live" | "/health/ready" | "/metrics");
+    let is_excused = |error: &Error| is_watched && error.code() == ErrorCode::Unavailable;
+    visitor.refusal.clone().filter(|it| !is_excused(it)).map_or(Ok(()), Err)?;
     let (headers, config) = (request.headers(), &visitor.site.context.config);
     let denied = |why| Err(Error::new(ErrorCode::PermissionDenied, why));
     let host = text(headers, "host").unwrap_or_default();

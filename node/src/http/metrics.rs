@@ -103,6 +103,11 @@ fn replicas(page: &mut Page, metrics: &Metrics, vitals: &Vitals) {
     page.gauge("primaries", "Its replicas that lead", vitals.primaries);
     page.gauge("unavailable_replicas", "Its replicas that know of no primary", vitals.unavailable);
     page.gauge(
+        "unavailable_partitions",
+        "The cluster's partitions of which it can reach no primary",
+        vitals.unavailable_partitions,
+    );
+    page.gauge(
         "suspect_replicas",
         "Its replicas that may have forgotten something",
         vitals.suspect,

@@ -1,7 +1,5 @@
 //! Writing and reading records, in the form that `consume --json` prints.
 
-use std::time::Duration;
-
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,12 +10,12 @@ use stamplog_proto::v1::{
 
 use super::call::{Answer, Call, JSON, Nothing, line};
 use super::refusal::{Refusal, invalid};
-use crate::broker::{MAX_READ_RECORDS, Parcel, Reading, Visit};
+use crate::broker::{MAX_READ_RECORDS, MAX_WAIT, Parcel, Reading, Visit};
 use crate::cli::record_json::{HeaderIn, Line, RecordIn};
 use crate::cli::{parse_duration, parse_start};
+use crate::memory::no_room_for_answers;
 
 const DEFAULT_RECORDS: u32 = 100;
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -145,7 +143,7 @@ fn render(
         end_offset: u64,
     }
     if !visit.answer.account.may_answer() {
-        return Err(Error::new(ErrorCode::Unavailable, "the node has no memory left for answers"));
+        return Err(no_room_for_answers());
     }
     let ReadResponse { mut records, gaps, next_offset } = read;
     let header = |v1::Header { name, value }| Header { name, value };

@@ -4,6 +4,7 @@ use std::fs;
 
 use stamplog_tests::{Mount, wait_until};
 
+use crate::http::Scrape;
 use crate::support::{Fixture, files_containing, text};
 
 /// More than any disk has free, so that a node takes itself for full.
@@ -26,11 +27,17 @@ fn full_backups_refuse_records_clearly_and_leave_the_rest_working() {
     cluster.feed(&format!("produce kept {url}"), "refused\n").exits(1, &["disk is full"]);
     cluster.assert_holds("kept", &text(0..100));
     cluster.run("topic delete spare").succeeds();
+    let scrape = Scrape::of(&cluster.http(1));
+    assert!((1..scrape.sum("disk_reserve_bytes")).contains(&scrape.sum("disk_free_bytes")));
 
     cluster.terminate(1);
     cluster.start(1);
     cluster.produce("kept", text(100..200));
     cluster.assert_holds("kept", &text(0..200));
+    wait_until("the full node to show its lag", || {
+        let scrape = Scrape::of(&cluster.http(2));
+        ["replica_lag_records", "replica_max_lag_records"].map(|it| scrape.sum(it)) == [100; 2]
+    });
 }
 
 #[test]

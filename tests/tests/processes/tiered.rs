@@ -144,6 +144,10 @@ fn a_failing_store_loses_nothing_and_is_reported() {
     let status = cluster.run("cluster status").exits(1, &[]);
     assert!(status.text().contains("not the one that this cluster has used"), "{}", status.text());
     assert!(!holders(cluster.folder(), 1201).is_empty());
+    wait_until("the metrics to show it", || {
+        let scrape = Scrape::of(&cluster.http(0));
+        ["tier_backlog_records", "tier_troubled_replicas"].map(|it| scrape.sum(it)) == [1200, 1]
+    });
     fs::remove_dir(&objects).unwrap();
     fs::rename(&away, &objects).unwrap();
     wait_until("the backlog to go", || holders(cluster.folder(), 1201).is_empty());

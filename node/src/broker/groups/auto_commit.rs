@@ -17,7 +17,9 @@ impl Broker {
         visit: &Visit,
         request: &FetchRequest,
     ) -> Result<Vec<FetchedPartition>, Error> {
-        let Some(auto) = &request.auto_commit else { return self.fetch(visit, request).await };
+        let Some(auto) = &request.auto_commit else {
+            return self.fetch(visit, request, None).await;
+        };
         Self::check_auto_commit(auto, request.positions.len())?;
         let positions = request.positions.iter().zip(&auto.epochs);
         let asked: BTreeMap<_, _> = positions.map(|(p, &e)| (p.partition, (p.offset, e))).collect();
@@ -25,7 +27,7 @@ impl Broker {
             return Err(invalid("a fetch with auto-commit names each partition only once"));
         }
 
-        let mut fetched = self.fetch(visit, request).await?;
+        let mut fetched = self.fetch(visit, request, None).await?;
         let mut room = if auto.max_records == 0 { u64::MAX } else { auto.max_records.into() };
         let mut commits = Vec::new();
         for each in &mut fetched {

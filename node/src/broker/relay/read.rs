@@ -13,6 +13,7 @@ use stamplog_proto::v1::{Error, ErrorCode, GetOffsetsRequest, ReadRequest, ReadR
 use stamplog_vsr::Role;
 use tokio::time::{Instant, timeout};
 
+use crate::broker::plain::keep_first;
 use crate::broker::{Broker, Isolation, Visit};
 use crate::shard::Progress;
 
@@ -102,18 +103,15 @@ impl Broker {
         visit: &Arc<Visit>,
         RelayRead { request, max_records }: RelayRead,
     ) -> Result<ReadResponse, Error> {
-        let mut read = self.read_records(visit, request.unwrap_or_default()).await?;
+        let (request, max_records) = (request.unwrap_or_default(), Some(max_records as usize));
+        let mut read = self.read_records(visit, request, max_records).await?;
         let mut headers = 0;
-        let fitting = read.records.iter().take(max_records as usize).take_while(|record| {
+        let fitting = read.records.iter().take_while(|record| {
             headers += record.headers.len();
             headers <= MAX_HEADERS
         });
         let count = fitting.count();
-        if let Some(next) = read.records.get(count).map(|record| record.offset) {
-            read.records.truncate(count);
-            read.gaps.retain(|gap| gap.start_offset < next);
-            read.next_offset = next;
-        }
+        keep_first(&mut read, count);
         Ok(read)
     }
 }

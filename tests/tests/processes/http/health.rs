@@ -36,6 +36,24 @@ fn a_node_is_ready_once_it_has_caught_up_and_stays_so_without_a_quorum() {
 }
 
 #[test]
+fn a_wiped_node_shows_its_suspect_replicas_until_it_can_refill_them() {
+    let mut cluster = Fixture::healthy(5);
+    cluster.create_led("t --replicas 3");
+    let replicas = cluster.json("topic describe t")["partitions"][0]["replicas"].take();
+    let [wiped, away] = [0, 1].map(|index| replicas[index].as_u64().unwrap() as usize);
+    cluster.produce("t", "kept\n");
+    [wiped, away].into_iter().for_each(|node| cluster.kill(node));
+    cluster.wipe(wiped);
+    cluster.start(wiped);
+    let http = cluster.http(wiped);
+    http.wait_listening();
+    wait_until("its metrics", || http.get("/metrics").status == 200);
+    wait_until("a suspect", || Scrape::of(&http).sum("suspect_replicas") > 0);
+    cluster.start(away);
+    wait_until("none", || Scrape::of(&http).sum("suspect_replicas") == 0);
+}
+
+#[test]
 fn a_node_is_not_ready_while_one_of_its_partitions_has_no_primary() {
     let mut cluster = Fixture::healthy(3);
     cluster.create_led("pairs --partitions 3 --replicas 2");

@@ -110,6 +110,7 @@ fn slow_clients_lose_their_connections_and_all_share_one_limit() {
         others.push(TcpStream::connect(cluster.ports().kafka(0)).unwrap());
         http.get("/api").body.contains("raise its max-connections")
     });
+    assert_eq!(["/health/live", "/metrics"].map(|path| http.get(path).status), [200; 2]);
     others.clear();
     wait_until("room", || http.get("/api").status == 200);
 }

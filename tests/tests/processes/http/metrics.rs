@@ -120,3 +120,26 @@ fn their_number_is_bounded_and_each_is_documented() {
         assert!(manual.contains(&format!("`{}`", route.as_str().unwrap())), "{route}");
     }
 }
+
+#[test]
+fn a_short_page_counts_only_its_own_batches() {
+    let cluster = Fixture::healthy(1);
+    cluster.create("t");
+    let (http, path) = (cluster.http(0), "/api/topics/default/t/records");
+    for _ in 0..20 {
+        http.send(&format!("POST {path}"), json!({"records": vec![json!({}); 10]})).json();
+    }
+    let page = http.get(&format!("{path}?from=15&limit=10")).json();
+    assert_eq!((array(&page["records"]).len(), &page["next_offset"]), (10, &json!(25)));
+    assert_eq!(total(&cluster, "read_records_total"), 20);
+}
+
+#[test]
+fn a_partition_whose_only_node_is_down_counts_on_the_others() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("t --replicas 1");
+    wait_until("its primary", || total(&cluster, "unavailable_partitions") == 0);
+    let holder = cluster.primary("t");
+    cluster.kill(holder);
+    wait_until("both to miss it", || total(&cluster, "unavailable_partitions") == 2);
+}
