@@ -93,8 +93,16 @@ fn fields(
                 format!("One(&[{inner}])")
             }
             Kind::String | Kind::Bytes => "One(&[])".into(),
-            Kind::Float | Kind::Fixed32 | Kind::Sfixed32 => "Fixed(4)".into(),
-            Kind::Double | Kind::Fixed64 | Kind::Sfixed64 => "Fixed(8)".into(),
+            Kind::Float
+            | Kind::Fixed32
+            | Kind::Sfixed32
+            | Kind::Double
+            | Kind::Fixed64
+            | Kind::Sfixed64
+                if field.is_list() =>
+            {
+                return Err(format!("{} cannot be counted: use varints", field.full_name()));
+            }
             _ => "Varints".into(),
         };
         let (name, number) = (field.full_name(), field.number());

@@ -81,7 +81,7 @@ interface Partition {
 
 interface Description extends TopicSettings {
   partitions: Partition[];
-  scale_events: { time_ms: number; parents: number[]; children: number[]; cause: string }[];
+  scale_events: { time: number; parents: number[]; children: number[]; cause: string }[];
 }
 
 interface Gap {

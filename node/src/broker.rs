@@ -4,6 +4,7 @@
 mod access;
 mod borrow;
 mod control;
+mod deadlines;
 mod fetch;
 mod find;
 mod glance;

@@ -1,5 +1,7 @@
 //! A node's settings.
 
+mod exposure;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -159,7 +161,7 @@ impl Config {
         }
     }
 
-    /// Says what is wrong with these settings, if anything. See also [`Self::check_security`].
+    /// Says what is wrong with these settings, if anything. A start also checks their security.
     pub fn check(&self) -> Result<(), String> {
         if !self.peers.is_empty() && !self.peers.contains_key(&self.id) {
             let id = self.id;

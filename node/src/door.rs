@@ -1,6 +1,7 @@
 //! What every client's connection passes before a listener sees it: the limit on their number, and TLS.
 
 use std::future::ready;
+use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,8 @@ use stamplog_client::transport::tls::{self, ReadAhead};
 use stamplog_proto::v1::{Error, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::context::Context;
 use crate::memory::Account;
@@ -86,6 +89,22 @@ pub(crate) fn admit(
     let greet = move |accepted| Box::pin(greet(context.clone(), accepted, protocol));
     // The seats bound them.
     listener.accept().map(greet).buffer_unordered(usize::MAX).filter_map(ready)
+}
+
+/// Gives each guest a task until `close`, and then waits for those to end.
+pub(crate) async fn host<F: Future<Output = ()> + Send + 'static>(
+    context: &Arc<Context>,
+    (listener, protocol): (Listener, Protocol),
+    close: &CancellationToken,
+    serve: impl Fn(Guest) -> F,
+) {
+    let (mut guests, tasks) =
+        (pin!(admit(context.clone(), listener, protocol)), TaskTracker::new());
+    while let Some(Some(guest)) = close.run_until_cancelled(guests.next()).await {
+        context.spawn(tasks.track_future(serve(guest)));
+    }
+    tasks.close();
+    tasks.wait().await;
 }
 
 async fn greet(context: Arc<Context>, accepted: Accepted, protocol: Protocol) -> Option<Guest> {

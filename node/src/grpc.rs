@@ -12,16 +12,16 @@ mod users;
 mod visitor;
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use stamplog_proto::peer::peer_server::PeerServer;
+use stamplog_proto::v1::Error;
 use stamplog_proto::v1::groups_server::{self, GroupsServer};
 use stamplog_proto::v1::stamplog_server::{SERVICE_NAME, StamplogServer};
 use stamplog_proto::v1::transactions_server::TransactionsServer;
 use stamplog_proto::v1::users_server::UsersServer;
-use stamplog_proto::v1::{ClusterStatusResponse, Error, ErrorCode};
 use stamplog_proto::{CLIENT_DESCRIPTOR, direct};
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
@@ -31,7 +31,7 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use crate::broker::{Broker, Permit, Rule, Visit};
-use crate::context::Context;
+use crate::gate::Gate;
 use crate::peer::{MAX_MESSAGE_BYTES, trust};
 use crate::security::Protocol;
 use crate::{Listener, door};
@@ -63,58 +63,30 @@ fn visit_of<R>(request: &Request<R>) -> Arc<Visit> {
     request.extensions().get().cloned().expect("the guard gives each call one")
 }
 
-/// Leads to the broker once the node has started. Until then it tells callers what is missing.
-pub(crate) struct Gate {
-    context: Arc<Context>,
-    broker: OnceLock<Arc<Broker>>,
-    awaited: Mutex<String>,
-    /// The cluster's status for as long as there is no cluster.
-    pub(crate) unfounded: Mutex<Option<ClusterStatusResponse>>,
-    health: HealthReporter,
-}
-
 impl Gate {
-    pub(crate) async fn new(context: Arc<Context>) -> Self {
-        let health = HealthReporter::new();
-        let (broker, awaited, unfounded) = Default::default();
-        let gate = Self { context, broker, awaited, unfounded, health };
-        gate.set_health(ServingStatus::NotServing).await;
-        gate
-    }
-
     async fn admit<R: Rule>(&self, request: Request<R>) -> Result<Admitted<'_, R>, Error> {
         let (broker, visit, request) = (self.broker()?, visit_of(&request), request.into_inner());
         let permit = broker.admit(visit.caller, &request).await?;
         Ok(Admitted { broker, request, permit, visit })
     }
+}
 
-    /// Records why the node does not serve yet. Says whether that is news.
-    pub(crate) fn set_awaited(&self, why: &str) -> bool {
-        std::mem::replace(&mut *self.awaited.lock().unwrap(), why.to_owned()) != why
+/// What gRPC's health service says.
+#[derive(Clone)]
+pub(crate) struct Health(HealthReporter);
+
+impl Health {
+    pub(crate) async fn not_serving() -> Self {
+        let health = Self(HealthReporter::new());
+        health.set(false).await;
+        health
     }
 
-    pub(crate) async fn open(&self, broker: Broker) -> &Arc<Broker> {
-        let broker = self.broker.get_or_init(|| Arc::new(broker));
-        self.set_health(ServingStatus::Serving).await;
-        broker
-    }
-
-    pub(crate) async fn set_health(&self, status: ServingStatus) {
-        self.health.set_service_status("", status).await;
-        self.health.set_service_status(SERVICE_NAME, status).await;
-        self.health.set_service_status(groups_server::SERVICE_NAME, status).await;
-    }
-
-    /// `None` while the node is starting.
-    pub(crate) fn opened(&self) -> Option<Arc<Broker>> {
-        self.broker.get().cloned()
-    }
-
-    pub(crate) fn broker(&self) -> Result<&Arc<Broker>, Error> {
-        self.broker.get().ok_or_else(|| {
-            let (id, awaited) = (self.context.id(), self.awaited.lock().unwrap());
-            Error::new(ErrorCode::Unavailable, format!("node {id} is starting: {awaited}"))
-        })
+    pub(crate) async fn set(&self, is_serving: bool) {
+        let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in ["", SERVICE_NAME, groups_server::SERVICE_NAME] {
+            self.0.set_service_status(service, status).await;
+        }
     }
 }
 
@@ -132,7 +104,12 @@ fn server() -> Server {
 }
 
 /// Serves clients until `close`, and then until their calls have ended.
-pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: CancellationToken) {
+pub(crate) async fn serve_clients(
+    gate: Arc<Gate>,
+    health: Health,
+    listener: Listener,
+    close: CancellationToken,
+) {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(CLIENT_DESCRIPTOR)
@@ -147,7 +124,7 @@ pub(crate) async fn serve_clients(gate: Arc<Gate>, listener: Listener, close: Ca
         .http2_max_local_error_reset_streams(Some(CLIENT_CALLS as usize))
         .layer(tower::layer::layer_fn(move |inner| Guard { gate: guarded.clone(), inner }))
         .add_service(
-            HealthServer::new(HealthService::from_health_reporter(gate.health.clone()))
+            HealthServer::new(HealthService::from_health_reporter(health.0))
                 .max_decoding_message_size(OPEN_MESSAGE_BYTES),
         )
         .add_service(

@@ -74,8 +74,8 @@ pub trait Host: Send + Sync + 'static {
         shard: BoxFuture<'static, ()>,
     ) -> io::Result<()>;
 
-    /// Is told, every so often, whether the memory budget is used up.
-    fn on_memory_pressure(&self, _is_pressed: bool) {}
+    /// Is told, every so often, whether freed memory should go back to the system at once.
+    fn set_thrift(&self, _is_on: bool) {}
 
     /// Runs a job that may block on the disk for long, and says when it is done.
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;

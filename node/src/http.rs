@@ -20,15 +20,12 @@ mod sites;
 mod socket;
 mod topics;
 
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use crate::context::Context;
-use crate::grpc::Gate;
+use crate::gate::Gate;
 use crate::security::Protocol;
 use crate::{Listener, door};
 
@@ -42,20 +39,14 @@ struct Site {
 
 /// Serves clients until `close`, and then until their requests are answered.
 pub(crate) async fn serve(
-    context: Arc<Context>,
     gate: Arc<Gate>,
     listener: Listener,
     stopping: CancellationToken,
     close: CancellationToken,
 ) {
-    let (site, router) =
-        (Arc::new(Site { context: context.clone(), gate, stopping }), routes::router());
-    let (mut guests, connections) =
-        (pin!(door::admit(context.clone(), listener, Protocol::Http)), TaskTracker::new());
-    while let Some(Some(guest)) = close.run_until_cancelled(guests.next()).await {
-        let serving = connection::serve(site.clone(), router.clone(), guest, close.clone());
-        context.spawn(connections.track_future(serving));
-    }
-    connections.close();
-    connections.wait().await;
+    let context = gate.context.clone();
+    let site = Arc::new(Site { context: context.clone(), gate, stopping });
+    let router = routes::router();
+    let serve = |guest| connection::serve(site.clone(), router.clone(), guest, close.clone());
+    door::host(&context, (listener, Protocol::Http), &close, serve).await;
 }

@@ -24,16 +24,13 @@ mod produce;
 mod transactions;
 
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use crate::broker::{Broker, Permit, Visit};
-use crate::context::Context;
+use crate::gate::Gate;
 use crate::security::Protocol;
 use crate::{Listener, door};
 use openings::Openings;
@@ -54,19 +51,8 @@ struct Session {
     openings: Mutex<Openings>,
 }
 
-/// Serves clients until `close`, and then until their writes are answered. While there is no
-/// `broker` it hangs up on them, so that they try another node.
-pub(crate) async fn serve(
-    context: Arc<Context>,
-    listener: Listener,
-    broker: impl Fn() -> Option<Arc<Broker>>,
-    close: CancellationToken,
-) {
-    let (mut guests, connections) =
-        (pin!(door::admit(context.clone(), listener, Protocol::Kafka)), TaskTracker::new());
-    while let Some(Some(guest)) = close.run_until_cancelled(guests.next()).await {
-        context.spawn(connections.track_future(connection::serve(broker(), guest, close.clone())));
-    }
-    connections.close();
-    connections.wait().await;
+/// Serves clients until `close`, and then until their writes are answered.
+pub(crate) async fn serve(gate: Arc<Gate>, listener: Listener, close: CancellationToken) {
+    let serve = |guest| connection::serve(gate.opened(), guest, close.clone());
+    door::host(&gate.context, (listener, Protocol::Kafka), &close, serve).await;
 }

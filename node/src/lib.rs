@@ -5,7 +5,8 @@
 //!
 //! A write goes through the modules in this order:
 //!
-//! 1. `grpc`, `kafka` or `http` translates the request, on a connection that `door` has let in.
+//! 1. `grpc`, `kafka` or `http` translates the request, on a connection that `door` has let in,
+//!    once `gate` is open.
 //! 2. `broker` authorises and checks it, and routes it to the shard that owns its group.
 //! 3. `shard` drives that group's replica: it writes the log and the journal.
 //! 4. `peer` carries the replica's messages to the other nodes.
@@ -14,7 +15,8 @@
 //! `cluster` knows who the other nodes are and which of them are up. `repair` looks for damage in the
 //! logs, and mends it from the other replicas. `security` has the hashes and TLS, and `memory` the budget
 //! of the buffers that clients fill. `upkeep` keeps the logs bounded, and moves old records to the
-//! object store, which `tier` reads. `metrics` counts what they all do.
+//! object store, which `tier` reads. `metrics` counts what they all do. `notation` has the JSON and
+//! the units that `cli` and `http` share.
 
 mod broker;
 pub mod cli;
@@ -24,6 +26,7 @@ mod context;
 mod door;
 mod error;
 mod faults;
+mod gate;
 mod grpc;
 mod holes;
 mod host;
@@ -32,6 +35,7 @@ mod kafka;
 mod machine;
 mod memory;
 mod metrics;
+mod notation;
 mod peer;
 mod recent;
 mod repair;
@@ -47,3 +51,10 @@ pub use host::{Accepted, Host, Listener, OsHost};
 pub use security::{Secret, Security, TlsFiles};
 pub use server::run;
 pub use tier::{Bucket, Listing, Store, StoreSettings};
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(7400), failure_persistence: None, ..Config::default() }
+}

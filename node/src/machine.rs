@@ -11,6 +11,7 @@ mod metadata;
 mod partition;
 mod producers;
 mod transactions;
+mod uncommitted;
 
 use std::ops::Range;
 

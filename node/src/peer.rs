@@ -1,4 +1,4 @@
-//! What this node says to the others. `grpc::peer` is the listening side.
+//! What this node says to the others. `gate::peers` answers them.
 
 pub(crate) mod heartbeat;
 pub(crate) mod join;

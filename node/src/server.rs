@@ -9,13 +9,13 @@ use stamplog_vsr::NodeId;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic_health::ServingStatus;
 
 use crate::broker::Broker;
 use crate::cluster::{Liveness, Pace, Roster};
 use crate::context::Context;
 use crate::door::Door;
-use crate::grpc::{self, Gate};
+use crate::gate::Gate;
+use crate::grpc::{self, Health};
 use crate::host::offload;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
@@ -117,17 +117,16 @@ async fn serve(
     http: Option<Listener>,
     stop: CancellationToken,
 ) -> Result<(), NodeError> {
-    let gate = Arc::new(Gate::new(context.clone()).await);
+    let (gate, health) = (Arc::new(Gate::new(context.clone())), Health::not_serving().await);
     gate.set_awaited("it is looking for its peers");
     let (close, closed) = (CancellationToken::new(), CancellationToken::new());
-    let serving = grpc::serve_clients(gate.clone(), clients, close.clone());
-    let serving_kafka = OptionFuture::from(kafka.map(|listener| {
-        let gate = gate.clone();
-        kafka::serve(context.clone(), listener, move || gate.opened(), close.clone())
-    }));
-    let serving_http = OptionFuture::from(http.map(|listener| {
-        http::serve(context.clone(), gate.clone(), listener, stop.clone(), close.clone())
-    }));
+    let serving = grpc::serve_clients(gate.clone(), health.clone(), clients, close.clone());
+    let serving_kafka = OptionFuture::from(
+        kafka.map(|listener| kafka::serve(gate.clone(), listener, close.clone())),
+    );
+    let serving_http = OptionFuture::from(
+        http.map(|listener| http::serve(gate.clone(), listener, stop.clone(), close.clone())),
+    );
     let finished = closed.clone().drop_guard();
     context.spawn(async move {
         futures_util::future::join3(serving, serving_kafka, serving_http).await;
@@ -135,8 +134,7 @@ async fn serve(
     });
     context.spawn(grpc::serve_peers(gate.clone(), peers));
     let host = context.host.clone();
-    context
-        .spawn(context.memory.clone().reap(move |is_pressed| host.on_memory_pressure(is_pressed)));
+    context.spawn(context.memory.clone().watch_pressure(move |is_on| host.set_thrift(is_on)));
     if let Some(tls) = &context.tls {
         context.spawn(tls.clone().follow(context.host.clone()));
     }
@@ -162,8 +160,10 @@ async fn serve(
         );
     }
     gate.set_awaited("it is reading its logs");
-    let broker = gate.open(Broker::new(context.clone(), Shards::start(context).await?)).await;
-    context.spawn(heartbeat::watch_all(context.clone(), broker.shards().clone()));
+    let broker = gate.open(Broker::new(context.clone(), Shards::start(context).await?));
+    health.set(true).await;
+    let shards = broker.shards().clone();
+    context.spawn(heartbeat::watch_all(context.clone(), move || shards.are_idle()));
     if let Some(address) = &context.config.join {
         context.spawn(join::find_again(context.clone(), address.clone()));
     }
@@ -192,7 +192,7 @@ async fn serve(
 
     stop.run_until_cancelled(broker.tend_coordinators()).await;
     tracing::info!("stopping");
-    gate.set_health(ServingStatus::NotServing).await;
+    health.set(false).await;
     broker.shards().stop().await;
     close.cancel();
     let _ = timeout(FAREWELL, closed.cancelled()).await;

@@ -100,7 +100,7 @@ impl Bank {
     }
 
     /// Likewise, and takes the transfers over from any other lone teller at once.
-    pub async fn lone_teller(&self, client: &Client, name: &str) -> Result<Teller, Error> {
+    pub(crate) async fn lone_teller(&self, client: &Client, name: &str) -> Result<Teller, Error> {
         let (producer, options) = (self.producer(client, name).await?, ConsumerOptions::default());
         let consumer = client.lone_consumer(&self.name, &self.transfers, options).await?;
         Ok(Teller { name: name.into(), producer, consumer })

@@ -98,7 +98,7 @@ impl ReadLog {
     }
 
     /// The log of a reader that skips what lies before `offset`. It is not for [`History::check`].
-    pub fn starting_at(partition: u32, offset: u64) -> Self {
+    pub(crate) fn starting_at(partition: u32, offset: u64) -> Self {
         Self { partition, next_offset: offset, ..Self::default() }
     }
 

@@ -43,7 +43,7 @@ pub struct Report {
 
 impl Report {
     /// Notes what `catch_unwind` caught.
-    pub fn on_panic(&mut self, panic: &(dyn Any + Send)) {
+    pub(crate) fn on_panic(&mut self, panic: &(dyn Any + Send)) {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("see above");
         self.violations.push(format!("a panic: {text}"));

@@ -3,38 +3,19 @@
 //! Unlike a start, it reads every byte and goes on after damage. The checks of the journal and of
 //! a log are beside their formats, in `journal::inspect` and `log::inspect`.
 
-mod finding;
-
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use stamplog_vsr::Entry;
-
-pub use self::finding::{Effect, Finding};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::finding::{Effect, Finding, Observer, list};
 use crate::identity::Stored;
 use crate::log::{self, Log, LogSummary, Replay};
 use crate::{
     DataDir, Disk, GroupId, GroupRecord, IDENTITY_FILES, Identity, JournalState, OpenError,
     ReadError, files, journal, redo,
 };
-
-/// Is told what an inspection meets as it goes, so that nothing piles up in memory.
-pub trait Observer {
-    /// Something is not as a running node would have left it.
-    fn on_finding(&mut self, finding: Finding);
-
-    /// A whole entry, which starts at byte `position` of `path`. Its payload is a slice of a large
-    /// buffer, so copy what is to be kept.
-    fn on_entry(&mut self, _entry: &Entry, _path: &Path, _position: u64) {}
-
-    /// Whether to leave the rest of a log unread.
-    fn has_seen_enough(&self) -> bool {
-        false
-    }
-}
 
 /// A locked data directory, of which all but the logs has been checked.
 pub struct Inspector {
@@ -113,14 +94,6 @@ impl Inspector {
             record => log::inspect(&self.dir, group, record, self.journal.is_some(), observer),
         }
     }
-}
-
-/// The names in a directory; none if it is missing or cannot be read.
-pub(crate) fn list(dir: &DataDir, path: &Path, observer: &mut dyn Observer) -> Vec<String> {
-    files::list(dir.disk(), path).unwrap_or_else(|error| {
-        observer.on_finding(Finding::unreadable(error));
-        Vec::new()
-    })
 }
 
 fn parse_group(name: &str) -> Option<GroupId> {

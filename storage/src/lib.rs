@@ -14,6 +14,7 @@ pub mod entry_format;
 mod error;
 mod file_format;
 mod files;
+mod finding;
 mod group;
 mod identity;
 mod inspect;
@@ -29,9 +30,10 @@ mod redo;
 pub use data_dir::DataDir;
 pub use disk::{Disk, File, Lock, SyncDirError};
 pub use error::{NewerFormat, OpenError, ReadError, WriteError};
+pub use finding::{Effect, Finding, Observer};
 pub use group::{GroupId, GroupRecord};
 pub use identity::{Card, Cluster, IDENTITY_FILES, Identity, Member};
-pub use inspect::{Effect, Finding, Inspector, Observer};
+pub use inspect::Inspector;
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{
     BrokenLog, CheckpointJob, Compacted, CompactedReader, CompactedWriter, Hole, Log, LogSummary,

@@ -50,7 +50,7 @@ pub enum Ending {
 
 impl HardState {
     /// The state of a replica whose node was wiped after the group was created.
-    pub fn wiped() -> Self {
+    pub(crate) fn wiped() -> Self {
         Self { suspicion: Some(Suspicion::Wiped), ..Self::default() }
     }
 

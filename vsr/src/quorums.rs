@@ -39,7 +39,7 @@ impl Quorums {
     }
 
     /// If `set` is no quorum: how many it has of some voters, and how many of those it needs.
-    pub fn shortfall(self, set: u64) -> Option<(usize, usize)> {
+    pub(crate) fn shortfall(self, set: u64) -> Option<(usize, usize)> {
         let mut sides =
             self.sides.into_iter().map(|(side, needed)| ((side & set).count_ones(), needed));
         sides

@@ -27,7 +27,7 @@ export function rangesTab(name) {
       patch(map, draw(topic, map.clientWidth));
       patch(open, openTable(name, topic));
       const cells = (/** @type {Description["scale_events"][0]} */ it) => [
-        time(it.time_ms),
+        time(it.time),
         `${it.parents.join(", ")} → ${it.children.join(", ")}`,
         it.cause,
       ];
@@ -92,7 +92,7 @@ function draw({ partitions, scale_events: events }, room) {
     ),
   );
   const times = events.map((it, index) =>
-    svg("text", { x: x(index + 1), y: HEIGHT - 6, "text-anchor": "middle" }, clock(it.time_ms)),
+    svg("text", { x: x(index + 1), y: HEIGHT - 6, "text-anchor": "middle" }, clock(it.time)),
   );
   return svg(
     "svg",

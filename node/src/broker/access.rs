@@ -56,6 +56,9 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
+    /// What an open call costs beside its messages.
+    pub(crate) const CALL_BYTES: usize = 4 << 10;
+
     pub(crate) fn new(caller: Caller, account: &Arc<Account>) -> Self {
         Self {
             caller,

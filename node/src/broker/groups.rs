@@ -29,15 +29,15 @@ use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use super::Broker;
+use super::deadlines::Deadlines;
 use crate::machine::{COORDINATORS, Catalog, Topic};
 pub(super) use backlog::keep_largest;
 pub(super) use members::open;
 pub(super) use serve::forgotten;
 use timers::Timers;
-pub(super) use upkeep::command;
+pub(super) use upkeep::{COMMANDS_AT_ONCE, command};
 
 /// What a node keeps for the coordinators, beside their replicas.
 #[derive(Default)]
@@ -57,7 +57,7 @@ struct Desk {
     /// This node is no longer the primary.
     deposed: Notify,
     /// When the checkpoints that are being taken fail, by their ids.
-    checkpoint_deadlines: Mutex<BTreeMap<u64, Instant>>,
+    checkpoint_deadlines: Mutex<Deadlines>,
 }
 
 impl Groups {

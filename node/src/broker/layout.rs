@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Broker;
 use super::metadata::PATIENCE;
+use crate::cluster::{group_from_wire, group_to_wire};
 use crate::machine::Topic;
-use crate::peer::wire::{group_from_wire, group_to_wire};
 use crate::shard::Progress;
 
 /// A new partition, or one whose primary was killed, has a primary within moments. A client that

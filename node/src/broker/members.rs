@@ -15,11 +15,12 @@ use tokio::time::{sleep, timeout};
 
 use super::Broker;
 use super::metadata::PATIENCE;
-use crate::cluster::{NO_DIRECTORY, configuration_to_wire, member_from_wire, member_to_wire};
+use crate::cluster::{
+    NO_DIRECTORY, configuration_to_wire, group_to_wire, member_from_wire, member_to_wire,
+};
 use crate::config::TICK;
 use crate::machine::Catalog;
 use crate::peer::SILENCE;
-use crate::peer::wire::group_to_wire;
 use crate::shard::Command;
 
 /// A replica may enter a lost epoch at any time, on the word of one that has been away.

@@ -1,5 +1,7 @@
 //! Reads of one partition's committed records.
 
+mod tier;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -15,7 +17,6 @@ use crate::host::offload;
 use crate::machine::AbortedSet;
 use crate::memory::Lease;
 use crate::shard::{Command, Progress, Question};
-use crate::tier::names::partition_folder;
 
 const REPAIR_WAIT: Duration = Duration::from_secs(2);
 
@@ -152,62 +153,6 @@ impl Broker {
         }
     }
 
-    /// Whether the records at which `from` begins are only in the object store.
-    fn is_remote(&self, group: GroupId, from: Seek) -> bool {
-        let (Seek::Offset(offset) | Seek::Time(_, offset)) = from else { return false };
-        let progress = self.shards.progress(group).map(|watch| *watch.borrow());
-        progress.is_some_and(|it| offset.max(it.start) < it.local)
-    }
-
-    /// `None` if the log is to be read, from what `from` is then.
-    async fn read_tier(
-        &self,
-        group: GroupId,
-        from: &mut Seek,
-        wanted: Option<(usize, &Lease)>,
-    ) -> Result<Option<Vec<Entry>>, Error> {
-        let (offset, since) = match *from {
-            _ if !self.is_remote(group, *from) => return Ok(None),
-            Seek::Offset(offset) => (offset, None),
-            Seek::Time(time_ms, offset) => (offset, Some(time_ms)),
-            Seek::Op(_) => return Ok(None),
-        };
-        let history =
-            self.shards.ask(group, Command::History).await.ok_or_else(|| self.absent(group))?;
-        let check_start = || match since {
-            None => self.check_start(group, offset, self.led(group)?.0.start),
-            Some(_) => Ok(()),
-        };
-        check_start()?;
-        let (folder, uploads) =
-            (partition_folder(self.cluster_id(), group), history.uploads_from(offset));
-        let local = self.led(group)?.0.local;
-        let uploads = &uploads[..uploads.partition_point(|upload| upload.start_offset < local.0)];
-        let found = self.context.tier.find(group, &folder, uploads, offset, since).await;
-        // Retention may have deleted the object under the read.
-        check_start()?;
-        let (block, first) = match (found?, since) {
-            (Some(found), _) => found,
-            (None, Some(time_ms)) if history.uploaded >= local => {
-                *from = Seek::Time(time_ms, local);
-                return Ok(None);
-            }
-            (None, _) => {
-                let why = format!(
-                    "no object is known to have offset {offset} of {}",
-                    self.context.describe(group)
-                );
-                return Err(Error::new(ErrorCode::Unavailable, why));
-            }
-        };
-        let (_turn, max_bytes) = self.turn_to_read(wanted).await;
-        tracing::debug!(%group, "a read is served from the object store");
-        let entries = share_of(&block, first, max_bytes);
-        wanted.inspect(|(_, answer)| answer.grow(weight(&entries)));
-        Ok(Some(entries))
-    }
-
-    /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
     async fn read_log(
         &self,
         group: GroupId,
@@ -266,30 +211,39 @@ impl Broker {
                 Err(error) => error,
             };
             drop(turn);
-
-            let holes = &self.context.holes;
-            let failed =
-                |code, more| Error::new(code, format!("node {}: {error}{more}", self.context.id()));
-            let Some(op) = holes.report_read(group, &error) else {
-                return Err(failed(ErrorCode::Unavailable, ""));
-            };
-            if self
-                .topic_with_id(group.topic)
-                .is_ok_and(|topic| topic.configuration(group.partition).nodes().len() == 1)
-            {
-                let remedy = "; it has no other replica, so restore the file, or read on after the \
-                              damage, whose offsets `stamplog inspect` gives";
-                return Err(failed(ErrorCode::Damaged, remedy));
-            }
-            if Instant::now() >= deadline
-                || timeout_at(deadline, holes.gone(group, op)).await.is_err()
-            {
-                return Err(failed(
-                    ErrorCode::Unavailable,
-                    "; no other replica has supplied a good copy yet",
-                ));
-            }
+            self.await_repair(group, &error, deadline).await?;
         }
+    }
+
+    /// A reader that meets a hole waits a moment for its repair, and so usually never hears of it.
+    async fn await_repair(
+        &self,
+        group: GroupId,
+        error: &ReadError,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let holes = &self.context.holes;
+        let failed =
+            |code, more| Error::new(code, format!("node {}: {error}{more}", self.context.id()));
+        let Some(op) = holes.report_read(group, error) else {
+            return Err(failed(ErrorCode::Unavailable, ""));
+        };
+        if self
+            .topic_with_id(group.topic)
+            .is_ok_and(|topic| topic.configuration(group.partition).nodes().len() == 1)
+        {
+            let remedy = "; it has no other replica, so restore the file, or read on after the \
+                              damage, whose offsets `stamplog inspect` gives";
+            return Err(failed(ErrorCode::Damaged, remedy));
+        }
+        if Instant::now() >= deadline || timeout_at(deadline, holes.gone(group, op)).await.is_err()
+        {
+            return Err(failed(
+                ErrorCode::Unavailable,
+                "; no other replica has supplied a good copy yet",
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -300,21 +254,4 @@ fn fits(Lease { account, .. }: &Lease, entries: &[Entry]) -> bool {
 /// The memory that they take until they are sent.
 fn weight(entries: &[Entry]) -> usize {
     entries.iter().map(|entry| entry.extent().bytes as usize + 2 * size_of::<Entry>()).sum()
-}
-
-/// The entry at `first`, and those after it that fit. A small share is copied, since it would keep
-/// the whole block in memory for as long as its reader takes.
-fn share_of(block: &[Entry], first: usize, max_bytes: usize) -> Vec<Entry> {
-    let (mut entries, mut bytes) = (Vec::new(), 0);
-    for entry in &block[first..] {
-        bytes += entry.extent().bytes as usize;
-        if bytes > max_bytes && !entries.is_empty() {
-            break;
-        }
-        entries.push(entry.clone());
-    }
-    if 8 * weight(&entries) < weight(block) {
-        entries.iter_mut().for_each(|entry| entry.payload = entry.payload.to_vec().into());
-    }
-    entries
 }

@@ -16,9 +16,11 @@ use stamplog_vsr::NodeId;
 use tokio::time::timeout;
 
 use super::Broker;
-use crate::cluster::{configuration_from_wire, configuration_to_wire};
+use crate::cluster::{
+    configuration_from_wire, configuration_to_wire, group_from_wire, group_to_wire,
+};
 use crate::peer::SILENCE;
-use crate::peer::wire::{decode_waiver, encode_waiver, group_from_wire, group_to_wire};
+use crate::peer::wire::{decode_waiver, encode_waiver};
 use crate::shard::Command;
 use stuck::Stuck;
 

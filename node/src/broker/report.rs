@@ -11,10 +11,10 @@ use stamplog_vsr::{NodeId, Obstacle, Role};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Broker, gap_to_wire};
-use crate::cluster::configuration_to_wire;
+use crate::cluster::{configuration_to_wire, group_from_wire, group_to_wire};
 use crate::host::offload;
 use crate::peer::SILENCE;
-use crate::peer::wire::{encode_suspicion, encode_waiver, group_from_wire, group_to_wire};
+use crate::peer::wire::{encode_suspicion, encode_waiver};
 use crate::shard::{Chore, Command};
 
 /// Under load some backup always lacks the last commit for a moment. That is not being behind.

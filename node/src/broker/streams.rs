@@ -6,8 +6,8 @@ use stamplog_proto::v1::{
     CreateStreamRequest, DeleteStreamRequest, DescribeStreamResponse, Error, Stream,
 };
 
-use super::Broker;
 use super::metadata::reused_request_id;
+use super::{Broker, Permit};
 use crate::machine::Catalog;
 
 impl Broker {
@@ -27,18 +27,22 @@ impl Broker {
         self.change(request_id, change).await?.stream.map(drop).ok_or_else(reused_request_id)
     }
 
-    pub(crate) async fn list_streams(&self) -> Result<Vec<Stream>, Error> {
-        Ok(self.confirmed_catalog().await?.streams().cloned().collect())
+    pub(crate) async fn list_streams(&self, permit: &Permit) -> Result<Vec<Stream>, Error> {
+        Ok(permit.show_streams(self.confirmed_catalog().await?.streams().cloned().collect()))
     }
 
     pub(crate) async fn describe_stream(
         &self,
+        permit: &Permit,
         name: &str,
     ) -> Result<DescribeStreamResponse, Error> {
         Catalog::check_stream_name(name)?;
         let catalog = self.confirmed_catalog().await?;
         let stream = catalog.stream(name)?;
         let topics = catalog.topics_in(stream.id).map(|topic| topic.to_wire()).collect();
-        Ok(DescribeStreamResponse { stream: Some(stream.clone()), topics })
+        Ok(DescribeStreamResponse {
+            stream: Some(stream.clone()),
+            topics: permit.show_topics(topics),
+        })
     }
 }

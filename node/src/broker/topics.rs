@@ -13,8 +13,8 @@ use stamplog_proto::v1::{
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
 
-use super::Broker;
 use super::metadata::{PATIENCE, reused_request_id};
+use super::{Broker, Permit};
 use crate::machine::{Catalog, Notes, PARTITIONS, Topic, notes_to_wire};
 
 const DEFAULT_REPLICAS: usize = 3;
@@ -224,14 +224,15 @@ impl Broker {
 
     pub(crate) async fn list_topics(
         &self,
+        permit: &Permit,
         request: &ListTopicsRequest,
     ) -> Result<Vec<v1::Topic>, Error> {
         if request.all_streams {
             let catalog = self.confirmed_catalog().await?;
-            return Ok(catalog.topics().map(|topic| topic.to_wire()).collect());
+            return Ok(permit.show_topics(catalog.topics().map(|topic| topic.to_wire()).collect()));
         }
         let stream = if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream };
-        Ok(self.describe_stream(stream).await?.topics)
+        Ok(self.describe_stream(permit, stream).await?.topics)
     }
 
     /// Catches up with the controller if this node knows the topic but not the partition. The

@@ -32,8 +32,9 @@ impl Bells {
     }
 }
 
-fn wire(Key { stream_id, name, .. }: &Key) -> GroupKey {
-    GroupKey { stream_id: *stream_id, name: name.clone(), kind: 0 }
+/// A transactional id has no kind, and so is no group's key.
+fn transactional_key(stream_id: u64, name: &str) -> GroupKey {
+    GroupKey { stream_id, name: name.to_owned(), kind: 0 }
 }
 
 fn action(producer: Option<ProducerEpoch>, step: Step) -> Action {
@@ -42,6 +43,7 @@ fn action(producer: Option<ProducerEpoch>, step: Step) -> Action {
 
 /// One that has no session: a Kafka client's, a participant's, or the primary's own.
 fn command(key: Option<&Key>, producer: Option<ProducerEpoch>, step: Step) -> GroupCommand {
-    let (key, action) = (key.map(wire), Some(action(producer, step)));
+    let key = key.map(|key| transactional_key(key.stream_id, &key.name));
+    let action = Some(action(producer, step));
     GroupCommand { format: GROUP_COMMAND_FORMAT, key, id: 0, action }
 }

@@ -127,8 +127,9 @@ impl Broker {
         self.change_user(permit, request.request_id, id, Step::Delete(true)).await.map(drop)
     }
 
-    pub(crate) async fn list_users(&self) -> Result<Vec<User>, Error> {
-        Ok(self.confirm_users().await?.users().all().map(|user| to_wire(user)).collect())
+    pub(crate) async fn list_users(&self, permit: &Permit) -> Result<Vec<User>, Error> {
+        let catalog = self.confirm_users().await?;
+        Ok(permit.show_users(catalog.users().all().map(|user| to_wire(user)).collect()))
     }
 
     pub(crate) async fn describe_user(&self, permit: &Permit, name: &str) -> Result<User, Error> {

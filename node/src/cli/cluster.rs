@@ -5,7 +5,7 @@ mod recover;
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stamplog_client::{ClusterStatus, ConnectionString, Error, ErrorCode, ErrorKind, Loss};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -13,7 +13,8 @@ use super::connection::try_connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, gap, table};
 use super::progress::Progress;
-use super::units::parse_duration;
+use crate::notation::json;
+use crate::notation::units::parse_duration;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -91,9 +92,9 @@ async fn status(url: ConnectionString, wait: Option<Duration>, format: Format) -
         None => ask(&url).await.map_err(NoAnswer::from),
     };
     match answer {
-        Ok(status) if status.healthy => format.print(status_json(&status), status_text(&status)),
+        Ok(status) if status.healthy => format.print(json::cluster(&status), status_text(&status)),
         Ok(status) => {
-            let printed = format.print(status_json(&status), status_text(&status));
+            let printed = format.print(json::cluster(&status), status_text(&status));
             printed.map_err(Failure::never_success)?;
             Err(Failure::failed(format!("the cluster is not healthy: {}", first_problem(&status))))
         }
@@ -134,38 +135,6 @@ async fn wait_for_health(url: &ConnectionString, wait: Duration) -> Answer {
         sleep(POLL_INTERVAL).await;
     }
     last
-}
-
-pub(crate) fn status_json(status: &ClusterStatus) -> Value {
-    let nodes = status.nodes.iter().map(|node| {
-        json!({
-            "id": node.id,
-            "up": node.up,
-            "address": node.address,
-            "replicas": node.replicas,
-            "primaries": node.primaries,
-            "rack": node.rack,
-            "draining": node.draining,
-            "release": node.release,
-            "protocol": node.protocol,
-        })
-    });
-    let losses = status.losses.iter().map(|loss| {
-        json!({
-            "topic": loss.topic,
-            "partition": loss.partition,
-            "start_offset": loss.gap.start,
-            "end_offset": loss.gap.end,
-        })
-    });
-    json!({
-        "healthy": status.healthy,
-        "cluster_id": status.cluster_id,
-        "controller": status.controller,
-        "nodes": nodes.collect::<Value>(),
-        "problems": status.problems,
-        "losses": losses.collect::<Value>(),
-    })
 }
 
 fn status_text(status: &ClusterStatus) -> String {

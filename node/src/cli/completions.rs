@@ -2,10 +2,8 @@
 
 use std::io::{self, Write};
 
-use clap::CommandFactory;
 use clap_complete::{Shell, generate};
 
-use super::Cli;
 use super::failure::{Failure, Result};
 
 #[derive(clap::Args)]
@@ -19,6 +17,6 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    generate(args.shell, &mut Cli::command(), "stamplog", &mut script);
+    generate(args.shell, &mut super::grammar(), "stamplog", &mut script);
     io::stdout().write_all(&script).map_err(Failure::output)
 }

@@ -81,7 +81,7 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     fn decode(input: &[u8], step: usize) -> (Vec<u8>, Result<(), &'static str>) {
         let (mut decoder, mut out) = (Decoder::default(), Vec::new());

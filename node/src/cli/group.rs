@@ -2,7 +2,7 @@
 
 mod checkpoint;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stamplog_client::{
     Client, ConnectionString, ErrorCode, ErrorKind, GroupDescription, GroupInfo, GroupKind,
     GroupMember, KafkaGroup, PartitionLag, Seek, Start, StoredPosition,
@@ -12,10 +12,11 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName, parse_group};
 use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, count, join, note, or_dash, table};
-use super::start::parse_start;
 use super::stream::parse_stream;
 use super::topic::parse_topic;
 use crate::machine::member_id;
+use crate::notation::json::{self, owned, total};
+use crate::notation::start::parse_start;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -113,11 +114,11 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
                 None if all => client.list_all_groups().await?,
                 None => client.list_groups().await?,
             };
-            format.print(groups.iter().map(group_json).collect(), list_text(&groups, all))
+            format.print(groups.iter().map(json::group).collect(), list_text(&groups, all))
         }
         Command::Describe { group, format } => {
             let description = client.describe_group(&group.name, group.kind()).await?;
-            format.print(description_json(&description), description_text(&description))
+            format.print(json::group_description(&description), description_text(&description))
         }
         Command::Seek { group, to, topic, partition, format } => {
             let created = match &topic {
@@ -130,7 +131,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
                 let kind = if group.lone { "lone consumer" } else { "group" };
                 note(format!("note: created the {kind} {name}, which did not exist"));
             }
-            let json = json!({"created": created.is_some(), "partitions": positions_json(&moved)});
+            let json = json!({"created": created.is_some(), "partitions": json::positions(&moved)});
             format.print(json, positions_text(&moved))
         }
         Command::Checkpoints(command) => checkpoint::run(&client, command).await,
@@ -144,31 +145,10 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
     }
 }
 
-pub(crate) fn positions_json(positions: &[StoredPosition]) -> Value {
-    let json = |it: &StoredPosition| json!({"topic": it.topic, "partition": it.partition, "committed": it.offset});
-    positions.iter().map(json).collect()
-}
-
 fn positions_text(positions: &[StoredPosition]) -> String {
     let row =
         |it: &StoredPosition| [it.topic.clone(), it.partition.to_string(), it.offset.to_string()];
     table(["TOPIC", "PARTITION", "COMMITTED"], positions.iter().map(row))
-}
-
-pub(crate) fn group_json(group: &GroupInfo) -> Value {
-    let kafka = group.kafka.as_ref().map(|it| {
-        json!({"protocol_type": it.protocol_type, "protocol": it.protocol, "generation": it.generation})
-    });
-    json!({
-        "name": group.name,
-        "stream": group.stream,
-        "kind": group.kind.to_string(),
-        "state": group.state.to_string(),
-        "member_count": group.members,
-        "topics": group.topics,
-        "protocol": if kafka.is_some() { "kafka" } else { "stamplog" },
-        "kafka": kafka,
-    })
 }
 
 fn list_text(groups: &[GroupInfo], with_streams: bool) -> String {
@@ -188,57 +168,6 @@ fn list_text(groups: &[GroupInfo], with_streams: bool) -> String {
         [name, kind, state, members, topics.join(",")]
     };
     table(["NAME", "KIND", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row))
-}
-
-fn owned<'a>(
-    description: &'a GroupDescription,
-    member: &GroupMember,
-) -> impl Iterator<Item = &'a PartitionLag> {
-    description.partitions.iter().filter(|partition| partition.member == Some(member.id))
-}
-
-/// Unknown while that of any partition is.
-fn total(description: &GroupDescription, of: fn(&PartitionLag) -> Option<u64>) -> Option<u64> {
-    description.partitions.iter().try_fold(0, |sum, it| Some(of(it)?.saturating_add(sum)))
-}
-
-/// Members' ids are text, since many readers of JSON round numbers of 64 bits.
-pub(crate) fn description_json(description: &GroupDescription) -> Value {
-    let member = |member: &GroupMember| {
-        let partitions = owned(description, member)
-            .map(|owned| json!({"topic": owned.topic, "partition": owned.partition}));
-        let kafka = member.kafka.as_ref().map(
-            |it| json!({"member_id": it.member_id, "instance_id": it.instance_id, "host": it.host}),
-        );
-        json!({
-            "id": member_id(member.id),
-            "name": member.name,
-            "topics": member.topics,
-            "session_timeout_ms": member.session_timeout.as_millis() as u64,
-            "join_time": member.join_time_ms,
-            "partitions": Value::from_iter(partitions),
-            "kafka": kafka,
-        })
-    };
-    let partition = |partition: &PartitionLag| {
-        json!({
-            "topic": partition.topic,
-            "partition": partition.partition,
-            "committed": partition.committed,
-            "commit_time": partition.commit_time_ms,
-            "start_offset": partition.start_offset,
-            "end_offset": partition.end_offset,
-            "lag": partition.lag,
-            "missed": partition.missed,
-            "member": partition.member.map(member_id),
-        })
-    };
-    let mut json = group_json(&description.group);
-    json["lag"] = total(description, |it| it.lag).into();
-    json["missed"] = total(description, |it| it.missed).into();
-    json["members"] = description.members.iter().map(member).collect();
-    json["partitions"] = description.partitions.iter().map(partition).collect();
-    json
 }
 
 fn description_text(description: &GroupDescription) -> String {

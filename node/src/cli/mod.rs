@@ -15,30 +15,24 @@ mod failure;
 mod folders;
 mod group;
 mod inspect;
-pub(crate) mod json;
 mod node;
 mod output;
 mod produce;
 mod progress;
-pub(crate) mod record_json;
 mod settings;
 mod signals;
-mod start;
 mod stream;
 mod token;
 mod topic;
 mod transaction;
-mod units;
 mod user;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::{Builder, Runtime};
 
 use failure::{Failure, Result};
-pub(crate) use start::parse_start;
-pub(crate) use units::parse_duration;
 
 const URL_HELP: &str = "The cluster: stamplog://[USER[:PASSWORD]@ | TOKEN@]HOST[:PORT][,HOST[:PORT]...]\
                         [/STREAM][?tls=true&ca=FILE&secret-file=FILE&timeout=30s]. Keep a password \
@@ -94,6 +88,11 @@ enum Command {
     Bench(bench::Args),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Args),
+}
+
+/// Every command, flag and setting.
+pub fn grammar() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the command that the process's arguments name.
@@ -152,19 +151,10 @@ fn half_the_cores() -> usize {
     std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
 }
 
-/// Makes a property test try the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(7400), failure_persistence: None, ..Config::default() }
-}
-
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     #[test]
     fn the_flags_do_not_contradict_each_other() {
-        super::Cli::command().debug_assert();
+        super::grammar().debug_assert();
     }
 }

@@ -7,7 +7,8 @@ use stamplog_proto::name::{NameError, check_stream};
 use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, count, table};
-use super::topic::{list_text, topic_json};
+use super::topic::list_text;
+use crate::notation::json;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -63,7 +64,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             let StreamDescription { stream, topics, .. } =
                 client.describe_stream(stream.as_deref().unwrap_or(url.stream())).await?;
             let mut json = stream_json(&stream);
-            json["topics"] = topics.iter().map(topic_json).collect();
+            json["topics"] = topics.iter().map(json::topic).collect();
             let total = count(topics.len() as u64, "topic");
             format.print(json, format!("{}: {total}\n{}", stream.name, list_text(&topics, false)))
         }
@@ -81,5 +82,5 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
 }
 
 fn stream_json(stream: &StreamInfo) -> Value {
-    json!({"name": stream.name, "id": stream.id})
+    json::stream(&stream.name, stream.id)
 }

@@ -10,8 +10,8 @@ use stamplog_proto::name::{NameError, check_token};
 use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, note, table, time};
-use super::units::parse_duration;
 use super::user::parse_user;
+use crate::notation::units::parse_duration;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

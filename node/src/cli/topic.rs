@@ -7,7 +7,7 @@ mod truncate;
 
 use std::ops::RangeInclusive;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stamplog_client::{
     ConnectionString, Durability, PartitionState, TopicDescription, TopicInfo, TopicSettings,
 };
@@ -18,10 +18,10 @@ use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, count, gap, join, or_dash, table};
 use super::stream::parse_stream;
-use super::units::format_size;
 use crate::machine::PARTITIONS;
+use crate::notation::json;
+use crate::notation::units::format_size;
 use elastic::Policy;
-pub(crate) use elastic::event_json;
 use storage::Storage;
 use tier::Tier;
 
@@ -185,7 +185,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             let topic = client.create_topic(&topic, settings).await?;
             storage.note_idle_flags(&topic);
             tier.note_idle_flags(&topic);
-            format.print(topic_json(&topic), format!("Created {}", summary(&topic)))
+            format.print(json::topic(&topic), format!("Created {}", summary(&topic)))
         }
         Command::Alter { topic, partitions, replicas, storage, format, policy, tier, .. } => {
             let settings = tier.add_to(policy.add_to(storage.add_to(TopicSettings::default())));
@@ -194,7 +194,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
             let topic = client.alter_topic(&topic, settings).await?;
             storage.note_idle_flags(&topic);
             tier.note_idle_flags(&topic);
-            format.print(topic_json(&topic), format!("Altered {}", summary(&topic)))
+            format.print(json::topic(&topic), format!("Altered {}", summary(&topic)))
         }
         Command::List { stream, all, format } => {
             let topics = match stream {
@@ -202,7 +202,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
                 None if all => client.list_all_topics().await?,
                 None => client.list_topics().await?,
             };
-            format.print(topics.iter().map(topic_json).collect(), list_text(&topics, all))
+            format.print(topics.iter().map(json::topic).collect(), list_text(&topics, all))
         }
         Command::Describe { topic, format } => {
             describe(&client.describe_topic(&topic).await?, &format)
@@ -210,14 +210,14 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
         Command::Split { topic, partition, format } => {
             let event = client.split_partition(&topic, partition).await?;
             format.print(
-                event_json(&event),
+                json::scale_event(&event),
                 format!("Split partition {}", elastic::event_text(&event)),
             )
         }
         Command::Merge { topic, one, other, format } => {
             let event = client.merge_partitions(&topic, one, other).await?;
             format.print(
-                event_json(&event),
+                json::scale_event(&event),
                 format!("Merged partitions {}", elastic::event_text(&event)),
             )
         }
@@ -231,58 +231,7 @@ pub(super) async fn run(url: ConnectionString, command: Command) -> Result {
 }
 
 fn describe(description: &TopicDescription, format: &Format) -> Result {
-    format.print(description_json(description), description_text(description))
-}
-
-pub(crate) fn description_json(description: &TopicDescription) -> Value {
-    let mut json = topic_json(&description.topic);
-    json["partitions"] = description.partitions.iter().map(partition_json).collect();
-    json["scale_events"] = description.scale_events.iter().map(event_json).collect();
-    json
-}
-
-pub(crate) fn topic_json(topic: &TopicInfo) -> Value {
-    json!({
-        "name": topic.name,
-        "stream": topic.stream,
-        "id": topic.id,
-        "durability": topic.durability.to_string(),
-        "replicas": topic.replicas,
-        "segment_bytes": topic.segment_bytes,
-        "retention_ms": topic.retention_time.map(|time| time.as_millis() as u64),
-        "retention_bytes": topic.retention_bytes,
-        "compact": topic.compact,
-        "tombstone_ms": topic.tombstone_time.as_millis() as u64,
-        "compaction_delay_ms": topic.compaction_delay.as_millis() as u64,
-        "compaction_min_age_ms": topic.compaction_min_age.as_millis() as u64,
-        "max_batch_bytes": topic.max_batch_bytes,
-        "timestamps": if topic.log_append_time { "append" } else { "producer" },
-        "partitions": topic.partitions,
-        "scaling": topic.scaling.map(elastic::policy_json),
-        "tiering": topic.tiering.map(tier::settings_json),
-    })
-}
-
-fn partition_json(partition: &PartitionState) -> Value {
-    let gaps = partition.gaps.iter();
-    let gaps = gaps.map(|gap| json!({"start_offset": gap.start, "end_offset": gap.end}));
-    json!({
-        "id": partition.id,
-        "primary": partition.primary,
-        "view": partition.view,
-        "replicas": partition.replicas,
-        "start_offset": partition.start_offset,
-        "end_offset": partition.end_offset,
-        "stable_offset": partition.stable_offset,
-        "bytes": partition.bytes,
-        "gaps": gaps.collect::<Value>(),
-        "unavailable_reason": partition.unavailable_reason,
-        "range": partition.range.as_ref().map(|it| {
-            json!({"low": it.hashes.start, "high": it.hashes.end, "phase": it.phase.to_string(), "sealed_at": it.sealed_at})
-        }),
-        "rates": partition.rates.map(|it| json!({"bytes_per_s": it.bytes_per_s, "records_per_s": it.records_per_s})),
-        "tier": partition.tier.as_ref().map(tier::state_json),
-    })
+    format.print(json::topic_description(description), description_text(description))
 }
 
 fn summary(topic: &TopicInfo) -> String {

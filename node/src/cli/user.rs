@@ -11,7 +11,7 @@ use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{Format, join, or_dash, table};
 use super::stream::parse_stream;
-use super::units::{format_size, parse_size};
+use crate::notation::units::{format_size, parse_size};
 use password::NewPassword;
 
 #[derive(clap::Subcommand)]

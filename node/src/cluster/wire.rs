@@ -1,8 +1,8 @@
-//! Converts nodes and configurations to and from their protobuf form.
+//! Converts nodes, groups and configurations to and from their protobuf form.
 
 use bytes::Bytes;
 use stamplog_proto::peer;
-use stamplog_storage::{Card, Member};
+use stamplog_storage::{Card, GroupId, Member};
 use stamplog_vsr::{Configuration, Incarnation, NodeId, Seat};
 
 /// How many different ids a cluster can have in its life. It remembers those that are gone.
@@ -13,6 +13,14 @@ pub(super) const MAX_INCARNATION: u64 = 1 << 32;
 
 const MAX_ADDRESS_BYTES: usize = 300;
 const MAX_RACK_BYTES: usize = 64;
+
+pub(crate) fn group_to_wire(group: GroupId) -> peer::Group {
+    peer::Group { topic: group.topic, partition: group.partition }
+}
+
+pub(crate) fn group_from_wire(group: peer::Group) -> GroupId {
+    GroupId { topic: group.topic, partition: group.partition }
+}
 
 pub(super) fn encode_id(id: u128) -> Bytes {
     Bytes::copy_from_slice(&id.to_be_bytes())

@@ -41,7 +41,7 @@ impl Stamplog for Service {
         request: Request<v1::ListStreamsRequest>,
     ) -> Answer<v1::ListStreamsResponse> {
         let Admitted { broker, permit, .. } = self.0.admit(request).await?;
-        let streams = permit.show_streams(broker.list_streams().await?);
+        let streams = broker.list_streams(&permit).await?;
         Ok(Response::new(v1::ListStreamsResponse { streams }))
     }
 
@@ -50,9 +50,7 @@ impl Stamplog for Service {
         request: Request<v1::DescribeStreamRequest>,
     ) -> Answer<v1::DescribeStreamResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let mut answer = broker.describe_stream(&request.stream).await?;
-        answer.topics = permit.show_topics(answer.topics);
-        Ok(Response::new(answer))
+        Ok(Response::new(broker.describe_stream(&permit, &request.stream).await?))
     }
 
     async fn alter_topic(
@@ -105,7 +103,7 @@ impl Stamplog for Service {
         request: Request<v1::ListTopicsRequest>,
     ) -> Answer<v1::ListTopicsResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let topics = permit.show_topics(broker.list_topics(&request).await?);
+        let topics = broker.list_topics(&permit, &request).await?;
         Ok(Response::new(v1::ListTopicsResponse { topics }))
     }
 

@@ -50,7 +50,7 @@ impl Groups for Service {
         request: Request<v1::GetPositionsRequest>,
     ) -> Answer<v1::GetPositionsResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let positions = permit.show_positions(broker.positions(request).await?);
+        let positions = broker.positions(&permit, request).await?;
         Ok(Response::new(v1::GetPositionsResponse { positions }))
     }
 
@@ -59,7 +59,7 @@ impl Groups for Service {
         request: Request<v1::ListGroupsRequest>,
     ) -> Answer<v1::ListGroupsResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let groups = permit.show_groups(broker.list_groups(&request.stream).await?);
+        let groups = broker.list_groups(&permit, &request.stream).await?;
         Ok(Response::new(v1::ListGroupsResponse { groups }))
     }
 
@@ -68,7 +68,7 @@ impl Groups for Service {
         request: Request<v1::DescribeGroupRequest>,
     ) -> Answer<v1::DescribeGroupResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        Ok(Response::new(permit.show_group(broker.describe_group(request).await?)))
+        Ok(Response::new(broker.describe_group(&permit, request).await?))
     }
 
     async fn seek_group(
@@ -76,7 +76,7 @@ impl Groups for Service {
         request: Request<v1::SeekGroupRequest>,
     ) -> Answer<v1::SeekGroupResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let positions = permit.show_positions(broker.seek_group(request).await?);
+        let positions = broker.seek_group(&permit, request).await?;
         Ok(Response::new(v1::SeekGroupResponse { positions }))
     }
 
@@ -94,8 +94,7 @@ impl Groups for Service {
         request: Request<v1::CheckpointGroupRequest>,
     ) -> Answer<v1::CheckpointGroupResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let checkpoint =
-            broker.checkpoint_group(request).await?.map(|it| permit.show_checkpoint(it));
+        let checkpoint = broker.checkpoint_group(&permit, request).await?;
         Ok(Response::new(v1::CheckpointGroupResponse { checkpoint }))
     }
 
@@ -113,14 +112,13 @@ impl Groups for Service {
         request: Request<v1::ListCheckpointsRequest>,
     ) -> Answer<v1::ListCheckpointsResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let all = broker.list_checkpoints(request).await?.into_iter();
-        let checkpoints = all.map(|it| permit.show_checkpoint(it)).collect();
+        let checkpoints = broker.list_checkpoints(&permit, request).await?;
         Ok(Response::new(v1::ListCheckpointsResponse { checkpoints }))
     }
 
     async fn restore_group(&self, request: Request<v1::NamedCheckpoint>) -> Answer<v1::Checkpoint> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        Ok(Response::new(permit.show_checkpoint(broker.restore_group(request).await?)))
+        Ok(Response::new(broker.restore_group(&permit, request).await?))
     }
 
     async fn delete_checkpoint(

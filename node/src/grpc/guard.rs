@@ -19,9 +19,6 @@ use crate::broker::{Broker, Caller, Credentials, Visit};
 /// They tell nothing that the binary does not, and probes and tools expect to need no login.
 const OPEN_SERVICES: [&str; 2] = ["/grpc.health.", "/grpc.reflection."];
 
-/// What an open call costs beside its messages.
-const CALL_BYTES: usize = 4 << 10;
-
 #[derive(Clone)]
 pub(super) struct Guard<S> {
     pub(super) gate: Arc<Gate>,
@@ -47,7 +44,7 @@ where
         let visitor = visitor.expect("only clients' connections are guarded");
         let (unread, mut visit) =
             (visitor.open_body(), Visit::new(Caller::Anonymous, &visitor.account));
-        visit.call.grow(CALL_BYTES);
+        visit.call.grow(Visit::CALL_BYTES);
         Box::pin(async move {
             visit.caller = match admit(&gate, &visitor, &head).await {
                 Ok(caller) => caller,

@@ -45,8 +45,7 @@ impl Transactions for Service {
         request: Request<v1::ListTransactionsRequest>,
     ) -> Answer<v1::ListTransactionsResponse> {
         let Admitted { broker, request, permit, .. } = self.0.admit(request).await?;
-        let all = broker.list_transactions(&request.stream).await?;
-        let transactions = permit.show_transactions(&request.stream, all);
+        let transactions = broker.list_transactions(&permit, &request.stream).await?;
         Ok(Response::new(v1::ListTransactionsResponse { transactions }))
     }
 }

@@ -38,7 +38,7 @@ impl Users for Service {
         request: Request<v1::ListUsersRequest>,
     ) -> Answer<v1::ListUsersResponse> {
         let Admitted { broker, permit, .. } = self.0.admit(request).await?;
-        let users = permit.show_users(broker.list_users().await?);
+        let users = broker.list_users(&permit).await?;
         Ok(Response::new(v1::ListUsersResponse { users }))
     }
 

@@ -81,8 +81,8 @@ impl Host for OsHost {
         thread.spawn(move || runtime.block_on(shard)).map(drop)
     }
 
-    fn on_memory_pressure(&self, is_pressed: bool) {
-        super::allocator::set_thrift(is_pressed);
+    fn set_thrift(&self, is_on: bool) {
+        super::allocator::set_thrift(is_on);
     }
 
     fn run_blocking(&self, job: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {

@@ -19,9 +19,6 @@ use super::refusal::{Refusal, invalid};
 use crate::broker::{Broker, Caller, Credentials, Permit, Rule, Visit};
 use crate::context::Context;
 
-/// What an open call costs beside its body.
-const CALL_BYTES: usize = 4 << 10;
-
 pub(super) const JSON: &str = "application/json";
 
 pub(super) type Answer = Result<Response, Refusal>;
@@ -66,7 +63,7 @@ impl<S: Send + Sync> FromRequest<S> for Call {
             }
         };
         let visit = Arc::new(Visit::new(caller, account));
-        visit.call.grow(CALL_BYTES);
+        visit.call.grow(Visit::CALL_BYTES);
         let parts = RawPathParams::from_request_parts(&mut head, state).await;
         let parts = parts.map_err(|_| invalid("the path is not UTF-8"))?;
         let name = parts.iter().map(|(_, part)| part).collect::<Vec<_>>().join("/");

@@ -9,7 +9,7 @@ use super::call::{Answer, Call, Nothing};
 use super::refusal::Refusal;
 use super::{routes, sites};
 use crate::broker::Caller;
-use crate::cli::json;
+use crate::notation::json;
 
 /// The console asks twice a second.
 const LISTED_PARTITIONS: usize = 2_000;

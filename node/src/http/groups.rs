@@ -11,7 +11,8 @@ use stamplog_proto::v1::{
 use super::call::{Answer, Call};
 use super::refusal::{Refusal, invalid};
 use super::topics::InStream;
-use crate::cli::{json, parse_start};
+use crate::notation::json;
+use crate::notation::start::parse_start;
 
 /// The group's name and kind.
 fn named(call: &Call) -> Result<(String, i32), Refusal> {
@@ -40,7 +41,7 @@ pub(super) async fn list(call: Call) -> Answer {
     let request =
         ListGroupsRequest { stream: call.query::<InStream>()?.stream.unwrap_or_default() };
     let permit = call.admit(&request).await?;
-    let groups = permit.show_groups(call.broker.list_groups(&request.stream).await?);
+    let groups = call.broker.list_groups(&permit, &request.stream).await?;
     let groups = groups.into_iter().map(Some).map(GroupInfo::from_answer);
     call.list(groups.collect::<Result<Vec<_>, _>>()?.iter().map(json::group))
 }
@@ -49,7 +50,7 @@ pub(super) async fn describe(call: Call) -> Answer {
     let (group, kind) = named(&call)?;
     let request = DescribeGroupRequest { group, kind };
     let permit = call.admit(&request).await?;
-    let description = permit.show_group(call.broker.describe_group(request).await?);
+    let description = call.broker.describe_group(&permit, request).await?;
     call.ok(&json::group_description(&GroupDescription::from_answer(description)?))
 }
 
@@ -76,7 +77,7 @@ pub(super) async fn seek(call: Call) -> Answer {
     let partitions = Vec::from_iter(partition);
     let request = SeekGroupRequest { group, kind, topic, partitions, target, ..Default::default() };
     let permit = call.admit(&request).await?;
-    let positions = permit.show_positions(call.broker.seek_group(request).await?);
+    let positions = call.broker.seek_group(&permit, request).await?;
     let positions: Vec<_> = positions.into_iter().map(StoredPosition::from_answer).collect();
     call.ok(&json!({"partitions": json::positions(&positions)}))
 }

@@ -11,9 +11,10 @@ use stamplog_proto::v1::{
 use super::call::{Answer, Call, JSON, Nothing, line};
 use super::refusal::{Refusal, invalid};
 use crate::broker::{MAX_READ_RECORDS, MAX_WAIT, Parcel, Reading, Visit};
-use crate::cli::record_json::{HeaderIn, Line, RecordIn};
-use crate::cli::{parse_duration, parse_start};
 use crate::memory::no_room_for_answers;
+use crate::notation::json::record::{HeaderIn, Line, RecordIn};
+use crate::notation::start::parse_start;
+use crate::notation::units::parse_duration;
 
 const DEFAULT_RECORDS: u32 = 100;
 

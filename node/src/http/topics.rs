@@ -12,7 +12,7 @@ use stamplog_proto::v1::{
 use super::call::{Answer, Call, Nothing};
 use super::refusal::{Refusal, invalid};
 use super::settings::TopicIn;
-use crate::cli::json;
+use crate::notation::json;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,7 +23,7 @@ pub(super) struct InStream {
 pub(super) async fn list_streams(call: Call) -> Answer {
     call.query::<Nothing>()?;
     let permit = call.admit(&ListStreamsRequest {}).await?;
-    call.list(permit.show_streams(call.broker.list_streams().await?).into_iter().map(stream))
+    call.list(call.broker.list_streams(&permit).await?.into_iter().map(stream))
 }
 
 pub(super) async fn create_stream(call: Call) -> Answer {
@@ -58,7 +58,7 @@ pub(super) async fn list(call: Call) -> Answer {
     let request =
         ListTopicsRequest { all_streams: stream.is_none(), stream: stream.unwrap_or_default() };
     let permit = call.admit(&request).await?;
-    let topics = permit.show_topics(call.broker.list_topics(&request).await?);
+    let topics = call.broker.list_topics(&permit, &request).await?;
     call.list(topics.into_iter().flat_map(topic))
 }
 
@@ -128,7 +128,7 @@ pub(super) async fn scale(call: Call) -> Answer {
 }
 
 fn stream(stream: v1::Stream) -> Value {
-    json!({"name": stream.name, "id": stream.id})
+    json::stream(&stream.name, stream.id)
 }
 
 fn topic(topic: v1::Topic) -> Result<Value, Refusal> {

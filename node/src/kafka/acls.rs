@@ -113,8 +113,8 @@ impl Session {
 
     async fn find_acls(&self, filter: &AclFilter, deadline: Instant) -> Result<Matches, Refusal> {
         self.check_cluster(Right::Manage).map_err(refuse)?;
-        let mut found = Vec::new();
-        for user in persist(deadline, || self.broker.list_users()).await.map_err(refuse)? {
+        let (mut found, permit) = (Vec::new(), self.permit());
+        for user in persist(deadline, || self.broker.list_users(&permit)).await.map_err(refuse)? {
             consume_budget().await;
             let acls = user
                 .permissions

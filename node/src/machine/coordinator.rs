@@ -18,10 +18,8 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytes::Bytes;
 use prost::Message;
 use stamplog_proto::peer::GroupCommand;
 use stamplog_vsr::{Entry, Offset, OpNumber};
@@ -39,6 +37,7 @@ pub(crate) use producers::{Producers, replaced};
 pub(crate) use state::{Denied, State, member_id, unknown_group, unknown_member};
 
 use super::gap_of;
+use super::uncommitted::Uncommitted;
 
 /// A topic's id, and a partition's number.
 pub(crate) type Partition = (u64, u32);
@@ -56,7 +55,7 @@ pub(crate) struct Coordinator {
     /// Its watchers are woken only when an assignment changes, and not by every commit.
     state: watch::Sender<State>,
     gaps: Vec<Range<Offset>>,
-    uncommitted: VecDeque<Entry>,
+    uncommitted: Uncommitted,
 }
 
 impl Coordinator {
@@ -70,17 +69,15 @@ impl Coordinator {
     }
 
     pub(super) fn on_append(&mut self, entry: &Entry) {
-        // The payload is a slice of a whole frame or read, which must not be kept alive.
-        let payload = Bytes::copy_from_slice(&entry.payload);
-        self.uncommitted.push_back(Entry { payload, ..*entry });
+        self.uncommitted.push(entry);
     }
 
     pub(super) fn on_cut(&mut self, head: OpNumber) {
-        self.uncommitted.retain(|entry| entry.op <= head);
+        self.uncommitted.cut(head);
     }
 
     pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
-        while let Some(entry) = self.uncommitted.pop_front_if(|entry| entry.op <= commit) {
+        while let Some(entry) = self.uncommitted.pop_through(commit) {
             let now = Moment { at: entry.end_offset.0, ms: entry.append_time_ms };
             if let Some(gap) = gap_of(&entry) {
                 self.gaps.push(gap);

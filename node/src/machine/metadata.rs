@@ -1,14 +1,13 @@
 //! The metadata group's state machine: it applies committed commands to the catalog.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
 use stamplog_proto::peer::Command;
 use stamplog_vsr::{Entry, Offset, OpNumber};
 
+use super::uncommitted::Uncommitted;
 use super::{Catalog, gap_of};
 
 /// The version of the commands in the metadata log.
@@ -17,7 +16,7 @@ pub(crate) const COMMAND_FORMAT: u32 = 1;
 #[derive(Default)]
 pub(crate) struct Metadata {
     catalog: Arc<Catalog>,
-    uncommitted: VecDeque<Entry>,
+    uncommitted: Uncommitted,
 }
 
 impl Metadata {
@@ -35,21 +34,22 @@ impl Metadata {
     }
 
     pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, String> {
-        Ok(Self { catalog: Arc::new(Catalog::restore(snapshot)?), uncommitted: VecDeque::new() })
+        Ok(Self {
+            catalog: Arc::new(Catalog::restore(snapshot)?),
+            uncommitted: Uncommitted::default(),
+        })
     }
 
     pub(super) fn on_append(&mut self, entry: &Entry) {
-        // The payload is a slice of a whole frame or read, which must not be kept alive.
-        let payload = Bytes::copy_from_slice(&entry.payload);
-        self.uncommitted.push_back(Entry { payload, ..*entry });
+        self.uncommitted.push(entry);
     }
 
     pub(super) fn on_cut(&mut self, head: OpNumber) {
-        self.uncommitted.retain(|entry| entry.op <= head);
+        self.uncommitted.cut(head);
     }
 
     pub(super) fn on_commit(&mut self, commit: OpNumber) -> Result<(), String> {
-        while let Some(entry) = self.uncommitted.pop_front_if(|entry| entry.op <= commit) {
+        while let Some(entry) = self.uncommitted.pop_through(commit) {
             let catalog = Arc::make_mut(&mut self.catalog);
             match gap_of(&entry) {
                 Some(gap) => catalog.skip(entry.position(), gap),

@@ -3,22 +3,21 @@
 //! The committed state is kept apart from the effect of later entries. So a cut only discards that
 //! effect, and a checkpoint holds nothing that a view change could take back.
 
+mod admission;
+mod snapshot;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use bytes::{Buf, BufMut, TryGetError};
 use prost::Message;
 use stamplog_proto::batch::{BatchHeader, Marker, Part, sequence_after};
-use stamplog_proto::peer::{BeginTransaction, Compaction, Control, PartitionHistory};
-use stamplog_proto::v1::{Error, ErrorCode};
-use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
+use stamplog_proto::peer::{BeginTransaction, Compaction, Control};
+use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
-use super::producers::{Admission, Batch, Opening, Producer, Producers};
+use super::producers::{Batch, Producer, Producers};
 use super::transactions::{AbortedSet, Open, Step, Transactions};
-use super::{History, Intent, Terms, gap_of};
+use super::{History, gap_of};
 
-const SNAPSHOT_FORMAT: u16 = 2;
 /// The version of the control entries in a partition's log.
 pub(crate) const CONTROL_FORMAT: u32 = 1;
 
@@ -121,82 +120,6 @@ impl Partition {
             let last = sequence_after(stamp.sequence, records.wrapping_sub(1));
             (stamp.id, stamp.epoch, last, append_time_ms)
         })
-    }
-
-    /// The kind of entry that a write becomes, and how many offsets it takes.
-    pub(super) fn shape(&self, intent: &Intent, payload: &[u8], end: Offset) -> (EntryKind, u32) {
-        match intent {
-            Intent::Batch(header, _) => (EntryKind::Data, header.records),
-            Intent::StandIn(to) => {
-                (EntryKind::Data, to.0.saturating_sub(end.0).min(i32::MAX as u64) as u32)
-            }
-            Intent::Command | Intent::InView(_) => match Control::decode(payload) {
-                Ok(it) if it.closes || it.restored_offset.is_some() => (EntryKind::Barrier, 0),
-                Ok(it) if it.seals => (EntryKind::Seal, 0),
-                _ => (EntryKind::Control, 0),
-            },
-            Intent::Begin(_) => (EntryKind::Control, 0),
-            Intent::Prepare => (EntryKind::Barrier, 0),
-            Intent::End(marker) => {
-                let ends = self.transactions.as_ref().is_some_and(|all| all.is_ended_by(marker));
-                (EntryKind::Barrier, ends.into())
-            }
-        }
-    }
-
-    /// `end` is where the log ends, in `view`.
-    pub(super) fn admit(&self, intent: &Intent, view: View, end: Offset, now_ms: i64) -> Admission {
-        let again = |why: &str| Admission::Refuse(Error::new(ErrorCode::Unavailable, why));
-        match *intent {
-            Intent::Batch(batch, Terms { opening, expected, is_sealed }) => {
-                let is_closed = is_sealed
-                    || self.closing.is_some()
-                    || self.history().is_some_and(|it| it.closed_at.is_some());
-                let is_stray = batch.producer.is_some_and(|it| !self.takes(it.id, it.epoch));
-                match (self.admit_sequence(&batch, opening, now_ms), expected) {
-                    _ if is_closed && Bug::SealForgetsBatches.is_planted() => sealed(),
-                    (duplicate @ Admission::Duplicate { .. }, _) => duplicate,
-                    // It may be in the log, and must not be sent on to the successors.
-                    (Admission::Refuse(old), _)
-                        if old.code() == ErrorCode::StaleSequence && is_closed =>
-                    {
-                        Admission::Refuse(old)
-                    }
-                    _ if is_closed => sealed(),
-                    // The retry asks the coordinator, which knows why.
-                    _ if batch.part == Part::Records && is_stray => {
-                        again("the batch's transaction is not open in the partition")
-                    }
-                    (Admission::Append, Some(expected)) if expected != end => {
-                        let why = format!("the partition ends at offset {end}, not at {expected}");
-                        let conflict = Error::new(ErrorCode::OffsetConflict, why);
-                        Admission::Refuse(Error { end_offset: end.0, ..conflict })
-                    }
-                    (admission, _) => admission,
-                }
-            }
-            Intent::Begin(begin) if begin.asked_at.0 != view => again("the primary has changed"),
-            Intent::Begin(begin) => {
-                let checked = self.transactions.as_ref().map(|all| all.check_begin(&begin));
-                checked.and_then(Result::err).map_or(Admission::Append, Admission::Refuse)
-            }
-            Intent::InView(given) if given != view => again("the primary has changed"),
-            Intent::StandIn(to) if to <= end => again("the log is that long already"),
-            Intent::Command | Intent::InView(_) | Intent::StandIn(_) => Admission::Append,
-            Intent::Prepare | Intent::End(_) => Admission::Append,
-        }
-    }
-
-    fn admit_sequence(&self, batch: &BatchHeader, opening: Opening, now_ms: i64) -> Admission {
-        let Some(stamp) = batch.producer else { return Admission::Append };
-        match self.at_head.get(&stamp.id).or_else(|| self.producers.get(stamp.id)) {
-            Some(producer) => producer.admit(stamp, batch.records),
-            None => match self.producers.check_room(now_ms) {
-                Ok(()) if opening == Opening::Anywhere => Admission::Append,
-                Ok(()) => Producer::default().admit(stamp, batch.records),
-                Err(error) => Admission::Refuse(error),
-            },
-        }
     }
 
     pub(super) fn on_append(&mut self, entry: &Entry) {
@@ -320,70 +243,6 @@ impl Partition {
             history.forget_below(self.start);
         }
     }
-
-    /// A state from which the entries after `at` lead to the committed one.
-    pub(super) fn snapshot(&self, at: Position) -> Vec<u8> {
-        let mut out = Vec::new();
-        out.put_u16_le(SNAPSHOT_FORMAT);
-        out.put_u64_le(self.start.0);
-        let order = self.order.filter(|order| order.op <= at.op);
-        let order = order.map_or([0; 3], |o| [o.op.0, o.through.0, o.tombstone_ms]);
-        order.into_iter().for_each(|field| out.put_u64_le(field));
-        let gaps = &self.gaps[..self.gaps.partition_point(|gap| gap.end <= at.end_offset)];
-        out.put_u64_le(gaps.len() as u64);
-        for gap in gaps {
-            out.put_u64_le(gap.start.0);
-            out.put_u64_le(gap.end.0);
-        }
-        out.put_u64_le(self.gap_end.0);
-        let history = self.history().map(History::to_wire).unwrap_or_default();
-        out.extend(history.encode_length_delimited_to_vec());
-        self.transactions.as_deref().unwrap_or(&Transactions::default()).encode(at, &mut out);
-        self.producers.encode(at.op, &mut out);
-        out
-    }
-
-    pub(super) fn restore(mut snapshot: &[u8]) -> Result<Self, String> {
-        let short = |error: TryGetError| format!("its snapshot is malformed: {error}");
-        let format = snapshot.try_get_u16_le().map_err(short)?;
-        if format != SNAPSHOT_FORMAT {
-            return Err(format!(
-                "its snapshot has format {format}, and this release reads {SNAPSHOT_FORMAT}; {}",
-                if format > SNAPSHOT_FORMAT { "upgrade this node" } else { "no release has that" }
-            ));
-        }
-        let mut number = || snapshot.try_get_u64_le().map_err(short);
-        let start = Offset(number()?);
-        let (op, through, tombstone_ms) = (OpNumber(number()?), OpNumber(number()?), number()?);
-        let order = (op > OpNumber(0)).then_some(Order { op, through, tombstone_ms });
-        let gaps = (0..number()?).map(|_| Ok(Offset(number()?)..Offset(number()?)));
-        let gaps = gaps.collect::<Result<_, String>>()?;
-        let gap_end = Offset(number()?);
-        let history = PartitionHistory::decode_length_delimited(&mut snapshot)
-            .map_err(|error| format!("its snapshot is malformed: {error}"))?;
-        let history =
-            (history != PartitionHistory::default()).then(|| History::from_wire(history).into());
-        let transactions = Transactions::decode(&mut snapshot).map_err(short)?;
-        let has_any =
-            transactions.open().next().is_some() || transactions.aborted.end() > Offset(0);
-        let transactions = has_any.then(|| transactions.into());
-        let producers = Producers::decode(snapshot).map_err(short)?;
-        Ok(Self {
-            producers,
-            gaps,
-            gap_end,
-            start,
-            order,
-            transactions,
-            history,
-            ..Self::default()
-        })
-    }
-}
-
-fn sealed() -> Admission {
-    let why = "a scale event has sealed the partition; write to its successors";
-    Admission::Refuse(Error::new(ErrorCode::PartitionSealed, why))
 }
 
 #[cfg(test)]

@@ -27,11 +27,11 @@ const PROVEN_PATIENCE_ROUNDS: u32 = 8;
 type Watchlist = BTreeMap<u64, (usize, u32)>;
 
 impl Memory {
-    /// Runs for as long as the node, and tells of each round under pressure and of its end. A tight
-    /// budget counts as pressure that never ends.
-    pub(crate) async fn reap(self: Arc<Self>, tell: impl Fn(bool)) {
+    /// Runs for as long as the node. It asks for thrift in each round under pressure, and always
+    /// with a tight budget.
+    pub(crate) async fn watch_pressure(self: Arc<Self>, set_thrift: impl Fn(bool)) {
         if self.shares.is_tight() {
-            tell(true);
+            set_thrift(true);
         }
         loop {
             self.pressure.notified().await;
@@ -40,21 +40,21 @@ impl Memory {
             while calm_rounds < CALM_ROUNDS {
                 calm_rounds += 1;
                 for (side, list) in &mut lists {
-                    if self.inspect(*side, list) {
+                    if self.reap(*side, list) {
                         calm_rounds = 0;
                     }
                 }
                 if calm_rounds == 0 {
-                    tell(true);
+                    set_thrift(true);
                 }
                 sleep(ROUND).await;
             }
-            tell(self.shares.is_tight());
+            set_thrift(self.shares.is_tight());
         }
     }
 
-    /// Says whether the pool is under pressure.
-    fn inspect(&self, side: Side, list: &mut Watchlist) -> bool {
+    /// One round. Says whether the pool is under pressure.
+    fn reap(&self, side: Side, list: &mut Watchlist) -> bool {
         let former = std::mem::take(list);
         let is_pressed = self.pools[side as usize].is_pressed.swap(false, SeqCst);
         if !is_pressed && self.used(side) <= self.shares.pool() {

@@ -14,7 +14,7 @@ const MIB: usize = 1 << 20;
 /// Each pool has 32 MiB.
 fn memory() -> Arc<Memory> {
     let memory = Arc::new(Memory::new(Shares(LEAST_BUDGET_BYTES)));
-    tokio::spawn(memory.clone().reap(|_| ()));
+    tokio::spawn(memory.clone().watch_pressure(|_| ()));
     memory
 }
 

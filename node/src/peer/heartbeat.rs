@@ -16,24 +16,28 @@ use super::{REDIAL, SILENCE, addresses_of, dial};
 use crate::NodeError;
 use crate::cluster::{PeerState, decode_id, protocol};
 use crate::context::Context;
-use crate::shard::Shards;
 
 /// While some group is awake. An idle node asks once a beat.
 const INTERVAL: Duration = Duration::from_millis(100);
 
+/// Says whether all of this node's groups sleep.
+pub(crate) trait IsIdle: Fn() -> bool + Clone + Send + Sync + 'static {}
+
+impl<F: Fn() -> bool + Clone + Send + Sync + 'static> IsIdle for F {}
+
 /// Watches every node that is or becomes a member.
-pub(crate) async fn watch_all(context: Arc<Context>, shards: Shards) {
+pub(crate) async fn watch_all(context: Arc<Context>, is_idle: impl IsIdle) {
     let (mut roster, mut watched) = (context.roster.subscribe(), BTreeSet::new());
     loop {
         for node in context.roster.others().filter(|&node| watched.insert(node)) {
-            context.spawn(watch(context.clone(), shards.clone(), node));
+            context.spawn(watch(context.clone(), is_idle.clone(), node));
         }
         let _ = roster.changed().await;
     }
 }
 
 /// It rests while `node` is gone, whose id may be used again.
-async fn watch(context: Arc<Context>, shards: Shards, node: NodeId) {
+async fn watch(context: Arc<Context>, is_idle: impl IsIdle, node: NodeId) {
     let (mut roster, mut turn) = (context.roster.subscribe(), 0);
     loop {
         roster.mark_unchanged();
@@ -45,7 +49,7 @@ async fn watch(context: Arc<Context>, shards: Shards, node: NodeId) {
         let addresses = addresses_of(&context, &member);
         let is_first = turn % addresses.len() == 0;
         let Err(trouble) =
-            exchange(&context, &shards, node, &addresses[turn % addresses.len()]).await;
+            exchange(&context, &is_idle, node, &addresses[turn % addresses.len()]).await;
         context.liveness.set_client(node, None);
         let was_up = context.liveness.get(node).is_up();
         turn += usize::from(!was_up);
@@ -64,7 +68,7 @@ async fn watch(context: Arc<Context>, shards: Shards, node: NodeId) {
 
 async fn exchange(
     context: &Arc<Context>,
-    shards: &Shards,
+    is_idle: &impl IsIdle,
     node: NodeId,
     address: &str,
 ) -> Result<Infallible, String> {
@@ -76,9 +80,8 @@ async fn exchange(
     let mut client = dial(context, address).await?;
     let first =
         Ping { sender: Some(context.roster.sender()), address: context.card.address.clone() };
-    let (clock, shards) = (context.clone(), shards.clone());
-    let next =
-        move || if shards.are_idle() { clock.next_beat() } else { Instant::now() + INTERVAL };
+    let (clock, is_idle) = (context.clone(), is_idle.clone());
+    let next = move || if is_idle() { clock.next_beat() } else { Instant::now() + INTERVAL };
     let pings = stream::iter([first])
         .chain(stream::repeat_with(next).then(sleep_until).map(|()| Ping::default()));
     let answer = timeout(SILENCE, client.heartbeat(pings)).await.map_err(silent)?;

@@ -11,21 +11,15 @@ use stamplog_vsr::{
     PrepareOk, Standing, StartView, Suspicion, Trust, View, ViewStart, ViewTable, Vote, Waiver,
 };
 
-use crate::cluster::{configuration_from_wire, configuration_to_wire};
+use crate::cluster::{
+    configuration_from_wire, configuration_to_wire, group_from_wire, group_to_wire,
+};
 
 /// A message, and the group that it is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Addressed {
     pub(crate) group: GroupId,
     pub(crate) message: Message,
-}
-
-pub(crate) fn group_to_wire(group: GroupId) -> wire::Group {
-    wire::Group { topic: group.topic, partition: group.partition }
-}
-
-pub(crate) fn group_from_wire(group: wire::Group) -> GroupId {
-    GroupId { topic: group.topic, partition: group.partition }
 }
 
 pub(crate) fn encode(Addressed { group, message }: Addressed) -> wire::Envelope {

@@ -12,6 +12,7 @@ use stamplog_storage::{GroupId, Patch, Patched};
 use stamplog_vsr::{Lack, NodeId, Offer, OpNumber, PATIENT_ROUNDS, Waiver, is_worth_cutting};
 use tokio::time::timeout;
 
+use crate::cluster::group_to_wire;
 use crate::context::Context;
 use crate::host::offload;
 use crate::peer::{dial_node, wire};
@@ -154,7 +155,7 @@ impl Mender {
         let sender = Some(context.roster.sender());
         let request = LendRequest {
             sender,
-            group: Some(wire::group_to_wire(group)),
+            group: Some(group_to_wire(group)),
             op: op.0,
             waiver_view: waiver.view.0,
         };

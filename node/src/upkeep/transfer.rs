@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
 use super::visit::{Draft, Failure, Memo, Visit};
+use crate::cluster::{group_from_wire, group_to_wire};
 use crate::context::Context;
 use crate::host::offload;
 use crate::machine::Machine;
@@ -39,7 +40,7 @@ pub(crate) fn lend_base(
 ) -> impl Stream<Item = BasePart> {
     let (parts, mut sent) = mpsc::channel(1);
     context.clone().spawn(async move {
-        let group = wire::group_from_wire(request.group.unwrap_or_default());
+        let group = group_from_wire(request.group.unwrap_or_default());
         let survey = shards.ask(group, |reply| Command::Upkeep(Chore::Survey(reply))).await;
         let Some(Survey { log, waiver_view, .. }) = survey else { return };
         let allowed = request.lowest.max(1)..=request.highest;
@@ -103,7 +104,7 @@ impl Visit<'_> {
         for node in peers {
             let request = BaseRequest {
                 sender: Some(self.context.roster.sender()),
-                group: Some(wire::group_to_wire(self.group)),
+                group: Some(group_to_wire(self.group)),
                 waiver_view: survey.waiver_view.0,
                 lowest: wanted.start().0,
                 highest: wanted.end().0,

@@ -32,14 +32,11 @@ pub struct Field {
 }
 
 /// What a field holds when it comes with a length.
-#[allow(dead_code, reason = "the .proto files decide which kinds occur")]
 enum Content {
     /// One element, with these fields inside.
     One(&'static [Field]),
     /// Packed varints.
     Varints,
-    /// Packed numbers of this many bytes.
-    Fixed(usize),
 }
 
 include!(concat!(env!("OUT_DIR"), "/counted.rs"));
@@ -89,7 +86,6 @@ fn count(
                     (Content::Varints, Some(length)) => {
                         (0..length).filter(|_| input.get_u8() < 0x80).count()
                     }
-                    (Content::Fixed(bytes), Some(length)) => length / bytes,
                     _ => 1,
                 };
                 if counts[row] > LIMITS[row].1 {

@@ -71,7 +71,7 @@ impl Books {
     }
 
     /// One that no transaction has had.
-    pub fn new_transfer(&mut self) -> Item {
+    pub(crate) fn new_transfer(&mut self) -> Item {
         self.transfers += 1;
         Item::Transfer(self.transfers)
     }
@@ -88,7 +88,7 @@ impl Books {
     }
 
     /// What is known of transaction `number`.
-    pub fn fate(&self, number: usize) -> Fate {
+    pub(crate) fn fate(&self, number: usize) -> Fate {
         self.transactions[number].fate
     }
 
@@ -103,7 +103,7 @@ impl Books {
     }
 
     /// Takes news of a transaction, and judges it.
-    pub fn on_fate(&mut self, number: usize, fate: Fate) {
+    pub(crate) fn on_fate(&mut self, number: usize, fate: Fate) {
         let before = self.fate(number);
         if before == fate {
             return;
@@ -138,7 +138,7 @@ impl Books {
     }
 
     /// A committed transfer that is not known to be posted.
-    pub fn unposted(&self) -> Option<usize> {
+    pub(crate) fn unposted(&self) -> Option<usize> {
         self.committed.iter().find_map(|item| match *item {
             Item::Transfer(it) => (!self.committed.contains(&Item::Debit(it))).then_some(it),
             _ => None,

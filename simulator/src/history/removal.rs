@@ -80,40 +80,40 @@ impl Removals {
 
 impl History {
     /// Tells the true time, whatever the clocks say.
-    pub fn set_time(&mut self, now: Duration) {
+    pub(crate) fn set_time(&mut self, now: Duration) {
         self.removals.now = now;
     }
 
     /// A node's clock is now off by this much.
-    pub fn on_clock_skew(&mut self, ms: i64) {
+    pub(crate) fn on_clock_skew(&mut self, ms: i64) {
         let skews = &mut self.removals.skews_ms;
         *skews = skews.start.min(ms)..skews.end.max(ms);
     }
 
     /// The most by which the nodes can have misjudged an age.
-    pub fn clock_spread(&self) -> Duration {
+    pub(crate) fn clock_spread(&self) -> Duration {
         Duration::from_millis(self.removals.skews_ms.end.abs_diff(self.removals.skews_ms.start))
     }
 
     /// The topic is about to be given these limits. Gives their number.
-    pub fn allow_retention(&mut self, retention: Retention) -> usize {
+    pub(crate) fn allow_retention(&mut self, retention: Retention) -> usize {
         self.removals.retentions.push((retention, self.removals.now, None));
         self.removals.retentions.len() - 1
     }
 
     /// The limits with that number have been replaced, and cannot come into force again.
-    pub fn end_retention(&mut self, number: usize) {
+    pub(crate) fn end_retention(&mut self, number: usize) {
         self.removals.retentions[number].2 = Some(self.moment());
     }
 
     /// A partition is about to be truncated at `offset`.
-    pub fn allow_truncation(&mut self, partition: u32, offset: u64) {
+    pub(crate) fn allow_truncation(&mut self, partition: u32, offset: u64) {
         let highest = self.removals.truncations.entry(partition).or_default();
         *highest = offset.max(*highest);
     }
 
     /// Someone was told that a partition has no record below `start`.
-    pub fn on_start(&mut self, partition: u32, start: u64) {
+    pub(crate) fn on_start(&mut self, partition: u32, start: u64) {
         if start > self.removals.truncations.get(&partition).copied().unwrap_or(0) {
             let moment = self.moment();
             self.removals.starts.entry((partition, start)).or_insert(moment);
@@ -121,17 +121,17 @@ impl History {
     }
 
     /// The highest start that a quorum has vouched for.
-    pub fn confirmed_start(&self, partition: u32) -> u64 {
+    pub(crate) fn confirmed_start(&self, partition: u32) -> u64 {
         self.removals.confirmed_starts.get(&partition).copied().unwrap_or(0)
     }
 
     /// Whether a confirmed start has been lower than an earlier one.
-    pub fn has_start_fallen(&self, partition: u32) -> bool {
+    pub(crate) fn has_start_fallen(&self, partition: u32) -> bool {
         self.removals.falls.iter().any(|fall| fall.0 == partition)
     }
 
     /// A quorum vouches for `start`. When that was asked, the confirmed start was `before`.
-    pub fn on_confirmed_start(&mut self, partition: u32, before: u64, start: u64) {
+    pub(crate) fn on_confirmed_start(&mut self, partition: u32, before: u64, start: u64) {
         self.on_start(partition, start);
         let highest = start.max(self.confirmed_start(partition));
         self.removals.confirmed_starts.insert(partition, highest);
@@ -142,7 +142,7 @@ impl History {
     }
 
     /// The reader of `log` goes on at the end of `offsets`, because all below `start` is gone.
-    pub fn on_overtaken(&mut self, log: &mut ReadLog, offsets: Range<u64>, start: u64) {
+    pub(crate) fn on_overtaken(&mut self, log: &mut ReadLog, offsets: Range<u64>, start: u64) {
         if start <= offsets.start {
             let partition = log.partition;
             self.violate(format!("a reader of {partition}@{offsets:?} was overtaken by {start}"));

@@ -18,7 +18,7 @@ pub(super) struct Unmarked {
 
 impl History {
     /// The reader of `log` goes on at `offset`, and is not told why.
-    pub fn on_passed(&mut self, log: &mut ReadLog, offset: u64) {
+    pub(crate) fn on_passed(&mut self, log: &mut ReadLog, offset: u64) {
         if offset > log.next_offset {
             let (partition, offsets) = (log.partition, log.next_offset..offset);
             self.unmarked.push(Unmarked { partition, offsets, moment: self.moment(), sign: None });
@@ -27,7 +27,12 @@ impl History {
     }
 
     /// A client was given `sign`, which is right only if `offsets` are lost.
-    pub fn on_sign_of_loss(&mut self, sign: &'static str, partition: u32, offsets: Range<u64>) {
+    pub(crate) fn on_sign_of_loss(
+        &mut self,
+        sign: &'static str,
+        partition: u32,
+        offsets: Range<u64>,
+    ) {
         let (moment, sign) = (self.moment(), Some(sign));
         self.unmarked.push(Unmarked { partition, offsets, moment, sign });
     }

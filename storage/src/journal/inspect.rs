@@ -8,7 +8,7 @@ use super::writer::GROWTH_BYTES;
 use super::{Journal, JournalState};
 use crate::error::Context;
 use crate::file_format::{Format, PREAMBLE_BYTES};
-use crate::inspect::list;
+use crate::finding::list;
 use crate::{DataDir, Effect, Finding, Observer, OpenError, ReadError, files, redo};
 
 /// Returns what a start would recover. A node that `is_member` of a cluster must have a journal.

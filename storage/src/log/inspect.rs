@@ -17,7 +17,7 @@ use super::segment::{
 };
 use crate::error::Context;
 use crate::file_format::Format;
-use crate::inspect::list;
+use crate::finding::list;
 use crate::{DataDir, Effect, Finding, GroupId, GroupRecord, Observer, ReadError, files};
 
 /// What an inspection found in a log.

@@ -47,7 +47,7 @@ impl GrpcLink {
     }
 
     /// A connection that invites answers of any size, and never reads its socket.
-    pub async fn deaf(target: &Target) -> Result<GrpcLink> {
+    pub(crate) async fn deaf(target: &Target) -> Result<GrpcLink> {
         let (_, output) = dial(target).await?.into_split();
         let silence = StreamReader::new(tokio_stream::pending::<io::Result<Bytes>>());
         let mut builder = Builder::new();

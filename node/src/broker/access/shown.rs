@@ -20,23 +20,29 @@ impl Permit {
         self.sees(Object::topic(stream, topic))
     }
 
-    pub(crate) fn show_streams(&self, mut streams: Vec<Stream>) -> Vec<Stream> {
+    pub(in crate::broker) fn show_streams(&self, mut streams: Vec<Stream>) -> Vec<Stream> {
         streams.retain(|it| self.sees(Object::stream(&it.name)));
         streams
     }
 
-    pub(crate) fn show_topics(&self, mut topics: Vec<Topic>) -> Vec<Topic> {
+    pub(in crate::broker) fn show_topics(&self, mut topics: Vec<Topic>) -> Vec<Topic> {
         topics.retain(|it| self.sees(Object::topic(&it.stream, &it.name)));
         topics
     }
 
-    pub(crate) fn show_groups(&self, mut groups: Vec<GroupSummary>) -> Vec<GroupSummary> {
+    pub(in crate::broker) fn show_groups(
+        &self,
+        mut groups: Vec<GroupSummary>,
+    ) -> Vec<GroupSummary> {
         groups.retain(|it| self.sees(Object::group(&it.stream, &it.name)));
         groups.iter_mut().for_each(|it| it.topics.retain(|topic| self.sees_topic(topic)));
         groups
     }
 
-    pub(crate) fn show_group(&self, mut answer: DescribeGroupResponse) -> DescribeGroupResponse {
+    pub(in crate::broker) fn show_group(
+        &self,
+        mut answer: DescribeGroupResponse,
+    ) -> DescribeGroupResponse {
         answer.group = self.show_groups(Vec::from_iter(answer.group)).pop();
         answer.partitions.retain(|it| self.sees_topic(&it.topic));
         for member in &mut answer.members {
@@ -48,26 +54,28 @@ impl Permit {
         answer
     }
 
-    pub(crate) fn show_positions(&self, mut positions: Vec<StoredPosition>) -> Vec<StoredPosition> {
+    pub(in crate::broker) fn show_positions(
+        &self,
+        mut positions: Vec<StoredPosition>,
+    ) -> Vec<StoredPosition> {
         positions.retain(|it| self.sees_topic(&it.topic));
         positions
     }
 
-    pub(crate) fn show_checkpoint(&self, checkpoint: Checkpoint) -> Checkpoint {
+    pub(in crate::broker) fn show_checkpoint(&self, checkpoint: Checkpoint) -> Checkpoint {
         Checkpoint { positions: self.show_positions(checkpoint.positions), ..checkpoint }
     }
 
-    pub(crate) fn show_transactions(
+    pub(in crate::broker) fn show_transactions(
         &self,
         stream: &str,
         mut transactions: Vec<TransactionSummary>,
     ) -> Vec<TransactionSummary> {
-        let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
         transactions.retain(|it| self.sees(Object::transaction(stream, &it.name)));
         transactions
     }
 
-    pub(crate) fn show_users(&self, mut users: Vec<User>) -> Vec<User> {
+    pub(in crate::broker) fn show_users(&self, mut users: Vec<User>) -> Vec<User> {
         if !self.allows(Right::Manage, Object::CLUSTER) {
             users.retain(|it| self.user().is_some_and(|own| own.id == it.id));
         }

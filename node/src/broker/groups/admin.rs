@@ -18,11 +18,15 @@ use tokio::task::coop::consume_budget;
 use super::Named;
 use super::kafka::report_members;
 use super::lag::{lag, missed};
-use crate::broker::Broker;
+use crate::broker::{Broker, Permit};
 use crate::machine::{Catalog, Group, Key, coordinator_of, coordinators};
 
 impl Broker {
-    pub(crate) async fn list_groups(&self, stream: &str) -> Result<Vec<GroupSummary>, Error> {
+    pub(crate) async fn list_groups(
+        &self,
+        permit: &Permit,
+        stream: &str,
+    ) -> Result<Vec<GroupSummary>, Error> {
         let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
         Catalog::check_stream_name(stream)?;
         let id = self.confirmed_catalog().await?.stream(stream)?.id;
@@ -32,22 +36,24 @@ impl Broker {
         let mut groups: Vec<_> =
             groups.map(|group| GroupSummary { stream: stream.to_owned(), ..group }).collect();
         groups.sort_by(|a, b| (&a.name, a.kind).cmp(&(&b.name, b.kind)));
-        Ok(groups)
+        Ok(permit.show_groups(groups))
     }
 
     pub(crate) async fn positions(
         &self,
+        permit: &Permit,
         request: GetPositionsRequest,
     ) -> Result<Vec<StoredPosition>, Error> {
         let named = self.group_named(&request.group, request.kind).await?;
         let only = (!request.topic.is_empty()).then(|| named.topic(&request.topic)).transpose()?;
         let Some((_, group)) = self.read_group(&named).await? else { return Ok(Vec::new()) };
         let topics = named.topics_of(&group).filter(|t| only.is_none_or(|only| only.id == t.id));
-        Ok(topics.flat_map(|topic| positions_in(&group, topic)).collect())
+        Ok(permit.show_positions(topics.flat_map(|topic| positions_in(&group, topic)).collect()))
     }
 
     pub(crate) async fn describe_group(
         &self,
+        permit: &Permit,
         request: DescribeGroupRequest,
     ) -> Result<DescribeGroupResponse, Error> {
         let named = self.group_named(&request.group, request.kind).await?;
@@ -105,7 +111,7 @@ impl Broker {
                 });
             }
         }
-        Ok(DescribeGroupResponse {
+        Ok(permit.show_group(DescribeGroupResponse {
             group: Some(GroupSummary {
                 stream: named.stream,
                 topics: names,
@@ -113,7 +119,7 @@ impl Broker {
             }),
             members,
             partitions,
-        })
+        }))
     }
 
     pub(crate) async fn delete_group(&self, request: DeleteGroupRequest) -> Result<(), Error> {

@@ -1,6 +1,5 @@
 //! Taking, listing, restoring and deleting checkpoints.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stamplog_proto::peer::checkpoint_action::Step;
@@ -15,10 +14,9 @@ use stamplog_proto::v1::{
 };
 use stamplog_storage::GroupId;
 use stamplog_vsr::OpNumber;
-use tokio::time::Instant;
 
 use super::{command, forgotten, invalid, open};
-use crate::broker::Broker;
+use crate::broker::{Broker, Permit};
 use crate::machine::{State, coordinator_of, report_checkpoint, unknown_group};
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
@@ -31,6 +29,7 @@ impl Broker {
     /// `None` while the members have yet to confirm it.
     pub(crate) async fn checkpoint_group(
         &self,
+        permit: &Permit,
         request: CheckpointGroupRequest,
     ) -> Result<Option<Checkpoint>, Error> {
         let named = request.checkpoint.ok_or_else(|| invalid("the request names no checkpoint"))?;
@@ -38,12 +37,17 @@ impl Broker {
             if request.timeout_ms == 0 { DEFAULT_TIMEOUT_MS } else { request.timeout_ms };
         let (id, step) =
             (named.request_id, |name| Step::Begin(BeginCheckpoint { name, timeout_ms }));
-        self.on_checkpoint(named, id, step).await
+        Ok(self.on_checkpoint(named, id, step).await?.map(|it| permit.show_checkpoint(it)))
     }
 
-    pub(crate) async fn restore_group(&self, named: NamedCheckpoint) -> Result<Checkpoint, Error> {
+    pub(crate) async fn restore_group(
+        &self,
+        permit: &Permit,
+        named: NamedCheckpoint,
+    ) -> Result<Checkpoint, Error> {
         let id = self.request_id(named.request_id);
-        Ok(self.on_checkpoint(named, id, Step::Restore).await?.unwrap_or_default())
+        let restored = self.on_checkpoint(named, id, Step::Restore).await?;
+        Ok(permit.show_checkpoint(restored.unwrap_or_default()))
     }
 
     pub(crate) async fn delete_checkpoint(&self, named: NamedCheckpoint) -> Result<(), Error> {
@@ -80,12 +84,14 @@ impl Broker {
 
     pub(crate) async fn list_checkpoints(
         &self,
+        permit: &Permit,
         request: ListCheckpointsRequest,
     ) -> Result<Vec<Checkpoint>, Error> {
         let named = self.group_named(&request.group, request.kind).await?;
         let call = Call::ListCheckpoints(named.key.clone());
         let answer = self.ask(coordinator_of(&named.key), call).await?;
-        Ok(answer.ok_or_else(|| named.unknown())?.checkpoints)
+        let all = answer.ok_or_else(|| named.unknown())?.checkpoints;
+        Ok(all.into_iter().map(|it| permit.show_checkpoint(it)).collect())
     }
 
     /// As the primary, which has committed `command` at `op`.
@@ -126,14 +132,11 @@ impl Broker {
         state: &State,
     ) -> Vec<GroupCommand> {
         let mut deadlines = self.groups.desk(coordinator).checkpoint_deadlines.lock().unwrap();
-        let (before, now): (BTreeMap<_, _>, _) = (std::mem::take(&mut *deadlines), Instant::now());
-        let mut overdue = Vec::new();
+        let (mut is_due, mut overdue) = (deadlines.sweep(), Vec::new());
         for (key, taking) in state.groups().filter_map(|(key, group)| Some((key, group.taking()?)))
         {
-            let first = now + Duration::from_millis(taking.timeout_ms.into());
-            let deadline = before.get(&taking.id).copied().unwrap_or(first);
-            deadlines.insert(taking.id, deadline);
-            if deadline <= now {
+            let timeout = Duration::from_millis(taking.timeout_ms.into());
+            if is_due(taking.id, timeout) && overdue.len() < super::COMMANDS_AT_ONCE {
                 tracing::info!(group = key.name, name = taking.name, "a checkpoint's time is up");
                 overdue.push(command(Some(key), 0, action(Step::TimeOut(taking.id))));
             }

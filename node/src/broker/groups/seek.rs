@@ -19,8 +19,8 @@ use tokio::time::timeout;
 use super::admin::{positions_in, unpack};
 use super::lag::extent;
 use super::{invalid, shape};
-use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
+use crate::broker::{Broker, Permit};
 
 /// How many partitions are searched at once.
 const SEARCHES_AT_ONCE: usize = 8;
@@ -36,6 +36,7 @@ enum Goal {
 impl Broker {
     pub(crate) async fn seek_group(
         &self,
+        permit: &Permit,
         request: SeekGroupRequest,
     ) -> Result<Vec<StoredPosition>, Error> {
         let (for_all, chosen) = goals(&request)?;
@@ -77,7 +78,7 @@ impl Broker {
         let positions = wanted.iter().flat_map(|(topic, goals)| {
             positions_in(&group, topic).filter(|stored| goals.contains_key(&stored.partition))
         });
-        Ok(positions.collect())
+        Ok(permit.show_positions(positions.collect()))
     }
 
     async fn find_goals(

@@ -22,7 +22,7 @@ const SWEEP: Duration = Duration::from_millis(100);
 const LONGEST_REVIEW: Duration = Duration::from_secs(60);
 
 /// Leaves room for the clients' commands. The others wait for the next round.
-const COMMANDS_AT_ONCE: usize = 256;
+pub(in crate::broker) const COMMANDS_AT_ONCE: usize = 256;
 
 impl Broker {
     /// Runs for as long as the node serves.
@@ -50,18 +50,27 @@ impl Broker {
             else {
                 *desk.timers.lock().unwrap() = Default::default();
                 *desk.kafka_timers.lock().unwrap() = Default::default();
-                desk.checkpoint_deadlines.lock().unwrap().clear();
+                *desk.checkpoint_deadlines.lock().unwrap() = Default::default();
                 desk.deposed.notify_waiters();
                 continue;
             };
-            let mut removals = self.overdue(coordinator, progress.view, &state.borrow());
-            removals.extend(self.kafka_overdue(coordinator, progress.view, &state.borrow()));
+            let mut removals = self.overdue_members(coordinator, progress.view, &state.borrow());
+            removals.extend(self.overdue_kafka_members(
+                coordinator,
+                progress.view,
+                &state.borrow(),
+            ));
             removals.extend(self.overdue_checkpoints(coordinator, &state.borrow()));
             self.execute_all(coordinator, removals).await;
         }
     }
 
-    fn overdue(&self, coordinator: GroupId, view: View, state: &State) -> Vec<GroupCommand> {
+    fn overdue_members(
+        &self,
+        coordinator: GroupId,
+        view: View,
+        state: &State,
+    ) -> Vec<GroupCommand> {
         let mut timers = self.groups.desk(coordinator).timers.lock().unwrap();
         let (mut sweep, mut overdue) = (timers.sweep(view, Instant::now()), BTreeMap::new());
         for (key, group) in state.groups() {
@@ -83,7 +92,12 @@ impl Broker {
         overdue.into_iter().take(COMMANDS_AT_ONCE).map(removal).collect()
     }
 
-    fn kafka_overdue(&self, coordinator: GroupId, view: View, state: &State) -> Vec<GroupCommand> {
+    fn overdue_kafka_members(
+        &self,
+        coordinator: GroupId,
+        view: View,
+        state: &State,
+    ) -> Vec<GroupCommand> {
         let mut timers = self.groups.desk(coordinator).kafka_timers.lock().unwrap();
         let overdue = timers.sweep(view, Instant::now(), state).into_iter().take(COMMANDS_AT_ONCE);
         overdue.map(|(key, request)| command(Some(key), 0, kafka::action(request))).collect()

@@ -121,7 +121,7 @@ mod tests {
 
     use super::*;
     use crate::cluster::configuration_to_wire;
-    use crate::peer::wire::group_to_wire;
+    use crate::cluster::group_to_wire;
 
     /// The verdict on a move from node 0 to a lost node 1, if node 0 says this.
     fn verdict(old: Option<Suspicion>) -> Verdict {

@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Site, Task, Verdict, advance};
 use crate::broker::Broker;
+use crate::cluster::group_to_wire;
 use crate::config::TICK;
 use crate::machine::Catalog;
-use crate::peer::wire::group_to_wire;
 
 /// Each step is a view change, which syncs the log. More at once would lengthen all those pauses.
 const AT_ONCE: usize = 16;

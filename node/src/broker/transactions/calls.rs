@@ -6,7 +6,7 @@ use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::transaction_action::Step;
 use stamplog_proto::peer::{
-    CoordinatorAnswer, EndTransaction, GroupCommand, GroupKey, ProducerEpoch, TransactionAnswer,
+    CoordinatorAnswer, EndTransaction, GroupCommand, ProducerEpoch, TransactionAnswer,
 };
 use stamplog_proto::v1::{
     EndTransactionRequest, EndTransactionResponse, Error, ErrorCode, OpenProducerRequest,
@@ -16,8 +16,8 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::OpNumber;
 
 use super::action;
-use crate::broker::Broker;
 use crate::broker::groups::forgotten;
+use crate::broker::{Broker, Permit};
 use crate::machine::{
     Catalog, DEFAULT_TRANSACTION_TIMEOUT_MS, Key, State, coordinators, unknown_producer,
 };
@@ -70,7 +70,7 @@ impl Broker {
                        transaction on unchanged";
             return Err(Error::new(ErrorCode::InvalidArgument, why));
         }
-        let key = GroupKey { stream_id: *stream_id, name: name.clone(), kind: 0 };
+        let key = super::transactional_key(*stream_id, name);
         let answer = self.command(key, *session_id, action(sender, step)).await?;
         match answer.transaction.unwrap_or_default() {
             TransactionAnswer { is_pending: true, .. } => {
@@ -83,6 +83,7 @@ impl Broker {
 
     pub(crate) async fn list_transactions(
         &self,
+        permit: &Permit,
         stream: &str,
     ) -> Result<Vec<TransactionSummary>, Error> {
         let stream = if stream.is_empty() { DEFAULT_STREAM } else { stream };
@@ -92,7 +93,7 @@ impl Broker {
         let answers = try_join_all(asked).await?.into_iter().flatten();
         let mut all: Vec<_> = answers.flat_map(|answer| answer.transactions).collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(all)
+        Ok(permit.show_transactions(stream, all))
     }
 
     /// As the primary, which has committed `command` at `op`. A producer is answered only once its

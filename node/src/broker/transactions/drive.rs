@@ -27,8 +27,8 @@ use super::command;
 use crate::broker::Broker;
 use crate::broker::groups::open;
 use crate::broker::metadata::PATIENCE;
+use crate::cluster::group_to_wire;
 use crate::machine::Key;
-use crate::peer::wire::group_to_wire;
 
 /// These share their syncs.
 const AT_ONCE: usize = 256;

@@ -13,7 +13,7 @@ use stamplog_proto::peer::{
 use stamplog_proto::v1::{Error, ErrorCode, TransactionSummary};
 use stamplog_storage::GroupId;
 
-use super::{command, wire};
+use super::{command, transactional_key};
 use crate::broker::Broker;
 use crate::broker::kafka_groups::patiently;
 use crate::machine::{Key, coordinator_of};
@@ -98,7 +98,7 @@ impl Broker {
             .map_err(|error| Error::new(ErrorCode::InvalidArgument, error.to_string()))?;
         let key =
             Key { stream_id: self.stream_id(stream).await?, name: name.to_owned(), lone: false };
-        Ok((coordinator_of(&wire(&key)), key))
+        Ok((coordinator_of(&transactional_key(key.stream_id, name)), key))
     }
 
     /// With the partitions of its open transaction.

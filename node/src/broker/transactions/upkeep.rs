@@ -1,24 +1,23 @@
 //! What a coordinator's primary does about transactions unasked: it aborts those whose time is up,
 //! drops staged positions that nothing would settle, and forgets unused transactional ids.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::transaction_action::Step;
 use stamplog_proto::peer::{DecideTransaction, GroupCommand, ProducerEpoch, TransactionEnd};
 use stamplog_storage::GroupId;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 
 use super::command;
-use crate::broker::{Broker, groups};
+use crate::broker::Broker;
+use crate::broker::deadlines::Deadlines;
+use crate::broker::groups::{self, COMMANDS_AT_ONCE};
 use crate::machine::{State, is_undecided};
 
 /// As long as a partition remembers a producer.
 const EXPIRY_MS: i64 = 7 * 24 * 3_600_000;
 const REVIEW: Duration = Duration::from_secs(5);
-/// Leaves room for the clients' commands. The others wait for the next round.
-const COMMANDS_AT_ONCE: usize = 256;
 
 impl Broker {
     /// Runs for as long as the node serves.
@@ -31,7 +30,7 @@ impl Broker {
     }
 
     async fn time_transactions(&self, coordinator: GroupId) {
-        let mut deadlines = BTreeMap::new();
+        let mut deadlines = Deadlines::default();
         loop {
             sleep_until(self.context.next_beat()).await;
             let (Ok(_), Ok(state)) = (self.led(coordinator), self.state(coordinator)) else {
@@ -47,21 +46,15 @@ impl Broker {
     }
 
     /// The date only shortens a transaction's time, so no wrong clock can keep one open.
-    fn overdue_transactions(
-        &self,
-        state: &State,
-        deadlines: &mut BTreeMap<u64, Instant>,
-    ) -> Vec<GroupCommand> {
-        let (now, now_ms) = (Instant::now(), self.context.environment.now_ms());
-        let (before, mut aborts) = (std::mem::take(deadlines), Vec::new());
+    fn overdue_transactions(&self, state: &State, deadlines: &mut Deadlines) -> Vec<GroupCommand> {
+        let now_ms = self.context.environment.now_ms();
+        let (mut is_due, mut aborts) = (deadlines.sweep(), Vec::new());
         for (key, producer) in state.producers().with_transactions() {
             let Some(open) = producer.open().filter(|open| is_undecided(open)) else { continue };
             let (serial, timeout_ms) = (open.serial, producer.0.timeout_ms);
             let passed_ms = now_ms.saturating_sub(open.begin_time_ms).clamp(0, timeout_ms.into());
-            let first = now + Duration::from_millis(u64::from(timeout_ms) - passed_ms as u64);
-            let deadline = before.get(&serial).copied().unwrap_or(first);
-            deadlines.insert(serial, deadline);
-            if deadline <= now && aborts.len() < COMMANDS_AT_ONCE {
+            let time_left = Duration::from_millis(u64::from(timeout_ms) - passed_ms as u64);
+            if is_due(serial, time_left) && aborts.len() < COMMANDS_AT_ONCE {
                 tracing::info!(id = key.name, "aborting a transaction whose time is up");
                 let abort_cause =
                     Some(format!("it was open for longer than its timeout of {timeout_ms} ms"));

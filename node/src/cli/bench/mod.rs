@@ -25,7 +25,7 @@ use super::output::{Format, note};
 use super::progress::Progress;
 use super::signals::stop_on_signal;
 use super::topic::{Safety, parse_partitions, parse_topic};
-use super::units::{format_size, parse_duration, parse_memory_size};
+use crate::notation::units::{format_size, parse_duration, parse_memory_size};
 use load::{Latencies, Load};
 use report::Report;
 use schedule::Schedule;

@@ -82,7 +82,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     #[test]
     fn names_are_brought_into_one_form() {

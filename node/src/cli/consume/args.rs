@@ -6,10 +6,10 @@ use std::time::Duration;
 use stamplog_client::{ConsumerOptions, Error, ErrorKind, Position, ReaderOptions, Reset, Start};
 
 use crate::cli::group::parse_name;
-use crate::cli::start::{parse_reset, parse_start};
 use crate::cli::topic::parse_topic;
-use crate::cli::units::parse_duration_in;
 use crate::machine::SESSION_TIMEOUT_MS;
+use crate::notation::start::{parse_reset, parse_start};
+use crate::notation::units::parse_duration_in;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("stored").conflicts_with("from_position"))]

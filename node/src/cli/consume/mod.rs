@@ -23,8 +23,9 @@ use super::connection::connect;
 use super::failure::{Failure, Result};
 use super::output::{count, gap, note};
 use super::progress::Progress;
-use super::record_json::{self, Line};
 use super::signals::stop_on_signal;
+use crate::notation::json;
+use crate::notation::json::record::Line;
 use output::{Output, may_reach_terminal, watch_pipe};
 use position::Export;
 use source::{Item, Source, failure, still_trying};
@@ -217,7 +218,7 @@ impl Run {
         self.output.push((partition, offset), |buffer| {
             if self.args.json {
                 let line = Line { partition, offset, timestamp, key, value, headers };
-                record_json::write(buffer, &line)?;
+                json::record::write(buffer, &line)?;
             } else {
                 buffer.extend_from_slice(value.as_deref().unwrap_or_default());
             }

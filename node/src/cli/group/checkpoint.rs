@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use stamplog_client::{Checkpoint, Client};
 use stamplog_proto::name::{NameError, check_checkpoint};
 
-use super::{Named, positions_json, positions_text};
+use super::{Named, positions_text};
 use crate::cli::failure::Result;
 use crate::cli::output::{Format, count, table, time};
-use crate::cli::units::parse_duration_in;
 use crate::machine::CHECKPOINT_TIMEOUT_MS;
+use crate::notation::json;
+use crate::notation::units::parse_duration_in;
 
 #[derive(clap::Subcommand)]
 pub(in crate::cli) enum Command {
@@ -103,6 +104,6 @@ fn summary(cut: &Checkpoint) -> Value {
 
 fn print(format: &Format, cut: &Checkpoint, heading: String) -> Result {
     let mut json = summary(cut);
-    json["partitions"] = positions_json(&cut.positions);
+    json["partitions"] = json::positions(&cut.positions);
     format.print(json, format!("{heading}\n{}", positions_text(&cut.positions)))
 }

@@ -17,8 +17,8 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber};
 
 use super::names::{change, label};
-use crate::cli::record_json::Line;
 use crate::machine::{AbortedSet, member_id};
+use crate::notation::json::record::Line;
 
 /// The log that is being read.
 pub(super) struct Source {

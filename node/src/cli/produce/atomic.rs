@@ -13,8 +13,8 @@ use crate::cli::output::note;
 use crate::cli::progress::Progress;
 use crate::cli::signals::{flag_on_signal, stop_on_signal};
 use crate::cli::transaction::parse_id;
-use crate::cli::units::parse_duration_in;
 use crate::machine::{DEFAULT_TRANSACTION_TIMEOUT_MS, TRANSACTION_TIMEOUT_MS};
+use crate::notation::units::parse_duration_in;
 
 #[derive(clap::Args)]
 #[group(skip)]

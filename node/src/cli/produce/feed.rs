@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::lines::{LineError, Lines};
 use super::shape::Shape;
-use crate::cli::units::format_size;
+use crate::notation::units::format_size;
 
 /// These bound the deliveries that wait to be looked at. Beyond that, reading stops.
 const MAX_GROUP_LINES: usize = 4096;

@@ -127,7 +127,7 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     /// Gives its input a few bytes at a time, as a slow pipe does.
     struct Trickle<'a>(&'a [u8], usize);

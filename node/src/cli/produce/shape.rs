@@ -7,7 +7,7 @@ use bytes::Bytes;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use stamplog_client::Record;
 
-use crate::cli::record_json;
+use crate::notation::json;
 
 /// A byte of a record takes up to six in JSON: `\u0000`.
 const JSON_GROWTH: usize = 6;
@@ -99,7 +99,7 @@ impl Shape {
             None if !self.json => self.with_value(line),
             None if line.trim_ascii().is_empty() => return Ok(None),
             None => {
-                let (record, named) = record_json::read(&line)?;
+                let (record, named) = json::record::read(&line)?;
                 let partition = named.and_then(|named| self.place(named, partitions));
                 partition.into_iter().fold(record, Record::partition)
             }

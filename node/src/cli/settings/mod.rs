@@ -16,8 +16,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::folders::refuse_tilde;
 use super::half_the_cores;
-use super::units::{parse_duration, parse_memory_size, parse_size};
 use crate::Config;
+use crate::notation::units::{parse_duration, parse_memory_size, parse_size};
 use file::File;
 pub(super) use flags::Flags;
 use flags::{CONFIG, variable_name};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 use super::LogFormat;
-use crate::cli::units::parse_duration;
+use crate::notation::units::parse_duration;
 use crate::{Config, Listen};
 
 pub(super) fn number<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, String> {

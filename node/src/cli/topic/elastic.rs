@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use stamplog_client::{Phase, ScaleBy, ScaleEvent, Scaling, TopicDescription, TopicSettings};
 use stamplog_proto::keys::SPACE;
 
 use super::parse_count;
 use crate::cli::output::{join, or_dash, table, time};
-use crate::cli::units::{format_size, parse_duration, parse_size};
 use crate::machine::{OPEN_PARTITIONS, SCALE_FACTORS};
+use crate::notation::units::{format_size, parse_duration, parse_size};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Elastic topics")]
@@ -51,17 +50,6 @@ fn parse_rate(text: &str) -> Result<u64, String> {
     Some(rate).filter(|&rate| rate > 0).ok_or("a target is above 0".into())
 }
 
-pub(super) fn policy_json(scaling: Scaling) -> Value {
-    json!({
-        "by": scaling.by.to_string(),
-        "target": scaling.target,
-        "factor": scaling.factor,
-        "min_partitions": scaling.min_partitions,
-        "max_partitions": scaling.max_partitions,
-        "window_ms": scaling.window.as_millis() as u64,
-    })
-}
-
 pub(super) fn policy_text(scaling: Scaling) -> String {
     let Scaling { target, factor, min_partitions: least, max_partitions: most, window, .. } =
         scaling;
@@ -72,10 +60,6 @@ pub(super) fn policy_text(scaling: Scaling) -> String {
         _ => "by hand".to_owned(),
     };
     format!("\nelastic: {least} to {most} open partitions; one splits into {factor} {when}")
-}
-
-pub(crate) fn event_json(event: &ScaleEvent) -> Value {
-    json!({"time_ms": event.time_ms, "parents": event.parents, "children": event.children, "cause": event.cause})
 }
 
 /// "0 into 1, 2".

@@ -5,8 +5,8 @@ use std::time::Duration;
 use stamplog_client::{TopicInfo, TopicSettings};
 
 use crate::cli::output::note;
-use crate::cli::units::{format_size, parse_duration, parse_size};
 use crate::machine::SEGMENT_BYTES;
+use crate::notation::units::{format_size, parse_duration, parse_size};
 
 const UNLIMITED: &str = "unlimited";
 

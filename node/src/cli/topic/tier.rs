@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
-use stamplog_client::{Client, TierState, Tiering, TopicDescription, TopicInfo, TopicSettings};
+use stamplog_client::{Client, Tiering, TopicDescription, TopicInfo, TopicSettings};
 use tokio::time::{Instant, sleep};
 
 use super::{describe, parse_replicas, parse_topic};
 use crate::cli::failure::{Failure, Result};
 use crate::cli::output::{Format, note, table};
 use crate::cli::progress::Progress;
-use crate::cli::units::{format_size, parse_duration, parse_size};
+use crate::notation::units::{format_size, parse_duration, parse_size};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -46,29 +45,12 @@ impl Tier {
     }
 }
 
-pub(super) fn settings_json(tiering: Tiering) -> Value {
-    json!({
-        "local_retention_bytes": tiering.local_retention_bytes,
-        "upload_delay_ms": tiering.upload_delay.as_millis() as u64,
-    })
-}
-
 pub(super) fn settings_text(tiering: Tiering) -> String {
     let (local, delay) = (
         format_size(tiering.local_retention_bytes),
         humantime::format_duration(tiering.upload_delay),
     );
     format!("\ntiered: each replica keeps {local}, and an upload starts within {delay}")
-}
-
-pub(super) fn state_json(state: &TierState) -> Value {
-    json!({
-        "local_offset": state.local_offset,
-        "uploaded_offset": state.uploaded_offset,
-        "uploaded_bytes": state.uploaded_bytes,
-        "restoring": state.restoring,
-        "problem": state.problem,
-    })
 }
 
 pub(super) fn state_table(description: &TopicDescription) -> Option<String> {

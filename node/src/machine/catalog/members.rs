@@ -16,9 +16,9 @@ use stamplog_vsr::{Configuration, Incarnation, MAX_MEMBERS, NodeId, Step};
 
 use super::{Catalog, Outcome, coordinators, invalid};
 use crate::cluster::{
-    MAX_NODE_IDS, configuration_from_wire, configuration_to_wire, member_from_wire, member_to_wire,
+    MAX_NODE_IDS, configuration_from_wire, configuration_to_wire, group_from_wire, group_to_wire,
+    member_from_wire, member_to_wire,
 };
-use crate::peer::wire::{group_from_wire, group_to_wire};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Members {

@@ -3,7 +3,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use stamplog_proto::batch::{BatchBuilder, Codec, ProducerStamp, Record};
 
+use stamplog_proto::v1::ErrorCode;
+use stamplog_vsr::{Position, View};
+
+use super::snapshot::SNAPSHOT_FORMAT;
 use super::*;
+use crate::machine::producers::{Admission, Opening};
+use crate::machine::{Intent, Terms};
 
 fn header(id: i64, epoch: i16, sequence: i32) -> BatchHeader {
     let producer = Some(ProducerStamp { id, epoch, sequence });

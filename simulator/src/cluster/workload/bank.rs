@@ -60,7 +60,7 @@ pub(in crate::cluster) async fn close(stage: &Stage, accounts: Accounts) {
     let posting = async {
         loop {
             let mut teller = persist(stage, || stage.bank.teller(&client, "last")).await;
-            while bear(stage, stage.bank.post_transfers(&mut teller, 49, async { true }).await)
+            while can_go_on(stage, stage.bank.post_transfers(&mut teller, 49, async { true }).await)
                 .await
             {}
         }
@@ -91,13 +91,13 @@ async fn unless_replaced<T, F: Future<Output = Result<T, Error>>>(
     loop {
         match open().await {
             Ok(opened) => return Some(opened),
-            Err(error) => bear(stage, Err(error)).await.then_some(())?,
+            Err(error) => can_go_on(stage, Err(error)).await.then_some(())?,
         }
     }
 }
 
 /// Says whether the producer can go on.
-async fn bear(stage: &Stage, result: Result<(), Error>) -> bool {
+async fn can_go_on(stage: &Stage, result: Result<(), Error>) -> bool {
     let Err(error) = result else { return true };
     match is_replaced(&error) {
         true => tracing::debug!("a transactional producer is replaced: {error}"),
@@ -146,7 +146,7 @@ async fn clerk(stage: &Stage) {
             let dawdle = dawdle(process, random);
             let written =
                 stage.bank.write_transfers(("clerk", &mut producer), random, dawdle).await;
-            if !bear(stage, written).await {
+            if !can_go_on(stage, written).await {
                 return;
             }
             sleep(up_to(random, 2 * PAUSE)).await;
@@ -162,7 +162,7 @@ async fn teller(stage: &Stage, index: u64) {
         let Some(mut teller) = opened.await else { return };
         loop {
             let (most, dawdle) = (random.random_range(1..=5), dawdle(process, random));
-            if !bear(stage, stage.bank.post_transfers(&mut teller, most, dawdle).await).await {
+            if !can_go_on(stage, stage.bank.post_transfers(&mut teller, most, dawdle).await).await {
                 return;
             }
         }

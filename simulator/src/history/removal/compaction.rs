@@ -18,17 +18,17 @@ pub struct Key {
 
 impl History {
     /// The topic may be compacted at any time.
-    pub fn allow_compaction(&mut self, tombstone_time: Duration) {
+    pub(crate) fn allow_compaction(&mut self, tombstone_time: Duration) {
         self.removals.tombstone_time = Some(tombstone_time);
     }
 
     /// The record that is about to be sent has this key.
-    pub fn set_key(&mut self, id: RecordId, key: Key) {
+    pub(crate) fn set_key(&mut self, id: RecordId, key: Key) {
         self.writes[id.0].key = Some(key);
     }
 
     /// At this moment, `place` holds `records` as all that is left of `offsets`.
-    pub fn on_compacted_copy(
+    pub(crate) fn on_compacted_copy(
         &mut self,
         place: String,
         partition: u32,
@@ -42,7 +42,7 @@ impl History {
     }
 
     /// Whether some replica may have compacted a record away by now. Each does so in its own time.
-    pub fn may_be_compacted(&self, partition: u32, offset: u64, id: RecordId) -> bool {
+    pub(crate) fn may_be_compacted(&self, partition: u32, offset: u64, id: RecordId) -> bool {
         self.keyed(partition).may_be_gone(offset, id, self.moment())
     }
 

@@ -4,8 +4,7 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::Configuration;
 
 use super::*;
-use crate::cluster::configuration_to_wire;
-use crate::peer::wire::group_to_wire;
+use crate::cluster::{configuration_to_wire, group_to_wire};
 
 fn change(change: Of) -> Change {
     let founders = Configuration::new(0, (0..3).map(NodeId).collect()).unwrap();

@@ -46,7 +46,7 @@ impl Banks {
             let (books, reader) = (bank.clone(), client.clone());
             staff.spawn(async move {
                 loop {
-                    bear(&books, books.audit(&reader, &books.postings, false).await.map(drop))
+                    can_go_on(&books, books.audit(&reader, &books.postings, false).await.map(drop))
                         .await;
                 }
             });
@@ -86,7 +86,7 @@ impl Banks {
 }
 
 /// Says whether the producer can go on.
-async fn bear(bank: &Bank, result: Result<(), Error>) -> bool {
+async fn can_go_on(bank: &Bank, result: Result<(), Error>) -> bool {
     let Err(error) = result else { return true };
     if !matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unknown) && !is_replaced(&error) {
         bank.books().violations.push(format!("a correct request was refused: {error}"));
@@ -114,7 +114,7 @@ async fn clerk(bank: Arc<Bank>, client: Client, mut random: Random) {
             let mut producer = bank.producer(&client, "clerk").await?;
             loop {
                 let dawdle = dawdle(Some(&mut random));
-                if !bear(
+                if !can_go_on(
                     &bank,
                     bank.write_transfers(("clerk", &mut producer), &mut random, dawdle).await,
                 )
@@ -124,7 +124,7 @@ async fn clerk(bank: Arc<Bank>, client: Client, mut random: Random) {
                 }
             }
         };
-        bear(&bank, timeout(span, life).await.unwrap_or(Ok(()))).await;
+        can_go_on(&bank, timeout(span, life).await.unwrap_or(Ok(()))).await;
     }
 }
 
@@ -136,7 +136,7 @@ async fn teller(bank: Arc<Bank>, client: Client, index: u64, mut random: Option<
             let mut teller = bank.teller(&client, &format!("teller-{index}")).await?;
             loop {
                 let most = random.as_mut().map_or(999, |random| random.random_range(1..=10));
-                if !bear(
+                if !can_go_on(
                     &bank,
                     bank.post_transfers(&mut teller, most, dawdle(random.as_mut())).await,
                 )
@@ -146,6 +146,6 @@ async fn teller(bank: Arc<Bank>, client: Client, index: u64, mut random: Option<
                 }
             }
         };
-        bear(&bank, timeout(span, life).await.unwrap_or(Ok(()))).await;
+        can_go_on(&bank, timeout(span, life).await.unwrap_or(Ok(()))).await;
     }
 }

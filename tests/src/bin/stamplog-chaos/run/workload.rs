@@ -157,7 +157,7 @@ async fn follow(client: Client, history: Shared, partition: u32) {
     let reading = async {
         let mut log = ReadLog::new(partition);
         loop {
-            bear(&history, read(&client, &history, &mut log, false).await).await;
+            judge_read(&history, read(&client, &history, &mut log, false).await).await;
         }
     };
     let asking = async {
@@ -171,7 +171,7 @@ async fn follow(client: Client, history: Shared, partition: u32) {
                 let said = format!("partition {partition} is said to end at {end}");
                 history.lock().violate(format!("{said}, below the acknowledged {known}"));
             }
-            bear(&history, offsets.map(drop)).await;
+            judge_read(&history, offsets.map(drop)).await;
             sleep(3 * PAUSE).await;
         }
     };
@@ -182,14 +182,15 @@ async fn follow(client: Client, history: Shared, partition: u32) {
 async fn read_again(client: Client, history: Shared) {
     for partition in (0..PARTITIONS).cycle() {
         let began = Instant::now();
-        bear(&history, read(&client, &history, &mut ReadLog::new(partition), true).await).await;
+        judge_read(&history, read(&client, &history, &mut ReadLog::new(partition), true).await)
+            .await;
         // However long the logs grow, this takes a small share of the time.
         sleep((began.elapsed() * 10).clamp(5 * PAUSE, 100 * PAUSE)).await;
     }
 }
 
 /// Within the budget of faults, a reader may have to wait, but gets no other error.
-async fn bear(history: &Shared, result: Result<(), Error>) {
+async fn judge_read(history: &Shared, result: Result<(), Error>) {
     let Err(error) = result else { return };
     if error.kind() != ErrorKind::Retry {
         history.lock().violate(format!("a reader got an error that is final: {error}"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 const PREFIXES: [char; 4] = ['K', 'M', 'G', 'T'];
 
 /// Reads `1048576`, `1MiB`, `1.5 gb`. As in `dd`, KB is 1000, and both KiB and K are 1024.
-pub(super) fn parse_size(text: &str) -> Result<u64, String> {
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(unit_start);
@@ -41,12 +41,12 @@ fn multiplier(unit: &str) -> Option<u128> {
 }
 
 /// [`parse_size`] for something that is held in memory.
-pub(super) fn parse_memory_size(text: &str) -> Result<usize, String> {
+pub(crate) fn parse_memory_size(text: &str) -> Result<usize, String> {
     usize::try_from(parse_size(text)?).map_err(|_| "more than fits in memory".into())
 }
 
 /// Writes a size exactly, in the largest unit that divides it.
-pub(super) fn format_size(bytes: u64) -> String {
+pub(crate) fn format_size(bytes: u64) -> String {
     let binary = PREFIXES.iter().zip(1..).map(|(p, n)| (1024_u64.pow(n), format!("{p}iB")));
     let decimal = PREFIXES.iter().zip(1..).map(|(p, n)| (1000_u64.pow(n), format!("{p}B")));
     match binary.chain(decimal).filter(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit)).max() {
@@ -66,7 +66,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A duration within a range of milliseconds.
-pub(super) fn parse_duration_in(
+pub(crate) fn parse_duration_in(
     text: &str,
     allowed_ms: RangeInclusive<u32>,
 ) -> Result<Duration, String> {
@@ -82,7 +82,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     #[test]
     fn sizes_read_in_every_spelling() {

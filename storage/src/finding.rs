@@ -1,9 +1,26 @@
 //! What an inspection reports.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::{NewerFormat, ReadError};
+use stamplog_vsr::Entry;
+
+use crate::{DataDir, NewerFormat, ReadError, files};
+
+/// Is told what an inspection meets as it goes, so that nothing piles up in memory.
+pub trait Observer {
+    /// Something is not as a running node would have left it.
+    fn on_finding(&mut self, finding: Finding);
+
+    /// A whole entry, which starts at byte `position` of `path`. Its payload is a slice of a large
+    /// buffer, so copy what is to be kept.
+    fn on_entry(&mut self, _entry: &Entry, _path: &Path, _position: u64) {}
+
+    /// Whether to leave the rest of a log unread.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
+}
 
 /// Something that is not as a running node would have left it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,4 +149,12 @@ impl Finding {
             }
         }
     }
+}
+
+/// The names in a directory; none if it is missing or cannot be read.
+pub(crate) fn list(dir: &DataDir, path: &Path, observer: &mut dyn Observer) -> Vec<String> {
+    files::list(dir.disk(), path).unwrap_or_else(|error| {
+        observer.on_finding(Finding::unreadable(error));
+        Vec::new()
+    })
 }

@@ -26,7 +26,7 @@ pub(crate) struct Line<'a> {
     pub(crate) headers: &'a [Header],
 }
 
-pub(super) fn write(output: &mut impl Write, line: &Line) -> io::Result<()> {
+pub(crate) fn write(output: &mut impl Write, line: &Line) -> io::Result<()> {
     Ok(serde_json::to_writer(output, line)?)
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct HeaderIn {
 }
 
 /// Also returns the partition that the line names.
-pub(super) fn read(line: &[u8]) -> Result<(Record, Option<u32>), String> {
+pub(crate) fn read(line: &[u8]) -> Result<(Record, Option<u32>), String> {
     // Serde would take an array for the fields in their order.
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(r#"expected a JSON object such as {"key":"k","value":"v"}"#.into());
@@ -119,7 +119,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     #[test]
     fn a_line_has_the_documented_shape() {

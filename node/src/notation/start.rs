@@ -19,7 +19,7 @@ pub(crate) fn parse_start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-pub(super) fn parse_reset(text: &str) -> Result<Reset, &'static str> {
+pub(crate) fn parse_reset(text: &str) -> Result<Reset, &'static str> {
     match text.trim().to_ascii_lowercase().as_str() {
         "fail" => Ok(Reset::Fail),
         "start" => Ok(Reset::Start),
@@ -63,7 +63,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cli::seeded;
+    use crate::seeded;
 
     #[test]
     fn a_start_reads_in_every_form() {
