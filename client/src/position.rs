@@ -139,8 +139,16 @@ impl FromStr for Position {
     /// Ignores surrounding white space and a byte-order mark.
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut words = text.trim_start_matches('\u{feff}').split_whitespace();
-        if words.next() != Some(FORMAT) {
-            return Err(Error::invalid(format!("this is no position: one starts with {FORMAT}")));
+        let first = words.next().unwrap_or_default();
+        if first != FORMAT {
+            let version = first.strip_prefix("stamplog-position-").map(str::parse::<u32>);
+            return Err(Error::invalid(match version {
+                Some(Ok(later @ 2..)) => format!(
+                    "this position has format {later}, so a later release wrote it; upgrade this \
+                     client"
+                ),
+                _ => format!("this is no position: one starts with {FORMAT}"),
+            }));
         }
         let mut topics = BTreeMap::new();
         for (number, word) in (1..).zip(words) {
@@ -221,5 +229,7 @@ mod tests {
             assert!(error.to_string().contains("malformed or repeated"), "{topics}: {error}");
         }
         assert!("".parse::<Position>().unwrap_err().to_string().contains("no position"));
+        let later = "stamplog-position-2 t#1[]".parse::<Position>().unwrap_err();
+        assert!(later.to_string().contains("a later release"), "{later}");
     }
 }

@@ -40,5 +40,8 @@ pub use generated::v1;
 pub const CLIENT_DESCRIPTOR: &[u8] =
     include_bytes!(concat!(env!("OUT_DIR"), "/client_descriptor.bin"));
 
+/// The same for all packages, which a test holds to their released shape.
+pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));
+
 /// How much larger than `max_record_bytes` a batch, or a `ProduceRequest`, may be.
 pub const MESSAGE_ALLOWANCE_BYTES: usize = 1 << 20;

@@ -2,7 +2,7 @@
 //!
 //! A story whose every answer is fixed has one node, where no election can come between.
 
-mod member;
+pub(crate) mod member;
 
 use std::thread;
 

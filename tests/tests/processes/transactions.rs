@@ -14,7 +14,7 @@ use crate::support::{Fixture, array, files_containing, text};
 impl Fixture {
     /// A `produce --transaction` whose `lines` are acknowledged, and whose input stays open.
     #[track_caller]
-    fn open_transaction(&self, topic_and_flags: &str, lines: &str) -> Process {
+    pub(crate) fn open_transaction(&self, topic_and_flags: &str, lines: &str) -> Process {
         let mut writer =
             self.spawn(&format!("produce {topic_and_flags} --transaction --print-acks"));
         writer.write(lines.as_bytes());

@@ -7,7 +7,7 @@ use stamplog_tests::{Cluster, Kafka, Sent, wait_for, wait_until};
 /// Longer than any test.
 const FOR_EVER_MS: i32 = 600_000;
 
-pub(super) struct Member<'a> {
+pub(crate) struct Member<'a> {
     cluster: &'a Cluster,
     group: String,
     instance: Option<String>,
@@ -52,7 +52,7 @@ fn connect(cluster: &Cluster, group: &str) -> Kafka {
 }
 
 impl<'a> Member<'a> {
-    pub(super) fn new(cluster: &'a Cluster, group: &str) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, group: &str) -> Self {
         Self::resume(cluster, group, (String::new(), -1))
     }
 
@@ -148,7 +148,7 @@ impl<'a> Member<'a> {
     }
 
     /// Does what it is asked to, until it is in a stable group of this size.
-    pub(super) fn settle_among(&mut self, size: usize) {
+    pub(crate) fn settle_among(&mut self, size: usize) {
         wait_until("a stable group", || {
             let group = self.describe();
             if self.heartbeat() == Code::NONE && group.state == "Stable" {
@@ -195,7 +195,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    pub(super) fn commit(&mut self, index: i32, offset: i64) -> Code {
+    pub(crate) fn commit(&mut self, index: i32, offset: i64) -> Code {
         commit_code(&self.call(&self.commit_request(index, offset), commit_code))
     }
 
