@@ -1,7 +1,7 @@
 //! What the faults have done to each disk, and so which losses they excuse.
 
 use std::cell::{LazyCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use stamplog_client::{Durability, RecoveryPlan};
@@ -9,7 +9,7 @@ use stamplog_storage::memory::MemoryDisk;
 use stamplog_storage::{GroupId, JournalState};
 use stamplog_vsr::OpNumber;
 
-use super::disks::{Holdings, StoredLog, durable};
+use super::disks::{Holdings, StoredLog, durable, journal};
 use super::plan::Plan;
 use super::waivers::Waivers;
 use super::workload::TOPIC;
@@ -30,6 +30,8 @@ struct Blow {
     synced_before: Snapshot,
     /// The synced records of every node.
     after: Vec<Snapshot>,
+    /// The replicas that had been moved away by then, or had yet to come, by node and group.
+    elsewhere: BTreeSet<(usize, GroupId)>,
 }
 
 /// What has happened to one node's disk.
@@ -91,6 +93,7 @@ impl Harm {
 pub(super) struct Ledger {
     durability: Durability,
     quorum: usize,
+    has_moves: bool,
     /// The partitions of the workload's topic, once that exists.
     pub(super) groups: Vec<GroupId>,
     coordinators: Vec<GroupId>,
@@ -110,6 +113,7 @@ impl Ledger {
         Self {
             durability: plan.durability,
             quorum: plan.quorum(),
+            has_moves: plan.founders.is_some(),
             groups: Vec::new(),
             coordinators: plan.coordinators().collect(),
             harm: (0..plan.nodes).map(|_| Harm::default()).collect(),
@@ -145,7 +149,13 @@ impl Ledger {
             disks[node].power_cut();
         }
         let after = disks.iter().map(snapshot).collect();
-        self.blows.push(Blow { node, sent, wiped, before, synced_before, after });
+        let mut elsewhere = BTreeSet::new();
+        for (other, disk) in disks.iter().enumerate().filter(|_| self.has_moves) {
+            let held = journal(disk).unwrap_or_default().groups;
+            let lacked = self.groups.iter().filter(|it| held.get(it).is_none_or(|it| it.deleting));
+            elsewhere.extend(lacked.map(|&group| (other, group)));
+        }
+        self.blows.push(Blow { node, sent, wiped, before, synced_before, after, elsewhere });
     }
 
     /// The operator is about to carry out `plan`.
@@ -212,7 +222,7 @@ impl Ledger {
             || self.blows.iter().filter(|blow| blow.node == node && blow.sent > id.0).any(took_it)
     }
 
-    /// Whether a node was seen to have synced a committed record, and has kept its disk since.
+    /// Whether a node was seen to have synced a committed record, and has kept its replica since.
     fn is_safe_on(&self, node: usize, id: RecordId, partition: u32, offset: u64) -> bool {
         let at = partition as usize;
         let since_commit = self.blows[self.committed_at[&id]..].iter().rev();
@@ -220,7 +230,9 @@ impl Ledger {
         // the producer's retry the same offset. Only the later entry is the committed one.
         let latest =
             self.blows.iter().filter_map(|it| it.before.get(at)?.view_of(offset, id)).max();
-        let mut since_wipe = since_commit.take_while(|blow| !(blow.wiped && blow.node == node));
+        let mut since_wipe = since_commit.take_while(|blow| {
+            !(blow.wiped && blow.node == node || blow.elsewhere.contains(&(node, self.groups[at])))
+        });
         !self.harm[node].may_have_cost(self.groups[at], id)
             && since_wipe.any(|blow| {
                 let synced = &blow.after[node][at];
