@@ -10,6 +10,7 @@ mod drive;
 mod enlist;
 mod kafka;
 mod participant;
+mod route;
 mod upkeep;
 
 pub(super) use enlist::Refusals;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use stamplog_proto::direct::Inbound;
 use stamplog_proto::peer::{
-    Frame, IntroduceRequest, IntroduceResponse, Nothing, Ping, Pong, Sender,
+    EnlistRequest, Frame, IntroduceRequest, IntroduceResponse, Nothing, Ping, Pong, Sender,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::WriteError;
@@ -14,7 +14,7 @@ use tokio::time::sleep_until;
 use tonic::Status;
 
 use super::Gate;
-use crate::cluster::{Admission, check_card, configuration_to_wire, member_to_wire};
+use crate::cluster::{Admission, check_card, configuration_to_wire, member_to_wire, protocol};
 use crate::peer::{join, wire};
 
 pub(crate) fn refusal(why: impl Into<String>) -> Error {
@@ -65,6 +65,15 @@ impl Gate {
         })
     }
 
+    pub(crate) async fn enlist(&self, request: EnlistRequest) -> Result<(), Error> {
+        protocol::check(&request.sender.unwrap_or_default()).map_err(refusal)?;
+        if self.context.config.security.auth && !request.has_auth {
+            let why = "the cluster demands logins, and this node would let anyone in; set `auth`";
+            return Err(Error::new(ErrorCode::PermissionDenied, why));
+        }
+        self.broker()?.add_node(request.own.unwrap_or_default()).await
+    }
+
     pub(crate) fn answer_pings(
         self: Arc<Self>,
         pings: impl Stream<Item = Result<Ping, Status>>,
@@ -99,6 +108,7 @@ impl Gate {
                 client_address: context.client_address.clone(),
                 kafka_address: context.kafka_address.clone(),
                 http_address: context.http_address.clone(),
+                has_auth: context.config.security.auth,
                 shards: gate.broker().map(|broker| broker.shards().pulses()).unwrap_or_default(),
                 linked: asker
                     .zip(gate.broker().ok())

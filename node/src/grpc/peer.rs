@@ -18,7 +18,7 @@ use stamplog_proto::v1::GetOffsetsResponse;
 use stamplog_vsr::{NodeId, OpNumber, View};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::cluster::{group_from_wire, protocol};
+use crate::cluster::group_from_wire;
 use crate::gate::{Gate, refusal};
 use crate::peer::{MAX_MESSAGE_BYTES, wire};
 use crate::{repair, upkeep};
@@ -38,9 +38,7 @@ impl Peer for Service {
     }
 
     async fn enlist(&self, request: Request<EnlistRequest>) -> Answer<Nothing> {
-        let EnlistRequest { sender, own } = request.into_inner();
-        protocol::check(&sender.unwrap_or_default()).map_err(refusal)?;
-        self.0.broker()?.add_node(own.unwrap_or_default()).await?;
+        self.0.enlist(request.into_inner()).await?;
         Ok(Response::new(Nothing {}))
     }
 
@@ -71,11 +69,14 @@ impl Peer for Service {
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
-        let SettleRequest { sender, group, step } = request.into_inner();
+        let SettleRequest { sender, group, step, passes_on } = request.into_inner();
         self.0.admit_peer(sender.as_ref(), true).await?;
         let group = group_from_wire(group.unwrap_or_default());
         let step = step.ok_or_else(|| refusal("the request has a step of a later release"))?;
-        Ok(Response::new(self.0.broker()?.settle(group, step).await?))
+        Ok(Response::new(match passes_on {
+            true => self.0.broker()?.settle_within_reach(group, step).await?,
+            false => self.0.broker()?.settle(group, step).await?,
+        }))
     }
 
     async fn lend(&self, request: Request<LendRequest>) -> Answer<Offer> {

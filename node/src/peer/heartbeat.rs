@@ -20,6 +20,9 @@ use crate::context::Context;
 /// While some group is awake. An idle node asks once a beat.
 const INTERVAL: Duration = Duration::from_millis(100);
 
+/// This node is then ending, and the other is well.
+const OUTDATED: &str = "it knows a later data directory of this node";
+
 /// Says whether all of this node's groups sleep.
 pub(crate) trait IsIdle: Fn() -> bool + Clone + Send + Sync + 'static {}
 
@@ -59,7 +62,7 @@ async fn watch(context: Arc<Context>, is_idle: impl IsIdle, node: NodeId) {
                 state.shards.clear();
                 state.trouble.clone_from(&trouble);
             });
-        if news && !context.roster.is_written_off(node) {
+        if news && !context.roster.is_written_off(node) && trouble != OUTDATED {
             tracing::warn!(%node, "a node is down: {trouble}");
         }
         sleep(REDIAL).await;
@@ -96,6 +99,12 @@ async fn exchange(
         check(context, node, &pong)?;
         if !context.liveness.get(node).is_up() {
             tracing::info!(%node, "a node is up");
+            if pong.has_auth != context.config.security.auth {
+                let open = if pong.has_auth { context.id() } else { node };
+                tracing::warn!(
+                    "node {open} lets anyone in, though others demand logins; set its `auth`"
+                );
+            }
             context.liveness.set_client(node, Some(client.clone()));
         }
         context.liveness.update(node, |state| {
@@ -150,7 +159,7 @@ fn check(context: &Context, node: NodeId, pong: &Pong) -> Result<(), String> {
             true => NodeError::Decommissioned { dir: dir() },
             false => NodeError::Superseded { dir: dir() },
         });
-        return Err("it knows a later data directory of this node".into());
+        return Err(OUTDATED.into());
     }
     if sender.incarnation < context.roster.incarnation(node).0 {
         return Err("it runs on a data directory that a later one has replaced".into());

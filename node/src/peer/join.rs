@@ -113,7 +113,12 @@ pub(crate) async fn discover(
             }
             (Step::Enlist, Some(address)) => match enlist(context, address, &own).await {
                 Ok(()) => waiting(explain("the cluster is making room for it")),
-                Err(error) if error.code() == ErrorCode::LimitExceeded => {
+                Err(error)
+                    if matches!(
+                        error.code(),
+                        ErrorCode::LimitExceeded | ErrorCode::PermissionDenied
+                    ) =>
+                {
                     return refused(error.message);
                 }
                 Err(error) => {
@@ -190,8 +195,11 @@ async fn ask_all(context: &Context, sender: &Sender, known: &[Member]) -> Result
 
 async fn enlist(context: &Context, address: &str, own: &Member) -> Result<(), Error> {
     let failed = |why: String| Error::new(ErrorCode::Unavailable, why);
-    let request =
-        EnlistRequest { sender: Some(context.roster.sender()), own: Some(member_to_wire(own)) };
+    let request = EnlistRequest {
+        sender: Some(context.roster.sender()),
+        own: Some(member_to_wire(own)),
+        has_auth: context.config.security.auth,
+    };
     let mut client = dial(context, address).await.map_err(failed)?;
     let answer = timeout(ENLIST_LIMIT, client.enlist(request)).await;
     let answer = answer.map_err(|_| failed(format!("{address} does not answer")))?;

@@ -107,7 +107,7 @@ pub(super) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Bo
         Ok(false) => "it does not have this node's cluster-secret".to_owned(),
         Err(error) => format!(
             "it did not take this node's credentials ({error}); give all nodes the same \
-             cluster-secret and TLS settings, and see its log"
+             cluster-secret and TLS settings, name a new host in its `peer-hosts`, and see its log"
         ),
     };
     Err(io::Error::other(why))

@@ -82,6 +82,7 @@ const PATHS: &[(&str, &str)] = &[
     ("kafka-empty-batch", "a Kafka reader gets an empty batch"),
     ("kafka-out-of-range", "a Kafka reader is out of range"),
     ("kafka-client-sent-away", "so the client should ask another"),
+    ("call-passed-on", "passing a call on"),
     ("kafka-catalog-borrowed", "has vouched for the catalog"),
     ("kafka-rebalance", "a Kafka member is told to join again"),
     ("kafka-rebalance-timed-out", "a rebalance goes on without some members"),

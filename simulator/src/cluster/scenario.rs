@@ -9,6 +9,7 @@ mod failover;
 mod feed;
 mod groups;
 mod kafka;
+mod links;
 mod members;
 mod memory;
 mod redo;
@@ -144,6 +145,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("kafka-stranded-node", kafka::stranded_node, "The node that Kafka's clients use loses its peers; they turn to the others"),
     scenario("kafka-cut-link", kafka::cut_link, "Each link is cut in turn; Kafka's clients reach all leaders from any node")
         .tuned(|plan| (plan.partitions, plan.has_consumers) = (3, true)),
+    scenario("detour", links::detour, "A partition's primary loses the coordinator's; both go through a third node")
+        .tuned(groups::consumers),
     scenario("kafka-group-stays", kafka::coordinator_moves, "A Kafka group's coordinator fails over twice; there is no rebalance")
         .tuned(groups::consumers),
     scenario("transaction-power-cut", transactions::power_cut, "All nodes lose power after a commit, and before one; no transaction is torn")

@@ -83,21 +83,36 @@ impl Broker {
     pub(in crate::broker) async fn call(
         &self,
         coordinator: GroupId,
+        call: Call,
+    ) -> Result<CoordinatorAnswer, Error> {
+        self.find_and_call(coordinator, call, false).await
+    }
+
+    /// A call that `is_passed_on` by another node goes no further round, and ends once each replica
+    /// has had its turn: that node may know a better way.
+    pub(super) async fn find_and_call(
+        &self,
+        coordinator: GroupId,
         mut call: Call,
+        is_passed_on: bool,
     ) -> Result<CoordinatorAnswer, Error> {
         let configuration = self.catalog().configuration(coordinator);
         let configuration = configuration.ok_or_else(|| self.absent(coordinator))?;
         let mut replicas = configuration.nodes().iter().copied().cycle();
         let (own, desk) = (self.context.id(), self.groups.desk(coordinator));
         let deadline = Instant::now() + PATIENCE;
-        let (mut hint, mut in_doubt) = (None, false);
+        let (mut hint, mut in_doubt, mut detours) = (None, false, 0..);
+        let mut turns = if is_passed_on { configuration.nodes().len() + 1 } else { usize::MAX };
         let mut error = loop {
             let known = || self.shards.live_progress(coordinator)?.primary(own);
             let node = hint.or_else(known).or_else(|| *desk.primary.lock().unwrap());
             let node = node.or_else(|| replicas.next()).expect("a group has replicas");
             let waits = matches!(&call, Call::Heartbeat(heartbeat) if !heartbeat.at_once);
             let limit = if waits { deadline + MAX_HEARTBEAT_WAIT } else { deadline };
-            let error = match self.attempt(node, coordinator, call.clone(), limit).await {
+            let is_cut_off = !is_passed_on && !self.is_up(node);
+            let via = is_cut_off.then(|| self.go_between(detours.next()?)).flatten();
+            let way = via.map_or((node, false), |via| (via, true));
+            let error = match self.attempt(way, coordinator, call.clone(), limit).await {
                 Ok(answer) => {
                     *desk.primary.lock().unwrap() = Some(node);
                     return Ok(answer);
@@ -110,13 +125,14 @@ impl Broker {
                 _ => return Err(error),
             }
             desk.primary.lock().unwrap().take();
-            if Instant::now() + RETRY >= deadline {
+            turns -= 1;
+            if turns == 0 || Instant::now() + RETRY >= deadline {
                 break error;
             }
             // Only one hint in a row is followed, and that at once.
             let primary = error.primary.filter(|_| hint.is_none());
             hint = primary.map(|primary| NodeId(primary.id));
-            if hint.is_none() {
+            if hint.is_none() && !is_passed_on {
                 sleep(RETRY).await;
                 if let Call::Heartbeat(heartbeat) = &mut call {
                     heartbeat.at_once = true;
@@ -128,9 +144,18 @@ impl Broker {
         Err(Error { primary: None, view: 0, ..error })
     }
 
+    /// One of the other nodes that are up, in turn. Two primaries that lose only each other both keep
+    /// their quorums, so no election would bring them together again.
+    pub(in crate::broker) fn go_between(&self, turn: usize) -> Option<NodeId> {
+        let up: Vec<_> = self.context.roster.others().filter(|&it| self.is_up(it)).collect();
+        let node = up[turn.checked_rem(up.len())?];
+        tracing::debug!(%node, "passing a call on");
+        Some(node)
+    }
+
     async fn attempt(
         &self,
-        node: NodeId,
+        (node, passes_on): (NodeId, bool),
         coordinator: GroupId,
         call: Call,
         deadline: Instant,
@@ -146,6 +171,7 @@ impl Broker {
             sender: Some(self.context.roster.sender()),
             coordinator: coordinator.partition,
             call: Some(CoordinatorCall { call: Some(call) }),
+            passes_on,
         };
         let send =
             |mut client: PeerClient<Channel>| async move { client.coordinate(request).await };

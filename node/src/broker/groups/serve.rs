@@ -45,7 +45,10 @@ impl Broker {
                     "the coordinator does not know this call; run the same release on all nodes",
                 )
             })?;
-        self.serve(coordinator, call).await
+        match request.passes_on {
+            true => Box::pin(self.find_and_call(coordinator, call, true)).await,
+            false => self.serve(coordinator, call).await,
+        }
     }
 
     pub(in crate::broker) async fn serve(

@@ -10,24 +10,20 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::group_command::Action;
-use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_proto::peer::transaction_action::Step;
 use stamplog_proto::peer::{
-    CommitAction, DecideTransaction, GroupKey, SettleRequest, SettleResponse, StoredTransaction,
-    TransactionEnd, TransactionRef, settle_request,
+    CommitAction, DecideTransaction, GroupKey, SettleResponse, StoredTransaction, TransactionEnd,
+    TransactionRef, settle_request,
 };
-use stamplog_proto::v1::{CommitRequest, Error, ErrorCode, TransactionState};
+use stamplog_proto::v1::{CommitRequest, ErrorCode, TransactionState};
 use stamplog_storage::GroupId;
-use stamplog_vsr::NodeId;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::command;
 use crate::broker::Broker;
 use crate::broker::groups::open;
 use crate::broker::metadata::PATIENCE;
-use crate::cluster::group_to_wire;
 use crate::machine::Key;
 
 /// These share their syncs.
@@ -152,35 +148,6 @@ impl Broker {
     async fn is_gone(&self, group: GroupId) -> bool {
         self.topic_with_id(group.topic).is_err()
             && self.confirmed_catalog().await.is_ok_and(|it| it.with_id(group.topic).is_err())
-    }
-
-    /// Asks no replica twice.
-    pub(in crate::broker) async fn settle_at_primary(
-        &self,
-        group: GroupId,
-        step: settle_request::Step,
-    ) -> Result<SettleResponse, Error> {
-        let (own, topic) = (self.context.id(), self.topic_with_id(group.topic)?);
-        let mut unasked = topic.configuration(group.partition).nodes().to_vec();
-        let mut hint = self.shards.live_progress(group).and_then(|it| it.primary(own));
-        loop {
-            let node = unasked.remove(unasked.iter().position(|&it| Some(it) == hint).unwrap_or(0));
-            let sender = Some(self.context.roster.sender());
-            let request =
-                SettleRequest { sender, group: Some(group_to_wire(group)), step: Some(step) };
-            let send =
-                |mut client: PeerClient<Channel>| async move { client.settle(request).await };
-            let answer = match node == own {
-                true => timeout(PATIENCE, self.settle(group, step))
-                    .await
-                    .unwrap_or_else(|_| Err(self.absent(group))),
-                false => self.call_peer(node, group, Instant::now() + PATIENCE, send).await,
-            };
-            match answer {
-                Err(error) if !unasked.is_empty() => hint = error.primary.map(|it| NodeId(it.id)),
-                answer => return answer,
-            }
-        }
     }
 }
 

@@ -158,3 +158,19 @@ fn tls_is_no_substitute_for_a_secret_and_a_lone_node_with_logins_has_no_peers() 
     assert_answered(&Grpc::plain(&address), false, "one that offers no proof");
     assert_answered(&with_secret(&address, ""), false, "one with an empty secret");
 }
+
+#[test]
+fn a_node_without_logins_cannot_join_a_cluster_with_them_and_a_member_is_warned_of() {
+    let (mut cluster, _) = Fixture::secure(1, "");
+    let open = format!("--cluster-secret {CLUSTER_SECRET}");
+    cluster.set_join(1, 0);
+    cluster.start_with(1, &open);
+    cluster.reap(1).exits(1, &["demands logins", "auth"]);
+
+    cluster.join(1, 0, &format!("{open} --auth"));
+    cluster.terminate(1).succeeds();
+    cluster.start_with(1, &open);
+    wait_until("both to warn", || {
+        cluster.nodes().all(|node| cluster.process(node).stderr().contains("node 1 lets anyone in"))
+    });
+}
