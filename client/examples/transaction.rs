@@ -18,7 +18,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     // This aborts whatever an earlier run of the same name has left open.
     let mut producer = client.transactional_producer(&name, TransactionOptions::default()).await?;
-    // To follow the topic instead, also end a transaction when `next` takes more than a moment.
+    // To follow the topic instead, put `tokio::time::timeout` around `next`, which is
+    // cancel-safe, and commit when that time is up.
     let options = ConsumerOptions::default().until_end(true);
     let mut orders = client.join_group("clerks", &["orders"], options).await?;
     loop {

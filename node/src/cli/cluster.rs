@@ -71,6 +71,7 @@ impl From<Error> for NoAnswer {
             Some(ErrorCode::Unauthenticated | ErrorCode::PermissionDenied) => {
                 Self { summary: "health unknown: the cluster refuses this caller", cause }
             }
+            Some(ErrorCode::Unavailable) => Self { summary: "not healthy: no node serves", cause },
             _ => Self::silence(cause),
         }
     }

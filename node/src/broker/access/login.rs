@@ -229,7 +229,7 @@ impl Broker {
     }
 }
 
-const WRONG: &str = "the user name or the password is wrong";
+const WRONG: &str = "the user name or the password is wrong, or the token has ended";
 
 /// With its user's id.
 fn password_of<'a>(catalog: &'a Catalog, name: &str) -> Option<(u64, &'a StoredPassword)> {

@@ -133,7 +133,7 @@ pub(super) fn identity_text(identity: Option<&Identity>) -> String {
             "node {node} of cluster {:032x} (nodes {}), incarnation {incarnation}, directory \
              {directory:032x}",
             cluster.id,
-            join(cluster.members.iter().map(|member| member.node), ", "),
+            join(cluster.members.iter().filter(|it| !it.is_gone).map(|it| it.node), ", "),
         ),
         None => format!("node {node}, not yet in a cluster, directory {directory:032x}"),
     }
