@@ -73,3 +73,22 @@ async fn the_retry_of_an_append_that_succeeded_succeeds_after_a_restart() {
     assert!(conflict.message().contains("offset 2"), "{conflict}");
     cluster.assert_holds("t", "x\ny\n");
 }
+
+#[tokio::test]
+async fn a_batch_at_a_wrong_offset_is_refused_whole_and_the_producer_goes_on() {
+    use stamplog_client::{Client, ErrorCode, ProducerOptions, Record};
+
+    let cluster = Fixture::healthy(1);
+    cluster.create("t");
+    let client = Client::connect(&cluster.url()).await.unwrap();
+    let producer = client.producer("t", ProducerOptions::default()).await.unwrap();
+    let send = async |offset, values: [&'static str; 2]| {
+        producer.send_batch_at(0, offset, &values.map(Record::new)).await?.await
+    };
+    assert_eq!(send(0, ["a", "b"]).await.unwrap().offset, 0);
+    let conflict = send(1, ["x", "y"]).await.unwrap_err();
+    assert_eq!(conflict.code(), Some(ErrorCode::OffsetConflict));
+    assert_eq!(conflict.end_offset(), Some(2));
+    assert_eq!(send(2, ["c", "d"]).await.unwrap().offset, 2);
+    cluster.assert_holds("t", "a\nb\nc\nd\n");
+}
