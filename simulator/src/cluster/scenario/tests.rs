@@ -68,9 +68,12 @@ fn a_view_that_falls_is_caught() {
 
 #[test]
 fn a_second_primary_in_one_view_is_caught() {
-    fails_with("view 0 of group 0-0 had a primary on node 0, and has another", |s| {
+    fails_with("of group 0-0 had a primary on node", |s| {
+        // A new cluster begins in view 0, or in view 1 if node 0 is the last to be ready.
+        s.kill(0);
+        s.cluster.run_for(SECOND)?;
         // Behind the ledger's back, so that nothing excuses it.
-        s.end_nodes(&[0, 1, 2], Death::Kill);
+        s.end_nodes(&[1, 2], Death::Kill);
         s.cluster.stage.disks.iter().for_each(|disk| disk.wipe());
         s.start(&[0, 1, 2]);
         s.cluster.run_for(SECOND)
