@@ -1,6 +1,6 @@
 //! The probes, through a node's life.
 
-use stamplog_tests::wait_until;
+use stamplog_tests::{wait_for, wait_until};
 
 use super::Scrape;
 use crate::support::{Fixture, text};
@@ -76,10 +76,12 @@ fn a_node_that_joins_is_ready_before_its_replicas_have_come_and_is_seen_by_all()
     cluster.produce("notes", text(0..60_000));
     cluster.join(1, 0, "");
     let http = cluster.http(1);
-    assert_eq!(
-        http.send("PATCH /api/topics/default/notes", r#"{"replicas": 2}"#).json()["replicas"],
-        2
-    );
+    // A node that has only just joined may know no controller yet, and then asks for another try.
+    let altered = wait_for("an answer", || {
+        Some(http.send("PATCH /api/topics/default/notes", r#"{"replicas": 2}"#))
+            .filter(|reply| reply.status != 503)
+    });
+    assert_eq!(altered.json()["replicas"], 2);
     wait_until("the move", || Scrape::of(&http).sum("replicas") == 2);
     http.wait_ready();
     let scrape = Scrape::of(&http);
