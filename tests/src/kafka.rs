@@ -29,7 +29,12 @@ impl Kafka {
     /// Connects to `HOST:PORT`.
     #[track_caller]
     pub fn connect(address: &str) -> Kafka {
-        Kafka { socket: Box::new(dial(address)), sent: 0 }
+        let socket: Box<dyn Socket> = match try_dial(address) {
+            // A node that cannot serve may hang up before the call has returned.
+            Err(error) if is_hang_up(&error) => Box::new(io::empty()),
+            socket => Box::new(socket.expect("connect to the Kafka listener")),
+        };
+        Kafka { socket, sent: 0 }
     }
 
     /// The same over TLS. The error is that of the handshake.
@@ -82,10 +87,13 @@ impl Kafka {
         Some(response)
     }
 
-    /// Sends any bytes.
+    /// Sends any bytes. If the node has hung up, the next read says so.
     #[track_caller]
     pub fn write(&mut self, bytes: &[u8]) {
-        self.socket.write_all(bytes).expect("send to the Kafka listener");
+        match self.socket.write_all(bytes) {
+            Err(error) if is_hang_up(&error) => {}
+            result => result.expect("send to the Kafka listener"),
+        }
     }
 
     /// Waits for the next answer, without its length. `None` if the node hangs up instead.
@@ -98,17 +106,23 @@ impl Kafka {
             self.socket.read_exact(&mut frame).map(|()| frame)
         };
         match read() {
-            Err(e) if matches!(e.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
-                None
-            }
+            Err(error) if is_hang_up(&error) => None,
             result => Some(result.expect("read from the Kafka listener")),
         }
     }
 }
 
+fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
+
+fn try_dial(address: &str) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(address)?;
+    socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).map(|()| socket)
+}
+
 #[track_caller]
 pub(crate) fn dial(address: &str) -> TcpStream {
-    let socket = TcpStream::connect(address).expect("connect to the listener");
-    socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).expect("set it up");
-    socket
+    try_dial(address).expect("connect to the listener")
 }

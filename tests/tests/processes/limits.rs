@@ -71,7 +71,10 @@ async fn both_listeners_share_max_connections_and_a_closed_one_makes_room() {
     let kafka = async || retry("room for Kafka", async || KafkaLink::login(&target).await).await;
     let assert_full = async || {
         assert_refused(GrpcLink::login(&target).await, tonic::Code::Unavailable, "max-connections");
-        soon("the node to hang up", KafkaLink::connect(&target).await.unwrap().closed()).await;
+        match KafkaLink::connect(&target).await {
+            Ok(mut link) => soon("the node to hang up", link.closed()).await,
+            Err(error) => assert!(error.to_string().contains("reset"), "{error}"),
+        }
     };
     let (first_grpc, second_grpc) = (grpc().await, grpc().await);
     let (mut first_kafka, second_kafka) = (kafka().await, kafka().await);

@@ -107,7 +107,8 @@ fn slow_clients_lose_their_connections_and_all_share_one_limit() {
 
     let mut others = Vec::new();
     wait_until("a refusal", || {
-        others.push(TcpStream::connect(cluster.ports().kafka(0)).unwrap());
+        // One that is over the limit may be reset at once.
+        others.extend(TcpStream::connect(cluster.ports().kafka(0)));
         http.get("/api").body.contains("raise its max-connections")
     });
     assert_eq!(["/health/live", "/metrics"].map(|path| http.get(path).status), [200; 2]);
