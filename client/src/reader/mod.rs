@@ -50,6 +50,7 @@ use succession::Succession;
 ///         Event::Record(record) => println!("{}: {:?}", record.offset, record.value),
 ///         Event::Gap { offsets, .. } => eprintln!("records at {offsets:?} may have been lost"),
 ///         Event::Skipped { offsets, .. } => eprintln!("records at {offsets:?} were not read"),
+///         _ => {}
 ///     }
 /// }
 /// # Ok(())
