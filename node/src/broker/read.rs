@@ -72,7 +72,9 @@ impl Broker {
                 return Ok(Found::Nothing(watch));
             };
             // The log may have grown during the read, by a transaction that is still open.
-            entries.retain(|entry| entry.base_offset < end);
+            if !(Bug::UncommittedRead.is_planted() && end == progress.commit.end_offset) {
+                entries.retain(|entry| entry.base_offset < end);
+            }
             let may_be_aborted = isolation == Isolation::Committed
                 && offset < progress.aborted_end
                 && !Bug::ShowAborted.is_planted();
