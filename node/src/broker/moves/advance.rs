@@ -58,7 +58,13 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
             _ => Verdict::Wait,
         };
     };
-    if let Some(node) = newcomer.filter(|node| primary.behind.contains(&node.0)) {
+    // Its own word is needed too: a primary that has stepped down while it reported lists nobody.
+    let is_trusted = |node: NodeId| {
+        let own = reports.replicas(*group).find(|(other, _)| *other == node);
+        own.and_then(|(_, it)| it.remains).is_some_and(|it| it.suspicion() == Suspicion::None)
+    };
+    let lags = |&node: &NodeId| primary.behind.contains(&node.0) || !is_trusted(node);
+    if let Some(node) = newcomer.filter(lags) {
         let why = why_not_copying(task, reports, node).or(why_not_copying(task, reports, leader));
         return why.map_or(Verdict::Wait, Verdict::Stuck);
     }
@@ -140,6 +146,31 @@ mod tests {
         let reports =
             [(NodeId(0), answer.ok_or_else(String::new)), (NodeId(1), Err(String::new()))];
         advance(&Task { group, configuration, begin: None }, &Reports::of(reports), |_| true)
+    }
+
+    #[test]
+    fn a_newcomer_gets_its_vote_only_once_it_trusts_itself() {
+        let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
+        let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
+        let (group, configuration) =
+            (GroupId::METADATA, first.after(step, 1, false, Incarnation(1)).unwrap());
+        let report = |leads, suspicion: Suspicion| {
+            let replicas = vec![ReplicaReport {
+                group: Some(group_to_wire(group)),
+                configuration: Some(configuration_to_wire(&configuration)),
+                remains: Some(Remains { suspicion: suspicion.into(), ..Remains::default() }),
+                leads,
+                ..ReplicaReport::default()
+            }];
+            Ok(ReportResponse { replicas, ..Default::default() })
+        };
+        let task = Task { group, configuration: configuration.clone(), begin: None };
+        let verdict = |own| {
+            let all = [(NodeId(0), report(true, Suspicion::None)), (NodeId(1), report(false, own))];
+            advance(&task, &Reports::of(all), |_| false)
+        };
+        assert_eq!(verdict(Suspicion::Wiped), Verdict::Wait);
+        assert_eq!(verdict(Suspicion::None), Verdict::Take(Step::Join));
     }
 
     #[test]
