@@ -99,6 +99,7 @@ pub(crate) struct Mending {
 
 pub(crate) struct Inspection {
     pub(crate) gaps: Vec<Range<Offset>>,
+    /// The replicas that it cannot vouch for.
     pub(crate) behind: Vec<NodeId>,
     pub(crate) problems: Vec<String>,
     /// The one that keeps it from reading or writing its log.

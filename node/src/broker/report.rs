@@ -222,23 +222,25 @@ impl Broker {
         let watch = self.shards.progress(group)?;
         let confirmed = timeout_at(deadline, self.confirmed(group)).await.ok().and_then(Result::ok);
         let progress = confirmed.unwrap_or_else(|| *watch.borrow());
+        let led = confirmed.filter(|it| it.role == Role::Primary);
         let caught_up_by = Instant::now() + patience;
         let inspection = loop {
             let through = progress.commit.op;
             let asked = self.shards.ask(group, |reply| Command::Inspect { through, reply });
             let inspection = timeout_at(deadline + CATCH_UP, asked).await.ok()??;
             let awaited = inspection.behind.iter().any(|n| self.context.liveness.get(*n).is_up());
-            if !awaited || Instant::now() + POLL >= caught_up_by.min(deadline) {
+            if led.is_none() || !awaited || Instant::now() + POLL >= caught_up_by.min(deadline) {
                 break inspection;
             }
             sleep(POLL).await;
         };
         let epoch = inspection.configuration.epoch();
+        // It may have gone on to another view since it was confirmed.
+        let leads = led.is_some_and(|it| it.epoch == epoch);
         Some(ReplicaReport {
             group: Some(group_to_wire(group)),
             view: progress.view.0,
-            // It may have gone on to another view since it was confirmed.
-            leads: confirmed.is_some_and(|it| it.role == Role::Primary && it.epoch == epoch),
+            leads,
             configuration: (epoch > 0).then(|| configuration_to_wire(&inspection.configuration)),
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
@@ -248,7 +250,7 @@ impl Broker {
             tier: None,
             end_offset: progress.commit.end_offset.0,
             gaps: inspection.gaps.iter().map(gap_to_wire).collect(),
-            behind: inspection.behind.iter().map(|node| node.0).collect(),
+            behind: inspection.behind.iter().filter(|_| leads).map(|node| node.0).collect(),
             problems: inspection
                 .problems
                 .into_iter()

@@ -77,7 +77,7 @@ impl Stalled {
                 };
                 let _ = reply.send(Inspection {
                     gaps: Vec::new(),
-                    behind: Vec::new(),
+                    behind: self.record.configuration.nodes().to_vec(),
                     trouble: Some(problem.clone()),
                     problems: vec![problem],
                     stored: match stage {

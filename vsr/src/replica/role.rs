@@ -176,9 +176,13 @@ impl Replica {
         joined(true).map(|follower| follower.node).collect()
     }
 
-    /// On a primary, the backups that are suspect or not known to have the log through `op`.
+    /// The other replicas that are suspect or not known to have the log through `op`. Only a
+    /// primary knows anything of them, so one that has stepped down names them all.
     pub fn backups_behind(&self, op: OpNumber) -> Vec<NodeId> {
-        let Status::Primary(primary) = &self.status else { return Vec::new() };
+        let Status::Primary(primary) = &self.status else {
+            let all = self.setup.configuration.nodes().iter().copied();
+            return all.filter(|&node| node != self.setup.id).collect();
+        };
         let behind = primary.followers.iter().filter(|follower| {
             follower.stream.as_ref().is_none_or(|s| s.trust != Trust::Trusted || s.received < op)
         });

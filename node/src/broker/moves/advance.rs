@@ -58,13 +58,7 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
             _ => Verdict::Wait,
         };
     };
-    // Its own word is needed too: a primary that has stepped down while it reported lists nobody.
-    let is_trusted = |node: NodeId| {
-        let own = reports.replicas(*group).find(|(other, _)| *other == node);
-        own.and_then(|(_, it)| it.remains).is_some_and(|it| it.suspicion() == Suspicion::None)
-    };
-    let lags = |&node: &NodeId| primary.behind.contains(&node.0) || !is_trusted(node);
-    if let Some(node) = newcomer.filter(lags) {
+    if let Some(node) = newcomer.filter(|node| primary.behind.contains(&node.0)) {
         let why = why_not_copying(task, reports, node).or(why_not_copying(task, reports, leader));
         return why.map_or(Verdict::Wait, Verdict::Stuck);
     }
@@ -126,55 +120,43 @@ mod tests {
     use stamplog_vsr::{Configuration, Incarnation};
 
     use super::*;
-    use crate::cluster::configuration_to_wire;
-    use crate::cluster::group_to_wire;
+    use crate::cluster::{configuration_to_wire, group_to_wire};
 
-    /// The verdict on a move from node 0 to a lost node 1, if node 0 says this.
-    fn verdict(old: Option<Suspicion>) -> Verdict {
+    /// The verdict on a move from node 0 to node 1, if they say this. One that says nothing is lost.
+    fn verdict(said: [Option<ReplicaReport>; 2]) -> Verdict {
         let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
         let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
         let (group, configuration) =
             (GroupId::METADATA, first.after(step, 1, false, Incarnation(1)).unwrap());
-        let replica = |suspicion: Suspicion| ReplicaReport {
-            group: Some(group_to_wire(group)),
-            configuration: Some(configuration_to_wire(&configuration)),
-            remains: Some(Remains { suspicion: suspicion.into(), ..Remains::default() }),
-            ..ReplicaReport::default()
+        let answer = |report| {
+            let configuration = Some(configuration_to_wire(&configuration));
+            let report =
+                ReplicaReport { group: Some(group_to_wire(group)), configuration, ..report };
+            ReportResponse { replicas: vec![report], ..Default::default() }
         };
-        let answer =
-            old.map(|it| ReportResponse { replicas: vec![replica(it)], ..Default::default() });
-        let reports =
-            [(NodeId(0), answer.ok_or_else(String::new)), (NodeId(1), Err(String::new()))];
-        advance(&Task { group, configuration, begin: None }, &Reports::of(reports), |_| true)
+        let answers = said.map(|report| report.map(answer).ok_or_else(String::new));
+        let reports = Reports::of([NodeId(0), NodeId(1)].into_iter().zip(answers));
+        advance(&Task { group, configuration, begin: None }, &reports, |it| !reports.is_up(it))
+    }
+
+    fn replica(suspicion: Suspicion) -> ReplicaReport {
+        let remains = Remains { suspicion: suspicion.into(), ..Remains::default() };
+        ReplicaReport { remains: Some(remains), ..ReplicaReport::default() }
     }
 
     #[test]
-    fn a_newcomer_gets_its_vote_only_once_it_trusts_itself() {
-        let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
-        let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
-        let (group, configuration) =
-            (GroupId::METADATA, first.after(step, 1, false, Incarnation(1)).unwrap());
-        let report = |leads, suspicion: Suspicion| {
-            let replicas = vec![ReplicaReport {
-                group: Some(group_to_wire(group)),
-                configuration: Some(configuration_to_wire(&configuration)),
-                remains: Some(Remains { suspicion: suspicion.into(), ..Remains::default() }),
-                leads,
-                ..ReplicaReport::default()
-            }];
-            Ok(ReportResponse { replicas, ..Default::default() })
+    fn a_newcomer_gets_its_vote_only_once_the_primary_vouches_for_it() {
+        let verdict = |behind| {
+            let primary = ReplicaReport { leads: true, behind, ..replica(Suspicion::None) };
+            verdict([Some(primary), Some(replica(Suspicion::None))])
         };
-        let task = Task { group, configuration: configuration.clone(), begin: None };
-        let verdict = |own| {
-            let all = [(NodeId(0), report(true, Suspicion::None)), (NodeId(1), report(false, own))];
-            advance(&task, &Reports::of(all), |_| false)
-        };
-        assert_eq!(verdict(Suspicion::Wiped), Verdict::Wait);
-        assert_eq!(verdict(Suspicion::None), Verdict::Take(Step::Join));
+        assert_eq!(verdict(vec![1]), Verdict::Wait);
+        assert_eq!(verdict(vec![]), Verdict::Take(Step::Join));
     }
 
     #[test]
     fn a_move_is_abandoned_only_if_the_newcomer_cannot_have_the_last_copy() {
+        let verdict = |old: Option<Suspicion>| verdict([old.map(replica), None]);
         assert_eq!(verdict(Some(Suspicion::None)), Verdict::Take(Step::Abandon));
         assert!(matches!(verdict(Some(Suspicion::Wiped)), Verdict::Stuck(_)));
         assert!(matches!(verdict(None), Verdict::Stuck(_)));
