@@ -146,6 +146,7 @@ impl Replica {
         let acknowledged = self.acknowledgeable();
         let is_persisted = self.durability() == Durability::Persisted;
         let asleep = matches!(&self.status, Status::Backup(backup) if self.backup_rests(backup));
+        let willing = self.would_lead();
         let Status::Backup(backup) = &mut self.status else { return };
         let ok = PrepareOk {
             received: self.log.written().op,
@@ -157,7 +158,7 @@ impl Replica {
                 (Some(_), Some(_)) => Trust::Copying,
                 (Some(_), None) => Trust::Suspect,
             },
-            willing: self.willing,
+            willing,
             full: self.full,
             asleep,
         };

@@ -31,6 +31,8 @@ pub(super) struct Primary {
     held_at: Option<u64>,
     /// When it last came closer to a commit, or had no reason to make way for another primary.
     pub(super) progressed_at: u64,
+    /// When it last had room for records, or no other primary could have had more.
+    pub(super) had_room_at: u64,
     round: u64,
     /// The latest ticket that no round has been started for.
     unasked: Option<Ticket>,
@@ -91,6 +93,7 @@ impl Replica {
             kept_up_at: self.timers.now,
             held_at: None,
             progressed_at: self.timers.now,
+            had_room_at: self.timers.now,
             round: 0,
             unasked: None,
             asked: VecDeque::new(),

@@ -19,7 +19,6 @@ impl Replica {
     pub(super) fn check_progress(&mut self) {
         let Status::Primary(primary) = &self.status else { return };
         let awaits_commit = !primary.established || self.log.commit().op < self.log.head().op;
-        // Writes are refused while these are in the way, so no entry need be waiting.
         let full = self.full_backups_in_the_way();
         let is_in_the_way = |f: &&Follower| full.contains(&f.node) || self.is_held_up(primary, f);
         let in_the_way = primary.followers.iter().filter(is_in_the_way).map(|f| f.bit).sum::<u64>();
@@ -28,16 +27,27 @@ impl Replica {
         let patience = self.patience() << self.timers.stalls;
 
         let Status::Primary(primary) = &mut self.status else { return };
-        if !others_may_do_better || (!awaits_commit && full.is_empty()) {
+        if !others_may_do_better || !awaits_commit {
             primary.progressed_at = self.timers.now;
-        } else if self.timers.is_due(Some(primary.progressed_at), patience) {
-            if awaits_commit {
-                self.timers.stalls = MAX_DOUBLINGS.min(self.timers.stalls + 1);
-                self.withdraw("its entries do not commit");
-            } else {
-                self.resign("the replicas that it reaches have no room");
-            }
         }
+        // Records are refused while full backups are in the way. Control entries still commit, from
+        // the reserve, so commits say nothing here.
+        if !others_may_do_better || full.is_empty() {
+            primary.had_room_at = self.timers.now;
+        }
+        if self.timers.is_due(Some(primary.progressed_at), patience) {
+            self.timers.stalls = MAX_DOUBLINGS.min(self.timers.stalls + 1);
+            self.withdraw("its entries do not commit");
+        } else if self.timers.is_due(Some(primary.had_room_at), patience) {
+            self.timers.made_way_at = Some(self.timers.now);
+            self.resign("the replicas that it reaches have no room");
+        }
+    }
+
+    /// One that has made way for lack of room still votes, since readers need it if the others are
+    /// dead. But a full backup must not choose it again, nor hand the group back to it.
+    pub(super) fn would_lead(&self) -> bool {
+        self.willing && self.timers.is_due(self.timers.made_way_at, self.patience())
     }
 
     /// Called before the answer is taken in. Entries beyond the awaited one do not count, or a

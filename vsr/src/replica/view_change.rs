@@ -256,7 +256,7 @@ impl Replica {
             certain: self.log.certain(),
             ceiling: self.hard.ceiling,
             suspicion: self.hard.suspicion,
-            willing: self.willing,
+            willing: self.would_lead(),
             connected: self.reaches_quorum() && !lacks_votes,
         }
     }

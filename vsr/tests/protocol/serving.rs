@@ -1,9 +1,9 @@
 //! When a primary may answer a client.
 
 use stamplog_vsr::Durability::{Persisted, Replicated};
-use stamplog_vsr::{Input, Notice, Obstacle, Offset, Role, Ticket, View};
+use stamplog_vsr::{Input, Notice, Obstacle, Offset, OpNumber, Role, Ticket, View};
 
-use crate::harness::{A, B, C, Cluster, D, E, Kind};
+use crate::harness::{A, B, C, Cluster, D, E, Kind, limits};
 
 #[test]
 fn a_restarted_primary_never_resumes_its_view() {
@@ -153,8 +153,8 @@ fn full_backups_are_in_the_way_only_when_the_rest_make_no_quorum() {
     assert_eq!(in_the_way(&mut cluster), [B]);
 }
 
-#[test]
-fn a_primary_whose_quorum_needs_a_full_backup_makes_way_for_one_with_room() {
+/// A leads, and reaches only B and C, whose disk is full.
+fn with_a_full_backup_in_the_way() -> Cluster {
     let mut cluster = Cluster::new(5, Replicated);
     cluster.append("a");
     cluster.input(C, Input::Full(true));
@@ -163,8 +163,41 @@ fn a_primary_whose_quorum_needs_a_full_backup_makes_way_for_one_with_room() {
     cluster.separate(A, E);
     cluster.settle();
     assert_eq!(cluster[A].replica().full_backups_in_the_way(), [C]);
+    cluster
+}
 
+#[test]
+fn a_primary_whose_quorum_needs_a_full_backup_makes_way_for_one_with_room() {
+    let mut cluster = with_a_full_backup_in_the_way();
     cluster.await_successor(A);
     let primary = cluster.primary().unwrap();
     assert_eq!(cluster[primary].replica().full_backups_in_the_way(), []);
+}
+
+#[test]
+fn entries_that_commit_from_the_reserve_do_not_keep_a_primary_that_refuses_records() {
+    let mut cluster = with_a_full_backup_in_the_way();
+    let leads = |cluster: &Cluster| cluster.role(A) == Role::Primary;
+    for _ in 0..5 * limits().silence_ticks {
+        if leads(&cluster) {
+            cluster.barrier(A, 0);
+        }
+        cluster.run(1);
+    }
+    assert!(cluster[A].replica().commit().op > OpNumber(10), "the entries did commit");
+    let primary = cluster.primary().unwrap();
+    assert_eq!(cluster[primary].replica().full_backups_in_the_way(), []);
+    assert_ne!(primary, A);
+}
+
+#[test]
+fn a_primary_that_has_stepped_down_vouches_for_no_backup() {
+    let mut cluster = Cluster::new(3, Replicated);
+    cluster.append("a");
+    cluster.converge();
+    assert_eq!(cluster[A].replica().backups_behind(OpNumber(1)), []);
+
+    cluster.isolate(A);
+    cluster.run_until(|cluster| cluster.role(A) != Role::Primary);
+    assert_eq!(cluster[A].replica().backups_behind(OpNumber(1)), [B, C]);
 }
