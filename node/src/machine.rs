@@ -133,3 +133,52 @@ impl Machine {
 fn gap_of(entry: &Entry) -> Option<Range<Offset>> {
     (entry.kind == EntryKind::Gap).then_some(entry.base_offset..entry.end_offset)
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use stamplog_proto::peer::command::Change;
+    use stamplog_proto::peer::{CatalogSnapshot, Command, Control};
+
+    use super::*;
+
+    const PARTITION: GroupId = GroupId { topic: 1, partition: 0 };
+
+    fn commit(group: GroupId, kind: EntryKind, message: impl Message) -> Result<(), String> {
+        let mut machine = Machine::new(group);
+        machine.on_append(&Entry {
+            op: OpNumber(1),
+            view: View(0),
+            kind,
+            base_offset: Offset(0),
+            end_offset: Offset(u64::from(kind == EntryKind::Data)),
+            append_time_ms: 0,
+            max_timestamp_ms: 0,
+            checksum: 0,
+            payload: message.encode_to_vec().into(),
+        });
+        machine.on_commit(OpNumber(1))
+    }
+
+    #[test]
+    fn entries_of_a_later_release_are_refused() {
+        let change = Some(Change::CreateStream(Default::default()));
+        let command = |format| Command { format, change: change.clone(), ..Default::default() };
+        let change = |format| commit(GroupId::METADATA, EntryKind::Data, command(format));
+        let control = |format| Control { format, ..Default::default() };
+        let order = |format| commit(PARTITION, EntryKind::Control, control(format));
+        assert_eq!((change(COMMAND_FORMAT), order(CONTROL_FORMAT)), (Ok(()), Ok(())));
+        for refusal in [change(COMMAND_FORMAT + 1), order(CONTROL_FORMAT + 1)] {
+            assert!(refusal.unwrap_err().contains("upgrade this node"));
+        }
+    }
+
+    #[test]
+    fn snapshots_of_a_later_release_are_refused() {
+        let catalog = CatalogSnapshot { format: 2, ..Default::default() }.encode_to_vec();
+        for (group, snapshot) in [(GroupId::METADATA, &*catalog), (PARTITION, &[2, 0])] {
+            let refusal = Machine::restore(group, snapshot).err().unwrap();
+            assert!(refusal.contains("upgrade this node"), "{refusal}");
+        }
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::Context;
 use crate::file_format::Format;
-use crate::open_files::OpenFiles;
+use crate::open_files::{FileSync, OpenFiles};
 use crate::{Disk, Lock, OpenError, WriteError, files};
 
 /// A node's locked data directory. The lock lasts until the last clone is dropped, including
@@ -29,6 +29,10 @@ impl DataDir {
         // An empty directory may be the work of a process that was killed before these syncs.
         if files::list(dir.disk(), root)?.is_empty() {
             sync_parents(dir.disk(), root)?;
+        }
+        let token = dir.page_cache_path();
+        if let Ok(Some(bytes)) = files::read_whole(dir.disk(), &token) {
+            Format::PAGE_CACHE.check(&token, &bytes)?;
         }
         Ok(dir)
     }
@@ -92,6 +96,27 @@ impl DataDir {
         if let Err(error) = files::remove(self.disk(), &self.page_cache_path()) {
             tracing::error!(%error, "remove this file by hand before restarting the node");
         }
+    }
+
+    /// Sets how many files all logs together keep open.
+    pub fn limit_open_files(&self, limit: usize) {
+        self.0.open_files.set_limit(limit);
+    }
+
+    /// How many they have open now.
+    pub fn open_file_count(&self) -> usize {
+        self.0.open_files.count()
+    }
+
+    /// How often a change to a log has blocked on another file's sync, to get its place.
+    pub fn waits_for_room(&self) -> u64 {
+        self.0.open_files.waits_for_room()
+    }
+
+    /// The sync of the file that has waited longest for one, if unsynced files take more than
+    /// three quarters of the places.
+    pub fn early_sync(&self) -> Option<FileSync> {
+        self.0.open_files.early_sync()
     }
 
     fn page_cache_token(&self) -> Option<Vec<u8>> {

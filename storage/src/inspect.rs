@@ -129,12 +129,17 @@ fn check_identity(dir: &DataDir, observer: &mut dyn Observer) -> Option<Identity
 fn check_page_cache(dir: &DataDir, observer: &mut dyn Observer) {
     let path = dir.page_cache_path();
     let (cause, effect) = match files::read_whole(dir.disk(), &path) {
-        Ok(Some(bytes)) if matches!(Format::PAGE_CACHE.body(&path, &bytes), Ok(Some(_))) => return,
+        Ok(Some(bytes)) => match Format::PAGE_CACHE.body(&path, &bytes) {
+            Ok(Some(_)) => return,
+            // It is never synced, so a power cut can leave anything in it.
+            Ok(None) => {
+                ("the file does not match its checksum".to_owned(), Effect::AssumesPowerCut)
+            }
+            Err(newer) => return observer.on_finding(Finding::unreadable(newer.into())),
+        },
         // Where the system cannot name its page cache, the file is never written.
         Ok(None) if dir.disk().cache_identity(dir.path()).is_none() => return,
         Ok(None) => ("the file is missing".to_owned(), Effect::AssumesPowerCut),
-        // It is never synced, so a power cut can leave anything in it.
-        Ok(Some(_)) => ("the file does not match its checksum".to_owned(), Effect::AssumesPowerCut),
         Err(error) => (format!("it cannot be read: {error}"), Effect::NodeStops),
     };
     observer.on_finding(Finding::new(path, cause, effect));

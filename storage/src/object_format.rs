@@ -8,6 +8,7 @@ use std::path::Path;
 use bytes::{Buf, Bytes};
 use stamplog_vsr::Entry;
 
+use crate::NewerFormat;
 use crate::entry_format::{HEADER_BYTES, Header};
 use crate::file_format::{self, Format, PREAMBLE_BYTES};
 
@@ -42,10 +43,9 @@ impl Envelope {
         Some(ENVELOPE_BYTES as u64 + u64::from(body_bytes))
     }
 
-    /// The checked body of the envelope that begins the object `name`.
-    pub fn open<'a>(self, name: &str, bytes: &'a [u8]) -> Result<&'a [u8], String> {
-        let body = self.format().body(Path::new(name), bytes).map_err(|newer| newer.to_string())?;
-        body.ok_or_else(|| format!("the head of {name} does not match its checksum"))
+    /// The checked body of the envelope that begins the object `name`, or `None` if it is damaged.
+    pub fn open<'a>(self, name: &str, bytes: &'a [u8]) -> Result<Option<&'a [u8]>, NewerFormat> {
+        self.format().body(Path::new(name), bytes)
     }
 }
 

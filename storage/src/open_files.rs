@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::error::Context;
-use crate::{DataDir, File, WriteError};
+use crate::{File, WriteError};
 
 /// How many files are kept open unless the node says otherwise.
 pub const DEFAULT_OPEN_FILES: usize = 480;
@@ -70,7 +70,7 @@ impl OpenFiles {
     }
 
     /// Call it before opening a file in order to change it. It blocks only if unsynced files have
-    /// taken all places, because the [early syncs](DataDir::early_sync) have not kept up.
+    /// taken all places, because the [early syncs](Self::early_sync) have not kept up.
     pub(crate) fn make_room(&self) -> Result<(), WriteError> {
         let oldest: Vec<_> = {
             let queues = lock(&self.queues);
@@ -80,30 +80,23 @@ impl OpenFiles {
         self.waits.fetch_add(u64::from(!oldest.is_empty()), Ordering::Relaxed);
         oldest.iter().filter_map(Weak::upgrade).try_for_each(|file| file.sync())
     }
-}
 
-impl DataDir {
-    /// Sets how many files all logs together keep open.
-    pub fn limit_open_files(&self, limit: usize) {
-        lock(&self.open_files().queues).limit = limit;
-        self.open_files().trim();
+    pub(crate) fn set_limit(&self, limit: usize) {
+        lock(&self.queues).limit = limit;
+        self.trim();
     }
 
-    /// How many they have open now.
-    pub fn open_file_count(&self) -> usize {
-        lock(&self.open_files().queues).len()
+    pub(crate) fn count(&self) -> usize {
+        lock(&self.queues).len()
     }
 
-    /// How often a change to a log has blocked on another file's sync, to get its place.
-    pub fn waits_for_room(&self) -> u64 {
-        self.open_files().waits.load(Ordering::Relaxed)
+    pub(crate) fn waits_for_room(&self) -> u64 {
+        self.waits.load(Ordering::Relaxed)
     }
 
-    /// The sync of the file that has waited longest for one, if unsynced files take more than
-    /// three quarters of the places.
-    pub fn early_sync(&self) -> Option<FileSync> {
+    pub(crate) fn early_sync(&self) -> Option<FileSync> {
         let file = {
-            let mut queues = lock(&self.open_files().queues);
+            let mut queues = lock(&self.queues);
             if queues.unsynced.len() <= queues.limit - queues.limit / 4 {
                 return None;
             }
@@ -156,8 +149,8 @@ impl State {
 }
 
 impl KeptFile {
-    pub(crate) fn closed(dir: &DataDir, path: PathBuf) -> Arc<Self> {
-        let all = Arc::clone(dir.open_files());
+    pub(crate) fn closed(all: &Arc<OpenFiles>, path: PathBuf) -> Arc<Self> {
+        let all = Arc::clone(all);
         Arc::new(Self { path, all, state: Mutex::default(), failure: Mutex::default() })
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::Message;
 use stamplog_proto::peer::{Block, ObjectIndex, StoredTopic, Upload};
-use stamplog_proto::v1::Error;
+use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::entry_format::{HEADER_BYTES, MAX_PAYLOAD_BYTES, encode_header};
 use stamplog_storage::object_format::{self, ENVELOPE_BYTES, Envelope};
 use stamplog_vsr::{Entry, EntryKind};
@@ -79,6 +79,12 @@ impl Builder {
     }
 }
 
+fn open<'a>(envelope: Envelope, name: &str, bytes: &'a [u8]) -> Result<&'a [u8], Error> {
+    let newer = |why| Error::new(ErrorCode::Damaged, format!("in the object store, {why}"));
+    let body = envelope.open(name, bytes).map_err(newer)?;
+    body.ok_or_else(|| damaged(format!("the head of {name} does not match its checksum")))
+}
+
 /// An object's checked index.
 #[derive(Debug)]
 pub(crate) struct Index {
@@ -89,7 +95,7 @@ pub(crate) struct Index {
 impl Index {
     /// A restored copy has another view than its index says, so that is not compared.
     fn decode(name: &str, wanted: &Upload, bytes: &[u8]) -> Result<Self, Error> {
-        let body = Envelope::Index.open(name, bytes).map_err(damaged)?;
+        let body = open(Envelope::Index, name, bytes)?;
         let ObjectIndex { upload, blocks } = ObjectIndex::decode(body).unwrap_or_default();
         let (view, index_bytes) = (wanted.view, bytes.len() as u64);
         let upload =
@@ -171,7 +177,7 @@ impl Objects {
         let Some((version, bytes)) = self.list(folder).await?.manifest() else { return Ok(None) };
         let name = Name::Manifest(version).within(folder);
         let bytes = self.get(&name, 0..bytes.clamp(1, MAX_MANIFEST_BYTES)).await?;
-        let body = Envelope::Manifest.open(&name, &bytes).map_err(damaged)?;
+        let body = open(Envelope::Manifest, &name, &bytes)?;
         StoredTopic::decode(body).map(Some).map_err(|error| damaged(format!("{name}: {error}")))
     }
 }
@@ -210,6 +216,19 @@ mod tests {
             .map(|at| at..index.blocks.len().min(at + 2))
             .map(|blocks| index.decode_blocks("it", &blocks, part(index.positions(&blocks))));
         Ok(blocks.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    #[test]
+    fn an_object_of_a_later_release_is_not_called_damaged() {
+        for envelope in [Envelope::Index, Envelope::Manifest] {
+            let mut bytes = envelope.wrap(b"body");
+            bytes[8] += 1;
+            assert!(open(envelope, "it", &bytes).unwrap_err().message.contains("a good copy"));
+            let sum = checksum(&bytes[..12]);
+            bytes[12..16].copy_from_slice(&sum.to_le_bytes());
+            let why = open(envelope, "it", &bytes).unwrap_err().message;
+            assert!(why.contains("format version 2") && !why.contains("damaged"), "{why}");
+        }
     }
 
     proptest! {

@@ -181,7 +181,7 @@ impl LogDir {
 
     /// A segment's data file, closed.
     pub(super) fn kept(&self, segment: Segment) -> Arc<KeptFile> {
-        KeptFile::closed(&self.data_dir, self.data(segment))
+        KeptFile::closed(self.data_dir.open_files(), self.data(segment))
     }
 
     pub(super) fn index(&self, segment: Segment) -> PathBuf {

@@ -51,7 +51,9 @@ impl Witness {
             Some(file) => file,
             None => {
                 let file = open(dir)?;
-                self.0.insert(KeptFile::closed(dir.data_dir(), dir.witness())).keep(file.clone());
+                self.0
+                    .insert(KeptFile::closed(dir.data_dir().open_files(), dir.witness()))
+                    .keep(file.clone());
                 file
             }
         };

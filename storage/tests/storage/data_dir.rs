@@ -155,6 +155,15 @@ fn a_newer_identity_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_newer_page_cache_token_is_refused() {
+    let disk = MemoryDisk::new(0);
+    data_dir(&disk).record_page_cache().unwrap();
+    make_newer(&disk, &Path::new(ROOT).join("page-cache"));
+    let opened = DataDir::open(Arc::new(disk), Path::new(ROOT));
+    assert_fails_with(opened, "page-cache: it has format version 2");
+}
+
+#[test]
 fn the_page_cache_is_trusted_only_on_an_intact_token_from_this_boot() {
     let disk = MemoryDisk::new(0);
     let dir = data_dir(&disk);

@@ -291,9 +291,12 @@ fn strays_are_no_damage_but_a_newer_format_stops_the_node() {
         disk.create(&Path::new(ROOT).join(name)).unwrap();
     }
     assert_eq!(inspect(&disk).effects(), [Effect::Ignored; 5]);
-    make_newer(&disk, &files(&disk, ".log")[0].0);
-    let newer = inspect(&disk).findings.pop().unwrap();
-    assert!(newer.effect == Effect::NodeStops && newer.cause.contains("later release"));
+    data_dir(&disk).record_page_cache().unwrap();
+    for path in [files(&disk, ".log").remove(0).0, Path::new(ROOT).join("page-cache")] {
+        make_newer(&disk, &path);
+        let newer = inspect(&disk).findings.into_iter().find(|it| it.path == path).unwrap();
+        assert!(newer.effect == Effect::NodeStops && newer.cause.contains("later release"));
+    }
 }
 
 #[test]

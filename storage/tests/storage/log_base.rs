@@ -86,6 +86,25 @@ fn a_crash_at_any_point_leaves_the_old_log_or_the_new_one() {
 }
 
 #[test]
+fn a_base_compacted_records_or_a_head_of_a_newer_format_are_refused() {
+    let all = entries(8, 100);
+    for name in ["base.a", "base.b", "compacted-1.log", "head"] {
+        let (disk, dir, mut log) = synced_log(&all, SEGMENT);
+        rebase(&mut log, &all[..4], &all[..4]).unwrap();
+        make_newer(&disk, &files(&disk, name)[0].0);
+        let why = format!("{name}: it has format version 2");
+        match name {
+            // A start does not read them.
+            "compacted-1.log" => assert_fails_with(read_one(&log, Seek::Offset(Offset(0))), &why),
+            _ => {
+                let scan = Log::scan(&dir, GROUP, |_| {});
+                assert_fails_with(scan.and_then(|scan| scan.open(OpNumber(8), SEGMENT)), &why);
+            }
+        }
+    }
+}
+
+#[test]
 fn either_copy_of_the_base_is_enough_and_a_start_rewrites_the_other() {
     let all = entries(8, 100);
     let (disk, dir, mut log) = synced_log(&all, SEGMENT);

@@ -101,6 +101,9 @@ fn only_a_node_with_the_cluster_secret_is_heard() {
     start_with_a_record(&mut cluster, "--cluster-secret-file secrets");
 
     let address = cluster.ports().peer(0);
+    let mut later = std::net::TcpStream::connect(&address).unwrap();
+    io::Write::write_all(&mut later, b"stamplog2").unwrap();
+    cluster.wait_for_log(0, "it runs a later release");
     assert_answered(&with_secret(&address, CLUSTER_SECRET), true, "a member");
     assert_answered(&Grpc::plain(&address), false, "one that offers no proof");
     assert_answered(&with_secret(&address, ""), false, "one with an empty secret");

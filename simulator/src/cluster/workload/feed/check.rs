@@ -80,7 +80,7 @@ fn check_rest(
     }
     let manifest = own.iter().rfind(|(parts, _)| parts[2].starts_with("topic-"));
     let manifest = manifest.and_then(|(_, object)| {
-        StoredTopic::decode(Envelope::Manifest.open("", object).ok()?).ok()
+        StoredTopic::decode(Envelope::Manifest.open("", object).ok()??).ok()
     });
     let described =
         manifest.and_then(|it| Some((it.topic?.partitions, it.elastic.and_then(|it| it.ranges))));
