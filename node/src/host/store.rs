@@ -50,7 +50,10 @@ impl Remote {
             StoreSettings::S3(bucket) => {
                 // The HTTP client takes the process's provider. An error means that there is one.
                 let _ = CryptoProvider::clone(&tls::provider()).install_default();
-                Arc::new(PrefixStore::new(builder(bucket).build()?, &*bucket.prefix))
+                Arc::new(PrefixStore::new(
+                    builder(bucket).build().map_err(shorten)?,
+                    &*bucket.prefix,
+                ))
             }
         };
         let mut runtime = runtime::Builder::new_multi_thread();
@@ -93,6 +96,12 @@ fn builder(bucket: &Bucket) -> AmazonS3Builder {
         // `with_endpoint` would lose to the variable AWS_ENDPOINT_URL_S3.
         builder =
             builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint).with_allow_http(is_plain);
+        // The client does not start on a host without CA certificates, though it would use none. Without
+        // keys it may need them, to ask for its credentials.
+        if is_plain && bucket.keys.is_some() {
+            let key = AmazonS3ConfigKey::Client(ClientConfigKey::NoSystemCertificates);
+            builder = builder.with_config(key, "true");
+        }
     }
     if let Some(region) = &bucket.region {
         builder = builder.with_region(region);

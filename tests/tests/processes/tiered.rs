@@ -209,3 +209,15 @@ fn a_restore_keeps_the_key_ranges_and_tells_of_a_parents_missing_end() {
     cluster.produce("holed -k key", text(3..4));
     cluster.assert_holds("holed", &(text(0..1) + &text(2..4)));
 }
+
+#[test]
+fn a_plain_s3_endpoint_needs_no_ca_certificates() {
+    let mut cluster = Fixture::idle(1);
+    let endpoint = format!("http://{}", cluster.ports().http(1));
+    let mut node = cluster.node_command(0, &cluster.data_dir(0));
+    node.args(["--object-store", "s3://bucket", "--s3-endpoint", &endpoint]);
+    node.args(["--s3-access-key", "id", "--s3-secret-key", "secret"]);
+    node.env("SSL_CERT_FILE", "/dev/null").env("SSL_CERT_DIR", cluster.folder().join("none"));
+    cluster.start_as(0, &mut node);
+    cluster.wait_healthy();
+}
