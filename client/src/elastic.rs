@@ -55,7 +55,7 @@ impl FromStr for ScaleBy {
 }
 
 /// An elastic topic's policy. [`TopicSettings`](crate::TopicSettings) explains each field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Scaling {

@@ -101,6 +101,11 @@ impl Error {
         Self::from_node(&v1::Error::new(code, message))
     }
 
+    /// The transaction is over, and its records may succeed in the next.
+    pub(crate) fn aborted(message: String) -> Self {
+        Self::coded(ErrorCode::TransactionAborted, message).with_kind(ErrorKind::Retry)
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::coded(ErrorCode::InvalidArgument, message)
     }

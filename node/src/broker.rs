@@ -130,7 +130,7 @@ impl Broker {
 
     /// Logs what a client has done wrong.
     pub(crate) fn complain(&self, complaint: std::fmt::Arguments) {
-        self.context.door.complaints.log(complaint);
+        self.context.seats.complaints.log(complaint);
     }
 
     pub(crate) fn shards(&self) -> &Shards {

@@ -15,15 +15,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Liveness, Pace, Roster};
 use crate::config::BEAT;
-use crate::door::Door;
 use crate::faults::Faults;
 use crate::holes::Holes;
 use crate::machine::{Catalog, State};
 use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::peer::trust::Trust;
 use crate::recent::Recent;
+use crate::seats::Seats;
 use crate::security::Tls;
+use crate::security::Trust;
 use crate::tier::Tier;
 use crate::{Config, Host, NodeError};
 
@@ -40,7 +40,7 @@ pub(crate) struct Context {
     /// Where this node is, for its peers.
     pub(crate) card: Card,
     pub(crate) tls: Option<Arc<Tls>>,
-    pub(crate) door: Door,
+    pub(crate) seats: Seats,
     pub(crate) trust: Arc<Trust>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) metrics: Arc<Metrics>,

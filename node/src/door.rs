@@ -2,16 +2,16 @@
 
 use std::future::ready;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use stamplog_client::transport::Io;
 use stamplog_client::transport::tls::{self, ReadAhead};
 use stamplog_proto::v1::{Error, ErrorCode};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -21,50 +21,8 @@ use crate::memory::Account;
 use crate::security::Protocol;
 use crate::{Accepted, Listener};
 
-/// How many connections over the limit are told so. Further ones are only closed.
-const REFUSALS: usize = 64;
 /// How long a refused client has to ask, and to hear why.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
-
-const COMPLAINTS: u64 = 30;
-const COMPLAINT_PERIOD: Duration = Duration::from_secs(30);
-
-pub(crate) struct Door {
-    seats: Arc<Semaphore>,
-    refusals: Arc<Semaphore>,
-    pub(crate) complaints: Complaints,
-}
-
-impl Door {
-    pub(crate) fn new(max_connections: usize) -> Self {
-        let [seats, refusals] = [max_connections, REFUSALS].map(|it| Arc::new(Semaphore::new(it)));
-        Self { seats, refusals, complaints: Complaints::default() }
-    }
-
-    pub(crate) fn free_seats(&self) -> usize {
-        self.seats.available_permits()
-    }
-}
-
-/// Logs what strangers cause, but not so often that they could fill the log.
-#[derive(Default)]
-pub(crate) struct Complaints(Mutex<Option<(Instant, u64)>>);
-
-impl Complaints {
-    pub(crate) fn log(&self, complaint: std::fmt::Arguments) {
-        let mut period = self.0.lock().unwrap();
-        if let Some((_, count)) = period.take_if(|(began, _)| began.elapsed() >= COMPLAINT_PERIOD)
-            && count > COMPLAINTS
-        {
-            tracing::warn!("{} more refusals were not logged", count - COMPLAINTS);
-        }
-        let (_, count) = period.get_or_insert_with(|| (Instant::now(), 0));
-        *count += 1;
-        if *count <= COMPLAINTS {
-            tracing::warn!("{complaint}");
-        }
-    }
-}
 
 /// A client's connection.
 pub(crate) struct Guest {
@@ -109,19 +67,19 @@ pub(crate) async fn host<F: Future<Output = ()> + Send + 'static>(
 
 async fn greet(context: Arc<Context>, accepted: Accepted, protocol: Protocol) -> Option<Guest> {
     let Accepted { io, from, breaks } = accepted;
-    let (Context { door, config, .. }, now) = (&*context, Instant::now());
+    let (Context { seats, config, .. }, now) = (&*context, Instant::now());
     let complain =
-        |why: &str| door.complaints.log(format_args!("refused a client at {from}: {why}"));
-    let (seat, mut refusal) = match door.seats.clone().try_acquire_owned() {
-        Ok(seat) => (seat, None),
-        Err(_) => {
+        |why: &str| seats.complaints.log(format_args!("refused a client at {from}: {why}"));
+    let (seat, mut refusal) = match seats.take() {
+        Some(seat) => (seat, None),
+        None => {
             let (id, most) = (config.id, config.max_connections);
             let why = format!(
                 "node {id} has {most} connections; close some, or raise its max-connections"
             );
             complain(&why);
             breaks.store(protocol == Protocol::Kafka, Relaxed);
-            let seat = door.refusals.clone().try_acquire_owned().ok()?;
+            let seat = seats.take_for_refusal()?;
             (seat, Some(Error::new(ErrorCode::Unavailable, why)))
         }
     };

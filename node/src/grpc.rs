@@ -32,7 +32,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 
 use crate::broker::{Broker, Permit, Rule, Visit};
 use crate::gate::Gate;
-use crate::peer::{MAX_MESSAGE_BYTES, trust};
+use crate::peer::{MAX_MESSAGE_BYTES, admit};
 use crate::security::Protocol;
 use crate::{Listener, door};
 use connection::Connection;
@@ -157,7 +157,7 @@ pub(crate) async fn serve_clients(
 }
 
 pub(crate) async fn serve_peers(gate: Arc<Gate>, listener: Listener) {
-    let connections = trust::admit(gate.context.clone(), listener).map(Connection::of_peer);
+    let connections = admit(gate.context.clone(), listener).map(Connection::of_peer);
     let service = PeerServer::new(peer::Service(gate)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let served = server()
         .max_concurrent_streams(PEER_CALLS)

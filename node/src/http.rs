@@ -21,13 +21,25 @@ mod socket;
 mod topics;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use stamplog_proto::v1::Error;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Context;
 use crate::gate::Gate;
+use crate::memory::Account;
 use crate::security::Protocol;
 use crate::{Listener, door};
+
+/// What the requests of one connection share.
+struct Visitor {
+    site: Arc<Site>,
+    account: Arc<Account>,
+    /// The only answer that it gets.
+    refusal: Option<Error>,
+    has_logged_in: AtomicBool,
+}
 
 /// What all connections share.
 struct Site {

@@ -22,6 +22,7 @@ mod offsets;
 mod openings;
 mod produce;
 mod transactions;
+mod verdict;
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;

@@ -39,6 +39,7 @@ mod notation;
 mod peer;
 mod recent;
 mod repair;
+mod seats;
 mod security;
 mod server;
 mod shard;

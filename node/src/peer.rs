@@ -1,13 +1,14 @@
 //! What this node says to the others. `gate::peers` answers them.
 
+mod admit;
 pub(crate) mod heartbeat;
 pub(crate) mod join;
 mod link;
-pub(crate) mod trust;
 pub(crate) mod wire;
 
 use std::time::Duration;
 
+pub(crate) use admit::admit;
 pub(crate) use link::Link;
 use stamplog_client::transport::open_channel;
 use stamplog_proto::direct::Channel;
@@ -17,6 +18,7 @@ use stamplog_vsr::NodeId;
 
 use crate::config::RECORD_BYTES_CAP;
 use crate::context::Context;
+use crate::security::trust;
 
 /// The largest message between nodes: a frame that is nearly full, and then the largest entry.
 pub(crate) const MAX_MESSAGE_BYTES: usize = RECORD_BYTES_CAP + (8 << 20);

@@ -4,16 +4,15 @@
 //! where a read of the file would wait for the shard, for another thread, and behind cold reads.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
 use stamplog_storage::GroupId;
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{Entry, Offset};
+use stamplog_vsr::{Entry, Offset, OpNumber, View};
 use tokio::time::Instant;
-
-use crate::shard::Progress;
 
 /// For all partitions together. The oldest entries make room.
 const BUDGET_BYTES: usize = 8 << 20;
@@ -95,12 +94,12 @@ impl Recent {
 
     /// What a read of the log would give, unless the entry that holds `from` is not here.
     ///
-    /// `progress` is that of a primary. It never cuts an entry of its own view, so those up to its
-    /// commit number are committed. An entry of another view may have been replaced.
+    /// `view` and `ops`, from the base to the commit number, are a primary's. It never cuts an entry
+    /// of its own view, so those are committed. An entry of another view may have been replaced.
     pub(crate) fn read(
         &self,
         group: GroupId,
-        progress: &Progress,
+        (view, ops): (View, RangeInclusive<OpNumber>),
         from: Offset,
         max_bytes: usize,
     ) -> Option<Vec<Entry>> {
@@ -109,8 +108,8 @@ impl Recent {
         let at = tail.entries.partition_point(|entry| entry.end_offset <= from);
         let first = tail.entries.get(at)?;
         let is_committed =
-            |entry: &&Entry| entry.op <= progress.commit.op || Bug::UncommittedRead.is_planted();
-        let is_current = first.view == progress.view && first.op > progress.base.op;
+            |entry: &&Entry| entry.op <= *ops.end() || Bug::UncommittedRead.is_planted();
+        let is_current = first.view == view && first.op > *ops.start();
         if first.base_offset > from || !is_current || !is_committed(&first) {
             return None;
         }

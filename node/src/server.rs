@@ -13,15 +13,15 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::Broker;
 use crate::cluster::{Liveness, Pace, Roster};
 use crate::context::Context;
-use crate::door::Door;
 use crate::gate::Gate;
 use crate::grpc::{self, Health};
 use crate::host::offload;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
-use crate::peer::trust::Trust;
 use crate::peer::{heartbeat, join};
+use crate::seats::Seats;
 use crate::security::Tls;
+use crate::security::Trust;
 use crate::shard::Shards;
 use crate::tier::Tier;
 use crate::{Config, Host, Listen, Listener, NodeError, http, kafka, repair, upkeep};
@@ -74,8 +74,13 @@ pub async fn run(
         card: config.card(peers.port),
         was_catalog_confirmed: false.into(),
         pace: Pace::new(config.move_bytes_per_second),
-        door: Door::new(config.max_connections),
-        trust: Arc::new(Trust::new(&config, environment.clone(), tls.clone())),
+        seats: Seats::new(config.max_connections),
+        trust: Arc::new(Trust::new(
+            &config.security,
+            config.has_peers(),
+            environment.clone(),
+            tls.clone(),
+        )),
         tls,
         memory: Arc::new(Memory::new(config.shares())),
         roster: Roster::new(host.clone(), dir.clone(), identity),

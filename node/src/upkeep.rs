@@ -7,6 +7,7 @@
 
 mod agenda;
 mod compact;
+mod failure;
 mod heal;
 mod keys;
 mod manifests;

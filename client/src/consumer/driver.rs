@@ -20,8 +20,8 @@ use super::jobs::{Done, Job, Subscription};
 use super::state::{Changes, Claim, Key, State};
 use super::{ConsumerEvent, ConsumerOptions};
 use crate::locate::Located;
+use crate::moment::Moment;
 use crate::reader::{AutoCommit, Fetcher, Span};
-use crate::transaction::Moment;
 use crate::{Error, ErrorCode, ErrorKind, Position};
 
 enum Role {

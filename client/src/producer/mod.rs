@@ -10,6 +10,7 @@ mod options;
 mod partition;
 mod record;
 mod state;
+mod tab;
 mod tiling;
 
 use std::collections::VecDeque;
@@ -25,11 +26,11 @@ pub use delivery::{Ack, Delivery};
 pub use options::ProducerOptions;
 pub use record::Record;
 pub use stamplog_proto::keys::partition_for_key;
+pub(crate) use tab::{Tab, may_pass};
 
 use crate::growth::Watch;
 use crate::locate::{Located, unknown_partition};
 use crate::pool::Pool;
-use crate::transaction::{Tab, aborted, may_pass};
 use crate::transport::Environment;
 use crate::{Error, ErrorCode};
 use driver::{Driver, Shared};
@@ -253,7 +254,7 @@ impl Producer {
                     return Ok(delivery);
                 }
                 (Err(error), Some(_)) if may_pass(&error) => {
-                    return Err(aborted(error.to_string()));
+                    return Err(Error::aborted(error.to_string()));
                 }
                 (Err(error), _) => return Err(error),
             }

@@ -17,7 +17,7 @@ pub enum Start {
     /// At this offset, which may be the end but not beyond it.
     Offset(u64),
     /// This many offsets before the end, not counting those of gaps, or at the first record if
-    /// there are fewer. Offsets whose records compaction has removed do count.
+    /// there are fewer. Transactions' markers count, as do records that are aborted or compacted away.
     Last(u64),
     /// At the first record whose timestamp, in milliseconds since 1970, is at least this, or at the
     /// end if there is none.

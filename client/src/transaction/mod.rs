@@ -1,6 +1,5 @@
 //! Transactions: records in any topics, and a consumer's position, that take effect together.
 
-mod moment;
 mod options;
 mod report;
 mod session;
@@ -11,15 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use stamplog_proto::batch::ProducerStamp;
 use stamplog_proto::name::{TopicName, parse_transactional_id};
 use stamplog_proto::v1::CommitRequest;
 use tokio::runtime::Handle;
 
-pub(crate) use moment::Moment;
 pub use options::TransactionOptions;
 pub use report::{TransactionInfo, TransactionState};
 
+use crate::moment::Moment;
+use crate::producer::{Tab, may_pass};
 use crate::{
     Client, Consumer, Delivery, Error, ErrorCode, ErrorKind, Producer, ProducerOptions, Record,
 };
@@ -135,13 +134,6 @@ pub struct Transaction<'a> {
     wrote_at: Moment,
 }
 
-/// What a transaction shares with its producers.
-pub(crate) struct Tab {
-    pub(crate) stamp: ProducerStamp,
-    /// The sends that have begun, and have not got their records into a buffer.
-    pub(crate) unsent: AtomicUsize,
-}
-
 impl Transaction<'_> {
     /// As [`Producer::send`]. There is no need to wait for the delivery: the commit fails if any
     /// send or delivery has failed, or a send was cancelled.
@@ -213,14 +205,16 @@ impl Transaction<'_> {
         }
         if self.tab.unsent.load(Relaxed) > 0 {
             let why = "the transaction is aborted, because a send failed or was cancelled";
-            return Err(self.give_up(aborted(why.into())).await);
+            return Err(self.give_up(Error::aborted(why.into())).await);
         }
         match self.owner.end(true, positions).await {
             Ok(None) => {
                 self.wrote_at = Moment::default();
                 Ok(())
             }
-            Ok(Some(cause)) => Err(aborted(format!("the transaction is aborted, because {cause}"))),
+            Ok(Some(cause)) => {
+                Err(Error::aborted(format!("the transaction is aborted, because {cause}")))
+            }
             Err(error) if error.code() == Some(ErrorCode::Fenced) => Err(error),
             Err(error) if error.kind() == ErrorKind::Unknown => Err(error),
             // An earlier attempt may have been taken.
@@ -233,7 +227,7 @@ impl Transaction<'_> {
         self.stop();
         match self.owner.settle().await {
             Err(error) if error.code() == Some(ErrorCode::Fenced) => error,
-            _ if may_pass(&cause) => aborted(cause.to_string()),
+            _ if may_pass(&cause) => Error::aborted(cause.to_string()),
             // The same records would fail again.
             _ => cause.context("the transaction is aborted"),
         }
@@ -243,17 +237,6 @@ impl Transaction<'_> {
         self.owner.spoiled_at = self.owner.spoiled_at.max(self.wrote_at);
         std::mem::take(&mut self.used).values().for_each(|producer| producer.seal(false));
     }
-}
-
-/// Whether the same records may succeed in the next transaction.
-pub(crate) fn may_pass(failure: &Error) -> bool {
-    use ErrorCode::{OutOfOrderSequence, TransactionAborted};
-    failure.is_transient()
-        || matches!(failure.code(), Some(TransactionAborted | OutOfOrderSequence))
-}
-
-pub(crate) fn aborted(message: String) -> Error {
-    Error::coded(ErrorCode::TransactionAborted, message).with_kind(ErrorKind::Retry)
 }
 
 impl Drop for Transaction<'_> {

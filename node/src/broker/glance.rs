@@ -8,14 +8,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::peer_client::PeerClient;
-use stamplog_proto::peer::{GlanceRequest, GlanceResponse, GroupLag, ReplicaGlance, Traffic};
+use stamplog_proto::peer::{GlanceRequest, GlanceResponse, ReplicaGlance, Traffic};
 use stamplog_storage::GroupId;
 use stamplog_vsr::{NodeId, OpNumber, Role};
 use tokio::sync::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout};
 
-use super::groups::keep_largest;
 use super::{Broker, gap_to_wire};
 use crate::machine::Catalog;
 use crate::peer::SILENCE;
@@ -81,16 +80,10 @@ impl Broker {
         last.insert(Arc::new(glance)).clone()
     }
 
-    /// The largest lags in the cluster, the largest first.
-    pub(crate) async fn cluster_lags(&self) -> Vec<GroupLag> {
-        let (mut lags, _) = self.own_lags(&*self.glance().await).await;
-        let others = self.glance_at_others(true).await;
-        lags.extend(others.into_iter().filter_map(|(_, it)| it).flat_map(|it| it.lags));
-        keep_largest(&mut lags);
-        lags
-    }
-
-    async fn glance_at_others(&self, lags: bool) -> Vec<(NodeId, Option<GlanceResponse>)> {
+    pub(super) async fn glance_at_others(
+        &self,
+        lags: bool,
+    ) -> Vec<(NodeId, Option<GlanceResponse>)> {
         let deadline = Instant::now() + SILENCE * if lags { 2 } else { 1 };
         let ask = async |node| {
             let request = GlanceRequest { sender: Some(self.context.roster.sender()), lags };

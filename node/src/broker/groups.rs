@@ -23,8 +23,9 @@ use std::sync::{Arc, Mutex};
 
 use stamplog_proto::direct::Channel;
 use stamplog_proto::name::{self, DEFAULT_STREAM, NameError, TopicName};
+use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::peer_client::PeerClient;
-use stamplog_proto::peer::{GroupKey, TopicShape};
+use stamplog_proto::peer::{GroupCommand, GroupKey, TopicShape};
 use stamplog_proto::v1::{Error, ErrorCode, GroupKind};
 use stamplog_storage::GroupId;
 use stamplog_vsr::NodeId;
@@ -32,12 +33,11 @@ use tokio::sync::Notify;
 
 use super::Broker;
 use super::deadlines::Deadlines;
-use crate::machine::{COORDINATORS, Catalog, Topic};
-pub(super) use backlog::keep_largest;
+use crate::machine::{COORDINATORS, Catalog, GROUP_COMMAND_FORMAT, Key, Topic};
 pub(super) use members::open;
 pub(super) use serve::forgotten;
 use timers::Timers;
-pub(super) use upkeep::{COMMANDS_AT_ONCE, command};
+pub(super) use upkeep::COMMANDS_AT_ONCE;
 
 /// What a node keeps for the coordinators, beside their replicas.
 #[derive(Default)]
@@ -127,4 +127,9 @@ fn misnamed(error: NameError) -> Error {
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorCode::InvalidArgument, message)
+}
+
+pub(super) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
+    let key = key.map(Key::to_wire);
+    GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
 }

@@ -112,7 +112,8 @@ impl Broker {
             self.context.recent.follow(group);
             return Ok(None);
         }
-        let recent = self.context.recent.read(group, progress, offset, max_bytes);
+        let led = (progress.view, progress.base.op..=progress.commit.op);
+        let recent = self.context.recent.read(group, led, offset, max_bytes);
         if let Some(entries) = recent.filter(|entries| fits(answer, entries)) {
             answer.grow(weight(&entries));
             tracing::debug!(%group, "a read is served from memory");

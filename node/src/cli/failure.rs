@@ -1,10 +1,7 @@
-//! The ways in which a command ends early, and the exit status of each.
+//! The ways in which a command ends early.
 
 use std::fmt::Display;
 use std::io;
-use std::process::ExitCode;
-
-use super::output::note;
 
 pub(super) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
@@ -41,17 +38,6 @@ impl Failure {
         match self {
             Failure::ClosedPipe => Failure::Quiet,
             other => other,
-        }
-    }
-
-    pub(super) fn report(self) -> ExitCode {
-        if let Failure::Usage(message) | Failure::Failed(message) = &self {
-            note(format_args!("error: {message}"));
-        }
-        match self {
-            Failure::ClosedPipe => ExitCode::SUCCESS,
-            Failure::Failed(_) | Failure::Quiet => ExitCode::FAILURE,
-            Failure::Usage(_) => ExitCode::from(2),
         }
     }
 }

@@ -11,8 +11,8 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, TopicName, parse_group};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
+use super::names::parse_stream;
 use super::output::{Format, count, join, note, or_dash, table};
-use super::stream::parse_stream;
 use super::topic::parse_topic;
 use crate::machine::member_id;
 use crate::notation::json::{self, owned, total};

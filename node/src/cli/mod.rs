@@ -15,6 +15,7 @@ mod failure;
 mod folders;
 mod group;
 mod inspect;
+mod names;
 mod node;
 mod output;
 mod produce;
@@ -98,7 +99,18 @@ pub fn grammar() -> clap::Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { url, command } = Cli::parse();
-    run(&url, command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    run(&url, command).map_or_else(report, |()| ExitCode::SUCCESS)
+}
+
+fn report(failure: Failure) -> ExitCode {
+    if let Failure::Usage(message) | Failure::Failed(message) = &failure {
+        output::note(format_args!("error: {message}"));
+    }
+    match failure {
+        Failure::ClosedPipe => ExitCode::SUCCESS,
+        Failure::Failed(_) | Failure::Quiet => ExitCode::FAILURE,
+        Failure::Usage(_) => ExitCode::from(2),
+    }
 }
 
 fn run(url: &str, command: Command) -> Result {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use stamplog_client::{ConnectionString, ErrorCode, StreamDescription, StreamInfo};
-use stamplog_proto::name::{NameError, check_stream};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
+use super::names::parse_stream;
 use super::output::{Format, count, table};
 use super::topic::list_text;
 use crate::notation::json;
@@ -42,10 +42,6 @@ pub(super) enum Command {
         #[command(flatten)]
         format: Format,
     },
-}
-
-pub(super) fn parse_stream(text: &str) -> Result<String, NameError> {
-    check_stream(text).map(|()| text.to_owned())
 }
 
 pub(super) async fn run(url: ConnectionString, command: Command) -> Result {

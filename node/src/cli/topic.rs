@@ -16,8 +16,8 @@ use stamplog_vsr::MAX_REPLICAS;
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
+use super::names::parse_stream;
 use super::output::{Format, count, gap, join, or_dash, table};
-use super::stream::parse_stream;
 use crate::machine::PARTITIONS;
 use crate::notation::json;
 use crate::notation::units::format_size;
@@ -246,8 +246,8 @@ fn summary(topic: &TopicInfo) -> String {
         storage::retention(topic),
         storage::compaction(topic),
         storage::writes(topic),
-        topic.scaling.map(elastic::policy_text).unwrap_or_default(),
-        topic.tiering.map(tier::settings_text).unwrap_or_default(),
+        topic.scaling.as_ref().map(elastic::policy_text).unwrap_or_default(),
+        topic.tiering.as_ref().map(tier::settings_text).unwrap_or_default(),
     )
 }
 

@@ -6,8 +6,8 @@ use stamplog_proto::name::{DEFAULT_STREAM, NameError, parse_transactional_id};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
+use super::names::parse_stream;
 use super::output::{Format, or_dash, table, time};
-use super::stream::parse_stream;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -9,8 +9,8 @@ use stamplog_proto::name::{NameError, check_user};
 
 use super::connection::connect;
 use super::failure::{Failure, Result};
+use super::names::parse_stream;
 use super::output::{Format, join, or_dash, table};
-use super::stream::parse_stream;
 use crate::notation::units::{format_size, parse_size};
 use password::NewPassword;
 

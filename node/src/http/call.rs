@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use stamplog_proto::v1::{Error, ErrorCode};
 
-use super::connection::Visitor;
+use super::Visitor;
 use super::refusal::{Refusal, invalid};
 use crate::broker::{Broker, Caller, Credentials, Permit, Rule, Visit};
 use crate::context::Context;

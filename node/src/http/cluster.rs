@@ -7,7 +7,7 @@ use stamplog_storage::GroupId;
 
 use super::call::{Answer, Call, Nothing};
 use super::refusal::Refusal;
-use super::{routes, sites};
+use super::sites;
 use crate::broker::Caller;
 use crate::notation::json;
 
@@ -15,7 +15,7 @@ use crate::notation::json;
 const LISTED_PARTITIONS: usize = 2_000;
 
 /// It works without a quorum, like the status that an operator logs in for.
-pub(super) async fn about(call: Call) -> Answer {
+pub(super) async fn about(call: Call, routes: Vec<String>) -> Answer {
     call.query::<Nothing>()?;
     let permit = call.broker.last_permit(call.visit.caller)?;
     let stand_in = (call.visit.caller == Caller::Operator).then_some("admin");
@@ -25,7 +25,7 @@ pub(super) async fn about(call: Call) -> Answer {
         "version": env!("CARGO_PKG_VERSION"),
         "user": permit.user().map(|user| &*user.name).or(stand_in),
         "consoles": consoles.map(|(node, url)| json!({"node": node.0, "url": url})).collect::<Value>(),
-        "routes": routes::list(),
+        "routes": routes,
     }))
 }
 

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -15,29 +14,18 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use stamplog_proto::v1::Error;
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::socket::Socket;
-use super::{Site, guard};
+use super::{Site, Visitor, guard};
 use crate::door::Guest;
-use crate::memory::Account;
 
 /// The limit on a request's line and headers, and the most that is read ahead of its handler.
 const HEAD_BYTES: usize = 32 << 10;
 
 /// For the request that is under way when a stranger's time is up.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// What the requests of one connection share.
-pub(super) struct Visitor {
-    pub(super) site: Arc<Site>,
-    pub(super) account: Arc<Account>,
-    /// The only answer that it gets.
-    pub(super) refusal: Option<Error>,
-    pub(super) has_logged_in: AtomicBool,
-}
 
 pub(super) async fn serve(site: Arc<Site>, router: Router, guest: Guest, close: CancellationToken) {
     let Guest { io, account, deadline, needs_login, refusal, seat: _seat, .. } = guest;

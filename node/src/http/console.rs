@@ -3,7 +3,7 @@
 use axum::http::{Uri, header};
 use axum::response::{IntoResponse, Response};
 
-use super::routes::not_found;
+use super::refusal::not_found;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../console/", $name)))),*] };

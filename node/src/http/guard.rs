@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use stamplog_proto::v1::{Error, ErrorCode};
 use tower::ServiceExt;
 
-use super::connection::Visitor;
+use super::Visitor;
 use super::refusal::Refusal;
 use super::sites;
 use crate::context::Context;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::http::StatusCode;
 
-use super::connection::Visitor;
+use super::Visitor;
 
 type Verdict = (StatusCode, &'static str);
 

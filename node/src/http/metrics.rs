@@ -37,7 +37,7 @@ fn node(page: &mut Page, context: &Context, vitals: &Vitals) {
     let peers =
         vitals.peers.iter().map(|(node, up)| (vec![("peer", node.to_string())], u64::from(*up)));
     page.gauges("peer_up", "Whether another node answers its heartbeats", peers);
-    let connections = config.max_connections - context.door.free_seats();
+    let connections = config.max_connections - context.seats.free();
     page.gauge("connections", "Clients' connections, over all listeners", connections as u64);
     page.gauge("connections_limit", "The setting max-connections", config.max_connections as u64);
     page.counter(

@@ -19,6 +19,10 @@ impl Refusal {
     }
 }
 
+pub(super) fn not_found() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "there is no such path; GET /api lists the routes")
+}
+
 pub(super) fn invalid(why: impl Into<String>) -> Refusal {
     Error::new(ErrorCode::InvalidArgument, why).into()
 }

@@ -4,20 +4,20 @@ use axum::Router;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, MethodRouter, get, on};
 
-use super::refusal::Refusal;
+use super::refusal::{Refusal, not_found};
 use super::{cluster, console, groups, health, metrics, records, topics};
 
 type Route = (Method, &'static str, fn(MethodFilter) -> MethodRouter);
 
 macro_rules! routes {
-    ($($method:ident $path:literal => $handler:path;)*) => {
+    ($($method:ident $path:literal => $handler:expr;)*) => {
         &[$((Method::$method, $path, |filter| on(filter, $handler))),*]
     };
 }
 
 const ROUTES: &[Route] = routes! {
     GET "/metrics" => metrics::show;
-    GET "/api" => cluster::about;
+    GET "/api" => |call| cluster::about(call, list());
     GET "/api/cluster" => cluster::status;
     GET "/api/activity" => cluster::activity;
     GET "/api/lags" => cluster::lags;
@@ -39,7 +39,7 @@ const ROUTES: &[Route] = routes! {
 };
 
 /// Each as `METHOD PATH`.
-pub(super) fn list() -> Vec<String> {
+fn list() -> Vec<String> {
     ROUTES.iter().map(|(method, path, _)| format!("{method} {path}")).collect()
 }
 
@@ -57,8 +57,4 @@ pub(super) fn router() -> Router {
     ROUTES.iter().fold(open, add).fallback(async || not_found()).method_not_allowed_fallback(
         async move || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, wrong_method),
     )
-}
-
-pub(super) fn not_found() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "there is no such path; GET /api lists the routes")
 }

@@ -13,8 +13,8 @@ use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::Session;
-use super::admin::{Refusal, deadline, verdict};
 use super::items::{each, each_by};
+use super::verdict::{Refusal, deadline, verdict};
 use crate::broker::persist;
 
 /// The ACLs that a filter matches, with their permissions, by user.

@@ -1,4 +1,4 @@
-//! The administration of topics, and what its requests have in common.
+//! The administration of topics.
 //!
 //! Kafka's clients retry few of these requests, so a node itself waits out an election. A change is
 //! answered once it has committed, and Metadata asks the controller, so any node then shows it.
@@ -8,57 +8,14 @@ mod delete;
 mod grow;
 mod replicas;
 
-use std::time::Duration;
-
 use stamplog_proto::kafka::Code;
-use stamplog_proto::v1::{Error, ErrorCode, Right};
+use stamplog_proto::v1::Right;
 use tokio::time::Instant;
 
-use super::{Session, errors};
+use super::Session;
+use super::verdict::Refusal;
 use crate::broker::Revision;
 use crate::machine::Topic;
-
-/// A timeout of 0 asks Kafka not to wait, and some clients send that by default.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_TIMEOUT: Duration = Duration::from_secs(600);
-
-/// Why one item of a request has failed.
-pub(super) struct Refusal(pub(super) Code, pub(super) String);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let code = match error.code() {
-            // No other node would do better.
-            ErrorCode::Unavailable => Code::REQUEST_TIMED_OUT,
-            _ => errors::code(&error),
-        };
-        Self(code, error.message)
-    }
-}
-
-impl Refusal {
-    /// With `code` for an invalid argument, which Kafka reports by its kind.
-    pub(super) fn blaming(code: Code) -> impl Fn(Error) -> Self {
-        move |error| match error.code() {
-            ErrorCode::InvalidArgument => Self(code, error.message),
-            _ => error.into(),
-        }
-    }
-
-    pub(super) fn repeated(what: &str) -> Self {
-        Self(Code::INVALID_REQUEST, format!("the request names this {what} more than once"))
-    }
-}
-
-/// An item's error code and message.
-pub(super) fn verdict(result: Result<(), Refusal>) -> (Code, Option<String>) {
-    result.map_or_else(|Refusal(code, why)| (code, Some(why)), |()| (Code::NONE, None))
-}
-
-pub(super) fn deadline(timeout_ms: i32) -> Instant {
-    let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
-    Instant::now() + timeout.clamp(LEAST_TIMEOUT, MOST_TIMEOUT)
-}
 
 impl Session {
     /// `blame` is the code for a plan that the catalog refuses.

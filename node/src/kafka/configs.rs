@@ -13,7 +13,7 @@ use stamplog_proto::v1::{Error, Right};
 use stamplog_vsr::Durability;
 
 use super::Session;
-use super::admin::Refusal;
+use super::verdict::Refusal;
 use crate::machine::Topic;
 pub(super) use topic::Configs;
 use topic::Facts;

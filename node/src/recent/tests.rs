@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use stamplog_vsr::{EntryKind, OpNumber, Position, Role, View};
+use stamplog_vsr::{EntryKind, Position};
 
 use super::*;
 
@@ -20,8 +20,8 @@ fn after(head: Position, view: u64, records: u64, bytes: usize) -> Entry {
     }
 }
 
-fn leading(view: u64, commit: Position) -> Progress {
-    Progress { commit, ..Progress::idle(Role::Primary, View(view)) }
+fn leading(view: u64, commit: Position) -> (View, RangeInclusive<OpNumber>) {
+    (View(view), OpNumber(0)..=commit.op)
 }
 
 #[test]
@@ -34,12 +34,13 @@ fn only_a_followed_partition_keeps_entries_and_only_committed_ones_are_read() {
     recent.follow(GROUP);
     recent.on_append(GROUP, &[second.clone(), third]);
 
-    let progress = leading(0, second.position());
-    assert_eq!(recent.read(GROUP, &progress, Offset(1), 1000), None);
-    assert_eq!(recent.read(GROUP, &progress, Offset(3), 1000), Some(vec![second]));
-    assert_eq!(recent.read(GROUP, &progress, Offset(4), 1000), None);
+    let commit = second.position();
+    let led = || leading(0, commit);
+    assert_eq!(recent.read(GROUP, led(), Offset(1), 1000), None);
+    assert_eq!(recent.read(GROUP, led(), Offset(3), 1000), Some(vec![second]));
+    assert_eq!(recent.read(GROUP, led(), Offset(4), 1000), None);
     recent.forget(GROUP);
-    assert_eq!(recent.read(GROUP, &progress, Offset(3), 1000), None);
+    assert_eq!(recent.read(GROUP, led(), Offset(3), 1000), None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +88,7 @@ proptest! {
             }
             let commit = log[..committed].last().map(Entry::position).unwrap_or_default();
             for from in (0..commit.end_offset.0).map(Offset) {
-                let Some(read) = recent.read(GROUP, &leading(view, commit), from, 1 << 12) else {
+                let Some(read) = recent.read(GROUP, leading(view, commit), from, 1 << 12) else {
                     continue;
                 };
                 let stored = log[..committed].iter().filter(|it| it.end_offset > from.max(it.base_offset));

@@ -5,31 +5,20 @@
 //! it also covers a value of that session, and so cannot be passed on to another. With mutual TLS
 //! the key is empty, and the exchange only tells the dialer that its certificate was taken.
 
-use std::future::ready;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::{Stream, StreamExt};
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
-use rustls::server::ParsedCertificate;
 use stamplog_client::transport::tls::{self, ReadAhead};
 use stamplog_client::transport::{Environment, Io};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
 
-use crate::context::Context;
-use crate::door::Complaints;
-use crate::security::{Protocol, Secret, Tls, random_bytes};
-use crate::{Accepted, Config, Listener};
+use super::{Complaints, Protocol, Secret, Security, Tls, random_bytes};
 
 /// Its last byte is the version of the exchange.
 const GREETING: &[u8; 9] = b"stamplog1";
 const LABEL: &[u8] = b"EXPORTER-stamplog-peer";
-
-const PATIENCE: Duration = Duration::from_secs(2);
-const AT_ONCE: usize = 1024;
 
 type Block = [u8; 32];
 const REFUSED: Block = [0; 32];
@@ -39,17 +28,17 @@ pub(crate) struct Trust {
     keys: Vec<hmac::Key>,
     environment: Arc<dyn Environment>,
     tls: Option<Arc<Tls>>,
-    complaints: Complaints,
+    pub(crate) complaints: Complaints,
 }
 
 impl Trust {
     pub(crate) fn new(
-        config: &Config,
+        security: &Security,
+        has_peers: bool,
         environment: Arc<dyn Environment>,
         tls: Option<Arc<Tls>>,
     ) -> Self {
-        let (security, key) =
-            (&config.security, |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes));
+        let key = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
         let keys = match security.has_mutual_tls() {
             true => vec![key(&[])],
             false if !security.cluster_secrets.is_empty() => security
@@ -59,7 +48,7 @@ impl Trust {
                 .map(|it| key(it.as_bytes()))
                 .collect(),
             // The peers' port would otherwise be a way around the logins.
-            false if security.auth && !config.has_peers() => {
+            false if security.auth && !has_peers => {
                 vec![key(&random_bytes::<32>(&*environment))]
             }
             false => Vec::new(),
@@ -82,7 +71,7 @@ async fn receive<const N: usize>(io: &mut Box<dyn Io>) -> io::Result<[u8; N]> {
     io.read_exact(&mut bytes).await.map(|_| bytes)
 }
 
-pub(super) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Box<dyn Io>> {
+pub(crate) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Box<dyn Io>> {
     let (mut io, mut session) = (trust.environment.connect(&address).await?, Block::default());
     if let Some(own) = &trust.tls {
         let secured = tls::connect(own.dialer(), &address, io).await?;
@@ -113,37 +102,25 @@ pub(super) async fn connect(trust: Arc<Trust>, address: String) -> io::Result<Bo
     Err(io::Error::other(why))
 }
 
-/// The connections of those who have shown that they belong.
-pub(crate) fn admit(context: Arc<Context>, listener: Listener) -> impl Stream<Item = Box<dyn Io>> {
-    let examine = move |Accepted { io, from, .. }| {
-        let context = context.clone();
-        Box::pin(async move {
-            let verdict = timeout(PATIENCE, accept(&context, io)).await;
-            let verdict = verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-            let complaints = &context.trust.complaints;
-            verdict
-                .inspect_err(|why| complaints.log(format_args!("refused a peer at {from}: {why}")))
-                .ok()
-        })
-    };
-    listener.accept().map(examine).buffer_unordered(AT_ONCE).filter_map(ready)
-}
-
-async fn accept(context: &Context, mut io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+/// `is_expected` judges the certificate that the dialer shows over TLS.
+pub(crate) async fn accept(
+    trust: &Trust,
+    mut io: Box<dyn Io>,
+    is_expected: impl Fn(Option<&CertificateDer>) -> bool,
+) -> io::Result<Box<dyn Io>> {
     let mut session = Block::default();
-    if let Some(own) = &context.tls {
+    if let Some(own) = &trust.tls {
         let secured = tls::accept(own.server(Protocol::Peer), ReadAhead::new(io)).await?;
         let connection = secured.get_ref().1;
         connection.export_keying_material(&mut session, LABEL, None).map_err(io::Error::other)?;
         let certificate = connection.peer_certificates().and_then(<[_]>::first);
-        let is_mutual = context.config.security.has_mutual_tls();
-        if is_mutual && !certificate.is_some_and(|it| names_peer(context, it)) {
+        if !is_expected(certificate) {
             let why = "its certificate names no host of a member, of `peers` or of `peer-hosts`";
             return Err(io::Error::other(why));
         }
         io = Box::new(secured);
     }
-    if context.trust.keys.is_empty() {
+    if trust.keys.is_empty() {
         return Ok(io);
     }
     match receive::<9>(&mut io).await? {
@@ -153,28 +130,13 @@ async fn accept(context: &Context, mut io: Box<dyn Io>) -> io::Result<Box<dyn Io
         }
         _ => return Err(io::Error::other("it has no cluster-secret, or other settings for TLS")),
     }
-    let nonces = [receive(&mut io).await?, random_bytes(&*context.environment)];
+    let nonces = [receive(&mut io).await?, random_bytes(&*trust.environment)];
     send(&mut io, &nonces[1]).await?;
     let (proof, claim): (Block, _) = (receive(&mut io).await?, transcript("dial", nonces, session));
-    let Some(key) = context.trust.keys.iter().find(|key| hmac::verify(key, &claim, &proof).is_ok())
-    else {
+    let Some(key) = trust.keys.iter().find(|key| hmac::verify(key, &claim, &proof).is_ok()) else {
         send(&mut io, &REFUSED).await?;
         return Err(io::Error::other("it has another cluster-secret"));
     };
     send(&mut io, hmac::sign(key, &transcript("accept", nonces, session)).as_ref()).await?;
     Ok(io)
-}
-
-/// The authority may also sign for hosts that are not of this cluster.
-fn names_peer(context: &Context, certificate: &CertificateDer) -> bool {
-    let Ok(certificate) = ParsedCertificate::try_from(certificate) else { return false };
-    let Context { config, roster, .. } = context;
-    let members = roster.others().filter_map(|node| Some(roster.member(node)?.card.address));
-    let stays = |(node, _): &(_, &str)| roster.member(*node).is_none_or(|it| !it.is_gone);
-    let given =
-        config.others().filter(stays).map(|(_, address)| address).chain(config.join.as_deref());
-    let expected = config.security.peer_hosts.iter().map(|host| format!("{host}:0"));
-    let addresses = members.chain(given.map(str::to_owned)).chain(expected);
-    let mut hosts = addresses.filter_map(|address| tls::server_name(&address).ok());
-    hosts.any(|host| rustls::client::verify_server_name(&certificate, &host).is_ok())
 }

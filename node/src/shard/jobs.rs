@@ -13,10 +13,12 @@ use stamplog_vsr::{Entry, NodeId, WriteId};
 use tokio::time::Instant;
 
 use super::recover::{Judged, Opened};
-use super::redo::Tag;
 use crate::host::offload;
 use crate::metrics::{Metrics, SyncedFile};
 use crate::{Host, NodeError};
+
+/// The sync that a redo record stands for.
+pub(super) type Tag = (GroupId, WriteId);
 
 /// How many of the groups' jobs run at once. Each group has only a few, so the rest can wait.
 const RUNNING_LIMIT: usize = 32;

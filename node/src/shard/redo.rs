@@ -4,7 +4,7 @@
 use stamplog_storage::{GroupId, RedoJob, RedoLog, RedoOutcome, WriteError};
 use stamplog_vsr::WriteId;
 
-use super::jobs::{self, Done, Jobs};
+use super::jobs::{self, Done, Jobs, Tag};
 
 /// The most that a log may have unsynced for the redo log to take it. Writing more twice costs more
 /// than a sync of its own.
@@ -14,9 +14,6 @@ const SETTLE_TICKS: u32 = 200;
 const SETTLING_LIMIT: usize = 2;
 /// How long the redo log is left alone after a failed write.
 const PAUSE_TICKS: u32 = 20;
-
-/// The sync that a record stands for.
-pub(super) type Tag = (GroupId, WriteId);
 
 pub(super) struct Redo {
     log: RedoLog<Tag>,

@@ -10,10 +10,11 @@ use stamplog_storage::entry_format::checksum;
 use stamplog_storage::{Compacted, CompactedWriter, LogView, ReadError, Seek};
 use stamplog_vsr::{Entry, EntryKind, Offset, OpNumber, Position, View};
 
+use super::failure::Failure;
 use super::keys::{Keys, LastOffsets};
 use super::plan;
 use super::stretches::{self, Stretches};
-use super::visit::{Draft, Failure, Memo, Visit};
+use super::visit::{Draft, Memo, Visit};
 use crate::machine::{AbortedSet, Order};
 use crate::shard::{Chore, Question, Survey};
 

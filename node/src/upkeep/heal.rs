@@ -4,8 +4,9 @@
 use stamplog_storage::{LogView, ReadError};
 use stamplog_vsr::OpNumber;
 
+use super::failure::Failure;
 use super::transfer::read_on;
-use super::visit::{Draft, Failure, Memo, Visit};
+use super::visit::{Draft, Memo, Visit};
 use crate::shard::Chore;
 
 impl Visit<'_> {

@@ -21,8 +21,8 @@ use stamplog_vsr::{Offset, View};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use super::failure::Failure;
 use super::rounds::Rounds;
-use super::visit::Failure;
 use crate::broker::Broker;
 use crate::context::Context;
 use crate::machine::Intent;

@@ -18,7 +18,8 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
-use super::visit::{Draft, Failure, Memo, Visit};
+use super::failure::Failure;
+use super::visit::{Draft, Memo, Visit};
 use crate::cluster::{group_from_wire, group_to_wire};
 use crate::context::Context;
 use crate::host::offload;

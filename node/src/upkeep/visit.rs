@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use stamplog_storage::{Compacted, GroupId, LogView, ReadError, Snapshot, WriteError};
+use stamplog_storage::{Compacted, GroupId, LogView, ReadError, Snapshot};
 use stamplog_vsr::{Offset, OpNumber, Position, View};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::failure::Failure;
 use super::plan::{self, Shape};
 use super::stretches::Stretches;
 use super::tiering::Errands;
@@ -25,20 +26,6 @@ const SNAPSHOT_DELAY: Duration = Duration::from_secs(1);
 /// How long a staged base waits for a sync, or for a view change to end.
 const ADOPTION_LIMIT: Duration = Duration::from_secs(10);
 const ADOPTION_POLL: Duration = Duration::from_millis(20);
-
-/// Why some work was not done.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    #[error(transparent)]
-    Write(#[from] WriteError),
-    #[error("{0}")]
-    Other(String),
-    /// The replica has moved on, or a peer is not ready. That is routine.
-    #[error("it must be tried again")]
-    Later,
-}
 
 /// What one visit leaves for the next.
 #[derive(Default)]

@@ -49,6 +49,7 @@ pub struct UnknownCodec;
 
 impl Codec {
     /// All codecs, in the order of their numbers in a batch's attributes.
+    #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     /// Its name, as Kafka's tools spell it.

@@ -4,7 +4,7 @@ use stamplog_proto::v1::CommitRequest;
 
 use super::{Driver, Role};
 use crate::consumer::state::Commit;
-use crate::transaction::{Moment, aborted};
+use crate::moment::Moment;
 use crate::{Error, ErrorCode, ErrorKind};
 
 pub(crate) struct Offer {
@@ -26,10 +26,10 @@ impl Driver {
                 "the transaction is aborted, because {} has lost a partition that it has read from",
                 self.name()
             );
-            return Err(self.failure.clone().unwrap_or(aborted(why)));
+            return Err(self.failure.clone().unwrap_or(Error::aborted(why)));
         }
         if spoiled_at > self.rewound_at && self.state.has_unstored_records() {
-            return Err(aborted(format!(
+            return Err(Error::aborted(format!(
                 "the transaction is aborted, because {} was not rewound after an earlier one was, \
                  whose input would be skipped",
                 self.name()
@@ -70,7 +70,7 @@ impl Driver {
         self.abandon_offer();
         let why =
             format!("a transaction's commit was cancelled, so {} has to read again", self.name());
-        Err(self.failure.clone().unwrap_or(aborted(why)))
+        Err(self.failure.clone().unwrap_or(Error::aborted(why)))
     }
 
     /// Nobody knows what is stored, as after a commit that was cancelled. A new membership is told,

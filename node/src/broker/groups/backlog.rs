@@ -17,6 +17,15 @@ use crate::machine::{Group, Topic, coordinators};
 const MAX_LAGS: usize = 500;
 
 impl Broker {
+    /// The largest lags in the cluster, the largest first.
+    pub(crate) async fn cluster_lags(&self) -> Vec<GroupLag> {
+        let (mut lags, _) = self.own_lags(&*self.glance().await).await;
+        let others = self.glance_at_others(true).await;
+        lags.extend(others.into_iter().filter_map(|(_, it)| it).flat_map(|it| it.lags));
+        keep_largest(&mut lags);
+        lags
+    }
+
     /// The largest ones, and how many are left out.
     pub(in crate::broker) async fn own_lags(&self, glance: &Glance) -> (Vec<GroupLag>, usize) {
         let (catalog, mut lags, mut omitted) = (self.catalog(), Vec::new(), 0);
@@ -64,7 +73,7 @@ fn lag_in(group: &Group, topic: &Topic, glance: &Glance) -> u64 {
 }
 
 /// Sorts them, the largest first. Gives how many it drops.
-pub(in crate::broker) fn keep_largest(lags: &mut Vec<GroupLag>) -> usize {
+fn keep_largest(lags: &mut Vec<GroupLag>) -> usize {
     lags.sort_by_key(|lag| Reverse(lag.records));
     lags.drain(MAX_LAGS.min(lags.len())..).count()
 }

@@ -32,8 +32,8 @@ pub(crate) use offsets::{Position, Wanted};
 pub(super) use reports::report_members;
 pub(crate) use timers::Timers;
 
+use super::command;
 use super::serve::forgotten;
-use super::upkeep::command;
 use crate::broker::Broker;
 use crate::machine::{Denial, Denied, Group, Key, coordinator_of};
 

@@ -11,10 +11,10 @@ use stamplog_storage::GroupId;
 use stamplog_vsr::View;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{kafka, shape};
+use super::{command, kafka, shape};
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
-use crate::machine::{Catalog, GROUP_COMMAND_FORMAT, Key, State, coordinators, member_id};
+use crate::machine::{Catalog, Key, State, coordinators, member_id};
 
 /// While there are members to watch. Otherwise once a beat.
 const SWEEP: Duration = Duration::from_millis(100);
@@ -172,9 +172,4 @@ fn news(state: &State, catalog: &Catalog) -> Option<FollowAction> {
         deleted_streams: streams.into_iter().filter(|&id| catalog.is_stream_deleted(id)).collect(),
     };
     (news != FollowAction::default()).then_some(news)
-}
-
-pub(in crate::broker) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
-    let key = key.map(Key::to_wire);
-    GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
 }

@@ -50,9 +50,9 @@ fn parse_rate(text: &str) -> Result<u64, String> {
     Some(rate).filter(|&rate| rate > 0).ok_or("a target is above 0".into())
 }
 
-pub(super) fn policy_text(scaling: Scaling) -> String {
+pub(super) fn policy_text(scaling: &Scaling) -> String {
     let Scaling { target, factor, min_partitions: least, max_partitions: most, window, .. } =
-        scaling;
+        *scaling;
     let window = humantime::format_duration(window);
     let when = match scaling.by {
         ScaleBy::Bytes => format!("above {}/s over {window}", format_size(target)),
@@ -86,5 +86,5 @@ pub(super) fn tables(description: &TopicDescription) -> Vec<String> {
     let ranges = table(["PARTITION", "KEY HASHES", "PHASE", "BYTES/S", "RECORDS/S"], rows);
     let events = (!events.is_empty())
         .then(|| table(["SCALED AT", "PARTITIONS", "CAUSE"], events.iter().map(event)));
-    description.topic.scaling.map(|_| ranges).into_iter().chain(events).collect()
+    description.topic.scaling.as_ref().map(|_| ranges).into_iter().chain(events).collect()
 }

@@ -45,7 +45,7 @@ impl Tier {
     }
 }
 
-pub(super) fn settings_text(tiering: Tiering) -> String {
+pub(super) fn settings_text(tiering: &Tiering) -> String {
     let (local, delay) = (
         format_size(tiering.local_retention_bytes),
         humantime::format_duration(tiering.upload_delay),
@@ -68,6 +68,7 @@ pub(super) fn state_table(description: &TopicDescription) -> Option<String> {
     description
         .topic
         .tiering
+        .as_ref()
         .map(|_| table(["PARTITION", "LOCAL FROM", "UPLOADED TO", "IN THE STORE", "TIERING"], rows))
 }
 

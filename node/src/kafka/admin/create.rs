@@ -7,12 +7,12 @@ use stamplog_proto::v1::{self, CreateTopicRequest, Right};
 use stamplog_vsr::Durability;
 use tokio::time::Instant;
 
-use super::{Refusal, deadline};
 use crate::broker::{Extras, persist};
 use crate::kafka::Session;
 use crate::kafka::configs::{Configs, check_size};
 use crate::kafka::items::{distinct, each};
 use crate::kafka::names::Names;
+use crate::kafka::verdict::{Refusal, deadline};
 use crate::machine::PARTITIONS;
 
 /// Kafka has such a limit too. The answer for each topic lists all its configs.

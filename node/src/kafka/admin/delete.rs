@@ -8,10 +8,10 @@ use stamplog_proto::v1::{Error, ErrorCode, Right, TruncateRequest};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Refusal, deadline, verdict};
 use crate::broker::persist;
 use crate::kafka::items::{distinct, each};
 use crate::kafka::names::Found;
+use crate::kafka::verdict::{Refusal, deadline, verdict};
 use crate::kafka::{Session, errors};
 
 /// As an offset: all that is committed.

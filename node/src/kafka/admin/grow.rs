@@ -5,10 +5,10 @@ use stamplog_proto::kafka::{
 };
 use stamplog_proto::v1::AlterTopicRequest;
 
-use super::{Refusal, deadline, verdict};
 use crate::broker::Extras;
 use crate::kafka::Session;
 use crate::kafka::items::{distinct, each};
+use crate::kafka::verdict::{Refusal, deadline, verdict};
 use crate::machine::Topic;
 
 impl Session {

@@ -13,8 +13,8 @@ use super::topic::Edit;
 use super::{BROKER, TOPIC, check_size, unknown_resource};
 use crate::broker::Extras;
 use crate::kafka::Session;
-use crate::kafka::admin::{Refusal, deadline, verdict};
 use crate::kafka::items::{distinct, each};
+use crate::kafka::verdict::{Refusal, deadline, verdict};
 use crate::machine::{Topic, TopicSettings};
 
 const SET: i8 = 0;

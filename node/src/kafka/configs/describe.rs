@@ -13,9 +13,9 @@ use super::table::{CONFIGS, Config, Kind};
 use super::{BROKER, Configs, TOPIC, unknown_resource};
 use crate::broker::persist;
 use crate::kafka::Session;
-use crate::kafka::admin::{Refusal, deadline, verdict};
 use crate::kafka::items::{distinct, each};
 use crate::kafka::names::Names;
+use crate::kafka::verdict::{Refusal, deadline, verdict};
 
 // Where a value comes from.
 const SET_ON_TOPIC: i8 = 1;

@@ -26,8 +26,8 @@ pub(crate) fn topic(topic: &TopicInfo) -> Value {
         "max_batch_bytes": topic.max_batch_bytes,
         "timestamps": if topic.log_append_time { "append" } else { "producer" },
         "partitions": topic.partitions,
-        "scaling": topic.scaling.map(policy),
-        "tiering": topic.tiering.map(tiering),
+        "scaling": topic.scaling.as_ref().map(policy),
+        "tiering": topic.tiering.as_ref().map(tiering),
     })
 }
 
@@ -64,7 +64,7 @@ pub(crate) fn scale_event(event: &ScaleEvent) -> Value {
     json!({"time": event.time_ms, "parents": event.parents, "children": event.children, "cause": event.cause})
 }
 
-fn policy(scaling: Scaling) -> Value {
+fn policy(scaling: &Scaling) -> Value {
     json!({
         "by": scaling.by.to_string(),
         "target": scaling.target,
@@ -75,7 +75,7 @@ fn policy(scaling: Scaling) -> Value {
     })
 }
 
-fn tiering(tiering: Tiering) -> Value {
+fn tiering(tiering: &Tiering) -> Value {
     json!({
         "local_retention_bytes": tiering.local_retention_bytes,
         "upload_delay_ms": tiering.upload_delay.as_millis() as u64,

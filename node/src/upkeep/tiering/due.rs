@@ -8,8 +8,9 @@ use tokio::time::Instant;
 use super::RETRY;
 use crate::machine::TopicSettings;
 use crate::shard::Survey;
+use crate::upkeep::failure::Failure;
 use crate::upkeep::plan::CLOCK_SLACK_MS;
-use crate::upkeep::visit::{Failure, Memo, Visit};
+use crate::upkeep::visit::{Memo, Visit};
 
 impl Visit<'_> {
     /// As the primary: asks for the restore, the sweep or the upload that is due.

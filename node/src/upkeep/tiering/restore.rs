@@ -12,7 +12,7 @@ use super::Errand;
 use crate::machine::Intent;
 use crate::shard::Survey;
 use crate::tier::names::Name;
-use crate::upkeep::visit::Failure;
+use crate::upkeep::failure::Failure;
 
 const COPIES: usize = 4;
 

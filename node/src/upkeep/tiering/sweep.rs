@@ -8,8 +8,8 @@ use super::Errand;
 use crate::machine::Intent;
 use crate::shard::Survey;
 use crate::tier::names::Name;
+use crate::upkeep::failure::Failure;
 use crate::upkeep::rounds::Rounds;
-use crate::upkeep::visit::Failure;
 
 impl Errand<'_> {
     pub(super) async fn sweep(&self, before: &Survey) -> Result<(), Failure> {

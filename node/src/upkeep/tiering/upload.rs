@@ -13,9 +13,9 @@ use crate::machine::{AbortedSet, Topic};
 use crate::shard::{Question, Survey};
 use crate::tier::names::{Name, topic_folder};
 use crate::tier::object::Builder;
+use crate::upkeep::failure::Failure;
 use crate::upkeep::manifests::manifest;
 use crate::upkeep::rounds::Rounds;
-use crate::upkeep::visit::Failure;
 
 /// An object ends with the entry that makes it this large.
 const OBJECT_BYTES: usize = 64 << 20;
