@@ -23,6 +23,17 @@ fn simulate(args: &str) -> (Vec<Report>, Output) {
     (reports, output)
 }
 
+#[test]
+fn the_json_keeps_its_released_fields() {
+    let line: serde_json::Value = text("--level protocol --seed 1 --json").parse().unwrap();
+    for number in ["seed", "acked", "lost", "view_changes"] {
+        assert!(line[number].is_u64(), "{number}");
+    }
+    assert!(
+        line["ok"].is_boolean() && line["trace_hash"].is_string() && line["faults"].is_object()
+    );
+}
+
 /// The reports of a run in which every seed passes, and its standard error.
 fn passing(args: &str) -> (Vec<Report>, String) {
     let (reports, output) = simulate(args);

@@ -59,6 +59,7 @@ fn a_disk_that_another_program_fills_to_the_last_byte_is_survived() {
 
     let refused = format!("produce kept --url {}?timeout=2s", cluster.url());
     cluster.feed(&refused, "refused ".repeat(10_000)).exits(1, &["space"]);
+    assert!(Scrape::of(&cluster.http(0)).sum("disk_write_failures_total") > 0);
     cluster.assert_holds("kept", &text(0..100));
 
     // A start writes a new journal, for which the reserve would have kept room.

@@ -10,8 +10,10 @@ use crate::support::Fixture;
 const MINUTE_MS: i32 = 60_000;
 
 /// A producer that writes to partition 0 of `t`.
-struct Writer {
+pub(crate) struct Writer {
     kafka: Kafka,
+    /// To the coordinator of the group `g`.
+    group: Kafka,
     name: String,
     stamp: ProducerStamp,
 }
@@ -28,12 +30,18 @@ fn partition_zero(topic: &str) -> Vec<OffsetTopic> {
 }
 
 impl Writer {
-    fn new(cluster: &Fixture, name: &str, transaction_timeout_ms: i32) -> Writer {
+    pub(crate) fn new(cluster: &Fixture, name: &str, transaction_timeout_ms: i32) -> Writer {
         let stamp = ProducerStamp { id: -1, epoch: -1, sequence: 0 };
-        let mut writer = Writer { kafka: cluster.kafka(0), name: name.into(), stamp };
         // The first of these makes the coordinators.
-        let find = FindCoordinatorRequest { key: name.into(), key_type: 1, keys: vec![] };
-        assert_eq!(patiently(|| writer.kafka.call_as(3, &find).error_code), Code::NONE);
+        let coordinator = |key: &str, key_type| {
+            let find = FindCoordinatorRequest { key: key.into(), key_type, keys: vec![] };
+            let found = wait_for("a coordinator", || {
+                Some(cluster.kafka(0).call_as(3, &find)).filter(|it| it.error_code == Code::NONE)
+            });
+            cluster.kafka(found.node_id as usize)
+        };
+        let (kafka, group) = (coordinator(name, 1), coordinator("g", 0));
+        let mut writer = Writer { kafka, group, name: name.into(), stamp };
         assert_eq!(writer.init(transaction_timeout_ms), Code::NONE);
         writer
     }
@@ -81,7 +89,7 @@ impl Writer {
     }
 
     #[track_caller]
-    fn stage(&mut self, offset: i64) {
+    pub(crate) fn stage(&mut self, offset: i64) {
         let (transactional_id, group_id) = (self.name.clone(), "g".to_owned());
         let ProducerStamp { id: producer_id, epoch: producer_epoch, .. } = self.stamp;
         let partitions = vec![TxnCommitPartition { offset, ..Default::default() }];
@@ -96,7 +104,7 @@ impl Writer {
         let add =
             AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id };
         assert_eq!(patiently(|| self.kafka.call(&add).error_code), Code::NONE);
-        let staged = patiently(|| self.kafka.call(&commit).topics[0].partitions[0].error_code);
+        let staged = patiently(|| self.group.call(&commit).topics[0].partitions[0].error_code);
         assert_eq!(staged, Code::NONE);
     }
 

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use stamplog_tests::{Process, Signal, wait_until};
 
-use crate::support::{Fixture, binary};
+use crate::support::{Fixture, array, binary};
 
 /// Gives the binary under test for those that cargo would build, and moves `dev` to free ports.
 const CARGO: &str = r#"#!/bin/sh
@@ -54,4 +54,20 @@ fn its_commands_work() {
     // As JSON, in the group, and over HTTP.
     assert_eq!(printed.text().matches("shipped").count(), 3, "{}", printed.text());
     assert!(printed.text().contains("healthy"));
+}
+
+/// What the stand-in for cargo takes for granted.
+#[test]
+fn the_one_default_binary_is_stamplog_in_node() {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["metadata", "--no-deps", "--offline", "--format-version", "1"])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    let metadata = Process::run(&mut cargo, b"").succeeds().json();
+    let defaults = array(&metadata["workspace_default_members"]);
+    let packages = array(&metadata["packages"]).iter().filter(|it| defaults.contains(&it["id"]));
+    let targets = packages.flat_map(|it| array(&it["targets"]));
+    let binaries: Vec<_> = targets.filter(|it| it["kind"][0] == "bin").collect();
+    assert_eq!((binaries.len(), &binaries[0]["name"]), (1, &"stamplog".into()));
+    assert!(binaries[0]["src_path"].as_str().unwrap().contains("/node/src/"));
 }

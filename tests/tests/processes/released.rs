@@ -3,6 +3,7 @@
 
 mod answers;
 mod definitions;
+mod http;
 mod open;
 mod shape;
 mod specimen;

@@ -3,7 +3,7 @@
 mod acls;
 mod defaults;
 mod first_admin;
-mod grpc;
+pub(crate) mod grpc;
 mod http;
 mod listings;
 mod logins;

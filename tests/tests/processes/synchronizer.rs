@@ -40,7 +40,7 @@ fn the_lease_has_one_holder_and_passes_on_when_that_dies() {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Settings(BTreeMap<String, String>);
+pub(crate) struct Settings(pub(crate) BTreeMap<String, String>);
 
 impl SharedState for Settings {
     type Update = (String, String);

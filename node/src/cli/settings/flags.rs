@@ -12,7 +12,7 @@ pub(super) const CONFIG: &str = "config";
 const SWITCH: &str = "true|false";
 
 /// Name, kind of value, help.
-const SETTINGS: &[(&str, &str, &str)] = &[
+pub(super) const SETTINGS: &[(&str, &str, &str)] = &[
     ("id", "N", "This node's id in its cluster [default: 0 in a cluster of one]"),
     ("data-dir", "DIR", "Where the node keeps its data; created if missing"),
     (

@@ -39,6 +39,48 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
     assert_eq!(log_level, LevelFilter::DEBUG);
 }
 
+/// The release's record of the defaults is taken from the help.
+#[test]
+fn each_default_in_the_help_is_the_real_one() {
+    let store = "object-store = 's3://bucket'";
+    let resolved = |variables: Pairs| {
+        let Settings { config, log_level, log_format } =
+            resolve(DATA_DIR, variables, store).unwrap();
+        (format!("{config:?}"), log_level, log_format == LogFormat::Json)
+    };
+    let mut compared = 0;
+    for (name, _, help) in flags::SETTINGS {
+        let default = help.split_once("[default: ").and_then(|(_, it)| it.strip_suffix(']'));
+        // The store's library has the region's.
+        let is_literal = |it: &&str| !it.contains(' ') && !["generated", "us-east-1"].contains(it);
+        if let Some(default) = default.filter(is_literal) {
+            assert_eq!(resolved(&[(variable_name(name).leak(), default)]), resolved(&[]), "{name}");
+            compared += 1;
+        }
+    }
+    assert!(compared >= 18, "{compared}");
+}
+
+#[test]
+fn the_default_ports_and_named_values_are_those_of_the_first_release() {
+    let config = resolve(DATA_DIR, &[("STAMPLOG_ID", "2")], "").unwrap().config;
+    assert_eq!([config.listen, config.peer_listen], ["127.0.0.1:7402", "127.0.0.1:7502"]);
+    for (name, values) in [
+        ("log-level", "off error warn info debug trace"),
+        ("log-format", "text json"),
+        ("kafka-listen", "off"),
+        ("http-listen", "off"),
+        ("sync-interval", "off"),
+    ] {
+        for value in values.split(' ') {
+            assert!(
+                resolve(DATA_DIR, &[], format!("{name} = '{value}'")).is_ok(),
+                "{name} {value}"
+            );
+        }
+    }
+}
+
 #[test]
 fn the_file_may_have_a_byte_order_mark_crlf_and_underscores() {
     let file = "\u{feff}sync_interval = '500 ms'\r\nmax_record_size = 1048576\r\n";

@@ -1,11 +1,11 @@
 //! The shapes of what running nodes answer: JSON, metrics, routes and Kafka's versions.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use stamplog_proto::kafka::ApiVersionsRequest;
 use stamplog_tests::{Process, Signal, wait_for, wait_until};
 
 use super::shape::Shape;
-use super::{open, specimen};
+use super::{http, open, specimen};
 use crate::support::{Fixture, array};
 
 /// In an order in which each succeeds. The specimen gives few fields cause to be `null`.
@@ -15,9 +15,11 @@ const COMMANDS: &[&str] = &[
     "stream list",
     "stream describe shop",
     "stream delete new",
-    "topic create new --scale-by bytes --scale-target 1MiB --tiered",
+    "topic create new --scale-by bytes --scale-target 1MiB --tiered --retention-time 2d \
+     --retention-size 1GiB --max-batch-size 1MiB",
     "topic alter new --retention-time 1d",
     "topic list --all",
+    "topic describe new",
     "topic describe lossy",
     "topic describe archive",
     "topic split new 0",
@@ -35,7 +37,7 @@ const COMMANDS: &[&str] = &[
     "group restore billing noon",
     "group delete-checkpoint billing night",
     "group delete auditor",
-    "user create new --write-rate 1MiB",
+    "user create new --write-rate 1MiB --read-rate 2MiB",
     "user password new",
     "user alter new --read-rate 1MiB",
     "user grant new read --topic t",
@@ -58,17 +60,21 @@ fn json_output_metrics_and_routes_keep_their_names_and_types() {
     for flags in ["", "--entries", "--records"] {
         add_output(&mut shape, &cluster, &format!("inspect node-0 {flags}"), 0);
     }
-    specimen::start(&mut cluster);
-    add_http(&mut shape, &cluster);
+    specimen::start_with(&mut cluster, "");
+    http::add_routes(&mut shape, &cluster);
+    http::add_metrics(&mut shape, &cluster);
     for api in cluster.kafka(0).call(&ApiVersionsRequest::default()).apis {
         for version in api.min_version..=api.max_version {
             shape.add(format!("kafka request {:02} version {version:02}", api.key), "served");
         }
     }
     COMMANDS.iter().for_each(|command| add_output(&mut shape, &cluster, command, 0));
+    add_defaults(&mut shape, &cluster);
     add_what_is_under_way(&mut shape, &cluster);
     add_trouble(&mut shape, &mut cluster);
     add_dev(&mut shape, &mut cluster);
+    drop(cluster);
+    add_moves(&mut shape);
     shape.assert_recorded_in("answers.txt");
 }
 
@@ -86,43 +92,36 @@ fn add_output(shape: &mut Shape, cluster: &Fixture, command: &str, status: i32) 
     }
 }
 
-fn add_http(shape: &mut Shape, cluster: &Fixture) {
-    let http = cluster.http(cluster.primary("t"));
-    for route in array(&http.get("/api").json()["routes"]) {
-        shape.add(format!("route {}", route.as_str().unwrap()), "served");
-    }
-    // The other routes answer as their commands do.
-    for (path, query) in [
-        ("/api", ""),
-        ("/api/activity", ""),
-        ("/api/lags", ""),
-        ("/api/topics/default/lossy/records", "?from=1"),
-        ("/api/topics/default/lossy/records", "?from=-1"),
-    ] {
-        shape.add_json(&format!("GET {path} $"), &http.get(&format!("{path}{query}")).json());
-    }
-    let write = |body: Value| http.send("POST /api/topics/default/t/records", body);
-    shape.add_json("POST records $", &write(json!({"records": [{}], "partition": 0})).json());
-    let conflict = write(json!({"records": [{}], "partition": 0, "expected_offset": 0}));
-    shape.add_json("HTTP error $", &conflict.fails(409, "offset_conflict"));
-    let deleted = http.get("/api/topics/default/trimmed/records?from=0");
-    shape.add_json("HTTP error $", &deleted.fails(416, "offset_out_of_range"));
-
-    for page in cluster.nodes().map(|node| cluster.http(node).get("/metrics").body) {
-        for line in page.lines() {
-            if let Some((name, kind)) =
-                line.strip_prefix("# TYPE ").and_then(|it| it.split_once(' '))
-            {
-                shape.add(format!("metric {name}"), kind);
-            } else if let Some((name, labels)) =
-                line.split_once('{').filter(|_| !line.starts_with('#'))
-            {
-                for label in labels.split(',').filter_map(|it| it.split_once('=')) {
-                    shape.add(format!("metric {name} {}", label.0), "label");
-                }
-            }
+/// A new topic's settings, as the cluster chooses them.
+fn add_defaults(shape: &mut Shape, cluster: &Fixture) {
+    let mut plain = cluster.json("topic create plain");
+    let mut special =
+        cluster.json("topic create special --tiered --scale-by bytes --scale-target 1MiB");
+    for name in ["scaling", "tiering"] {
+        for (key, value) in special[name].take().as_object().unwrap() {
+            plain[format!("{name}.{key}")] = value.clone();
         }
     }
+    for (key, value) in plain.as_object().unwrap() {
+        if !["id", "name", "stream"].contains(&key.as_str()) {
+            shape.add(format!("topic default {key}"), format!("is {value}"));
+        }
+    }
+}
+
+fn add_moves(shape: &mut Shape) {
+    let mut cluster = Fixture::idle(1);
+    cluster.start_all("--move-rate 1KiB");
+    cluster.create("t");
+    (0..20).for_each(|_| cluster.produce("t", specimen::padding()));
+    cluster.join(1, 0, "");
+    add_output(shape, &cluster, "cluster decommission 0 --no-wait", 0);
+    let moves = wait_for("a copy under way", || {
+        let moves = cluster.json("cluster moves");
+        let is_copying = |it: &Value| ["from", "to", "lag"].iter().all(|key| it[key].is_number());
+        array(&moves["moves"]).iter().any(is_copying).then_some(moves)
+    });
+    shape.add_json("cluster moves $", &moves);
 }
 
 fn add_what_is_under_way(shape: &mut Shape, cluster: &Fixture) {
@@ -135,6 +134,14 @@ fn add_what_is_under_way(shape: &mut Shape, cluster: &Fixture) {
     let _writer = cluster.open_transaction("t --transactional-id writer", "open\n");
     add_output(shape, cluster, "transaction list", 0);
     add_output(shape, cluster, "transaction abort writer", 0);
+    // An old specimen has forgotten its own.
+    cluster.produce("t --transaction", "committed\n");
+    let ended = wait_for("both ends", || {
+        let all = cluster.json("transaction list");
+        let has = |state| array(&all).iter().any(|it| it["state"] == state);
+        (has("aborted") && has("committed")).then_some(all)
+    });
+    shape.add_json("transaction list $", &ended);
     let metered = wait_for("rates", || {
         let topic = cluster.json("topic describe elastic");
         array(&topic["partitions"]).iter().any(|it| it["rates"].is_object()).then_some(topic)
@@ -147,11 +154,13 @@ fn add_trouble(shape: &mut Shape, cluster: &mut Fixture) {
     let holder = cluster.primary("lone");
     cluster.kill((holder + 1) % 3);
     cluster.run("topic alter lone --replicas 3").succeeds();
-    wait_until("an obstacle", || {
-        array(&cluster.json("cluster moves")["moves"]).iter().any(|it| it["obstacle"].is_string())
+    let stuck = wait_for("an obstacle", || {
+        let moves = cluster.json("cluster moves");
+        array(&moves["moves"]).iter().any(|it| it["obstacle"].is_string()).then_some(moves)
     });
-    add_output(shape, cluster, "cluster moves", 0);
+    shape.add_json("cluster moves $", &stuck);
     add_output(shape, cluster, "cluster status", 1);
+    add_output(shape, cluster, "topic describe stranded", 0);
     cluster.kill((holder + 2) % 3);
     wait_until("the quorum's loss", || {
         let plan = cluster.run("cluster recover --dry-run --json");

@@ -70,9 +70,32 @@ fn the_commands_keep_their_flags_settings_and_defaults() {
     shape.assert_recorded_in("commands.txt");
 }
 
+/// The values of the flags that have parsers of their own, and so list no choices.
+#[test]
+fn the_named_values_are_still_taken() {
+    for (command, values) in [
+        ("topic create t --durability", "replicated persisted"),
+        ("topic create t --scale-by", "bytes records manual"),
+        ("topic create t --retention-time", "unlimited"),
+        ("topic create t --retention-size", "unlimited"),
+        ("topic truncate t --before", "end"),
+        ("produce t -z", "none gzip snappy lz4 zstd"),
+        ("consume t --from", "start end 7 -7 @1700000000000"),
+        ("consume t --reset", "fail start end"),
+        ("user alter u --read-rate", "off"),
+        ("user grant --cluster u", "describe read write create manage"),
+    ] {
+        let takes = |value| {
+            let words = ["stamplog"].into_iter().chain(command.split(' ')).chain([value]);
+            stamplog::cli::grammar().try_get_matches_from(words).is_ok()
+        };
+        assert!(values.split(' ').all(takes) && !takes("nonsense"), "{command}");
+    }
+}
+
 fn add_command(shape: &mut Shape, path: &str, command: &Command) {
     let (mut places, mut required) = (1.., Vec::new());
-    for arg in command.get_arguments() {
+    for arg in command.get_arguments().filter(|arg| !arg.is_hide_set()) {
         let name = match (arg.get_long(), arg.get_short()) {
             (Some(long), _) => format!("--{long}"),
             (None, Some(short)) => format!("-{short}"),
@@ -91,7 +114,7 @@ fn add_command(shape: &mut Shape, path: &str, command: &Command) {
         if let Some(default) = default_of(arg) {
             shape.add(format!("{part} default"), default);
         }
-        for choice in arg.get_possible_values() {
+        for choice in arg.get_possible_values().iter().filter(|_| arg.get_action().takes_values()) {
             shape.add(format!("{part} {}", choice.get_name()), "a choice");
         }
     }
@@ -102,11 +125,13 @@ fn add_command(shape: &mut Shape, path: &str, command: &Command) {
     }
 }
 
-/// One that depends on other things stands only in the help.
+/// That of a setting stands in its help, which another test holds to the real one. A default that is
+/// told in words depends on other things.
 fn default_of(arg: &Arg) -> Option<String> {
     if let [default] = arg.get_default_values() {
         return Some(default.display().to_string());
     }
     let help = arg.get_help()?.to_string();
-    Some(help.split_once("[default: ")?.1.rsplit_once(']')?.0.to_owned())
+    let default = help.split_once("[default: ")?.1.rsplit_once(']')?.0;
+    (!default.contains(' ')).then(|| default.to_owned())
 }

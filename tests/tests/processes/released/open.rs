@@ -3,12 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
+use stamplog_client::Client;
 use stamplog_tests::{Login, Mechanism, Process, wait_until};
 
-use super::specimen::{self, FLAGS, PASSWORD, TOPICS, ask};
-use crate::support::{Fixture, text};
+use super::specimen::{self, FLAGS, PASSWORD, TOPICS, ask, padding, write_once};
+use crate::security::grpc::block_on;
+use crate::support::{Fixture, array, text};
+use crate::synchronizer::Settings;
 
 #[test]
 fn the_data_of_every_release_opens_whole() {
@@ -44,21 +48,24 @@ fn check(archive: &Path) {
     for node in cluster.nodes() {
         cluster.run(&format!("inspect node-{node}")).succeeds();
     }
-    specimen::start(&mut cluster);
+    specimen::start_with(&mut cluster, "");
     let answers = fs::read(cluster.folder().join("answers.json")).unwrap();
     let answers: Map<_, _> = serde_json::from_slice(&answers).unwrap();
     for (question, then) in &answers {
         assert_holds(&ask(&cluster, question), then, question);
     }
     check_logins(&cluster);
-    check_open_transaction(&cluster);
+    check_what_expires(&cluster);
+    check_open_transactions(&cluster);
+    check_shared_value(&cluster);
+    assert_eq!(array(&cluster.json("topic describe moving")["partitions"][0]["replicas"]).len(), 3);
 
-    // Each copy has to be whole, and not only the one that led.
+    // The answers must not rest on the copy that leads at first.
     for node in cluster.nodes() {
         cluster.terminate(node).succeeds();
-        for topic in TOPICS {
-            let question = format!("consume {topic} --until-end");
-            assert_holds(&ask(&cluster, &question), &answers[&question], &question);
+        let needs_all = |it: &str| it == "cluster status" || it.contains("stranded");
+        for (question, then) in answers.iter().filter(|(it, _)| !needs_all(it)) {
+            assert_holds(&ask(&cluster, question), then, question);
         }
         cluster.start_with(node, &format!("{FLAGS} --rack r{node}"));
         cluster.wait_healthy();
@@ -105,9 +112,33 @@ fn check_logins(cluster: &Fixture) {
     }
 }
 
-fn check_open_transaction(cluster: &Fixture) {
-    assert_eq!(cluster.consume("pending --read-uncommitted"), "before\nopen\nbehind\n");
-    // In a specimen that is older than its timeout, the cluster aborts it first.
-    cluster.run("transaction abort idler");
-    wait_until("the abort", || cluster.consume("pending") == "before\nbehind\n");
+/// Producers and transactional ids are forgotten after 7 days, so only a young specimen shows them.
+fn check_what_expires(cluster: &Fixture) {
+    let written = fs::metadata(cluster.folder().join("token")).unwrap().modified().unwrap();
+    if written.elapsed().is_ok_and(|age| age > Duration::from_secs(6 * 24 * 3600)) {
+        return;
+    }
+    assert_eq!(write_once(cluster)["records"][0]["offset"], 200);
+    let ids = cluster.json("transaction list");
+    let names: Vec<_> = array(&ids).iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["cashier", "idler", "late-stager", "sleeper", "stager", "teller"]);
+}
+
+fn check_open_transactions(cluster: &Fixture) {
+    let all = format!("before\nopen\n{}\nopen too\nbehind\n", padding());
+    assert_eq!(cluster.consume("pending --read-uncommitted"), all);
+    // In a specimen that is older than their timeout, the cluster aborts them first.
+    for id in ["sleeper", "idler"] {
+        cluster.run(&format!("transaction abort {id}"));
+    }
+    let committed = format!("before\n{}\nbehind\n", padding());
+    wait_until("the aborts", || cluster.consume("pending") == committed);
+}
+
+fn check_shared_value(cluster: &Fixture) {
+    block_on(async {
+        let client = Client::connect(&cluster.url()).await.unwrap();
+        let shared = client.synchronizer::<Settings>("shared").await.unwrap();
+        assert_eq!(shared.state().0["last"], format!("49{}", padding()));
+    });
 }

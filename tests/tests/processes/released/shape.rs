@@ -8,6 +8,22 @@ use serde_json::Value;
 /// The type of a JSON field that has only been seen without a value. It is held to no type.
 const NULL: &str = "null";
 
+/// The fields whose strings are names that a program may compare.
+const NAMING: [&str; 10] = [
+    "state",
+    "kind",
+    "phase",
+    "protocol",
+    "durability",
+    "timestamps",
+    "by",
+    "right",
+    "scope",
+    "code",
+];
+/// The fact of such a name. Those that only show for a moment need not be recorded.
+const NAME: &str = "a name";
+
 /// For each part of an interface, what a program may rely on.
 #[derive(Default)]
 pub(super) struct Shape(BTreeMap<String, String>);
@@ -31,7 +47,12 @@ impl Shape {
             Value::Null => NULL,
             Value::Bool(_) => "boolean",
             Value::Number(_) => "number",
-            Value::String(_) => "string",
+            Value::String(text) => {
+                if path.rsplit_once('.').is_some_and(|(_, field)| NAMING.contains(&field)) {
+                    self.add(format!("{path} {text:?}"), NAME);
+                }
+                "string"
+            }
             Value::Array(items) => {
                 items.iter().for_each(|item| self.add_json(&format!("{path}[]"), item));
                 "array"
@@ -70,7 +91,9 @@ impl Shape {
             let lines = self.0.iter().map(|(part, fact)| format!("{part} = {fact}\n"));
             return fs::write(path, lines.collect::<String>()).expect(file);
         }
-        let new: Vec<_> = self.0.keys().filter(|part| !recorded.0.contains_key(*part)).collect();
+        let is_new =
+            |(part, fact): &(&String, &String)| *fact != NAME && !recorded.0.contains_key(*part);
+        let new: Vec<_> = self.0.iter().filter(is_new).map(|(part, _)| part).collect();
         assert!(new.is_empty(), "run this test with RECORD_SHAPES=1, to add to {file}: {new:#?}");
     }
 }
@@ -88,4 +111,6 @@ fn a_field_may_be_added_but_not_removed_or_given_another_type() {
         of(r#"[{"a": 1}, {"a": "1"}]"#).breaks(&released),
         ["x[].a was number, and is number | string", "x[].b is gone"]
     );
+    let renamed = of(r#"{"state": "begun"}"#).breaks(&of(r#"{"state": "open"}"#));
+    assert_eq!(renamed, [r#"x.state "open" is gone"#]);
 }
