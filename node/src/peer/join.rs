@@ -181,7 +181,7 @@ async fn ask_all(context: &Context, sender: &Sender, known: &[Member]) -> Result
             check_founders(context, response)?;
             round.is_taken |= response.is_taken && response.metadata.is_some();
         }
-        match response.and_then(|response| read_answer(context, node, &response)) {
+        match response.and_then(|response| read_answer(context, node, known, &response)) {
             Ok((node, answer)) => drop(round.answers.insert(node, answer)),
             Err(why) => {
                 let who =
@@ -235,7 +235,7 @@ fn unfounded_status(
 fn division(answers: &BTreeMap<NodeId, Answer>) -> String {
     let members = answers.iter().filter_map(|(node, answer)| match answer {
         Answer::Member { cluster, .. } => Some(format!("node {node} to {:032x}", cluster.id)),
-        Answer::Empty(_) => None,
+        Answer::Empty(_) | Answer::Waiting => None,
     });
     format!(
         "its peers belong to different clusters ({}); correct the data directory or `peers` of \
@@ -278,6 +278,7 @@ fn check_founders(context: &Context, response: &IntroduceResponse) -> Result<(),
 fn read_answer(
     context: &Context,
     expected: Option<NodeId>,
+    known: &[Member],
     response: &IntroduceResponse,
 ) -> Result<(NodeId, Answer), String> {
     let malformed = || "its answer is malformed".to_owned();
@@ -293,8 +294,10 @@ fn read_answer(
         members.iter().find(|member| member.node == node).cloned().ok_or_else(malformed)?;
     let Some(id) = decode_id(&sender.cluster) else {
         return match context.config.join {
-            Some(_) => Err("it has not joined a cluster itself".to_owned()),
             None if response.peers == expected_ids(context) => Ok((node, Answer::Empty(itself))),
+            // Members that were wiped together would otherwise wait for each other for ever.
+            _ if known.iter().any(|member| member.node == node) => Ok((node, Answer::Waiting)),
+            Some(_) => Err("it has not joined a cluster itself".to_owned()),
             None => {
                 Err(format!("its `peers` names the nodes {:?}; make them agree", response.peers))
             }

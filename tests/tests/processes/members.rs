@@ -85,6 +85,23 @@ fn a_throttled_move_shows_its_lag_and_its_obstacle_and_survives_a_kill_of_all() 
 }
 
 #[test]
+fn a_majority_that_is_wiped_comes_back_with_join() {
+    let mut cluster = Fixture::healthy(3);
+    cluster.create("kept --durability persisted");
+    cluster.produce("kept", text(0..10));
+    // As in a grown cluster, one has `peers` and one `join`, and then both have `join`.
+    for joining in [2, 1] {
+        cluster.wait_healthy();
+        (1..3).for_each(|node| _ = cluster.terminate(node));
+        (1..3).for_each(|node| cluster.wipe(node));
+        cluster.set_join(joining, 0);
+        (1..3).for_each(|node| cluster.start(node));
+    }
+    cluster.wait_healthy();
+    cluster.assert_holds("kept", &text(0..10));
+}
+
+#[test]
 fn a_wiped_lone_founder_rejoins_the_cluster_that_has_grown_from_it() {
     let mut cluster = Fixture::healthy(1);
     cluster.create("t");

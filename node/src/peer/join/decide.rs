@@ -9,18 +9,18 @@ use crate::cluster::{NO_DIRECTORY, merge};
 
 #[derive(Clone, Debug)]
 pub(super) enum Answer {
+    /// It has not joined, and would found a cluster with this node.
     Empty(Member),
+    /// It has not joined, and can only do that.
+    Waiting,
     /// `is_current` is false until it has read its journal.
-    Member {
-        cluster: Cluster,
-        is_current: bool,
-    },
+    Member { cluster: Cluster, is_current: bool },
 }
 
 impl Answer {
     pub(super) fn members(&self) -> &[Member] {
         match self {
-            Self::Empty(_) => &[],
+            Self::Empty(_) | Self::Waiting => &[],
             Self::Member { cluster, .. } => &cluster.members,
         }
     }
@@ -59,6 +59,7 @@ pub(super) fn decide(
                 cluster.members.iter().for_each(|member| _ = merge(&mut members, member));
             }
             Answer::Empty(member) => _ = merge(&mut empty, member),
+            Answer::Waiting => {}
         }
     }
     let Some(latest) = clusters.iter().max_by_key(|cluster| cluster.metadata.epoch()) else {
@@ -97,7 +98,8 @@ pub(super) fn decide(
         quorums.is_witnessed(heard) && quorums.is_met(heard | merged.metadata.set_of([own.node]));
     // A node that was given up cannot know of a later one, and may never answer.
     let is_heard = |member: &Member| {
-        let is_empty = matches!(answers.get(&member.node), Some(Answer::Empty(_)));
+        let is_empty =
+            matches!(answers.get(&member.node), Some(Answer::Empty(_) | Answer::Waiting));
         member.node == own.node
             || member.directory == NO_DIRECTORY
             || is_empty
@@ -158,6 +160,12 @@ mod tests {
         let answers = [0, 2].map(|node| (NodeId(node), empty(node))).into();
         assert_eq!(decide(&member(1, (11, 1)), &FOUNDERS, &answers), Step::Unfounded);
         assert_eq!(decide(&member(0, (10, 1)), &[], &BTreeMap::new()), Step::Unfounded);
+    }
+
+    #[test]
+    fn a_node_that_can_only_join_is_heard_but_founds_nothing() {
+        assert_eq!(node_0_on(20, &[knowing(10, 1), Answer::Waiting]), claim(2));
+        assert_eq!(node_0_on(10, &[Answer::Waiting, Answer::Waiting]), Step::Unfounded);
     }
 
     #[test]
