@@ -97,7 +97,7 @@ impl Broker {
                 lag: primary.map(|it| {
                     it.end_offset.saturating_sub(end_on(to).unwrap_or(0).max(it.start_offset))
                 }),
-                obstacle: match advance(task, &reports, |_| false) {
+                obstacle: match advance(task, catalog.durability(task.group), &reports, |_| false) {
                     Verdict::Stuck(why) => why,
                     _ => String::new(),
                 },

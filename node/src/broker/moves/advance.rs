@@ -2,7 +2,7 @@
 
 use stamplog_proto::peer::{ReplicaReport, Suspicion};
 use stamplog_vsr::planted::Bug;
-use stamplog_vsr::{NodeId, Obstacle, Quorums, Step, Waiver};
+use stamplog_vsr::{Durability, NodeId, Obstacle, Quorums, Step, Waiver};
 
 use super::Task;
 use crate::broker::report::Reports;
@@ -27,7 +27,12 @@ fn waiver_of(report: &ReplicaReport) -> Waiver {
 }
 
 /// `is_lost` says whether a newcomer is no longer worth waiting for.
-pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -> bool) -> Verdict {
+pub(super) fn advance(
+    task: &Task,
+    durability: Durability,
+    reports: &Reports,
+    is_lost: impl Fn(NodeId) -> bool,
+) -> Verdict {
     let Task { group, configuration, begin } = task;
     let step = match *begin {
         Some(Err(why)) => return Verdict::Stuck(why.to_owned()),
@@ -47,7 +52,7 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
     let has_quorum =
         Quorums::new(configuration, Waiver::default()).is_met(configuration.set_of(up));
     let is_hopeless = (primary.is_none() && !has_quorum) || newcomer.is_some_and(is_lost);
-    if begin.is_none() && is_hopeless && can_go_back(task, reports) {
+    if begin.is_none() && is_hopeless && can_go_back(task, durability, reports) {
         return Verdict::Take(Step::Abandon);
     }
     let Some((leader, primary)) = primary else {
@@ -70,12 +75,19 @@ pub(super) fn advance(task: &Task, reports: &Reports, is_lost: impl Fn(NodeId) -
 
 /// Whether the old voters could go on by themselves. If not, the newcomer may have the last copy,
 /// which abandoning the move would delete.
-fn can_go_back(Task { group, configuration, .. }: &Task, reports: &Reports) -> bool {
+fn can_go_back(
+    Task { group, configuration, .. }: &Task,
+    durability: Durability,
+    reports: &Reports,
+) -> bool {
     let replicas = || reports.replicas(*group).filter(|it| epoch_of(it.1) == configuration.epoch());
     let waiver = replicas().map(|(_, report)| waiver_of(report)).max_by_key(|it| it.recency());
     let remembers = |report: &ReplicaReport| {
         let remains = report.remains.unwrap_or_default();
-        !remains.stalled && matches!(remains.suspicion(), Suspicion::None | Suspicion::Tail)
+        // A power cut takes nothing that a `persisted` replica has acknowledged.
+        let is_harmless =
+            remains.suspicion() == Suspicion::Tail && durability == Durability::Persisted;
+        !remains.stalled && (remains.suspicion() == Suspicion::None || is_harmless)
     };
     let voters = configuration.voters();
     let mut sound = replicas().filter(|(node, it)| voters.contains(node) && remembers(it));
@@ -117,13 +129,14 @@ fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
 mod tests {
     use stamplog_proto::peer::{Remains, ReportResponse};
     use stamplog_storage::GroupId;
+    use stamplog_vsr::Durability::{Persisted, Replicated};
     use stamplog_vsr::{Configuration, Incarnation};
 
     use super::*;
     use crate::cluster::{configuration_to_wire, group_to_wire};
 
     /// The verdict on a move from node 0 to node 1, if they say this. One that says nothing is lost.
-    fn verdict(said: [Option<ReplicaReport>; 2]) -> Verdict {
+    fn verdict(durability: Durability, said: [Option<ReplicaReport>; 2]) -> Verdict {
         let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
         let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
         let (group, configuration) =
@@ -136,7 +149,9 @@ mod tests {
         };
         let answers = said.map(|report| report.map(answer).ok_or_else(String::new));
         let reports = Reports::of([NodeId(0), NodeId(1)].into_iter().zip(answers));
-        advance(&Task { group, configuration, begin: None }, &reports, |it| !reports.is_up(it))
+        advance(&Task { group, configuration, begin: None }, durability, &reports, |it| {
+            !reports.is_up(it)
+        })
     }
 
     fn replica(suspicion: Suspicion) -> ReplicaReport {
@@ -148,7 +163,7 @@ mod tests {
     fn a_newcomer_gets_its_vote_only_once_the_primary_vouches_for_it() {
         let verdict = |behind| {
             let primary = ReplicaReport { leads: true, behind, ..replica(Suspicion::None) };
-            verdict([Some(primary), Some(replica(Suspicion::None))])
+            verdict(Replicated, [Some(primary), Some(replica(Suspicion::None))])
         };
         assert_eq!(verdict(vec![1]), Verdict::Wait);
         assert_eq!(verdict(vec![]), Verdict::Take(Step::Join));
@@ -156,9 +171,18 @@ mod tests {
 
     #[test]
     fn a_move_is_abandoned_only_if_the_newcomer_cannot_have_the_last_copy() {
-        let verdict = |old: Option<Suspicion>| verdict([old.map(replica), None]);
-        assert_eq!(verdict(Some(Suspicion::None)), Verdict::Take(Step::Abandon));
-        assert!(matches!(verdict(Some(Suspicion::Wiped)), Verdict::Stuck(_)));
-        assert!(matches!(verdict(None), Verdict::Stuck(_)));
+        let abandons = |durability, old: Option<Suspicion>| match verdict(
+            durability,
+            [old.map(replica), None],
+        ) {
+            Verdict::Stuck(_) => false,
+            Verdict::Take(Step::Abandon) => true,
+            other => panic!("{other:?}"),
+        };
+        assert!(abandons(Replicated, Some(Suspicion::None)));
+        assert!(abandons(Persisted, Some(Suspicion::Tail)));
+        assert!(!abandons(Replicated, Some(Suspicion::Tail)));
+        assert!(!abandons(Persisted, Some(Suspicion::Wiped)));
+        assert!(!abandons(Persisted, None));
     }
 }

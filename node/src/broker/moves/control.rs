@@ -95,7 +95,7 @@ impl Broker {
         let mut steps = Vec::new();
         for task in &tasks {
             agenda.stuck.remove(&task.group);
-            match advance(task, &reports, is_lost) {
+            match advance(task, catalog.durability(task.group), &reports, is_lost) {
                 Verdict::Take(step) => steps.push(self.to_command(task, step)),
                 Verdict::Wait => {}
                 Verdict::Stuck(_) => _ = agenda.stuck.insert(task.group, now),

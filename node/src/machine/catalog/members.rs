@@ -12,7 +12,7 @@ use stamplog_proto::peer::{
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::{GroupId, Member};
-use stamplog_vsr::{Configuration, Incarnation, MAX_MEMBERS, NodeId, Step};
+use stamplog_vsr::{Configuration, Durability, Incarnation, MAX_MEMBERS, NodeId, Step};
 
 use super::{Catalog, Outcome, coordinators, invalid};
 use crate::cluster::{
@@ -46,6 +46,11 @@ impl Catalog {
         }
         let first = || self.coordinators()?.first_configuration(group);
         self.members.internal.get(&group).cloned().or_else(first)
+    }
+
+    /// The cluster's own groups are `persisted`.
+    pub(crate) fn durability(&self, group: GroupId) -> Durability {
+        self.by_id.get(&group.topic).map_or(Durability::Persisted, |topic| topic.durability)
     }
 
     /// Those of the coordinators, if there are any, and of all partitions.
