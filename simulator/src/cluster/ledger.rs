@@ -60,10 +60,11 @@ impl Harm {
         *last = op.max(*last);
     }
 
-    /// A process that began at `started_at` has recovered, and serves.
-    pub(super) fn on_recovered(&mut self, started_at: Duration) {
+    /// A process that began at `started_at` has recovered, and serves. If its start was `hampered`,
+    /// it may have gone on with one copy of its identity.
+    pub(super) fn on_recovered(&mut self, started_at: Duration, hampered: bool) {
         self.unjudged_since.take_if(|since| *since <= started_at);
-        self.unmended_since.take_if(|since| *since <= started_at);
+        self.unmended_since.take_if(|since| *since <= started_at && !hampered);
     }
 
     /// Forgets the holes that the disk no longer has.

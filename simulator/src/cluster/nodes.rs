@@ -181,7 +181,7 @@ impl Cluster {
         }
         if serves {
             process.serves = true;
-            stage.ledger.borrow_mut().harm[node].on_recovered(process.started_at);
+            stage.ledger.borrow_mut().harm[node].on_recovered(process.started_at, process.hampered);
         }
         let exit = process.shared.borrow_mut().exit.take();
         let sync_failed =
