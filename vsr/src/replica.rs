@@ -108,10 +108,10 @@ struct Timers {
     pre_voted_at: Option<u64>,
     /// When it withdrew from elections for a while, because it could not lead.
     withdrew_at: Option<u64>,
-    /// When it resigned because the backups that it reaches have no room.
-    made_way_at: Option<u64>,
     /// How often it has done so for want of commits, since it last saw a write commit in good time.
     stalls: u32,
+    /// When it resigned because the backups that it reaches have no room.
+    made_way_at: Option<u64>,
 }
 
 impl Timers {
