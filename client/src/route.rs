@@ -5,6 +5,8 @@ use std::time::Duration;
 use stamplog_proto::v1;
 use tokio::time::Instant;
 
+use crate::{Error, ErrorCode};
+
 /// A request that is overdue by this much starts the probing of other nodes.
 pub(crate) const STALL: Duration = Duration::from_millis(250);
 
@@ -37,6 +39,8 @@ pub(crate) struct Route {
     guess: usize,
     backoff: Duration,
     not_before: Option<Instant>,
+    /// Whether a node has said that it is no replica, so that guessing may never find the primary.
+    is_outdated: bool,
 }
 
 impl Route {
@@ -51,6 +55,7 @@ impl Route {
             guess: 0,
             backoff: Duration::ZERO,
             not_before: None,
+            is_outdated: false,
         })
     }
 
@@ -63,8 +68,21 @@ impl Route {
         self.not_before.filter(|&end| end > now)
     }
 
+    /// How long requests may get nowhere before all nodes are asked for the way.
+    pub(crate) fn patience(&self) -> Duration {
+        if self.is_outdated { Duration::ZERO } else { STALL }
+    }
+
     pub(crate) fn on_success(&mut self) {
-        self.backoff = Duration::ZERO;
+        (self.backoff, self.is_outdated) = (Duration::ZERO, false);
+    }
+
+    /// As [`Self::on_failure`], for an error that a request has met. The end of the pause that this
+    /// begins wakes a producer, which then finds its patience gone.
+    pub(crate) fn on_error(&mut self, error: &Error, hint: Option<Hint>, now: Instant) {
+        // A replica that names no primary calls its partition unavailable.
+        self.is_outdated |= hint.is_none() && error.code() == Some(ErrorCode::NotPrimary);
+        self.on_failure(hint, now);
     }
 
     /// The target could not serve a request. Only news of a later view is followed at once.
@@ -87,6 +105,7 @@ impl Route {
     pub(crate) fn set_replicas(&mut self, replicas: &[u32]) {
         if !replicas.is_empty() {
             replicas.clone_into(&mut self.replicas);
+            self.is_outdated = false;
         }
     }
 
@@ -138,6 +157,20 @@ mod tests {
 
         route.on_failure(Some(Hint { node: 3, view: 6 }), now);
         assert_eq!((route.target(), route.paused_until(now)), (3, Some(now + 2 * BACKOFF_STEP)));
+    }
+
+    #[test]
+    fn only_a_node_that_is_no_replica_ends_the_patience() {
+        let (mut route, now) = (led_by_0_in_view_5(), Instant::now());
+        let not_primary = Error::coded(ErrorCode::NotPrimary, "ask another");
+        route.on_error(&Error::coded(ErrorCode::Unavailable, "electing"), None, now);
+        route.on_error(&not_primary, Some(Hint { node: 3, view: 6 }), now);
+        assert_eq!(route.patience(), STALL);
+
+        route.on_error(&not_primary, None, now);
+        assert_eq!(route.patience(), Duration::ZERO);
+        route.set_replicas(&[5, 6, 7]);
+        assert_eq!(route.patience(), STALL);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod batch;
 mod compress;
 mod delivery;
 mod driver;
+mod ledger;
 #[cfg(test)]
 mod model;
 mod options;
@@ -34,7 +35,8 @@ use crate::pool::Pool;
 use crate::transport::Environment;
 use crate::{Error, ErrorCode};
 use driver::{Driver, Shared};
-use state::{State, keep_gravest, transaction_over};
+use ledger::keep_gravest;
+use state::{State, transaction_over};
 
 /// The most that a batch takes in a request beside its own bytes.
 const BATCH_FRAMING_BYTES: usize = 64;

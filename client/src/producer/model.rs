@@ -309,6 +309,20 @@ proptest! {
 }
 
 #[test]
+fn a_producer_whose_replicas_have_moved_away_asks_the_way_at_once() {
+    let mut world = World::new(&ProducerOptions::default());
+    let refusal = Step::Serve(0, Fault::Refuse(ErrorCode::NotPrimary));
+    world.play([Step::Send, Step::Wait(20), Step::Pull(0), refusal]);
+    assert!(!world.state.tick(world.now).probe);
+
+    world.play([Step::Answer(0)]);
+    assert!(world.state.alarm_moved, "nothing would wake the driver");
+    assert!(world.state.tick(world.now).probe);
+    world.play([Step::Probe]);
+    assert!(!world.state.tick(world.now).probe);
+}
+
+#[test]
 fn a_producer_that_runs_out_of_epochs_takes_a_new_id() {
     let mut world = World::new(&ProducerOptions::default());
     let mut refuse_one = || {

@@ -12,12 +12,12 @@ use tokio::time::Instant;
 
 use super::batch::{Attempt, Batch};
 use super::delivery::{Ack, Delivery};
+use super::ledger::{Config, Ledger};
 use super::record::Record;
-use super::state::{Config, Ledger};
 use crate::error::Cause;
 use crate::locate::deleted;
 use crate::pool::Failure;
-use crate::route::{Hint, Route, STALL};
+use crate::route::{Hint, Route};
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
@@ -159,7 +159,7 @@ impl Partition {
 
     /// From when the head is overdue.
     pub(super) fn stalls_at(&self) -> Option<Instant> {
-        Some(self.queue.front()?.due.max(self.progress) + STALL)
+        Some(self.queue.front()?.due.max(self.progress) + self.route.patience())
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -220,7 +220,7 @@ impl Partition {
             Some(ErrorCode::OutOfOrderSequence) => {}
             _ if error.is_transient() => {
                 self.cause.note(&error);
-                self.route.on_failure(hint, now);
+                self.route.on_error(&error, hint, now);
             }
             Some(ErrorCode::UnknownTopic) => {
                 self.fail_head(&deleted(&config.topic), config, ledger);

@@ -184,7 +184,8 @@ impl State {
                 ),
                 None => (None, None),
             };
-            plan.probe |= cursor.lost >= STALL || overdue.is_some_and(|at| at <= now);
+            plan.probe |=
+                cursor.lost >= cursor.route.patience() || overdue.is_some_and(|at| at <= now);
             let times = [overdue, expiry, cursor.route.paused_until(now), plan.alarm];
             plan.alarm = times.into_iter().flatten().filter(|&at| at > now).min();
         }
@@ -315,7 +316,7 @@ impl State {
                     if error.is_transient() || error.code() == Some(ErrorCode::StaleSequence) =>
                 {
                     cursor.cause.note(&error);
-                    cursor.route.on_failure(hint, now);
+                    cursor.route.on_error(&error, hint, now);
                     cursor.give_up(now);
                 }
                 // The node knows no name for a topic that is gone.
@@ -338,5 +339,42 @@ impl State {
                 cursor.give_up(now);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::locate::Rules;
+
+    #[test]
+    fn a_reader_whose_replicas_have_moved_away_asks_the_way_at_once() {
+        let on = |node, view| v1::Route {
+            partition: 0,
+            replicas: vec![node],
+            primary: Some(node),
+            view,
+        };
+        let topic = Located {
+            name: TopicName::parse("t", "s").unwrap(),
+            id: 1,
+            routes: Vec::new(),
+            max_record_bytes: 100,
+            rules: Rules::of(&v1::Topic::default()),
+            ranges: None,
+        };
+        let mut state = State::new(&topic, &ReaderOptions::default(), Duration::from_secs(30));
+        state.add(0, Route::new(&on(0, 0)).unwrap(), Span { offsets: 0..9, floats: false });
+        let now = Instant::now();
+        let plan = state.tick(now);
+        assert!(!plan.probe);
+
+        let refusal = Error::coded(ErrorCode::NotPrimary, "it is on other nodes");
+        state.on_answer(plan.fetches[0].0, Err(refusal.into()), now);
+        assert!(state.tick(now).probe);
+
+        state.on_routes(&[on(4, 1)], now);
+        let plan = state.tick(now);
+        assert_eq!((plan.probe, plan.fetches[0].0.node), (false, 4));
     }
 }
