@@ -1,4 +1,4 @@
-//! Elastic topics: their policy, what the cluster says of them, and scale events by hand.
+//! Elastic topics: their policy, and what the cluster says of them.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use stamplog_proto::v1::{self, key_range};
 
-use crate::call::Call;
-use crate::{Client, Error};
+#[cfg(doc)]
+use crate::Client;
+use crate::Error;
 
 /// What an elastic topic's partitions follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,37 +165,5 @@ impl ScaleEvent {
         v1::ScaleEvent { time_ms, parents, children, cause }: v1::ScaleEvent,
     ) -> Self {
         Self { time_ms, parents, children, cause }
-    }
-}
-
-impl Client {
-    /// Splits an open partition of an elastic topic into equal ranges, as many as its scale factor.
-    /// It returns once they are open.
-    pub async fn split_partition(&self, topic: &str, partition: u32) -> Result<ScaleEvent, Error> {
-        self.scale("split", topic, vec![partition]).await
-    }
-
-    /// Merges two open partitions whose ranges touch. It returns once their successor is open.
-    pub async fn merge_partitions(
-        &self,
-        topic: &str,
-        one: u32,
-        other: u32,
-    ) -> Result<ScaleEvent, Error> {
-        self.scale("merge", topic, vec![one, other]).await
-    }
-
-    async fn scale(
-        &self,
-        verb: &str,
-        topic: &str,
-        partitions: Vec<u32>,
-    ) -> Result<ScaleEvent, Error> {
-        let topic = self.topic_name(topic)?.to_string();
-        let call = Call::write(format!("could not {verb} partitions of {topic}"));
-        let request = &v1::ScaleTopicRequest { topic, partitions, request_id: self.request_id() };
-        let answer =
-            call.run(&self.pool, |mut stub| async move { stub.scale_topic(request.clone()).await });
-        Ok(ScaleEvent::from_answer(answer.await?.event.unwrap_or_default()))
     }
 }

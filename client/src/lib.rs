@@ -50,6 +50,7 @@ mod reader;
 mod recovery;
 mod restore;
 mod route;
+mod scale;
 mod settings;
 mod status;
 mod stream;

@@ -40,6 +40,7 @@ mod peer;
 mod recent;
 mod repair;
 mod seats;
+mod secret;
 mod security;
 mod server;
 mod shard;
@@ -49,7 +50,8 @@ mod upkeep;
 pub use config::{Config, Listen};
 pub use error::NodeError;
 pub use host::{Accepted, Host, Listener, OsHost};
-pub use security::{Secret, Security, TlsFiles};
+pub use secret::Secret;
+pub use security::{Security, TlsFiles};
 pub use server::run;
 pub use tier::{Bucket, Listing, Store, StoreSettings};
 

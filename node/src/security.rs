@@ -9,7 +9,7 @@ mod tls;
 pub(crate) mod trust;
 
 pub(crate) use complaints::Complaints;
-pub use settings::{Secret, Security, TlsFiles};
+pub use settings::{Security, TlsFiles};
 use stamplog_client::transport::Environment;
 pub(crate) use throttle::Throttle;
 pub(crate) use tls::{Protocol, Tls};

@@ -7,6 +7,7 @@ mod checkpoint;
 mod group;
 mod jobs;
 mod journal;
+mod judge;
 mod peers;
 mod progress;
 mod recover;

@@ -25,6 +25,7 @@ pub mod memory;
 pub mod object_format;
 mod open_files;
 mod os_disk;
+mod place;
 mod redo;
 
 pub use data_dir::DataDir;
@@ -36,10 +37,11 @@ pub use identity::{Card, Cluster, IDENTITY_FILES, Identity, Member};
 pub use inspect::Inspector;
 pub use journal::{CommitJob, CommitOutcome, Journal, JournalState};
 pub use log::{
-    BrokenLog, CheckpointJob, Compacted, CompactedReader, CompactedWriter, Hole, Log, LogSummary,
-    LogView, MendJob, Patch, Patched, ReadJob, Replay, Scan, Seek, Snapshot, Span, StagedBase,
-    SyncJob,
+    BrokenLog, CheckpointJob, Compacted, CompactedReader, CompactedWriter, Log, LogSummary,
+    LogView, MendJob, Patch, Patched, ReadJob, RedoJob, Replay, Scan, Seek, Snapshot, Span,
+    StagedBase, SyncJob,
 };
 pub use open_files::{DEFAULT_OPEN_FILES, FileSync};
 pub use os_disk::{OsDisk, ReadOnlyDisk};
-pub use redo::{RedoJob, RedoLog, RedoOutcome, RedoWrite, Refused, replay_redo};
+pub use place::Hole;
+pub use redo::{RedoLog, RedoOutcome, RedoWrite, Refused, replay_redo};

@@ -130,6 +130,9 @@ fn invalid(message: impl Into<String>) -> Error {
 }
 
 pub(super) fn command(key: Option<&Key>, id: u64, action: Action) -> GroupCommand {
-    let key = key.map(Key::to_wire);
+    wire_command(key.map(Key::to_wire), id, action)
+}
+
+pub(super) fn wire_command(key: Option<GroupKey>, id: u64, action: Action) -> GroupCommand {
     GroupCommand { format: GROUP_COMMAND_FORMAT, key, id, action: Some(action) }
 }

@@ -21,7 +21,8 @@ use stamplog_proto::peer::{GroupCommand, GroupKey, ProducerEpoch, TransactionAct
 use stamplog_storage::GroupId;
 use tokio::sync::Notify;
 
-use crate::machine::{COORDINATORS, GROUP_COMMAND_FORMAT, Key};
+use super::groups::wire_command;
+use crate::machine::{COORDINATORS, Key};
 
 /// For each coordinator, wakes its driver.
 #[derive(Default)]
@@ -45,6 +46,5 @@ fn action(producer: Option<ProducerEpoch>, step: Step) -> Action {
 /// One that has no session: a Kafka client's, a participant's, or the primary's own.
 fn command(key: Option<&Key>, producer: Option<ProducerEpoch>, step: Step) -> GroupCommand {
     let key = key.map(|key| transactional_key(key.stream_id, &key.name));
-    let action = Some(action(producer, step));
-    GroupCommand { format: GROUP_COMMAND_FORMAT, key, id: 0, action }
+    wire_command(key, 0, action(producer, step))
 }

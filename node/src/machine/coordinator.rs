@@ -11,6 +11,7 @@ mod classic;
 pub(crate) mod consumer_protocol;
 mod group;
 mod native;
+mod owners;
 mod producer;
 mod producers;
 mod snapshot;

@@ -14,7 +14,8 @@ use stamplog_client::transport::tls::{self, ReadAhead};
 use stamplog_client::transport::{Environment, Io};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Complaints, Protocol, Secret, Security, Tls, random_bytes};
+use super::{Complaints, Protocol, Security, Tls, random_bytes};
+use crate::Secret;
 
 /// Its last byte is the version of the exchange.
 const GREETING: &[u8; 9] = b"stamplog1";

@@ -12,7 +12,7 @@ use stamplog_storage::{
 use stamplog_vsr::{Entry, NodeId, WriteId};
 use tokio::time::Instant;
 
-use super::recover::{Judged, Opened};
+use super::judge::{Judged, Opened};
 use crate::host::offload;
 use crate::metrics::{Metrics, SyncedFile};
 use crate::{Host, NodeError};

@@ -9,7 +9,7 @@ use stamplog_vsr::{
 };
 use tokio::sync::watch;
 
-use super::recover::{Broken, Scanned};
+use super::judge::{Broken, Scanned};
 use super::{Command, Inspection, Mending, Progress};
 
 pub(super) struct Stalled {

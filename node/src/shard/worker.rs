@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use stamplog_storage::{GroupId, Identity};
+use stamplog_storage::{GroupId, Identity, RedoLog};
 use stamplog_vsr::{Input, WriteId};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
@@ -96,11 +96,11 @@ impl Worker {
             ticks: 0,
             io: Services {
                 context: context.clone(),
-                redo: Redo::new(
-                    recovered
-                        .journal
-                        .redo_log(context.config.redo_bytes, context.environment.random()),
-                ),
+                redo: Redo::new(RedoLog::new(
+                    &recovered.journal,
+                    context.config.redo_bytes,
+                    context.environment.random(),
+                )),
                 journal: JournalWriter::new(recovered.journal),
                 jobs: Jobs::new(context.host.clone(), context.metrics.clone()),
                 peers: Peers::new(context),

@@ -3,7 +3,6 @@
 //! A visit finds what is due, and leaves it as an errand. Those run apart from the visits, one at a
 //! time for a group, so that a slow store holds up no other upkeep.
 
-mod due;
 mod restore;
 mod sweep;
 mod upload;
@@ -30,20 +29,20 @@ use crate::shard::{Chore, Command, Survey};
 use crate::tier::{Objects, names};
 
 const CONCURRENT_ERRANDS: usize = 16;
-const RETRY: Duration = Duration::from_secs(1);
+pub(super) const RETRY: Duration = Duration::from_secs(1);
 
 /// What is asked of the store for one replica, and what has been done.
 #[derive(Clone, Copy, Default)]
-struct Ledger {
+pub(super) struct Ledger {
     /// The records below this are to be uploaded.
-    upload_to: Offset,
+    pub(super) upload_to: Offset,
     /// The replica wants to drop the records below this.
-    check_to: Offset,
+    pub(super) check_to: Offset,
     /// It has seen in the store the objects that hold those below this.
-    checked: Offset,
+    pub(super) checked: Offset,
     /// The view and the start that the last sweep covered.
     swept: Option<(View, Offset)>,
-    rounds: Option<Rounds>,
+    pub(super) rounds: Option<Rounds>,
     /// The store has been seen to have a manifest with this partition.
     is_described: bool,
     is_queued: bool,
@@ -51,7 +50,7 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn owes_sweep(&self, survey: &Survey) -> bool {
+    pub(super) fn owes_sweep(&self, survey: &Survey) -> bool {
         self.swept != Some((survey.view, survey.start)) || self.rounds.is_none_or(|it| it.is_due())
     }
 }
@@ -71,7 +70,7 @@ impl Errands {
         Self { ledgers, queue, bell, room: Semaphore::new(room_bytes), room_bytes }
     }
 
-    fn ledger<T>(&self, group: GroupId, change: impl FnOnce(&mut Ledger) -> T) -> T {
+    pub(super) fn ledger<T>(&self, group: GroupId, change: impl FnOnce(&mut Ledger) -> T) -> T {
         change(self.ledgers.lock().unwrap().entry(group).or_default())
     }
 
@@ -82,7 +81,7 @@ impl Errands {
     }
 
     /// Does nothing for a moment after a failure, so the asker must come back.
-    fn want(&self, group: GroupId) {
+    pub(super) fn want(&self, group: GroupId) {
         let is_new = self.ledger(group, |ledger| {
             ledger.not_before.is_none_or(|at| at <= Instant::now())
                 && !std::mem::replace(&mut ledger.is_queued, true)

@@ -1,5 +1,7 @@
 //! One look at one replica's log, and the work that it calls for.
 
+mod tiered;
+
 use std::time::Duration;
 
 use stamplog_storage::{Compacted, GroupId, LogView, ReadError, Snapshot};

@@ -1,8 +1,8 @@
 //! A machine, and the process on it that drives one replica as a shard of the real node does.
 //!
-//! `start` follows the node's `shard/recover.rs`, `group` its `shard/group.rs`, `stalled` its
-//! `shard/worker/restart.rs`, `repair` its `repair/`, and `upkeep` and `transfer` its `upkeep/`. A
-//! change there belongs here too.
+//! `start` follows the node's `shard/recover.rs` and `shard/judge.rs`, `group` its `shard/group.rs`,
+//! `stalled` its `shard/worker/restart.rs`, `repair` its `repair/`, and `upkeep` and `transfer` its
+//! `upkeep/`. A change there belongs here too.
 
 mod group;
 mod jobs;

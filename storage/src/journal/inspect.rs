@@ -9,7 +9,7 @@ use super::{Journal, JournalState};
 use crate::error::Context;
 use crate::file_format::{Format, PREAMBLE_BYTES};
 use crate::finding::list;
-use crate::{DataDir, Effect, Finding, Observer, OpenError, ReadError, files, redo};
+use crate::{DataDir, Effect, Finding, Observer, OpenError, ReadError, files};
 
 /// Returns what a start would recover. A node that `is_member` of a cluster must have a journal.
 pub(crate) fn inspect(
@@ -49,7 +49,7 @@ pub(crate) fn inspect(
 fn check_generation(dir: &DataDir, generation: u64, effect: Effect, observer: &mut dyn Observer) {
     let directory = generation::path(dir, generation);
     let mut names = list(dir, &directory, observer);
-    names.retain(|name| redo::shard_in(name).is_none());
+    names.retain(|name| generation::redo_shard_in(name).is_none());
     let count = names.iter().filter_map(|name| Shard::count_in(name)).max().unwrap_or(0);
     // A made-up name could give billions of shards. One that has no file at all ends recovery.
     for index in (0..count).take(names.len() + 1) {

@@ -7,15 +7,17 @@ mod frame;
 mod generation;
 mod inspect;
 mod recovery;
+mod start;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::path::Path;
 
-pub(crate) use self::generation::latest;
+pub(crate) use self::generation::{latest, redo_path, redo_shard_in};
 pub(crate) use self::inspect::inspect;
 use self::writer::Writer;
-use crate::{GroupId, GroupRecord, RedoLog, WriteError};
+use crate::{DataDir, GroupId, GroupRecord, WriteError};
 
 /// What the journals of a node hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,13 +55,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Makes the shard's one redo log, of up to `bytes`. No client may be able to guess `salt`.
-    ///
-    /// # Panics
-    ///
-    /// During a commit.
-    pub fn redo_log<T>(&self, bytes: u64, salt: u64) -> RedoLog<T> {
-        self.writer.as_ref().expect("no commit is running").redo_log(bytes, salt)
+    /// Where it lies, with its generation and shard. It must not be in a commit.
+    pub(crate) fn home(&self) -> (&DataDir, &Path, (u64, u32)) {
+        self.writer.as_ref().expect("no commit is running").home()
     }
 
     /// Buffers a group's record for the next commit, in place of any that is waiting.

@@ -11,7 +11,7 @@ use super::{Changes, JournalState, frame};
 use crate::error::Context;
 use crate::file_format::{Format, MAX_WHOLE_FILE_BYTES};
 use crate::files::{self, Staged};
-use crate::{DataDir, File, RedoLog, WriteError};
+use crate::{DataDir, File, WriteError};
 
 /// Files grow by this many zeros ahead of the frames. A frame then overwrites blocks that exist,
 /// so its sync changes no metadata, and it still fits when the disk has just filled.
@@ -82,9 +82,8 @@ impl Writer {
         Ok(Self { dir: dir.clone(), shard, directory, state, number: 1, copies })
     }
 
-    pub(super) fn redo_log<T>(&self, bytes: u64, salt: u64) -> RedoLog<T> {
-        let Shard { generation, index, .. } = self.shard;
-        RedoLog::new(&self.dir, self.directory.clone(), (generation, index), bytes, salt)
+    pub(super) fn home(&self) -> (&DataDir, &Path, (u64, u32)) {
+        (&self.dir, &self.directory, (self.shard.generation, self.shard.index))
     }
 
     pub(super) fn commit(

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use stamplog_vsr::{Entry, EntryKind};
 
 use super::index::{IndexTail, Point};
-use super::segment::Segment;
 use super::{Active, Log};
 use crate::entry_format::{HEADER_BYTES, Header, encode_header};
 use crate::error::Context;
+use crate::place::Segment;
 use crate::{File, WriteError, files};
 
 /// Entries that start a new segment.

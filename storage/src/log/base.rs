@@ -9,11 +9,11 @@ use bytes::{BufMut, Bytes};
 use stamplog_vsr::{Offset, OpNumber, Position, ViewTable};
 
 use super::checkpoint::{decode_views, encode_views};
-use super::compacted::Compacted;
-use super::segment::{self, Cursor, DATA, INDEX, LogDir, SEGMENT_HEADER_BYTES, Segment};
+use super::segment::{self, DATA, INDEX, LogDir, SEGMENT_HEADER_BYTES};
 use crate::entry_format::NUMBER_LIMIT;
 use crate::error::Context;
 use crate::file_format::{Fields, Format};
+use crate::place::{Cursor, Segment};
 use crate::{ReadError, files};
 
 /// What the entries of a log up to one position have left.
@@ -47,6 +47,39 @@ pub(super) struct Base {
     pub(super) next: Cursor,
     pub(super) segment: Segment,
     pub(super) compacted: Option<Compacted>,
+}
+
+/// Names a finished file of compacted records.
+#[derive(Clone, Debug)]
+pub struct Compacted {
+    pub(super) generation: u64,
+    pub(super) end: Cursor,
+    /// Whatever its writer wants to remember of it.
+    pub notes: Bytes,
+}
+
+impl Compacted {
+    /// The file's size.
+    pub fn bytes(&self) -> u64 {
+        self.end.position
+    }
+
+    pub(super) fn end_offset(&self) -> Offset {
+        self.end.offset
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.generation);
+        self.end.encode(out);
+        out.put_u32_le(self.notes.len() as u32);
+        out.put_slice(&self.notes);
+    }
+
+    pub(super) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
+        let (generation, end) = (fields.u64()?, Cursor::decode(fields)?);
+        let notes = Bytes::copy_from_slice(fields.bytes()?);
+        (2..NUMBER_LIMIT).contains(&end.op.0).then_some(Self { generation, end, notes })
+    }
 }
 
 /// A base as its files have it.

@@ -9,10 +9,10 @@ use super::era::Era;
 use super::index::IndexTail;
 use super::mend::Proof;
 use super::scan::Layout;
-use super::segment::Segment;
 use super::witness::Witness;
-use super::{Active, Contents, Hole, MendJob, Patch, ReadJob, Scan, Seek};
+use super::{Active, Contents, MendJob, Patch, ReadJob, Scan, Seek};
 use crate::OpenError;
+use crate::place::{Hole, Segment};
 
 /// A log whose scan stopped early. Its whole prefix can be read, and its hole filled; then scan it
 /// again.

@@ -6,56 +6,25 @@
 use std::io;
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use stamplog_vsr::{Entry, Offset, OpNumber, View};
 
 use super::append::write_entries;
-use super::base::Base;
+use super::base::{Base, Compacted};
 use super::index::{IndexTail, Point};
 use super::reader::Reader;
 use super::scan::READ_AHEAD_BYTES;
-use super::segment::{Cursor, LogDir, Segment};
-use super::{Contents, Hole, LogView};
-use crate::entry_format::{Header, NUMBER_LIMIT};
+use super::segment::LogDir;
+use super::{Contents, LogView};
+use crate::entry_format::Header;
 use crate::error::Context;
-use crate::file_format::Fields;
+use crate::place::{Cursor, Hole, Segment};
 use crate::{File, ReadError, WriteError, files};
 
-/// Names a finished file of compacted records.
-#[derive(Clone, Debug)]
-pub struct Compacted {
-    pub(super) generation: u64,
-    pub(super) end: Cursor,
-    /// Whatever its writer wants to remember of it.
-    pub notes: Bytes,
-}
-
 impl Compacted {
-    /// The file's size.
-    pub fn bytes(&self) -> u64 {
-        self.end.position
-    }
-
-    pub(super) fn end_offset(&self) -> Offset {
-        self.end.offset
-    }
-
     pub(super) fn contents(&self, dir: &LogDir) -> Contents {
         let dir = dir.compacted(self.generation);
         Contents { end: self.end, ..Contents::new(dir, Base::none(), vec![Segment::FIRST]) }
-    }
-
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u64_le(self.generation);
-        self.end.encode(out);
-        out.put_u32_le(self.notes.len() as u32);
-        out.put_slice(&self.notes);
-    }
-
-    pub(super) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
-        let (generation, end) = (fields.u64()?, Cursor::decode(fields)?);
-        let notes = Bytes::copy_from_slice(fields.bytes()?);
-        (2..NUMBER_LIMIT).contains(&end.op.0).then_some(Self { generation, end, notes })
     }
 }
 

@@ -9,10 +9,11 @@ use stamplog_vsr::planted::Bug;
 use super::base::Base;
 use super::era::Era;
 use super::index::{self, IndexTail};
-use super::segment::{LogDir, Segment};
+use super::segment::LogDir;
 use super::{Active, Log};
 use crate::error::Context;
 use crate::open_files::KeptFile;
+use crate::place::Segment;
 use crate::{File, WriteError, files};
 
 impl Log {

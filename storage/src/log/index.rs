@@ -7,18 +7,18 @@
 //! No point outlives its entry. A cut shortens the index at once; that need not be durable,
 //! because a checkpoint syncs the points below it and opening discards those above it.
 
-use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{io, mem};
+use std::sync::Arc;
 
 use bytes::BufMut;
 use stamplog_vsr::View;
 
-use super::segment::{Cursor, LogDir, Segment};
+use super::segment::LogDir;
 use crate::entry_format::{Header, checksum};
 use crate::error::Context;
 use crate::file_format::{Fields, Format, PREAMBLE_BYTES};
+use crate::place::{Cursor, Segment};
 use crate::{File, ReadError, WriteError, files};
 
 /// The distance between indexed bytes, and so about the most that a search walks.
@@ -111,45 +111,6 @@ pub(super) fn shorten(dir: &LogDir, segment: Segment, len: u64) -> Result<(), Wr
         if file.len()? > keep { file.set_len(keep) } else { Ok(()) }
     };
     shorten().or_retry("shorten", &path)
-}
-
-/// The indexes that were rebuilt and are not durable yet. A cut rebuilds on the shard, which must
-/// not wait for the disk, so they are left to the log's next sync or scrub.
-#[derive(Default)]
-pub(super) struct Rebuilt(Mutex<BTreeSet<Segment>>);
-
-impl Rebuilt {
-    pub(super) fn note(&self, segment: Segment) {
-        self.segments().insert(segment);
-    }
-
-    pub(super) fn is_pending(&self) -> bool {
-        !self.segments().is_empty()
-    }
-
-    /// Blocks. Any error is fatal: what cannot be opened now is kept for the next call, because no
-    /// acknowledgement should wait for an index.
-    pub(super) fn sync(&self, dir: &LogDir) -> Result<(), WriteError> {
-        let segments = mem::take(&mut *self.segments());
-        if segments.is_empty() {
-            return Ok(());
-        }
-        let synced = (segments.iter())
-            .try_for_each(|&segment| files::sync_file(dir.disk(), &dir.index(segment)))
-            // Also when the file was there: an append may just have made it again.
-            .and_then(|()| files::sync_dir(dir.disk(), dir.path()));
-        match synced {
-            Err(error) if !error.is_fatal() => {
-                self.segments().extend(segments);
-                Ok(())
-            }
-            result => result,
-        }
-    }
-
-    fn segments(&self) -> MutexGuard<'_, BTreeSet<Segment>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// The latest points of a segment that is being written or walked, some not yet in the file.

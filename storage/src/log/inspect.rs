@@ -12,12 +12,11 @@ use self::outlook::Outlook;
 use self::walk::Walk;
 use super::base::Base;
 use super::checkpoint::Checkpoint;
-use super::segment::{
-    BASE_COPIES, CUT_MARKER, DATA, INDEX, LogDir, Segment, WITNESS, generation_of,
-};
+use super::segment::{BASE_COPIES, CUT_MARKER, DATA, INDEX, LogDir, WITNESS, generation_of};
 use crate::error::Context;
 use crate::file_format::Format;
 use crate::finding::list;
+use crate::place::Segment;
 use crate::{DataDir, Effect, Finding, GroupId, GroupRecord, Observer, ReadError, files};
 
 /// What an inspection found in a log.

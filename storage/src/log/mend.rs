@@ -9,27 +9,14 @@ use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Entry, Offer, OpNumber, ViewTable};
 
 use super::era::Era;
-use super::segment::{Cursor, LogDir, SEGMENT_HEADER_BYTES, Segment};
+use super::segment::{LogDir, SEGMENT_HEADER_BYTES};
 use super::{Log, ReadJob, Seek};
 use crate::entry_format::{HEADER_BYTES, Header, encode_header, resembles_header};
 use crate::error::Context;
 use crate::file_format::Format;
 use crate::open_files::KeptFile;
+use crate::place::{Cursor, Hole, Segment};
 use crate::{File, ReadError, WriteError, files};
-
-/// The place of an entry that cannot be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hole {
-    pub(super) segment: Segment,
-    pub(super) cursor: Cursor,
-}
-
-impl Hole {
-    /// The entry.
-    pub fn op(&self) -> OpNumber {
-        self.cursor.op
-    }
-}
 
 /// What shows that a peer's entry is ours.
 pub(super) enum Proof {

@@ -36,30 +36,31 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use stamplog_vsr::{Offset, OpNumber, Position};
 
 use self::base::Base;
-pub use self::base::Snapshot;
+pub use self::base::{Compacted, Snapshot};
 pub use self::broken::BrokenLog;
 pub use self::checkpoint::CheckpointJob;
-pub use self::compacted::{Compacted, CompactedReader, CompactedWriter};
+pub use self::compacted::{CompactedReader, CompactedWriter};
 use self::era::Era;
 use self::index::{IndexTail, Point};
 pub use self::inspect::LogSummary;
 pub(crate) use self::inspect::{inspect, segment_bytes};
-pub use self::mend::{Hole, MendJob, Patch, Patched};
+pub use self::mend::{MendJob, Patch, Patched};
 pub use self::outline::Span;
 use self::outline::Spans;
 pub use self::read::ReadJob;
 pub use self::rebase::StagedBase;
+pub use self::redo::RedoJob;
 use self::redo::Redone;
-pub(crate) use self::redo::open_for_replay;
+pub(crate) use self::redo::{Record, Row, open_for_replay};
 pub use self::scan::{Replay, Scan};
 pub use self::search::Seek;
-use self::segment::Cursor;
-pub(crate) use self::segment::{LogDir, Segment};
+pub(crate) use self::segment::LogDir;
 pub use self::sync::SyncJob;
 use self::sync::Unsynced;
 pub use self::view::LogView;
 use self::witness::Witness;
 use crate::open_files::KeptFile;
+use crate::place::{Cursor, Segment};
 use crate::{DataDir, GroupId, WriteError, files};
 
 /// An open log. Made by [`Log::scan`] and then [`Scan::open`].

@@ -12,13 +12,13 @@ use super::base::Base;
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
 use super::reader::Reader;
 use super::scan::{Layout, READ_AHEAD_BYTES};
-use super::segment::{Cursor, Segment};
 use super::sync::Unsynced;
 use super::witness::Witness;
 use super::{Active, Contents, Log, Scan, cut, rebase};
 use crate::entry_format::Header;
 use crate::error::Context;
 use crate::files::Staged;
+use crate::place::{Cursor, Segment};
 use crate::{File, OpenError, ReadError, WriteError, files};
 
 impl Scan {

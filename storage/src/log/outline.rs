@@ -6,9 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use stamplog_vsr::{EntryKind, OpNumber, Position};
 
-use super::segment::Segment;
 use super::{Compacted, Contents, LogView};
 use crate::ReadError;
+use crate::place::Segment;
 
 /// One segment, as far as it lies above the base.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

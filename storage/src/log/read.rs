@@ -2,7 +2,8 @@
 
 use stamplog_vsr::{Entry, OpNumber};
 
-use super::{Contents, Hole, Log, Seek};
+use super::{Contents, Log, Seek};
+use crate::place::Hole;
 use crate::{ReadError, WriteError};
 
 const ALL: OpNumber = OpNumber(u64::MAX);

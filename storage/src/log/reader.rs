@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use stamplog_vsr::Entry;
 
-use super::Hole;
-use super::segment::{Cursor, LogDir, SEGMENT_HEADER_BYTES, Segment};
+use super::segment::{LogDir, SEGMENT_HEADER_BYTES};
 use crate::entry_format::{HEADER_BYTES, Header};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::place::{Cursor, Hole, Segment};
 use crate::{File, ReadError, files};
 
 /// Why a walk cannot go on.

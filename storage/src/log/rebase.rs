@@ -10,10 +10,11 @@ use stamplog_vsr::planted::Bug;
 
 use super::base::{Base, Snapshot};
 use super::era::Era;
-use super::segment::{self, Cursor, LogDir, Segment};
+use super::segment::{self, LogDir};
 use super::{Compacted, Log, LogView};
 use crate::error::Context;
 use crate::file_format::MAX_WHOLE_FILE_BYTES;
+use crate::place::{Cursor, Segment};
 use crate::{WriteError, files};
 
 /// A base that is durable under temporary names, for [`Log::rebase`].

@@ -4,14 +4,40 @@ use std::mem;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use stamplog_vsr::{Entry, OpNumber};
+use stamplog_vsr::{Entry, OpNumber, View};
 
-use super::Log;
-use super::segment::{LogDir, SEGMENT_HEADER_BYTES, Segment};
+use super::segment::{LogDir, SEGMENT_HEADER_BYTES};
+use super::{Log, SyncJob};
 use crate::error::Context;
 use crate::open_files::KeptFile;
-use crate::redo::{Record, Row};
-use crate::{DataDir, File, FileSync, GroupId, ReadError, RedoJob, files};
+use crate::place::Segment;
+use crate::{DataDir, File, FileSync, GroupId, ReadError, files};
+
+/// Where a record's entries belong.
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub(crate) group: GroupId,
+    pub(crate) epoch: u64,
+    pub(crate) segment: Segment,
+    pub(crate) position: u64,
+    pub(crate) last_op: OpNumber,
+    pub(crate) last_view: View,
+    pub(crate) bytes: u32,
+}
+
+/// Entries that follow each other in one segment.
+pub(crate) struct Record {
+    pub(crate) row: Row,
+    pub(crate) entries: Vec<Entry>,
+}
+
+/// A log's sync that a [`RedoLog`](crate::RedoLog) can do instead. Made by [`Log::redo_job`].
+#[must_use = "the appends are not durable until it is in a redo log, or is run as a sync"]
+pub struct RedoJob {
+    pub(crate) record: Record,
+    pub(crate) file: Arc<KeptFile>,
+    pub(crate) sync: SyncJob,
+}
 
 #[derive(Default)]
 pub(super) struct Redone {

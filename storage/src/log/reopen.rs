@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::reader::Reader;
 use super::segment::SEGMENT_HEADER_BYTES;
-use super::{Active, Contents, Hole, Log};
+use super::{Active, Contents, Log};
 use crate::error::Context;
 use crate::open_files::Change;
+use crate::place::Hole;
 use crate::{File, ReadError, WriteError, files};
 
 impl Log {

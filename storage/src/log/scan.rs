@@ -7,15 +7,16 @@ use bytes::Bytes;
 use stamplog_vsr::planted::Bug;
 use stamplog_vsr::{Ending, Entry, OpNumber, Position, ViewTable};
 
+use super::Log;
 use super::base::{Base, Snapshot};
 use super::checkpoint::Checkpoint;
 use super::index::Point;
 use super::reader::{Reader, Stop};
-use super::segment::{self, CUT_MARKER, Cursor, DATA, INDEX, LogDir, Segment};
+use super::segment::{self, CUT_MARKER, DATA, INDEX, LogDir};
 use super::witness::Witness;
-use super::{Hole, Log};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::place::{Cursor, Hole, Segment};
 use crate::{DataDir, GroupId, OpenError, ReadError, files};
 
 pub(super) const READ_AHEAD_BYTES: usize = 1 << 20;

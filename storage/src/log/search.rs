@@ -8,9 +8,10 @@ use stamplog_vsr::{Entry, Offset, OpNumber};
 use super::Contents;
 use super::index::{self, INTERVAL, IndexFile, IndexTail, Point};
 use super::reader::Reader;
-use super::segment::{self, Cursor, Segment};
+use super::segment;
 use crate::ReadError;
 use crate::entry_format::{HEADER_BYTES, Header};
+use crate::place::{Cursor, Segment};
 
 /// Where a read starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

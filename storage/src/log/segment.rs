@@ -1,15 +1,18 @@
-//! The names of a log's files, and places within a segment.
+//! A log's directory: the names of its files, the [places](crate::place) within them, and the rebuilt
+//! indexes that it has yet to sync.
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::BufMut;
 use stamplog_vsr::{Offset, OpNumber, Position};
 
-use super::index::Rebuilt;
 use crate::entry_format::Header;
 use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
 use crate::open_files::KeptFile;
+use crate::place::{Cursor, Segment};
 use crate::{DataDir, Disk, GroupId, NewerFormat, WriteError, files};
 
 /// The size of a segment's file header, and so the position of its first entry.
@@ -20,13 +23,6 @@ pub(super) const WITNESS: &str = "head";
 pub(super) const CUT_MARKER: &str = "cut";
 pub(super) const BASE_COPIES: [&str; 2] = ["base.a", "base.b"];
 const COMPACTED: &str = "compacted-";
-
-/// A segment's name: where its first entry lies in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Segment {
-    pub(crate) first_op: OpNumber,
-    pub(crate) base_offset: Offset,
-}
 
 impl Segment {
     pub(super) const FIRST: Self = Self { first_op: OpNumber(1), base_offset: Offset(0) };
@@ -71,19 +67,6 @@ pub(super) fn holding(segments: &[Segment], op: OpNumber) -> usize {
     segments.partition_point(|segment| segment.first_op <= op).saturating_sub(1)
 }
 
-/// The place just before an entry of a segment, or its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Cursor {
-    /// The next entry's op.
-    pub(super) op: OpNumber,
-    /// The next entry's base offset.
-    pub(super) offset: Offset,
-    /// The byte at which the next entry starts.
-    pub(super) position: u64,
-    /// The latest timestamp among the segment's entries before this place.
-    pub(super) max_timestamp_ms: i64,
-}
-
 impl Cursor {
     pub(super) fn precedes(self, header: &Header) -> bool {
         (self.op, self.offset) == (header.op, header.base_offset)
@@ -122,6 +105,45 @@ impl Cursor {
     /// The segment that would follow if this one ended here.
     pub(super) fn next_segment(self) -> Segment {
         Segment { first_op: self.op, base_offset: self.offset }
+    }
+}
+
+/// The indexes that were rebuilt and are not durable yet. A cut rebuilds on the shard, which must
+/// not wait for the disk, so they are left to the log's next sync or scrub.
+#[derive(Default)]
+pub(super) struct Rebuilt(Mutex<BTreeSet<Segment>>);
+
+impl Rebuilt {
+    pub(super) fn note(&self, segment: Segment) {
+        self.segments().insert(segment);
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        !self.segments().is_empty()
+    }
+
+    /// Blocks. Any error is fatal: what cannot be opened now is kept for the next call, because no
+    /// acknowledgement should wait for an index.
+    pub(super) fn sync(&self, dir: &LogDir) -> Result<(), WriteError> {
+        let segments = mem::take(&mut *self.segments());
+        if segments.is_empty() {
+            return Ok(());
+        }
+        let synced = (segments.iter())
+            .try_for_each(|&segment| files::sync_file(dir.disk(), &dir.index(segment)))
+            // Also when the file was there: an append may just have made it again.
+            .and_then(|()| files::sync_dir(dir.disk(), dir.path()));
+        match synced {
+            Err(error) if !error.is_fatal() => {
+                self.segments().extend(segments);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn segments(&self) -> MutexGuard<'_, BTreeSet<Segment>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

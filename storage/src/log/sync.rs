@@ -8,8 +8,9 @@ use stamplog_vsr::planted::Bug;
 use super::Log;
 use super::era::Era;
 use super::redo::Recent;
-use super::segment::{LogDir, Segment};
+use super::segment::LogDir;
 use crate::open_files::KeptFile;
+use crate::place::Segment;
 use crate::{WriteError, files};
 
 /// What the next sync must cover besides the active segment.

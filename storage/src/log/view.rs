@@ -8,8 +8,9 @@ use stamplog_vsr::{OpNumber, Position};
 
 use super::base::Base;
 use super::era::Era;
-use super::{Compacted, CompactedReader, Contents, Hole, Log, ReadJob, Seek, Snapshot};
+use super::{Compacted, CompactedReader, Contents, Log, ReadJob, Seek, Snapshot};
 use crate::error::Context;
+use crate::place::Hole;
 use crate::{File, ReadError, WriteError};
 
 /// A log as it was. It is cheap to make, and creates no files once the log has been dropped.

@@ -5,12 +5,13 @@
 use std::io::IoSlice;
 
 use bytes::{BufMut, Bytes};
-use stamplog_vsr::{Entry, Offset, OpNumber, View};
+use stamplog_vsr::{Offset, OpNumber, View};
 
 use crate::GroupId;
 use crate::entry_format::{self, NUMBER_LIMIT, checksum, encode_header};
 use crate::file_format::{ENVELOPE_BYTES, Fields, Format};
-use crate::log::Segment;
+use crate::log::{Record, Row};
+use crate::place::Segment;
 
 const OWNER_BYTES: usize = 20;
 pub(super) const FIRST_FRAME: u64 = (ENVELOPE_BYTES + OWNER_BYTES) as u64;
@@ -51,24 +52,6 @@ pub(super) struct Header {
     pub(super) number: u64,
     /// The segments hold, synced, what the frames before this one have.
     pub(super) needed_from: u64,
-}
-
-/// Where a record's entries belong.
-#[derive(Clone, Copy)]
-pub(crate) struct Row {
-    pub(crate) group: GroupId,
-    pub(crate) epoch: u64,
-    pub(crate) segment: Segment,
-    pub(crate) position: u64,
-    pub(crate) last_op: OpNumber,
-    pub(crate) last_view: View,
-    pub(crate) bytes: u32,
-}
-
-/// Entries that follow each other in one segment.
-pub(crate) struct Record {
-    pub(crate) row: Row,
-    pub(crate) entries: Vec<Entry>,
 }
 
 impl Record {

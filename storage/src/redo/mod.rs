@@ -18,42 +18,23 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stamplog_vsr::planted::Bug;
 
 use self::frame::{FIRST_FRAME, HEADER_BYTES, Header, Owner};
-pub(crate) use self::frame::{Record, Row};
 pub(crate) use self::inspect::inspect;
 pub use self::replay::replay_redo;
 use self::writer::{Place, Work, Writer};
 pub use self::writer::{RedoOutcome, RedoWrite};
 #[cfg(doc)]
 use crate::GroupRecord;
+use crate::log::RedoJob;
 use crate::open_files::KeptFile;
-use crate::{DataDir, FileSync, GroupId, SyncJob, WriteError};
+use crate::{FileSync, GroupId, Journal, SyncJob, WriteError};
 
 /// How many files one job settles. More would save few wake-ups, and delay a stop.
 const SETTLE_FILES: usize = 8;
-
-fn path(directory: &Path, shard: u32, half: usize) -> PathBuf {
-    directory.join(format!("{shard}-{half}.redo"))
-}
-
-/// The shard whose file is called `name`.
-pub(crate) fn shard_in(name: &str) -> Option<u32> {
-    let stem = name.strip_suffix("-0.redo").or_else(|| name.strip_suffix("-1.redo"))?;
-    stem.parse().ok().filter(|shard: &u32| shard.to_string() == stem)
-}
-
-/// A log's sync that a [`RedoLog`] can do instead. Made by [`Log::redo_job`](crate::Log::redo_job).
-#[must_use = "the appends are not durable until it is in a redo log, or is run as a sync"]
-pub struct RedoJob {
-    pub(crate) record: Record,
-    pub(crate) file: Arc<KeptFile>,
-    pub(crate) sync: SyncJob,
-}
 
 /// Syncs that the redo log has not done, and that must be run as they are.
 pub type Refused<T> = Vec<(T, SyncJob)>;
@@ -91,19 +72,19 @@ struct Settlement {
 }
 
 impl<T> RedoLog<T> {
-    pub(crate) fn new(
-        dir: &DataDir,
-        directory: PathBuf,
-        id: (u64, u32),
-        bytes: u64,
-        salt: u64,
-    ) -> Self {
+    /// The one redo log of the journal's shard, of up to `bytes`. No client may be able to guess `salt`.
+    ///
+    /// # Panics
+    ///
+    /// During a commit of the journal.
+    pub fn new(journal: &Journal, bytes: u64, salt: u64) -> Self {
+        let (dir, directory, (generation, shard)) = journal.home();
         let half_bytes = bytes / 2;
         // Zeros would be found everywhere.
-        let owner = Owner { salt: salt | 1, generation: id.0, shard: id.1 };
+        let owner = Owner { salt: salt | 1, generation, shard };
         Self {
             half_bytes,
-            writer: Some(Writer::new(dir, directory, owner, half_bytes)),
+            writer: Some(Writer::new(dir, directory.into(), owner, half_bytes)),
             has_files: false,
             place: Place { half: 0, position: FIRST_FRAME },
             last: 0,

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use memchr::memmem;
 use stamplog_vsr::Suspicion;
 
-use super::frame::{FIRST_FRAME, Frame, HEADER_BYTES, Owner, Row};
+use super::frame::{FIRST_FRAME, Frame, HEADER_BYTES, Owner};
 use crate::error::Context;
 use crate::file_format::Format;
+use crate::log::Row;
 use crate::{DataDir, JournalState, ReadError, files, journal};
 
 /// What one shard's files hold.
@@ -55,7 +56,7 @@ impl RedoFiles {
     pub(super) fn list(dir: &DataDir) -> Result<Option<Self>, ReadError> {
         let Some((generation, directory)) = journal::latest(dir)? else { return Ok(None) };
         let names = files::list(dir.disk(), &directory)?;
-        let shards = names.iter().filter_map(|name| super::shard_in(name)).collect();
+        let shards = names.iter().filter_map(|name| journal::redo_shard_in(name)).collect();
         Ok(Some(Self { generation, directory, shards }))
     }
 
@@ -65,7 +66,7 @@ impl RedoFiles {
         shard: u32,
         state: &JournalState,
     ) -> Result<Found, ReadError> {
-        let paths = [0, 1].map(|half| super::path(&self.directory, shard, half));
+        let paths = [0, 1].map(|half| journal::redo_path(&self.directory, shard, half));
         let read = |path: &Path| -> Result<_, ReadError> {
             let mut body = Bytes::from(
                 files::read_whole(dir.disk(), path).or_unreadable(path)?.unwrap_or_default(),

@@ -4,10 +4,10 @@ use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::RedoJob;
-use super::frame::{Encoded, HEADER_BYTES, Header, Owner, Record};
+use super::frame::{Encoded, HEADER_BYTES, Header, Owner};
 use crate::error::Context;
-use crate::{DataDir, File, WriteError, files};
+use crate::log::{Record, RedoJob};
+use crate::{DataDir, File, WriteError, files, journal};
 
 /// A file grows by at most this many zeros ahead of its frames. A frame then overwrites blocks that
 /// exist, and its sync changes no metadata.
@@ -103,7 +103,8 @@ impl Writer {
 
     /// By its name at each turn, so that a file which was deleted is missed for one turn only.
     fn open(&self, half: usize) -> Result<Open, WriteError> {
-        let (disk, path) = (self.dir.disk(), super::path(&self.directory, self.owner.shard, half));
+        let (disk, path) =
+            (self.dir.disk(), journal::redo_path(&self.directory, self.owner.shard, half));
         let file = match files::if_present(disk.open(&path)).or_retry("open", &path)? {
             Some(file) => file,
             None => disk.create(&path).or_retry("create", &path)?,
@@ -119,7 +120,10 @@ impl Writer {
     fn remove(&mut self, last_half: usize) -> Result<(), WriteError> {
         self.open = None;
         [1 - last_half, last_half].into_iter().try_for_each(|half| {
-            files::remove(self.dir.disk(), &super::path(&self.directory, self.owner.shard, half))
+            files::remove(
+                self.dir.disk(),
+                &journal::redo_path(&self.directory, self.owner.shard, half),
+            )
         })
     }
 }

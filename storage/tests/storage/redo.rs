@@ -112,7 +112,7 @@ impl Shard {
         }
         logs.iter_mut().for_each(|log| log.allow_redo(RECORD_BYTES));
         dir.record_page_cache()?;
-        let (redo, records) = (journal.redo_log(redo_bytes, 0x5a17_5a17_5a17), state.groups);
+        let (redo, records) = (RedoLog::new(&journal, redo_bytes, 0x5a17_5a17_5a17), state.groups);
         Ok(Self {
             journal,
             records,

@@ -5,15 +5,9 @@
 //! view change and no client is left with an unknown outcome.
 
 use super::follower::Follower;
-use super::primary::Primary;
+use super::primary::{Handover, Primary};
 use super::{Replica, Status};
 use crate::NodeId;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Handover {
-    to: NodeId,
-    began_at: u64,
-}
 
 impl Replica {
     pub(super) fn flush_handover(&mut self) {

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::follower::{FailedLoad, Follower};
-use super::handover::Handover;
 use super::{Replica, Status};
 use crate::planted::Bug;
 use crate::{
@@ -38,6 +37,12 @@ pub(super) struct Primary {
     unasked: Option<Ticket>,
     /// The rounds under way, each with the last ticket that it answers.
     asked: VecDeque<(u64, Ticket)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handover {
+    pub(super) to: NodeId,
+    pub(super) began_at: u64,
 }
 
 impl Primary {

@@ -9,8 +9,7 @@ use stamplog_proto::peer::coordinator_call::Call;
 use stamplog_proto::peer::group_command::Action;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_proto::peer::{
-    CoordinateRequest, CoordinatorAnswer, CoordinatorCall, CreateCoordinators, GroupCommand,
-    GroupKey,
+    CoordinateRequest, CoordinatorAnswer, CoordinatorCall, CreateCoordinators, GroupKey,
 };
 use stamplog_proto::v1::{Error, ErrorCode};
 use stamplog_storage::GroupId;
@@ -19,11 +18,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Response, Status};
 
 use super::serve::MAX_HEARTBEAT_WAIT;
+use super::wire_command;
 use crate::broker::Broker;
 use crate::broker::metadata::PATIENCE;
-use crate::machine::{
-    COORDINATOR_REPLICAS, Catalog, GROUP_COMMAND_FORMAT, check_group_command, coordinator_of,
-};
+use crate::machine::{COORDINATOR_REPLICAS, Catalog, check_group_command, coordinator_of};
 use crate::peer::dial_node;
 use crate::shard::shard_of;
 
@@ -38,8 +36,7 @@ impl Broker {
         action: Action,
     ) -> Result<CoordinatorAnswer, Error> {
         let coordinator = coordinator_of(&key);
-        let command =
-            GroupCommand { format: GROUP_COMMAND_FORMAT, key: Some(key), id, action: Some(action) };
+        let command = wire_command(Some(key), id, action);
         check_group_command(&command)?;
         self.ensure_coordinators().await?;
         self.call(coordinator, Call::Command(command)).await

@@ -21,6 +21,7 @@ pub(super) use staging::{POSITION_BYTES, Staged};
 
 use super::classic::Classic;
 use super::native::Native;
+use super::owners::{Owner, Owners, Topics};
 use super::{Moment, Partition};
 
 /// The owner of a lone consumer's partition that no reader has.
@@ -44,16 +45,6 @@ impl Key {
         let kind = if self.lone { GroupKind::LoneConsumer } else { GroupKind::Group };
         GroupKey { stream_id: self.stream_id, name: self.name.clone(), kind: kind.into() }
     }
-}
-
-/// By their full names.
-pub(super) type Topics = BTreeMap<String, TopicShape>;
-pub(super) type Owners = BTreeMap<Partition, Owner>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Owner {
-    pub(super) member: u64,
-    pub(super) epoch: u64,
 }
 
 /// Who may commit. The positions are kept apart from it, so an empty group can take on any protocol.

@@ -9,7 +9,7 @@ use stamplog_proto::peer::StoredMember;
 
 use super::Partition;
 use super::assignor::assign;
-use super::group::{Owner, Owners, Topics};
+use super::owners::{Owner, Owners, Topics};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Native {

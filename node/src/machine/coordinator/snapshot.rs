@@ -12,8 +12,9 @@ use stamplog_vsr::Offset;
 use tokio::sync::watch;
 
 use super::check::check_topic;
-use super::group::{Membership, Owner};
+use super::group::Membership;
 use super::native::{Native, Revocation};
+use super::owners::Owner;
 use super::state::REMEMBERED_REQUESTS;
 use super::{Classic, Coordinator, Group, Key, Producers, State};
 

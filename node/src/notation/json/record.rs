@@ -1,4 +1,4 @@
-//! A record as a line of JSON. What [`write`] prints, [`read`] takes back without loss.
+//! A record as a line of JSON. What [`write()`] prints, [`read`] takes back without loss.
 //!
 //! A key or value is `null`, a string, or `{"base64":"…"}` if its bytes are not UTF-8.
 

@@ -14,7 +14,7 @@ use crate::machine::{Catalog, coordinators};
 use crate::shard::group::Group;
 use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
-use crate::shard::recover::open_new;
+use crate::shard::judge::open_new;
 use crate::shard::stalled::Stage;
 use crate::shard::{partitions_of, shard_of};
 

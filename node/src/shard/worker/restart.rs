@@ -10,7 +10,7 @@ use crate::shard::Command;
 use crate::shard::group::Group;
 use crate::shard::jobs::Done;
 use crate::shard::journal::Awaiting;
-use crate::shard::recover::{Judged, Opened, Verdict, judge};
+use crate::shard::judge::{Judged, Opened, Verdict, judge};
 use crate::shard::stalled::{Stage, Stalled};
 
 const RETRY_TICKS: u32 = 10;

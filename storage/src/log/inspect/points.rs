@@ -6,7 +6,8 @@ use super::outlook::Outlook;
 use crate::error::Context;
 use crate::file_format::{Format, PREAMBLE_BYTES};
 use crate::log::index::{self, POINT_BYTES, Point};
-use crate::log::segment::{LogDir, Segment};
+use crate::log::segment::LogDir;
+use crate::place::Segment;
 use crate::{Effect, File, Finding, Observer, ReadError, files};
 
 pub(super) struct Points<'a> {

@@ -14,7 +14,8 @@ use crate::log::base::Base;
 use crate::log::index::Point;
 use crate::log::reader::Reader;
 use crate::log::scan::READ_AHEAD_BYTES;
-use crate::log::segment::{Cursor, LogDir, SEGMENT_HEADER_BYTES, Segment};
+use crate::log::segment::{LogDir, SEGMENT_HEADER_BYTES};
+use crate::place::{Cursor, Segment};
 use crate::{Finding, Observer, ReadError, files};
 
 pub(super) struct Walk<'a> {

@@ -5,19 +5,19 @@ use stamplog_vsr::Offset;
 use stamplog_vsr::planted::Bug;
 use tokio::time::Instant;
 
-use super::RETRY;
+use super::{Memo, Visit};
 use crate::machine::TopicSettings;
-use crate::shard::Survey;
+use crate::shard::{Chore, Survey};
 use crate::upkeep::failure::Failure;
 use crate::upkeep::plan::CLOCK_SLACK_MS;
-use crate::upkeep::visit::{Memo, Visit};
+use crate::upkeep::tiering::RETRY;
 
 impl Visit<'_> {
     /// As the primary: asks for the restore, the sweep or the upload that is due.
-    pub(in crate::upkeep) async fn plan_errand(self, memo: &mut Memo) -> Result<(), Failure> {
+    pub(super) async fn plan_errand(self, memo: &mut Memo) -> Result<(), Failure> {
         let topic = self.broker.topic_with_id(self.group.topic).ok();
         let Some(topic) = topic.filter(|topic| topic.settings.tiered) else { return Ok(()) };
-        let survey = self.ask(crate::shard::Chore::Survey).await?;
+        let survey = self.ask(Chore::Survey).await?;
         let ledger = self.errands.ledger(self.group, |ledger| *ledger);
         if !survey.leads {
             if ledger.checked >= ledger.check_to {
@@ -69,7 +69,7 @@ impl Visit<'_> {
     }
 
     /// The offset below which this replica may give up its segments, and should.
-    pub(in crate::upkeep) async fn droppable(self, survey: &Survey, memo: &mut Memo) -> Offset {
+    pub(super) async fn droppable(self, survey: &Survey, memo: &mut Memo) -> Offset {
         let topic = self.broker.topic_with_id(self.group.topic).ok();
         let topic = topic.filter(|it| it.settings.tiered && !survey.is_restoring(it, self.group));
         let Some(settings) = topic.map(|topic| topic.settings) else { return Offset(0) };
