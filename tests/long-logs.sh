@@ -43,7 +43,7 @@ flat() {
   for node in 0 1 2; do start "$node" "$node" "${flags[@]}"; done
   healthy
   "$stamplog" topic create steady --partitions 4 --segment-size 1MiB --retention-size 8MiB >&2
-  "$stamplog" produce steady < <(while cat "$dir/megabyte"; do sleep 0.1; done) &
+  "$stamplog" produce steady < <(while cat "$dir/megabyte" 2>/dev/null; do sleep 0.1; done) &
   pid[producer]=$!
   "$stamplog" consume steady -g readers >/dev/null &
   pid[consumer]=$!
