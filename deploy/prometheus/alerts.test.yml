@@ -61,6 +61,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'stamplog_peer_on_probation{job="stamplog",instance="a",peer="2"}', values: 1x70}
+      - {series: 'stamplog_peer_on_probation{job="stamplog",instance="a",peer="1"}', values: 1x5 0x65}
+    alert_rule_test:
+      - {alertname: StamplogPeerFlapping, eval_time: 5m, exp_alerts: []}
+      - alertname: StamplogPeerFlapping
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: stamplog, peer: "2"}
+            exp_annotations:
+              summary: Node 2 keeps failing, in the eyes of 1 of its peers
+
+  - interval: 1m
+    input_series:
       - {series: 'stamplog_controller{job="stamplog",instance="a"}', values: 0x70}
       - {series: 'stamplog_controller{job="stamplog",instance="b"}', values: 0x70}
       - {series: 'stamplog_controller{job="stamplog-other",instance="c"}', values: 1x70}

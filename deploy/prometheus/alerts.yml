@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: "Node {{ $labels.peer }} does not answer {{ $value }} of its peers"
 
+      - alert: StamplogPeerFlapping
+        expr: count by (job, peer) (stamplog_peer_on_probation == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.peer }} keeps failing, in the eyes of {{ $value }} of its peers"
+
       - alert: StamplogNoController
         expr: max by (job) (stamplog_controller) == 0
         for: 1m

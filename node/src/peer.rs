@@ -4,6 +4,7 @@ mod admit;
 pub(crate) mod heartbeat;
 pub(crate) mod join;
 mod link;
+mod probation;
 pub(crate) mod wire;
 
 use std::time::Duration;

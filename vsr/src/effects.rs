@@ -60,6 +60,9 @@ pub enum Input {
     Reachable(NodeId, bool),
     /// A node has this incarnation, or a later one.
     Incarnation(NodeId, Incarnation),
+    /// Whether the preferred replica's node has stayed up for long enough to be given the lead back.
+    /// At first it has.
+    Steady(bool),
     /// Whether this replica should lead. An unwilling primary hands over if it can.
     Willing(bool),
     /// Whether this replica's disk is too full for more records. Its primary is told, so that it

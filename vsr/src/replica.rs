@@ -81,6 +81,7 @@ pub struct Replica {
     /// One for each member, in the configuration's order.
     incarnations: Vec<Incarnation>,
     reachable: Vec<NodeId>,
+    is_preferred_steady: bool,
     willing: bool,
     full: bool,
     /// The next sync does not wait for its turn.
@@ -160,6 +161,7 @@ impl Replica {
             pre_votes: BTreeMap::new(),
             incarnations: vec![Incarnation(1); members.len()],
             reachable: vec![setup.id],
+            is_preferred_steady: true,
             willing: true,
             full: false,
             is_hastened: false,
@@ -202,6 +204,7 @@ impl Replica {
             Input::Installed(base) => self.on_installed(base),
             Input::Reachable(node, reachable) => self.on_reachable(node, reachable),
             Input::Incarnation(node, incarnation) => self.learn_incarnation(node, incarnation),
+            Input::Steady(is_steady) => self.is_preferred_steady = is_steady,
             Input::Willing(willing) => self.on_fitness(willing, self.full),
             Input::Full(full) => self.on_fitness(self.willing, full),
             Input::Overrule(waiver) => self.on_overrule(waiver),

@@ -7,6 +7,7 @@ use stamplog_proto::direct::Channel;
 use stamplog_proto::peer::peer_client::PeerClient;
 use stamplog_vsr::NodeId;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PeerState {
@@ -14,6 +15,8 @@ pub(crate) struct PeerState {
     pub(crate) shards: Vec<bool>,
     /// Counts the times that it may have had something to say and could not. Each wakes all groups.
     pub(crate) lapses: u64,
+    /// It has failed so often of late that no primary returns to it.
+    pub(crate) is_on_probation: bool,
     /// Empty until it has been heard from.
     pub(crate) client_address: String,
     /// The same, and also if it has no Kafka listener.
@@ -42,6 +45,8 @@ pub(crate) struct Liveness {
     peers: watch::Sender<BTreeMap<NodeId, PeerState>>,
     /// The heartbeat connections of the nodes that are up. Small calls share them.
     clients: Mutex<BTreeMap<NodeId, PeerClient<Channel>>>,
+    /// When this node last reached none of several others, which suggests that the fault was its own.
+    pub(crate) alone_at: Mutex<Option<Instant>>,
 }
 
 impl Liveness {

@@ -37,6 +37,14 @@ fn node(page: &mut Page, context: &Context, vitals: &Vitals) {
     let peers =
         vitals.peers.iter().map(|(node, up)| (vec![("peer", node.to_string())], u64::from(*up)));
     page.gauges("peer_up", "Whether another node answers its heartbeats", peers);
+    let is_on_probation = |node| u64::from(context.liveness.get(node).is_on_probation);
+    let peers = context.roster.others();
+    let peers = peers.map(|node| (vec![("peer", node.to_string())], is_on_probation(node)));
+    page.gauges(
+        "peer_on_probation",
+        "Whether that node fails too often to get primaries back",
+        peers,
+    );
     let connections = config.max_connections - context.seats.free();
     page.gauge("connections", "Clients' connections, over all listeners", connections as u64);
     page.gauge("connections_limit", "The setting max-connections", config.max_connections as u64);

@@ -12,6 +12,7 @@ use stamplog_proto::peer::{Member, Ping, Pong, Sender};
 use stamplog_vsr::NodeId;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::probation::Probation;
 use super::{REDIAL, SILENCE, addresses_of, dial};
 use crate::NodeError;
 use crate::cluster::{PeerState, decode_id, protocol};
@@ -42,17 +43,20 @@ pub(crate) async fn watch_all(context: Arc<Context>, is_idle: impl IsIdle) {
 /// It rests while `node` is gone, whose id may be used again.
 async fn watch(context: Arc<Context>, is_idle: impl IsIdle, node: NodeId) {
     let (mut roster, mut turn) = (context.roster.subscribe(), 0);
+    let mut probation = Probation::default();
     loop {
         roster.mark_unchanged();
         let Some(member) = context.roster.member(node).filter(|member| !member.is_gone) else {
             context.liveness.update(node, |state| *state = PeerState::default());
+            probation = Probation::default();
             let _ = roster.changed().await;
             continue;
         };
         let addresses = addresses_of(&context, &member);
         let is_first = turn % addresses.len() == 0;
-        let Err(trouble) =
-            exchange(&context, &is_idle, node, &addresses[turn % addresses.len()]).await;
+        let address = &addresses[turn % addresses.len()];
+        let Err(trouble) = exchange(&context, &is_idle, node, address, &mut probation).await;
+        probation.on_down(Instant::now());
         context.liveness.set_client(node, None);
         let was_up = context.liveness.get(node).is_up();
         turn += usize::from(!was_up);
@@ -62,6 +66,10 @@ async fn watch(context: Arc<Context>, is_idle: impl IsIdle, node: NodeId) {
                 state.shards.clear();
                 state.trouble.clone_from(&trouble);
             });
+        if was_up && context.roster.others().all(|it| !context.liveness.get(it).is_up()) {
+            let has_several = context.roster.others().count() > 1;
+            *context.liveness.alone_at.lock().unwrap() = has_several.then(Instant::now);
+        }
         if news && !context.roster.is_written_off(node) && trouble != OUTDATED {
             tracing::warn!(%node, "a node is down: {trouble}");
         }
@@ -74,6 +82,7 @@ async fn exchange(
     is_idle: &impl IsIdle,
     node: NodeId,
     address: &str,
+    probation: &mut Probation,
 ) -> Result<Infallible, String> {
     let silent = |_| format!("{address} has not answered for {SILENCE:?}");
     let broken = |status: tonic::Status| match stamplog_proto::v1::Error::from_status(&status) {
@@ -107,7 +116,9 @@ async fn exchange(
             }
             context.liveness.set_client(node, Some(client.clone()));
         }
+        let is_on_probation = judge(context, node, &pong, probation);
         context.liveness.update(node, |state| {
+            state.is_on_probation = is_on_probation;
             state.lapses += u64::from(!state.is_up() || !pong.linked);
             state.shards = pong.shards;
             state.client_address = pong.client_address;
@@ -119,6 +130,21 @@ async fn exchange(
             state.trouble.clear();
         });
     }
+}
+
+/// Whether `node` is on probation, given its latest answer.
+fn judge(context: &Context, node: NodeId, pong: &Pong, probation: &mut Probation) -> bool {
+    let (now, alone_at) = (Instant::now(), *context.liveness.alone_at.lock().unwrap());
+    let was_on_probation = context.liveness.get(node).is_on_probation;
+    match pong.sender.as_ref().filter(|_| pong.linked && !pong.shards.contains(&false)) {
+        Some(sender) => probation.on_up(sender.incarnation, alone_at, now),
+        None => probation.on_down(now),
+    }
+    let is_on_probation = !probation.is_over(now);
+    if is_on_probation && !was_on_probation {
+        tracing::warn!(%node, "a node keeps failing or losing touch, so no primary returns to it for now");
+    }
+    is_on_probation
 }
 
 async fn learn(context: Arc<Context>, sender: Option<Sender>, members: Vec<Member>) {

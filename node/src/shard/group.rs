@@ -225,7 +225,8 @@ impl Group {
                 }
             }
         }
-        Ok(())
+        let preferred = self.record.configuration.nodes()[0];
+        self.step(Input::Steady(io.peers.is_steady(preferred)), io)
     }
 
     /// Whether the log has not been cut since this load was asked for.

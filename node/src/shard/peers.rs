@@ -22,6 +22,7 @@ struct Peer {
     /// Which of its shards answer. Empty while it is down, or the link is.
     shards: Vec<bool>,
     lapses: u64,
+    is_on_probation: bool,
     waiting: VecDeque<GroupId>,
     /// Those whose replicas are moving there. They come last, and wait for the [`Pace`].
     paced: VecDeque<GroupId>,
@@ -54,7 +55,16 @@ impl Peers {
                 let link = Link::open(context, node, self.changed.clone());
                 self.links.lock().unwrap().insert(node, link.clone());
                 let (shards, waiting, paced, loads) = Default::default();
-                Peer { link, shards, lapses: 0, waiting, paced, loads, loading: 0 }
+                Peer {
+                    link,
+                    shards,
+                    lapses: 0,
+                    is_on_probation: false,
+                    waiting,
+                    paced,
+                    loads,
+                    loading: 0,
+                }
             });
         }
     }
@@ -67,14 +77,15 @@ impl Peers {
     pub(super) fn refresh(&mut self, context: &Context) -> Vec<NodeId> {
         let mut changed = Vec::new();
         for (&node, peer) in &mut self.peers {
-            let PeerState { mut shards, lapses, .. } = context.liveness.get(node);
+            let PeerState { mut shards, lapses, is_on_probation, .. } = context.liveness.get(node);
             if !peer.link.is_connected() {
                 shards.clear();
             }
-            if shards != peer.shards || (lapses != peer.lapses && !shards.is_empty()) {
+            let has_lapsed = lapses != peer.lapses && !shards.is_empty();
+            if shards != peer.shards || has_lapsed || is_on_probation != peer.is_on_probation {
                 changed.push(node);
             }
-            (peer.shards, peer.lapses) = (shards, lapses);
+            (peer.shards, peer.lapses, peer.is_on_probation) = (shards, lapses, is_on_probation);
         }
         changed
     }
@@ -83,6 +94,10 @@ impl Peers {
     pub(super) fn reaches(&self, node: NodeId, group: GroupId) -> bool {
         let answers = |shards: &[bool]| !shards.is_empty() && shards[shard_of(group, shards.len())];
         self.peers.get(&node).is_some_and(|peer| answers(&peer.shards))
+    }
+
+    pub(super) fn is_steady(&self, node: NodeId) -> bool {
+        self.peers.get(&node).is_none_or(|peer| !peer.is_on_probation)
     }
 
     pub(super) fn send(&self, to: NodeId, message: Addressed) {

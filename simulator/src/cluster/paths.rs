@@ -25,6 +25,7 @@ const PATHS: &[(&str, &str)] = &[
     ("no-quorum", "Unavailable(NoQuorum"),
     ("too-few-trusted", "Unavailable(TooFewTrusted)"),
     ("tail-in-doubt", "Unavailable(InDoubt)"),
+    ("node-on-probation", "a node keeps failing"),
     ("primary-stepped-down", "this node gives up"),
     (STATE_TRANSFER, "reading entries for a backup"),
     ("stale-tail-cut", "cutting a stale tail"),

@@ -85,6 +85,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .with(&[Replicated]),
     scenario("restarted-voter", memory::restarted_voter, "A voter restarts and meets the old primary; it keeps its view"),
     scenario("quiet-restart", memory::quiet_restart, "All nodes restart and nobody writes; readers reach the end"),
+    scenario("flapping-primary", failover::flapping_primary, "The preferred node keeps failing; it leads again only once it stays up"),
     scenario("hung-shard", failover::hung_shard, "A shard hangs on a live node; its partition fails over"),
     scenario("interrupted-transfer", failover::interrupted_transfer, "A view change interrupts a state transfer; nothing is lost"),
     scenario("dead-successor", failover::dead_successor, "The next primary in turn is dead; it is skipped at once")

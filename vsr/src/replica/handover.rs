@@ -54,13 +54,16 @@ impl Replica {
             })
         };
         let mut fit = primary.followers.iter().filter(is_fit).map(|follower| follower.node);
-        fit.find(|&node| !willing || node == preferred)
+        match willing {
+            true => fit.find(|&node| node == preferred && self.is_preferred_steady),
+            false => fit.min_by_key(|&node| node == preferred && !self.is_preferred_steady),
+        }
     }
 
     /// Whether a handover is under way, or only waits for its time.
     pub(super) fn awaits_handover(&self, primary: &Primary) -> bool {
         let preferred = self.setup.configuration.nodes()[0];
-        let returns = self.setup.limits.return_ticks < u64::MAX;
+        let returns = self.setup.limits.return_ticks < u64::MAX && self.is_preferred_steady;
         let may_succeed = |follower: &Follower| {
             ((returns && follower.node == preferred)
                 || !self.willing

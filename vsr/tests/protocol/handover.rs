@@ -77,6 +77,36 @@ fn the_preferred_replica_leads_again_once_it_has_kept_up_for_a_while() {
 }
 
 #[test]
+fn a_preferred_replica_that_keeps_failing_waits_and_lets_its_group_sleep() {
+    let mut cluster = Cluster::with_limits(3, Replicated, Limits::default());
+    cluster.kill(A);
+    cluster.append("a");
+    cluster.input(B, Input::Steady(false));
+    cluster.start(A);
+
+    cluster.run(cluster.limits.idle_ticks + 300);
+    assert_eq!(cluster.view(A), View(1));
+    assert!(cluster[B].replica().is_asleep());
+
+    cluster.input(B, Input::Steady(true));
+    cluster.await_primary(A);
+}
+
+#[test]
+fn a_stopping_primary_passes_over_a_preferred_replica_that_keeps_failing() {
+    let mut cluster = Cluster::new(3, Replicated);
+    cluster.kill(A);
+    cluster.append("a");
+    cluster.input(B, Input::Steady(false));
+    cluster.start(A);
+    cluster.run(100);
+
+    cluster.input(B, Input::Willing(false));
+    cluster.await_primary(C);
+    assert_eq!(cluster.view(C), View(2));
+}
+
+#[test]
 fn the_preferred_replica_does_not_lead_while_it_is_behind() {
     let mut cluster = Cluster::with_limits(3, Replicated, Limits::default());
     cluster.kill(A);

@@ -44,6 +44,32 @@ pub(super) fn partition(s: &mut Script<'_>) -> Outcome {
     s.expect(s.reached("stale-tail-cut") > 0, &format!("node {a} has dropped its uncommitted copy"))
 }
 
+pub(super) fn flapping_primary(s: &mut Script<'_>) -> Outcome {
+    let [a, ..] = s.cast();
+    // Only a node that the heartbeats have shown up and linked can fail.
+    s.cluster.run_for(SECOND)?;
+    for _ in 0..3 {
+        s.until(&format!("node {a} leads"), |s| s.primary() == a)?;
+        s.isolate(a);
+        s.write(5)?;
+        s.cluster.run_for(SECOND)?;
+        s.reconnect(a);
+    }
+    let reigns = s.reigns();
+    for _ in 0..3 {
+        s.cluster.run_for(6 * SECOND)?;
+        s.isolate(a);
+        s.write(5)?;
+        s.cluster.run_for(2 * SECOND)?;
+        s.reconnect(a);
+    }
+    s.expect(s.reigns() == reigns, "its further failures have cost no failover")?;
+    s.cluster.run_for(70 * SECOND)?;
+    s.expect(s.primary() != a, "its sixth failure keeps it waiting for over a minute")?;
+    s.until(&format!("node {a} has stayed up, and leads again"), |s| s.primary() == a)?;
+    s.write(5).map(drop)
+}
+
 pub(super) fn hung_shard(s: &mut Script<'_>) -> Outcome {
     let [a, ..] = s.cast();
     s.write(20)?;
