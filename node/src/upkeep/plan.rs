@@ -283,6 +283,20 @@ mod tests {
     }
 
     #[test]
+    fn an_object_goes_as_a_whole_or_not_at_all() {
+        let settings = TopicSettings { retention_bytes: Some(2500), ..TopicSettings::default() };
+        let object = |start_offset, end_offset| {
+            let bytes = (end_offset - start_offset) * 100;
+            Upload { start_offset, end_offset, bytes, ..Upload::default() }
+        };
+        for (border, expected) in [(10, Some(10)), (30, None)] {
+            let uploads = Arc::new(vec![object(0, border), object(border, 40)]);
+            let shape = Shape { uploads, local: Offset(40), ..shape(&[Some(0); 5]) };
+            assert_eq!(start(&shape, &settings, 0), expected);
+        }
+    }
+
+    #[test]
     fn a_trickle_of_records_does_not_keep_its_first_one_for_ever() {
         let shape = shape(&[Some(0)]);
         assert_eq!(plan(&shape, &for_an_hour(), 0), Plan { control: None, due_ms: Some(HOUR / 8) });

@@ -44,7 +44,10 @@ fn old_records_leave_the_disks_and_are_read_as_before() {
     let store = tempfile::tempdir().unwrap();
     let mut cluster = start(3, store.path());
     cluster.create(TIERED);
-    fill(&cluster, 0..2000);
+    // Retention deletes whole objects, and a fast writer would get all of its records into one.
+    fill(&cluster, 0..200);
+    wait_until("the first object", || !holders(store.path(), 1).is_empty());
+    fill(&cluster, 200..2000);
     let uploaded = await_upload(&cluster);
     let scrape = Scrape::of(&cluster.http(cluster.primary("t")));
     assert!(
