@@ -63,6 +63,10 @@ tests:
     input_series:
       - {series: 'stamplog_peer_on_probation{job="stamplog",instance="a",peer="2"}', values: 1x70}
       - {series: 'stamplog_peer_on_probation{job="stamplog",instance="a",peer="1"}', values: 1x5 0x65}
+      - {series: 'stamplog_peer_on_probation{job="stamplog",instance="a",peer="3"}', values: 1x70}
+      - {series: 'stamplog_peer_up{job="stamplog",instance="a",peer="2"}', values: 1 0 1 0 0 1 0 1 1 0 1 0 0 1}
+      - {series: 'stamplog_peer_up{job="stamplog",instance="a",peer="1"}', values: 1x70}
+      - {series: 'stamplog_peer_up{job="stamplog",instance="a",peer="3"}', values: 1 0x69}
     alert_rule_test:
       - {alertname: StamplogPeerFlapping, eval_time: 5m, exp_alerts: []}
       - alertname: StamplogPeerFlapping

@@ -32,7 +32,8 @@ groups:
           summary: "Node {{ $labels.peer }} does not answer {{ $value }} of its peers"
 
       - alert: StamplogPeerFlapping
-        expr: count by (job, peer) (stamplog_peer_on_probation == 1)
+        # A probation runs out only while its node is up, so a dead node's would last.
+        expr: count by (job, peer) (stamplog_peer_on_probation == 1 and max_over_time(stamplog_peer_up[5m]) == 1)
         for: 10m
         labels: {severity: warning}
         annotations:

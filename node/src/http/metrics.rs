@@ -38,8 +38,8 @@ fn node(page: &mut Page, context: &Context, vitals: &Vitals) {
         vitals.peers.iter().map(|(node, up)| (vec![("peer", node.to_string())], u64::from(*up)));
     page.gauges("peer_up", "Whether another node answers its heartbeats", peers);
     let is_on_probation = |node| u64::from(context.liveness.get(node).is_on_probation);
-    let peers = context.roster.others();
-    let peers = peers.map(|node| (vec![("peer", node.to_string())], is_on_probation(node)));
+    let peers = vitals.peers.iter();
+    let peers = peers.map(|&(node, _)| (vec![("peer", node.to_string())], is_on_probation(node)));
     page.gauges(
         "peer_on_probation",
         "Whether that node fails too often to get primaries back",

@@ -116,8 +116,11 @@ async fn exchange(
             }
             context.liveness.set_client(node, Some(client.clone()));
         }
-        let is_on_probation = judge(context, node, &pong, probation);
+        let is_on_probation = judge(context, &pong, probation);
         context.liveness.update(node, |state| {
+            if is_on_probation && !state.is_on_probation {
+                tracing::warn!(%node, "a node keeps failing or losing touch, so no primary returns to it for now");
+            }
             state.is_on_probation = is_on_probation;
             state.lapses += u64::from(!state.is_up() || !pong.linked);
             state.shards = pong.shards;
@@ -132,19 +135,14 @@ async fn exchange(
     }
 }
 
-/// Whether `node` is on probation, given its latest answer.
-fn judge(context: &Context, node: NodeId, pong: &Pong, probation: &mut Probation) -> bool {
+/// Whether a node is on probation, given its latest answer.
+fn judge(context: &Context, pong: &Pong, probation: &mut Probation) -> bool {
     let (now, alone_at) = (Instant::now(), *context.liveness.alone_at.lock().unwrap());
-    let was_on_probation = context.liveness.get(node).is_on_probation;
     match pong.sender.as_ref().filter(|_| pong.linked && !pong.shards.contains(&false)) {
         Some(sender) => probation.on_up(sender.incarnation, alone_at, now),
         None => probation.on_down(now),
     }
-    let is_on_probation = !probation.is_over(now);
-    if is_on_probation && !was_on_probation {
-        tracing::warn!(%node, "a node keeps failing or losing touch, so no primary returns to it for now");
-    }
-    is_on_probation
+    !probation.is_over(now)
 }
 
 async fn learn(context: Arc<Context>, sender: Option<Sender>, members: Vec<Member>) {
