@@ -39,6 +39,12 @@ fn holders(folder: &Path, line: usize) -> Vec<PathBuf> {
     files_containing(folder, &format!("line {line}:"))
 }
 
+/// Whether some partition under `folder` has the object that gives this start.
+fn has_start(folder: &Path, offset: u64) -> bool {
+    let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+    paths.any(|path| path.ends_with(format!("start-{offset:020}")) || has_start(&path, offset))
+}
+
 #[test]
 fn old_records_leave_the_disks_and_are_read_as_before() {
     let store = tempfile::tempdir().unwrap();
@@ -46,7 +52,9 @@ fn old_records_leave_the_disks_and_are_read_as_before() {
     cluster.create(TIERED);
     // Retention deletes whole objects, and a fast writer would get all of its records into one.
     fill(&cluster, 0..200);
-    wait_until("the first object", || !holders(store.path(), 1).is_empty());
+    wait_until("the first object", || {
+        cluster.json("topic describe t")["partitions"][0]["tier"]["uploaded_offset"] == 200
+    });
     fill(&cluster, 200..2000);
     let uploaded = await_upload(&cluster);
     let scrape = Scrape::of(&cluster.http(cluster.primary("t")));
@@ -98,6 +106,7 @@ fn a_new_cluster_restores_a_topic_with_its_offsets() {
     fill(&cluster, 0..1200);
     cluster.run("topic truncate t --before 130").succeeds();
     await_upload(&cluster);
+    wait_until("the store to know of the truncation", || has_start(store.path(), 130));
     drop(cluster);
 
     let mut cluster = start(3, store.path());
