@@ -30,6 +30,31 @@ fn a_power_cut_everywhere_leaves_a_persisted_log_whole() {
     }
 }
 
+/// B starts with the same log and the same suspicion in both runs, so nothing can tell them apart.
+#[test]
+fn a_torn_tail_beside_a_wiped_replica_is_reported_as_it_may_be_a_rotten_one() {
+    for has_rotted in [true, false] {
+        let mut cluster = Cluster::new(3, Persisted);
+        cluster.append("a");
+        cluster.isolate(C);
+        let lost = has_rotted.then(|| cluster.append("rots before its mark is saved"));
+        cluster.cut_power(B);
+        cluster.damage(B, 1, Broken);
+        assert_eq!(
+            (cluster.stored(B), cluster.stored_suspicion(B)),
+            (vec!["a"], Some(Suspicion::Tail))
+        );
+        wipe_and_start(&mut cluster, &[A]);
+        cluster.start(B);
+        cluster.reconnect(C);
+
+        let next = cluster.append("next");
+        assert!(Some(next) > lost, "{next} has named another record");
+        cluster.expect_records(&["a", "next"]);
+        assert_eq!(cluster.checker.reported, std::slice::from_ref(&(Offset(1)..next)));
+    }
+}
+
 #[test]
 fn after_a_power_cut_everywhere_a_replicated_log_skips_and_reports_what_it_lost() {
     for size in 1..=5 {

@@ -1,6 +1,8 @@
-//! Which `replicated` records a power cut of a quorum may have taken: only recent ones.
+//! What a power cut may cost: recent `replicated` records if it strikes a quorum, and in a
+//! `persisted` log a gap, but no record, if it strikes while a disk is wiped or damaged.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use stamplog_sim::history::{History, RecordId};
@@ -11,6 +13,9 @@ const SYNCED_AFTER: Duration = Duration::from_secs(20);
 /// For each partition, the offset after its last acknowledged record.
 type Ends = BTreeMap<u32, u64>;
 
+/// A gap's topic, partition, start and end.
+pub(super) type Gap = (String, u32, u64, u64);
+
 #[derive(Default)]
 pub(super) struct Excuses {
     recent: VecDeque<(Instant, Ends)>,
@@ -18,6 +23,10 @@ pub(super) struct Excuses {
     synced: Ends,
     /// For each cut, what was synced by then, and how many records had been sent.
     cuts: Vec<(Ends, usize)>,
+    /// Such a cut has met a harmed disk since the cluster was last seen healthy.
+    is_in_doubt: bool,
+    /// Each listed gap, and whether it first showed after that.
+    listed: BTreeMap<Gap, bool>,
 }
 
 impl Excuses {
@@ -38,6 +47,21 @@ impl Excuses {
         self.cuts.push((self.synced.clone(), history.writes().len()));
     }
 
+    /// A torn tail looks like an acknowledged entry that has rotted, whose only other copy may have
+    /// been on the harmed disk. The group must then skip its offset.
+    pub(super) fn on_cut_beside_harm(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    pub(super) fn on_healthy(&mut self, gaps: impl IntoIterator<Item = Gap>) {
+        let was_in_doubt = take(&mut self.is_in_doubt);
+        gaps.into_iter().for_each(|gap| _ = self.listed.entry(gap).or_insert(was_in_doubt));
+    }
+
+    pub(super) fn allow_persisted_gap(&self, gap: &Gap) -> bool {
+        self.listed.get(gap) == Some(&true)
+    }
+
     pub(super) fn allow_gaps(&self) -> bool {
         !self.cuts.is_empty()
     }
@@ -45,5 +69,21 @@ impl Excuses {
     pub(super) fn allow_loss(&self, id: RecordId, partition: u32, offset: u64) -> bool {
         let is_synced = |synced: &Ends| synced.get(&partition).is_some_and(|&end| offset < end);
         self.cuts.iter().any(|(synced, sent)| id.0 < *sent && !is_synced(synced))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_beside_a_harmed_disk_excuses_no_earlier_or_later_gap() {
+        let gaps = [1, 2, 3, 4].map(|start| ("t".to_owned(), 0, start, start + 1));
+        let mut excuses = Excuses::default();
+        excuses.on_healthy(gaps[..1].to_vec());
+        excuses.on_cut_beside_harm();
+        excuses.on_healthy(gaps[..2].to_vec());
+        excuses.on_healthy(gaps[..3].to_vec());
+        assert_eq!(gaps.map(|gap| excuses.allow_persisted_gap(&gap)), [false, true, false, false]);
     }
 }

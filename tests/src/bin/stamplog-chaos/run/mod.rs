@@ -9,14 +9,15 @@ mod report;
 mod rig;
 mod workload;
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::value_parser;
-use stamplog_client::ClusterStatus;
 use stamplog_sim::history::{Loss, ReadLog};
 
 use self::bank::Banks;
+use self::excuses::{Excuses, Gap};
 use self::nemesis::Nemesis;
 use self::rig::Rig;
 use self::workload::{PARTITIONS, Workload, is_persisted, place};
@@ -49,9 +50,9 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
         rig.wait_healthy()?;
         sees_page_cache = rig.cluster.data_dir(0).join("page-cache").exists();
         transactions = work(&mut rig, &mut nemesis, args)?;
-        let status = rig.wait_healthy()?;
+        let listed = nemesis.await_recovery(&mut rig)?;
         logs = read_everything(&mut rig)?;
-        check_losses_listed(&status, &logs)?;
+        check_losses_listed(listed, &logs, &nemesis.excuses)?;
         check_every_copy(&mut rig, &nemesis, &logs)
     });
     rig.cluster.end_all();
@@ -60,6 +61,11 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
     let mut verdict = rig.history.lock().check(&logs, |loss| {
         let (Loss::Gap { partition, .. } | Loss::Record { partition, .. }) = *loss;
         match *loss {
+            Loss::Gap { ref offsets, .. }
+                if nemesis.excuses.allow_persisted_gap(&gap_in(partition, offsets)) =>
+            {
+                Ok(())
+            }
             _ if is_persisted(partition) => Err("its topic is persisted".into()),
             // Before Linux 6.8 a node cannot tell a kill from a power cut.
             Loss::Gap { .. } if nemesis.excuses.allow_gaps() || !sees_page_cache => Ok(()),
@@ -123,19 +129,20 @@ fn read_everything(rig: &mut Rig<'_>) -> Result<Vec<ReadLog>> {
     Ok(logs)
 }
 
-/// The operator must be told of the same losses as the readers, and so of none in the metadata.
-fn check_losses_listed(status: &ClusterStatus, logs: &[ReadLog]) -> Result<()> {
-    let (mut listed, mut read) = (Vec::new(), Vec::new());
+fn gap_in(partition: u32, offsets: &Range<u64>) -> Gap {
+    let (topic, partition) = place(partition);
+    (format!("default/{topic}"), partition, offsets.start, offsets.end)
+}
+
+/// The operator must be told of the same losses as the readers, and of no other without an excuse.
+fn check_losses_listed(mut listed: Vec<Gap>, logs: &[ReadLog], excuses: &Excuses) -> Result<()> {
+    let is_read = |gap: &Gap| (0..PARTITIONS).any(|it| gap.0 == gap_in(it, &(0..0)).0);
     let banks = format!("default/{}replicated", bank::PREFIX);
-    for loss in status.losses.iter().filter(|loss| !loss.topic.starts_with(&banks)) {
-        listed.push((loss.topic.clone(), loss.partition, loss.gap.start, loss.gap.end));
-    }
-    for log in logs {
-        let (topic, partition) = place(log.partition);
-        read.extend(
-            log.gaps.iter().map(|g| (format!("default/{topic}"), partition, g.start, g.end)),
-        );
-    }
+    listed.retain(|gap| {
+        is_read(gap) || !(gap.0.starts_with(&banks) || excuses.allow_persisted_gap(gap))
+    });
+    let read = logs.iter().flat_map(|log| log.gaps.iter().map(|gap| gap_in(log.partition, gap)));
+    let mut read: Vec<_> = read.collect();
     listed.sort();
     read.sort();
     ensure!(listed == read, "cluster status lists the losses {listed:?}, and readers met {read:?}");

@@ -13,7 +13,7 @@ use anyhow::Result;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::excuses::Excuses;
+use super::excuses::{Excuses, Gap};
 use super::rig::Rig;
 use crate::harm::{self, Harm};
 use crate::nodes;
@@ -48,6 +48,8 @@ pub(super) struct Nemesis {
     pub(super) damaged: BTreeSet<usize>,
     /// Nodes that were wiped or lost power since the cluster was last seen healthy.
     suspect: BTreeSet<usize>,
+    /// One of those was wiped.
+    has_wiped: bool,
     pub(super) excuses: Excuses,
 }
 
@@ -64,8 +66,9 @@ impl Nemesis {
         if power_cuts {
             deck.extend([1, quorum, nodes].map(Fault::PowerCut));
         }
-        let (damaged, suspect, hand, excuses) = Default::default();
-        Self { random, nodes, budget: nodes - quorum, deck, hand, damaged, suspect, excuses }
+        let (damaged, suspect, has_wiped, hand, excuses) = Default::default();
+        let budget = nodes - quorum;
+        Self { random, nodes, budget, deck, hand, damaged, suspect, has_wiped, excuses }
     }
 
     /// Whether every kind of fault has had its turn.
@@ -92,6 +95,17 @@ impl Nemesis {
         self.rest(rig, 2000)?;
         rig.heal()?;
         self.rest(rig, 1000)
+    }
+
+    /// Waits until the cluster is healthy, and gives the gaps that it then lists.
+    pub(super) fn await_recovery(&mut self, rig: &mut Rig<'_>) -> Result<Vec<Gap>> {
+        let losses = rig.wait_healthy()?.losses.into_iter();
+        let gaps: Vec<_> =
+            losses.map(|it| (it.topic, it.partition, it.gap.start, it.gap.end)).collect();
+        self.excuses.on_healthy(gaps.clone());
+        self.suspect.clear();
+        self.has_wiped = false;
+        Ok(gaps)
     }
 
     fn rest(&mut self, rig: &mut Rig<'_>, longest_ms: u64) -> Result<()> {
@@ -135,6 +149,7 @@ impl Nemesis {
                 rig.wipe(node)?;
                 self.damaged.remove(&node);
                 self.suspect.insert(node);
+                self.has_wiped = true;
             }
             Fault::PowerCut(count) => self.cut_power(rig, &order[..count])?,
         }
@@ -160,8 +175,7 @@ impl Nemesis {
     /// otherwise a node that is still damaged. The restart that this takes also mends the second
     /// copy of its identity and journal, without which it could not start.
     fn victim(&mut self, rig: &mut Rig<'_>, wish: usize) -> Result<usize> {
-        rig.wait_healthy()?;
-        self.suspect.clear();
+        self.await_recovery(rig)?;
         for node in self.damaged.clone() {
             if rig.look_at_files(node)?.is_ok() {
                 self.damaged.remove(&node);
@@ -209,8 +223,7 @@ impl Nemesis {
     fn cut_power(&mut self, rig: &mut Rig<'_>, victims: &[usize]) -> Result<()> {
         // Half of the time, so that a lone cut is also held to losing nothing.
         if self.random.random() {
-            rig.wait_healthy()?;
-            self.suspect.clear();
+            self.await_recovery(rig)?;
         }
         let kind = match victims.len() {
             count if count == self.nodes => "power_cut_all",
@@ -222,6 +235,9 @@ impl Nemesis {
         self.suspect.extend(victims);
         if self.suspect.union(&self.damaged).count() > self.budget {
             self.excuses.on_quorum_cut(&rig.history.lock());
+            if self.has_wiped || !self.damaged.is_empty() {
+                self.excuses.on_cut_beside_harm();
+            }
         }
         Ok(())
     }
