@@ -1,7 +1,7 @@
 //! Going on when too few replicas are trusted, and saying what may be lost.
 
 use stamplog_vsr::Durability::{Persisted, Replicated};
-use stamplog_vsr::Ending::{Broken, Clean};
+use stamplog_vsr::Ending::{Broken, Clean, Short};
 use stamplog_vsr::{NodeId, Obstacle, Offset, Role, Suspicion, View};
 
 use crate::harness::{A, B, C, Cluster, Kind};
@@ -30,16 +30,16 @@ fn a_power_cut_everywhere_leaves_a_persisted_log_whole() {
     }
 }
 
-/// B starts with the same log and the same suspicion in both runs, so nothing can tell them apart.
+/// B starts with the same log and the same suspicion whether or not the entry was acknowledged.
 #[test]
 fn a_torn_tail_beside_a_wiped_replica_is_reported_as_it_may_be_a_rotten_one() {
-    for has_rotted in [true, false] {
+    for (has_rotted, ending) in [(true, Broken), (false, Broken), (true, Short), (false, Short)] {
         let mut cluster = Cluster::new(3, Persisted);
         cluster.append("a");
         cluster.isolate(C);
         let lost = has_rotted.then(|| cluster.append("rots before its mark is saved"));
         cluster.cut_power(B);
-        cluster.damage(B, 1, Broken);
+        cluster.damage(B, 1, ending);
         assert_eq!(
             (cluster.stored(B), cluster.stored_suspicion(B)),
             (vec!["a"], Some(Suspicion::Tail))

@@ -1,5 +1,5 @@
 //! What a power cut may cost: recent `replicated` records if it strikes a quorum, and in a
-//! `persisted` log a gap, but no record, if it strikes while a disk is wiped or damaged.
+//! `persisted` log a gap, but no record, if it strikes before a wiped node has caught up.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
@@ -23,7 +23,7 @@ pub(super) struct Excuses {
     synced: Ends,
     /// For each cut, what was synced by then, and how many records had been sent.
     cuts: Vec<(Ends, usize)>,
-    /// Such a cut has met a harmed disk since the cluster was last seen healthy.
+    /// A power cut has followed a wipe since the cluster was last seen healthy.
     is_in_doubt: bool,
     /// Each listed gap, and whether it first showed after that.
     listed: BTreeMap<Gap, bool>,
@@ -48,8 +48,8 @@ impl Excuses {
     }
 
     /// A torn tail looks like an acknowledged entry that has rotted, whose only other copy may have
-    /// been on the harmed disk. The group must then skip its offset.
-    pub(super) fn on_cut_beside_harm(&mut self) {
+    /// been on the wiped disk. The group must then skip its offset.
+    pub(super) fn on_cut_beside_wipe(&mut self) {
         self.is_in_doubt = true;
     }
 
@@ -77,11 +77,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cut_beside_a_harmed_disk_excuses_no_earlier_or_later_gap() {
+    fn a_cut_beside_a_wiped_disk_excuses_no_earlier_or_later_gap() {
         let gaps = [1, 2, 3, 4].map(|start| ("t".to_owned(), 0, start, start + 1));
         let mut excuses = Excuses::default();
         excuses.on_healthy(gaps[..1].to_vec());
-        excuses.on_cut_beside_harm();
+        excuses.on_cut_beside_wipe();
         excuses.on_healthy(gaps[..2].to_vec());
         excuses.on_healthy(gaps[..3].to_vec());
         assert_eq!(gaps.map(|gap| excuses.allow_persisted_gap(&gap)), [false, true, false, false]);

@@ -235,8 +235,8 @@ impl Nemesis {
         self.suspect.extend(victims);
         if self.suspect.union(&self.damaged).count() > self.budget {
             self.excuses.on_quorum_cut(&rig.history.lock());
-            if self.has_wiped || !self.damaged.is_empty() {
-                self.excuses.on_cut_beside_harm();
+            if self.has_wiped {
+                self.excuses.on_cut_beside_wipe();
             }
         }
         Ok(())
