@@ -42,7 +42,7 @@ use crate::machine::TopicSettings;
 const CONCURRENT_VISITS: usize = 16;
 
 /// What calls for a visit when it changes. Most partitions' commits do not.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Signs {
     start: Offset,
     uploaded: Offset,
@@ -53,10 +53,17 @@ struct Signs {
     /// A visit may have fallen into the election between two views that this node leads.
     led_view: Option<View>,
     leads_transactions: bool,
-    /// Calls for a visit for as long as it is true.
     owes_sweep: bool,
     settings: Option<TopicSettings>,
     commit: Option<OpNumber>,
+}
+
+impl Signs {
+    /// A need calls for a visit for as long as it lasts. A view change can hide it from one visit
+    /// and bring it back before the next round, which would then see no change.
+    fn call_for_visit(&self, seen: &Self) -> bool {
+        self != seen || self.is_behind || self.is_damaged || self.owes_sweep
+    }
 }
 
 fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
@@ -117,7 +124,7 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
                         errands.forget(context, group);
                         continue;
                     };
-                    let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, *seen != signs || signs.owes_sweep);
+                    let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, signs.call_for_visit(seen));
                     match visited.get(&group).map_or(Some(now), |last| next(last)).filter(|_| signs.is_running) {
                         Some(at) if at > now => agenda.set(group, at),
                         Some(_) if busy.insert(group) => waiting.push_back((group, signs)),
@@ -133,5 +140,20 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
             let visit = Visit { context, broker, compactor, errands, group };
             visits.push(async move { (group, signs, visit.run(memo).await) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_need_that_a_visit_has_missed_gets_another() {
+        let (well, now) = (Signs::default(), Instant::now());
+        let next = |signs: Signs| Memo::default().next_visit(now, signs.call_for_visit(&signs));
+        assert_eq!(next(well), None);
+        assert_eq!(next(Signs { is_behind: true, ..well }), Some(now));
+        assert_eq!(next(Signs { is_damaged: true, ..well }), Some(now));
+        assert_eq!(next(Signs { owes_sweep: true, ..well }), Some(now));
     }
 }
