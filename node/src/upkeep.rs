@@ -28,7 +28,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 pub(crate) use manifests::tend_store;
 use stamplog_storage::GroupId;
-use stamplog_vsr::{Offset, OpNumber, Role, View};
+use stamplog_vsr::{Offset, OpNumber, Role};
 use tiering::Errands;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
@@ -37,56 +37,48 @@ use visit::{Memo, Visit};
 
 use crate::broker::Broker;
 use crate::context::Context;
-use crate::machine::TopicSettings;
+use crate::shard::Progress;
 
 const CONCURRENT_VISITS: usize = 16;
 
 /// What calls for a visit when it changes. Most partitions' commits do not.
-#[derive(Clone, Copy, Default, PartialEq)]
+///
+/// A visit sees the group as it is later than the round that took these. So none may change and
+/// then change back: the visit could find nothing to do, and the next round no change.
+#[derive(Clone, Copy, PartialEq)]
 struct Signs {
     start: Offset,
     uploaded: Offset,
     order: OpNumber,
-    is_behind: bool,
-    is_damaged: bool,
-    is_running: bool,
-    /// A visit may have fallen into the election between two views that this node leads.
-    led_view: Option<View>,
-    leads_transactions: bool,
-    owes_sweep: bool,
-    settings: Option<TopicSettings>,
+    shifts: u64,
+    topic_version: Option<u64>,
     commit: Option<OpNumber>,
+    /// Nothing counts its changes, so it calls for a visit for as long as it lasts.
+    is_damaged: bool,
 }
 
 impl Signs {
-    /// A need calls for a visit for as long as it lasts. A view change can hide it from one visit
-    /// and bring it back before the next round, which would then see no change.
-    fn call_for_visit(&self, seen: &Self) -> bool {
-        self != seen || self.is_behind || self.is_damaged || self.owes_sweep
+    fn of(context: &Context, broker: &Broker, group: GroupId, progress: &Progress) -> Self {
+        let topic = broker.topic_with_id(group.topic).ok();
+        // The next entry of an empty partition may close a segment that holds only orders.
+        let is_empty = progress.commit.end_offset <= progress.start && progress.start > Offset(0);
+        let has_policy = topic.as_ref().is_some_and(|topic| plan::has_policy(&topic.settings));
+        let leads = progress.role == Role::Primary;
+        let grows = group.is_internal() || is_empty || (leads && has_policy);
+        Self {
+            start: progress.start,
+            uploaded: progress.uploaded,
+            order: progress.order,
+            shifts: progress.shifts,
+            topic_version: topic.map(|topic| topic.version),
+            commit: grows.then_some(progress.commit.op),
+            is_damaged: context.holes.first_op(group).is_some(),
+        }
     }
-}
 
-fn signs(context: &Context, broker: &Broker, group: GroupId) -> Option<Signs> {
-    let progress = *broker.shards().progress(group)?.borrow();
-    let settings = broker.topic_with_id(group.topic).ok().map(|topic| topic.settings);
-    let leads = progress.role == Role::Primary;
-    // The next entry of an empty partition may close a segment that holds only orders.
-    let is_empty = progress.commit.end_offset <= progress.start && progress.start > Offset(0);
-    let has_policy = settings.as_ref().is_some_and(plan::has_policy);
-    let grows = group.is_internal() || is_empty || (leads && has_policy);
-    Some(Signs {
-        start: progress.start,
-        uploaded: progress.uploaded,
-        order: progress.order,
-        is_behind: progress.needs_base,
-        is_damaged: context.holes.first_op(group).is_some(),
-        is_running: progress.is_running(),
-        led_view: leads.then_some(progress.view),
-        leads_transactions: leads && progress.has_open,
-        owes_sweep: progress.owes_sweep,
-        settings,
-        commit: grows.then_some(progress.commit.op),
-    })
+    fn call_for_visit(&self, seen: &Self) -> bool {
+        self != seen || self.is_damaged
+    }
 }
 
 pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
@@ -119,13 +111,14 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
                     }
                 }
                 for group in agenda.take(context, broker, now) {
-                    let Some(signs) = signs(context, broker, group) else {
+                    let Some(progress) = broker.shards().progress(group).map(|it| *it.borrow()) else {
                         visited.remove(&group);
                         errands.forget(context, group);
                         continue;
                     };
+                    let signs = Signs::of(context, broker, group, &progress);
                     let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, signs.call_for_visit(seen));
-                    match visited.get(&group).map_or(Some(now), |last| next(last)).filter(|_| signs.is_running) {
+                    match visited.get(&group).map_or(Some(now), |last| next(last)).filter(|_| progress.is_running()) {
                         Some(at) if at > now => agenda.set(group, at),
                         Some(_) if busy.insert(group) => waiting.push_back((group, signs)),
                         _ => {}
@@ -140,20 +133,5 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
             let visit = Visit { context, broker, compactor, errands, group };
             visits.push(async move { (group, signs, visit.run(memo).await) });
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_need_that_a_visit_has_missed_gets_another() {
-        let (well, now) = (Signs::default(), Instant::now());
-        let next = |signs: Signs| Memo::default().next_visit(now, signs.call_for_visit(&signs));
-        assert_eq!(next(well), None);
-        assert_eq!(next(Signs { is_behind: true, ..well }), Some(now));
-        assert_eq!(next(Signs { is_damaged: true, ..well }), Some(now));
-        assert_eq!(next(Signs { owes_sweep: true, ..well }), Some(now));
     }
 }

@@ -98,6 +98,7 @@ impl Group {
             nonce: context.environment.random(),
             last_id,
         };
+        let shifts = setup.nonce;
         let mut replica = replica(setup, replayed.stored);
         if log.base().op > OpNumber(0) {
             let mut outputs = Vec::new();
@@ -130,7 +131,7 @@ impl Group {
         if id.is_internal() {
             group.set_segment_bytes(context.config.snapshot_bytes);
         }
-        group.progress.send_replace(group.progress());
+        group.progress.send_replace(Progress { shifts, ..group.progress() });
         group.publish_catalog(context);
         group.publish_configuration(context);
         group
@@ -303,11 +304,13 @@ impl Group {
             owes_sweep: self.owes_sweep,
             is_suspect: self.replica.suspicion().is_some(),
             gaps: self.machine.gaps().len(),
+            shifts: 0,
         }
     }
 
     fn publish(&mut self, io: &Services) -> Progress {
-        let (progress, before) = (self.progress(), *self.progress.borrow());
+        let before = *self.progress.borrow();
+        let progress = self.progress().after(&before);
         if progress != before {
             (self.stuck_ticks, self.clock.has_news) = (0, true);
             self.progress.send_replace(progress);

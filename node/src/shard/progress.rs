@@ -38,6 +38,9 @@ pub(crate) struct Progress {
     pub(crate) is_suspect: bool,
     /// How many its log has.
     pub(crate) gaps: usize,
+    /// Counts the changes of its [duties](Self::duties), which two readings of those could miss.
+    /// It begins at random, so that a restart of the replica is a change too.
+    pub(crate) shifts: u64,
 }
 
 impl Progress {
@@ -65,6 +68,7 @@ impl Progress {
             owes_sweep,
             is_suspect: false,
             gaps: 0,
+            shifts: 0,
         }
     }
 
@@ -74,6 +78,18 @@ impl Progress {
         let commit = Position { op: OpNumber(0), end_offset: end };
         let idle = Self::idle(Role::Primary, View(i32::MAX as u64));
         Self { commit, start: end, stable: end, local: end, is_restored: true, ..idle }
+    }
+
+    /// This, as the reading that follows `before`.
+    pub(super) fn after(self, before: &Self) -> Self {
+        let has_shifted = self.duties() != before.duties();
+        Self { shifts: before.shifts.wrapping_add(has_shifted.into()), ..self }
+    }
+
+    /// What decides the upkeep's work, and can come and go.
+    fn duties(&self) -> impl PartialEq {
+        let leadership = (self.role == Role::Primary).then_some((self.view, self.has_open));
+        (leadership, self.needs_base, self.owes_sweep, self.is_running())
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -127,5 +143,28 @@ impl Progress {
                 Err(Error::new(ErrorCode::Unavailable, message))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duty_that_goes_and_comes_back_shows_and_a_commit_does_not() {
+        let shows = |first: Progress, between: Progress| {
+            first.after(&between.after(&first)).shifts != first.shifts
+        };
+        let primary = Progress::idle(Role::Primary, View(1));
+        let backup = Progress::idle(Role::Backup(NodeId(1)), View(1));
+        assert!(shows(primary, backup));
+        assert!(shows(Progress { has_open: true, ..primary }, primary));
+        assert!(shows(Progress { needs_base: true, ..backup }, backup));
+        assert!(shows(Progress { owes_sweep: true, ..backup }, backup));
+        assert!(shows(backup, Progress::idle(Role::Unavailable(Obstacle::Closed), View(1))));
+
+        let commit = Position { op: OpNumber(1), end_offset: Offset(1) };
+        assert!(!shows(primary, Progress { commit, ..primary }));
+        assert!(!shows(backup, Progress { commit, has_open: true, view: View(2), ..backup }));
     }
 }

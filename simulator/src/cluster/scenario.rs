@@ -112,6 +112,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(retention::little),
     scenario("left-behind-compacted", bases::left_behind, "The same, with compacted records")
         .tuned(compaction::eagerly),
+    scenario("hidden-need", bases::hidden_need, "A new view hides for a moment that a replica needs a base; it takes one all the same")
+        .tuned(compaction::eagerly),
     scenario("hole-below-bases", bases::hole_below_bases, "A replica's damaged entry is gone from its peers, who lose power; the group comes back")
         .with(&[Replicated])
         .tuned(compaction::eagerly),

@@ -1,6 +1,7 @@
 //! Scenarios in which a replica needs another base than the one it has.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use stamplog_storage::GroupId;
 
@@ -9,6 +10,7 @@ use crate::cluster::control::Outcome;
 use crate::cluster::damage::Damage;
 use crate::cluster::disks::{StoredBase, StoredLog};
 use crate::cluster::nodes::Death;
+use crate::cluster::trouble::Trouble;
 use crate::history::ReadLog;
 
 fn flip(s: &mut Script<'_>, node: usize, group: GroupId, paths: &[PathBuf], what: &str) {
@@ -42,6 +44,36 @@ pub(super) fn left_behind(s: &mut Script<'_>) -> Outcome {
     s.write(10)?;
     s.expect(s.primary() == b, &format!("node {b} leads"))?;
     s.read(ReadLog::new(0)).map(drop)
+}
+
+/// In a new view, a replica needs no base until its primary has told it of one. The upkeep asks it
+/// just then, and by the upkeep's next round the need is back, as if nothing had changed.
+pub(super) fn hidden_need(s: &mut Script<'_>) -> Outcome {
+    let [a, b, c] = s.cast();
+    // A topic's first partition is on the shard of the topic's id.
+    let hang = Trouble::HungShard(b, s.group.topic as usize);
+    s.write(10)?;
+    s.impose("hung-shard", &format!("the partition's shard on node {b} hangs"), [hang]);
+    s.cluster.run_for(2 * SECOND)?;
+    s.write(100)?;
+    s.until(&format!("the others have deleted all that node {b} would need next"), |s| {
+        [a, c].iter().all(|&node| s.log(node).base.op > s.log(b).head())
+    })?;
+    s.lift("the shard runs again");
+    s.impose("no-sockets", "it cannot connect, to fetch a base", [Trouble::NoSockets(b)]);
+    s.cluster.run_for(2 * SECOND)?;
+    s.expect(s.log(b).head() < s.log(a).base.op, "it is still behind")?;
+
+    s.impose("hung-shard", "the shard hangs until the upkeep has asked it again", [hang]);
+    // Its rounds fall on the quarters of a second, and the election is to fit between two.
+    let into_round = Duration::from_millis(s.cluster.now().as_millis() as u64 % 250);
+    s.cluster.run_for(SECOND - into_round)?;
+    let reigns = s.reigns();
+    s.kill(a);
+    s.start(&[a]);
+    s.until("the others have begun a new view", |s| s.reigns() > reigns)?;
+    s.lift("the shard runs again, and the node can connect");
+    s.until(&format!("node {b} has taken a base"), |s| s.log(b).base.op.0 > 10)
 }
 
 /// No peer has the entry any more, and without the damaged replica there is no primary to say so.
