@@ -6,6 +6,7 @@
 
 mod cluster;
 pub mod crowd;
+mod files;
 mod http;
 mod kafka;
 mod mount;
@@ -18,6 +19,7 @@ pub mod upheaval;
 mod wait;
 
 pub use cluster::Cluster;
+pub use files::files_under;
 pub use http::{Http, Reply};
 pub use kafka::{Kafka, Sent};
 pub use mount::Mount;

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex};
 use std::{env, fs};
 
 use serde_json::Value;
-use stamplog_tests::{Cluster, Process, wait_for};
+use stamplog_tests::{Cluster, Process, files_under, wait_for};
 
 /// Nodes that starve each other of processor time miss heartbeats, and hold elections that no
 /// test asked for.
@@ -164,15 +164,8 @@ pub(crate) fn text(numbers: std::ops::Range<usize>) -> String {
 
 /// The files under `folder` that contain `marker`. A file that is deleted meanwhile has none.
 pub(crate) fn files_containing(folder: &Path, marker: &str) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if path.is_dir() {
-            found.extend(files_containing(&path, marker));
-        } else if fs::read(&path).is_ok_and(|bytes| position(&bytes, marker).is_some()) {
-            found.push(path);
-        }
-    }
-    found
+    let contains = |bytes: Vec<u8>| position(&bytes, marker).is_some();
+    files_under(folder).filter(|path| fs::read(path).is_ok_and(contains)).collect()
 }
 
 pub(crate) fn position(bytes: &[u8], marker: &str) -> Option<usize> {

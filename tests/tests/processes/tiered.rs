@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use stamplog_tests::{wait_for, wait_until};
+use stamplog_tests::{files_under, wait_for, wait_until};
 
 use crate::http::Scrape;
 use crate::kafka_support::*;
@@ -41,8 +41,7 @@ fn holders(folder: &Path, line: usize) -> Vec<PathBuf> {
 
 /// Whether some partition under `folder` has the object that gives this start.
 fn has_start(folder: &Path, offset: u64) -> bool {
-    let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
-    paths.any(|path| path.ends_with(format!("start-{offset:020}")) || has_start(&path, offset))
+    files_under(folder).any(|path| path.ends_with(format!("start-{offset:020}")))
 }
 
 #[test]

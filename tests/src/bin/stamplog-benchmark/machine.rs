@@ -144,13 +144,8 @@ pub(crate) fn touch(gib: u16) {
 
 /// All files under `folder`, with their sizes. Those that vanish meanwhile are left out.
 pub(crate) fn files(folder: &Path) -> Vec<(PathBuf, u64)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let list = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => files(&entry.path()),
-        Ok(metadata) => vec![(entry.path(), metadata.len())],
-        Err(_) => Vec::new(),
-    };
-    entries.flat_map(list).collect()
+    let sized = |path: PathBuf| path.metadata().ok().map(|metadata| (path, metadata.len()));
+    stamplog_tests::files_under(folder).filter_map(sized).collect()
 }
 
 /// Drops the clean pages of a file from the page cache.

@@ -5,6 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use stamplog_tests::files_under;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Harm {
     Flip { position: u64, bit: u8 },
@@ -47,16 +49,7 @@ impl fmt::Display for Harm {
 
 /// The files under `root`, by their sorted paths from there. A running node may change them.
 pub(crate) fn files(root: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
-        let name = PathBuf::from(entry.file_name());
-        match entry.path() {
-            path if path.is_dir() => found.extend(files(&path).iter().map(|file| name.join(file))),
-            _ => found.push(name),
-        }
-    }
-    found.sort();
-    found
+    files_under(root).filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned())).collect()
 }
 
 /// What a file of a data directory is. `None` for those that hold nothing.

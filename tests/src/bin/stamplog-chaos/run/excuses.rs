@@ -58,7 +58,8 @@ impl Excuses {
         gaps.into_iter().for_each(|gap| _ = self.listed.entry(gap).or_insert(was_in_doubt));
     }
 
-    pub(super) fn allow_persisted_gap(&self, gap: &Gap) -> bool {
+    /// Of any durability, since it first showed after a cut beside a wipe.
+    pub(super) fn allow_gap_after_wipe(&self, gap: &Gap) -> bool {
         self.listed.get(gap) == Some(&true)
     }
 
@@ -84,6 +85,6 @@ mod tests {
         excuses.on_cut_beside_wipe();
         excuses.on_healthy(gaps[..2].to_vec());
         excuses.on_healthy(gaps[..3].to_vec());
-        assert_eq!(gaps.map(|gap| excuses.allow_persisted_gap(&gap)), [false, true, false, false]);
+        assert_eq!(gaps.map(|gap| excuses.allow_gap_after_wipe(&gap)), [false, true, false, false]);
     }
 }

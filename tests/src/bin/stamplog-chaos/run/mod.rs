@@ -62,7 +62,7 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
         let (Loss::Gap { partition, .. } | Loss::Record { partition, .. }) = *loss;
         match *loss {
             Loss::Gap { ref offsets, .. }
-                if nemesis.excuses.allow_persisted_gap(&gap_in(partition, offsets)) =>
+                if nemesis.excuses.allow_gap_after_wipe(&gap_in(partition, offsets)) =>
             {
                 Ok(())
             }
@@ -136,10 +136,10 @@ fn gap_in(partition: u32, offsets: &Range<u64>) -> Gap {
 
 /// The operator must be told of the same losses as the readers, and of no other without an excuse.
 fn check_losses_listed(mut listed: Vec<Gap>, logs: &[ReadLog], excuses: &Excuses) -> Result<()> {
-    let is_read = |gap: &Gap| (0..PARTITIONS).any(|it| gap.0 == gap_in(it, &(0..0)).0);
+    let is_read = |gap: &Gap| (0..PARTITIONS).any(|it| gap.0 == format!("default/{}", place(it).0));
     let banks = format!("default/{}replicated", bank::PREFIX);
     listed.retain(|gap| {
-        is_read(gap) || !(gap.0.starts_with(&banks) || excuses.allow_persisted_gap(gap))
+        is_read(gap) || !(gap.0.starts_with(&banks) || excuses.allow_gap_after_wipe(gap))
     });
     let read = logs.iter().flat_map(|log| log.gaps.iter().map(|gap| gap_in(log.partition, gap)));
     let mut read: Vec<_> = read.collect();
