@@ -36,8 +36,8 @@ impl Broker {
     }
 
     /// Those under way come first.
-    fn tasks(&self, catalog: &Catalog) -> Vec<Task> {
-        let (sites, members) = (self.sites(catalog), catalog.members());
+    fn tasks(&self, catalog: &Catalog, sites: &[Site]) -> Vec<Task> {
+        let members = catalog.members();
         let rebalances = members.rebalance.is_some();
         let need = |(group, configuration): (GroupId, Configuration), replicas| Need {
             group,
@@ -45,7 +45,7 @@ impl Broker {
             replicas,
         };
         let internal = |group: (GroupId, Configuration), most| {
-            let replicas = plan::internal_replicas(&sites, &group.1, most);
+            let replicas = plan::internal_replicas(sites, &group.1, most);
             need(group, replicas)
         };
         let mut groups = self.internal_groups(catalog).into_iter();
@@ -62,19 +62,19 @@ impl Broker {
         }
         let kinds = [Vec::from_iter(metadata), coordinators, partitions].into_iter();
         let mut tasks: Vec<_> =
-            kinds.flat_map(|needs| Plan::make(&sites, needs, rebalances)).collect();
+            kinds.flat_map(|needs| Plan::make(sites, needs, rebalances)).collect();
         tasks.sort_by_key(|task| task.begin.is_some());
         tasks
     }
 
     /// How many groups have a move under way or to come.
     pub(super) fn count_moves(&self, catalog: &Catalog) -> usize {
-        self.tasks(catalog).len()
+        self.tasks(catalog, &self.sites(catalog)).len()
     }
 
     pub(crate) async fn list_moves(&self) -> Result<ListMovesResponse, Error> {
         let catalog = self.current_catalog(PATIENCE).await?;
-        let mut tasks = self.tasks(&catalog);
+        let mut tasks = self.tasks(&catalog, &self.sites(&catalog));
         let remaining = tasks.len() as u32;
         tasks.truncate(LISTED);
         let reports = self.gather_on(tasks.iter().map(|task| task.group)).await;

@@ -133,7 +133,7 @@ impl Broker {
                 return Ok(());
             }
         }
-        (agenda.tasks, agenda.aims) = (self.tasks(catalog), aims);
+        (agenda.tasks, agenda.aims) = (self.tasks(catalog, &aims.0), aims);
         agenda.planned = Some((catalog.end_offset(), now));
         let kept =
             agenda.tasks.iter().filter_map(|it| Some((it.group, *agenda.stuck.get(&it.group)?)));
