@@ -37,6 +37,7 @@ use visit::{Memo, Visit};
 
 use crate::broker::Broker;
 use crate::context::Context;
+use crate::machine::Topic;
 use crate::shard::Progress;
 
 const CONCURRENT_VISITS: usize = 16;
@@ -58,11 +59,10 @@ struct Signs {
 }
 
 impl Signs {
-    fn of(context: &Context, broker: &Broker, group: GroupId, progress: &Progress) -> Self {
-        let topic = broker.topic_with_id(group.topic).ok();
+    fn of(context: &Context, group: GroupId, progress: &Progress, topic: Option<&Topic>) -> Self {
         // The next entry of an empty partition may close a segment that holds only orders.
         let is_empty = progress.commit.end_offset <= progress.start && progress.start > Offset(0);
-        let has_policy = topic.as_ref().is_some_and(|topic| plan::has_policy(&topic.settings));
+        let has_policy = topic.is_some_and(|topic| plan::has_policy(&topic.settings));
         let leads = progress.role == Role::Primary;
         let grows = group.is_internal() || is_empty || (leads && has_policy);
         Self {
@@ -116,22 +116,26 @@ pub(crate) async fn run(context: Arc<Context>, broker: Arc<Broker>) {
                         errands.forget(context, group);
                         continue;
                     };
-                    let signs = Signs::of(context, broker, group, &progress);
+                    let topic = broker.topic_with_id(group.topic).ok();
+                    let signs = Signs::of(context, group, &progress, topic.as_deref());
                     let next = |(seen, memo): &(Signs, Memo)| memo.next_visit(now, signs.call_for_visit(seen));
                     match visited.get(&group).map_or(Some(now), |last| next(last)).filter(|_| progress.is_running()) {
                         Some(at) if at > now => agenda.set(group, at),
-                        Some(_) if busy.insert(group) => waiting.push_back((group, signs)),
+                        Some(_) if busy.insert(group) => waiting.push_back((group, signs, topic)),
                         _ => {}
                     }
                 }
             }
         }
         while visits.len() < CONCURRENT_VISITS
-            && let Some((group, signs)) = waiting.pop_front()
+            && let Some((group, signs, topic)) = waiting.pop_front()
         {
             let memo = visited.remove(&group).map(|last| last.1).unwrap_or_default();
-            let visit = Visit { context, broker, compactor, errands, group };
-            visits.push(async move { (group, signs, visit.run(memo).await) });
+            visits.push(async move {
+                let topic = topic.as_deref();
+                let visit = Visit { context, broker, compactor, errands, group, topic };
+                (group, signs, visit.run(memo).await)
+            });
         }
     }
 }

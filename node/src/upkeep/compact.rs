@@ -39,15 +39,17 @@ impl Visit<'_> {
         survey: &Survey,
         memo: &mut Memo,
     ) -> Result<Option<Order>, Failure> {
-        let Ok(mut topic) = self.broker.topic_with_id(self.group.topic) else { return Ok(None) };
+        let Some(topic) = self.topic else { return Ok(None) };
         let (stretches, now_ms) = (Stretches::of(&survey.log), self.context.environment.now_ms());
         let waste = |settings: &_| plan::waste(&stretches, survey.start, settings, now_ms);
-        if waste(&topic.settings).is_ok() {
+        let mut settings = topic.settings;
+        if waste(&settings).is_ok() {
             // This node's copy of the metadata may show settings that have since been relaxed.
-            topic = self.broker.current_topic(topic.id).await.map_err(|_| Failure::Later)?;
+            settings =
+                self.broker.current_topic(topic.id).await.map_err(|_| Failure::Later)?.settings;
         }
         let (op, through) = (stretches.order(), survey.log.base().op);
-        let waste = waste(&topic.settings).map_err(|due_ms| memo.come_back_at(due_ms, now_ms));
+        let waste = waste(&settings).map_err(|due_ms| memo.come_back_at(due_ms, now_ms));
         Ok(waste.ok().map(|tombstone_ms| Order { op, through, tombstone_ms }))
     }
 

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use stamplog_vsr::Role;
 use tokio::time::Instant;
 
 use super::visit::{Memo, Visit};
@@ -13,10 +14,8 @@ const INTERVAL: Duration = Duration::from_secs(5);
 
 impl Visit<'_> {
     pub(super) async fn end_orphans(self, memo: &mut Memo) {
-        let progress = self.broker.shards().progress(self.group);
-        if !progress.is_some_and(|it| it.borrow().has_open)
-            || self.broker.led_view(self.group).is_err()
-        {
+        let progress = self.broker.shards().progress(self.group).map(|it| *it.borrow());
+        if !progress.is_some_and(|it| it.role == Role::Primary && it.has_open) {
             memo.orphans_due = None;
             return;
         }

@@ -45,7 +45,8 @@ pub(super) struct Ledger {
     pub(super) rounds: Option<Rounds>,
     /// The store has been seen to have a manifest with this partition.
     is_described: bool,
-    is_queued: bool,
+    /// An errand waits or runs.
+    pub(super) is_queued: bool,
     not_before: Option<Instant>,
 }
 
@@ -128,14 +129,9 @@ impl Errand<'_> {
             return self.errands.forget(self.context, group);
         }
         let not_before = outcome.is_err().then(|| Instant::now() + RETRY);
-        self.ledger(|ledger| (ledger.is_queued, ledger.not_before) = (false, not_before));
+        let has_more = matches!(outcome, Ok(true));
         match outcome {
-            Ok(has_more) => {
-                self.context.tier.set_problem(group, None);
-                if has_more {
-                    self.errands.want(group);
-                }
-            }
+            Ok(_) => _ = self.context.tier.set_problem(group, None),
             Err(Failure::Other(problem)) => {
                 if self.context.tier.set_problem(group, Some(problem.clone())) {
                     let what = self.context.describe(group);
@@ -144,6 +140,11 @@ impl Errand<'_> {
             }
             Err(Failure::Read(error)) => _ = self.context.holes.report_read(group, &error),
             Err(Failure::Later | Failure::Write(_)) => {}
+        }
+        // Only now, or a visit could forget the problem before it is set.
+        self.ledger(|ledger| (ledger.is_queued, ledger.not_before) = (false, not_before));
+        if has_more {
+            self.errands.want(group);
         }
     }
 

@@ -16,7 +16,7 @@ use super::tiering::Errands;
 use crate::broker::Broker;
 use crate::context::Context;
 use crate::host::offload;
-use crate::machine::Machine;
+use crate::machine::{Machine, Topic};
 use crate::shard::{Adoption, Capture, Chore, Command, Rebase, Survey};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -82,6 +82,8 @@ pub(super) struct Visit<'a> {
     pub(super) compactor: &'a Semaphore,
     pub(super) errands: &'a Errands,
     pub(super) group: GroupId,
+    /// As the round saw it. This node's copy of the metadata goes back when its replica restarts.
+    pub(super) topic: Option<&'a Topic>,
 }
 
 /// A base to be, and what the replica must have synced before it may take it up.
@@ -169,12 +171,12 @@ impl Visit<'_> {
 
     /// As the primary: has the partition act on its topic's settings.
     async fn order(self, memo: &mut Memo) -> Result<(), Failure> {
-        let Ok(topic) = self.broker.topic_with_id(self.group.topic) else { return Ok(()) };
+        let Some(topic) = self.topic else { return Ok(()) };
         let survey = self.ask(Chore::Survey).await?;
         if self.group.is_internal() || !survey.leads || !plan::has_policy(&topic.settings) {
             return Ok(());
         }
-        if survey.is_restoring(&topic, self.group) {
+        if survey.is_restoring(topic, self.group) {
             return Ok(());
         }
         let log = survey.log.clone();

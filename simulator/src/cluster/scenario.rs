@@ -177,6 +177,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(feed::elastic),
     scenario("store-outage", feed::outage, "The object store is down; writes go on, nothing is dropped, and the status says so")
         .tuned(feed::tiered),
+    scenario("late-store-failure", feed::late_failure, "A call to the store fails after its primary has made way; the status forgets it")
+        .tuned(feed::tiered),
     scenario("tiered-wipe", feed::wipe, "A tiered partition's replica is wiped; it copies only the local part")
         .tuned(feed::tiered),
     scenario("restore-interrupted", feed::restore, "Nodes die and the store fails during a restore; the copy is whole")

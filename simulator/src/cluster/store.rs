@@ -16,6 +16,7 @@ use super::control::Cluster;
 use super::plan::{Plan, Random, pick, up_to};
 
 const LATENCY: Duration = Duration::from_millis(30);
+const MUTE: Duration = Duration::from_secs(8);
 const SLOW: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +24,8 @@ pub(super) enum Mood {
     Well,
     Down,
     Slow,
+    /// Every call fails, but only after a long wait.
+    Mute,
     /// Half of the calls fail. Some of those take effect all the same, at once or later.
     Flaky,
 }
@@ -72,8 +75,13 @@ impl MemoryStore {
     ) -> BoxFuture<'static, io::Result<T>> {
         let (store, mut state) = (self.clone(), self.state());
         let State { mood, random, underway, .. } = &mut *state;
-        let takes = up_to(random, if *mood == Mood::Slow { SLOW } else { LATENCY });
-        let fails = *mood == Mood::Down || (*mood == Mood::Flaky && random.random());
+        let takes = match mood {
+            Mood::Mute => MUTE,
+            Mood::Slow => up_to(random, SLOW),
+            _ => up_to(random, LATENCY),
+        };
+        let fails =
+            matches!(mood, Mood::Down | Mood::Mute) || (*mood == Mood::Flaky && random.random());
         let lands_after = match fails {
             false => Some(takes / 2),
             true => (*mood == Mood::Flaky && random.random()).then(|| up_to(random, SLOW)),

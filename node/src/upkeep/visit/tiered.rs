@@ -13,28 +13,29 @@ use crate::upkeep::plan::CLOCK_SLACK_MS;
 use crate::upkeep::tiering::RETRY;
 
 impl Visit<'_> {
-    /// As the primary: asks for the restore, the sweep or the upload that is due.
+    /// Asks for the restore, the sweep or the upload that is due from a primary.
     pub(super) async fn plan_errand(self, memo: &mut Memo) -> Result<(), Failure> {
-        let topic = self.broker.topic_with_id(self.group.topic).ok();
-        let Some(topic) = topic.filter(|topic| topic.settings.tiered) else { return Ok(()) };
+        let Some(topic) = self.topic.filter(|topic| topic.settings.tiered) else { return Ok(()) };
         let survey = self.ask(Chore::Survey).await?;
         let ledger = self.errands.ledger(self.group, |ledger| *ledger);
-        if !survey.leads {
-            if ledger.checked >= ledger.check_to {
-                self.context.tier.set_problem(self.group, None);
-            }
-            return Ok(());
-        }
-        let mut is_due = survey.is_restoring(&topic, self.group);
-        if !is_due {
+        let mut is_due = survey.leads && survey.is_restoring(topic, self.group);
+        if survey.leads && !is_due {
             let upload_to = self.upload_target(&survey, &topic.settings, memo).await?;
             self.errands.ledger(self.group, |ledger| ledger.upload_to = upload_to);
             is_due = ledger.owes_sweep(&survey) || upload_to > survey.start.max(survey.uploaded());
         }
         if is_due {
             self.errands.want(self.group);
+        }
+        // An errand that is no longer needed may still fail, and only a visit forgets that.
+        if is_due || ledger.is_queued {
             memo.come_back_in(RETRY);
-        } else if let Some(rounds) = ledger.rounds {
+            return Ok(());
+        }
+        if ledger.checked >= ledger.check_to {
+            self.context.tier.set_problem(self.group, None);
+        }
+        if let Some(rounds) = ledger.rounds.filter(|_| survey.leads) {
             memo.come_back_in(rounds.due.saturating_duration_since(Instant::now()));
         }
         Ok(())
@@ -70,8 +71,8 @@ impl Visit<'_> {
 
     /// The offset below which this replica may give up its segments, and should.
     pub(super) async fn droppable(self, survey: &Survey, memo: &mut Memo) -> Offset {
-        let topic = self.broker.topic_with_id(self.group.topic).ok();
-        let topic = topic.filter(|it| it.settings.tiered && !survey.is_restoring(it, self.group));
+        let topic =
+            self.topic.filter(|it| it.settings.tiered && !survey.is_restoring(it, self.group));
         let Some(settings) = topic.map(|topic| topic.settings) else { return Offset(0) };
         let log = survey.log.clone();
         let spans = self.offload(move || log.outline()).await;

@@ -107,6 +107,30 @@ pub(super) fn outage(s: &mut Script<'_>) -> Outcome {
     end(s, feeding)
 }
 
+/// Each new primary sweeps the store. This one hears of its failure when it no longer leads.
+pub(super) fn late_failure(s: &mut Script<'_>) -> Outcome {
+    let feeding = begin(s)?;
+    s.cluster.stage.calm.cancel();
+    s.cluster.finish(feeding, "the writers did not end")?;
+    s.cluster.finish(s.cluster.spawn(feed::check::settle), "the feed was not uploaded")?;
+    s.cluster.run_for(5 * SECOND)?;
+    let (group, state) = first_partition(s)?;
+    let preferred = state.replicas[0] as usize;
+    let leads = |s: &Script<'_>| {
+        s.cluster.timeline.record().leader(group).is_some_and(|(_, node)| node == preferred)
+    };
+    s.cluster.stage.store.set_mood(Mood::Mute);
+    s.cluster.announce("store-down", "the object store does not answer");
+    s.kill(preferred);
+    s.until("another node leads the feed, and calls the store in vain", |s| !leads(s))?;
+    s.start(&[preferred]);
+    s.until(&format!("node {preferred} leads again"), leads)?;
+    s.cluster.stage.store.set_mood(Mood::Well);
+    s.cluster.run_for(10 * SECOND)?;
+    s.say("the store answers again, and the old calls have failed");
+    s.await_health()
+}
+
 pub(super) fn wipe(s: &mut Script<'_>) -> Outcome {
     let feeding = begin(s)?;
     s.cluster.run_for(8 * SECOND)?;
