@@ -88,9 +88,13 @@ impl Errands {
                 && !std::mem::replace(&mut ledger.is_queued, true)
         });
         if is_new {
-            self.queue.lock().unwrap().push_back(group);
-            self.bell.notify_one();
+            self.enqueue(group);
         }
+    }
+
+    fn enqueue(&self, group: GroupId) {
+        self.queue.lock().unwrap().push_back(group);
+        self.bell.notify_one();
     }
 
     pub(super) async fn run(self: Arc<Self>, context: Arc<Context>, broker: Arc<Broker>) {
@@ -142,9 +146,9 @@ impl Errand<'_> {
             Err(Failure::Later | Failure::Write(_)) => {}
         }
         // Only now, or a visit could forget the problem before it is set.
-        self.ledger(|ledger| (ledger.is_queued, ledger.not_before) = (false, not_before));
+        self.ledger(|ledger| (ledger.is_queued, ledger.not_before) = (has_more, not_before));
         if has_more {
-            self.errands.want(group);
+            self.errands.enqueue(group);
         }
     }
 

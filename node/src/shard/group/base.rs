@@ -81,6 +81,8 @@ pub(crate) enum Adoption {
 impl Group {
     pub(super) fn on_chore(&mut self, chore: Chore, io: &mut Services) -> Result<(), NodeError> {
         let (commit, waiver_view) = (self.replica.commit(), self.replica.waiver().view);
+        // What a visit is shown must count among the shifts, though it may be over by the flush.
+        self.publish(io);
         match chore {
             Chore::Survey(reply) => drop(reply.send(Survey {
                 log: self.log.view(),

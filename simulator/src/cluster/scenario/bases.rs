@@ -62,7 +62,8 @@ pub(super) fn hidden_need(s: &mut Script<'_>) -> Outcome {
     s.lift("the shard runs again");
     s.impose("no-sockets", "it cannot connect, to fetch a base", [Trouble::NoSockets(b)]);
     s.cluster.run_for(2 * SECOND)?;
-    s.expect(s.log(b).head() < s.log(a).base.op, "it is still behind")?;
+    let head = s.log(b).head();
+    s.expect(head < s.log(a).base.op, "it is still behind")?;
 
     s.impose("hung-shard", "the shard hangs until the upkeep has asked it again", [hang]);
     // Its rounds fall on the quarters of a second, and the election is to fit between two.
@@ -73,7 +74,7 @@ pub(super) fn hidden_need(s: &mut Script<'_>) -> Outcome {
     s.start(&[a]);
     s.until("the others have begun a new view", |s| s.reigns() > reigns)?;
     s.lift("the shard runs again, and the node can connect");
-    s.until(&format!("node {b} has taken a base"), |s| s.log(b).base.op.0 > 10)
+    s.until(&format!("node {b} has taken a base"), |s| s.log(b).base.op > head)
 }
 
 /// No peer has the entry any more, and without the damaged replica there is no primary to say so.

@@ -126,8 +126,8 @@ pub(super) fn late_failure(s: &mut Script<'_>) -> Outcome {
     s.start(&[preferred]);
     s.until(&format!("node {preferred} leads again"), leads)?;
     s.cluster.stage.store.set_mood(Mood::Well);
-    s.cluster.run_for(10 * SECOND)?;
-    s.say("the store answers again, and the old calls have failed");
+    s.expect(s.reached("tiering-put-off") == 0, "the store is well, but the old call still waits")?;
+    s.until("that call fails", |s| s.reached("tiering-put-off") > 0)?;
     s.await_health()
 }
 
