@@ -1,14 +1,20 @@
 //! What a power cut may cost: recent `replicated` records if it strikes a quorum, and in a
-//! `persisted` log a gap, but no record, if it strikes before a wiped node has caught up.
+//! `persisted` log a gap, but no record, if it strikes while a replica of that log is wiped or damaged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use stamplog_sim::history::{History, RecordId};
 
+use crate::harm;
+
 /// A sync starts within a second. The rest allows for pauses, restarts and a slow disk.
 const SYNCED_AFTER: Duration = Duration::from_secs(20);
+
+/// The folder of a data directory that has one for each group.
+const LOGS: &str = "groups";
 
 /// For each partition, the offset after its last acknowledged record.
 type Ends = BTreeMap<u32, u64>;
@@ -23,9 +29,9 @@ pub(super) struct Excuses {
     synced: Ends,
     /// For each cut, what was synced by then, and how many records had been sent.
     cuts: Vec<(Ends, usize)>,
-    /// A power cut has followed a wipe since the cluster was last seen healthy.
-    is_in_doubt: bool,
-    /// Each listed gap, and whether it first showed after that.
+    /// The folders whose logs were harmed at a power cut since the cluster was last seen healthy.
+    in_doubt: BTreeSet<PathBuf>,
+    /// Each listed gap, and whether its log was in doubt when it first showed.
     listed: BTreeMap<Gap, bool>,
 }
 
@@ -48,18 +54,31 @@ impl Excuses {
     }
 
     /// A torn tail looks like an acknowledged entry that has rotted, whose only other copy may have
-    /// been on the wiped disk. The group must then skip its offset.
+    /// been on the harmed disk. The group must then skip its offset.
     pub(super) fn on_cut_beside_wipe(&mut self) {
-        self.is_in_doubt = true;
+        self.in_doubt.insert(LOGS.into());
     }
 
-    pub(super) fn on_healthy(&mut self, gaps: impl IntoIterator<Item = Gap>) {
-        let was_in_doubt = take(&mut self.is_in_doubt);
-        gaps.into_iter().for_each(|gap| _ = self.listed.entry(gap).or_insert(was_in_doubt));
+    /// The same, if `file` holds entries. A redo log has those of any group.
+    pub(super) fn on_cut_beside_damage(&mut self, file: &Path) {
+        self.in_doubt.extend(match harm::kind(file) {
+            Some("redo") => Some(LOGS.into()),
+            Some("segment" | "metadata") => file.parent().map(Path::to_owned),
+            _ => None,
+        });
     }
 
-    /// Of any durability, since it first showed after a cut beside a wipe.
-    pub(super) fn allow_gap_after_wipe(&self, gap: &Gap) -> bool {
+    /// Each gap comes with the id of its topic.
+    pub(super) fn on_healthy(&mut self, gaps: impl IntoIterator<Item = (Gap, u64)>) {
+        let in_doubt = take(&mut self.in_doubt);
+        for (gap, topic) in gaps {
+            let folder = Path::new(LOGS).join(format!("{topic}-{}", gap.1));
+            self.listed.entry(gap).or_insert(in_doubt.iter().any(|it| folder.starts_with(it)));
+        }
+    }
+
+    /// Whatever its durability.
+    pub(super) fn allow_gap_beside_harm(&self, gap: &Gap) -> bool {
         self.listed.get(gap) == Some(&true)
     }
 
@@ -79,12 +98,31 @@ mod tests {
 
     #[test]
     fn a_cut_beside_a_wiped_disk_excuses_no_earlier_or_later_gap() {
-        let gaps = [1, 2, 3, 4].map(|start| ("t".to_owned(), 0, start, start + 1));
+        let gaps = [1, 2, 3, 4].map(|start| (("t".to_owned(), 0, start, start + 1), 1));
         let mut excuses = Excuses::default();
         excuses.on_healthy(gaps[..1].to_vec());
         excuses.on_cut_beside_wipe();
         excuses.on_healthy(gaps[..2].to_vec());
         excuses.on_healthy(gaps[..3].to_vec());
-        assert_eq!(gaps.map(|gap| excuses.allow_gap_after_wipe(&gap)), [false, true, false, false]);
+        assert_eq!(
+            gaps.map(|(gap, _)| excuses.allow_gap_beside_harm(&gap)),
+            [false, true, false, false]
+        );
+    }
+
+    #[test]
+    fn a_cut_beside_a_damaged_file_excuses_only_the_logs_whose_entries_it_held() {
+        let excused = |file: &str| {
+            let gaps = [1, 10].map(|partition| (("t".to_owned(), partition, 5, 6), 2));
+            let mut excuses = Excuses::default();
+            excuses.on_cut_beside_damage(Path::new(file));
+            excuses.on_healthy(gaps.clone());
+            gaps.map(|(gap, _)| excuses.allow_gap_beside_harm(&gap))
+        };
+        assert_eq!(excused("journal/3/0-0.redo"), [true, true]);
+        assert_eq!(excused("groups/2-1/1-0.log"), [true, false]);
+        for file in ["groups/3-1/1-0.log", "groups/2-1/1-0.index", "groups/2-1/checkpoint"] {
+            assert_eq!(excused(file), [false, false], "{file}");
+        }
     }
 }

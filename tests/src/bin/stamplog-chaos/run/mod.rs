@@ -62,7 +62,7 @@ pub(crate) fn run(session: &Session, args: &Args) -> Result<Report> {
         let (Loss::Gap { partition, .. } | Loss::Record { partition, .. }) = *loss;
         match *loss {
             Loss::Gap { ref offsets, .. }
-                if nemesis.excuses.allow_gap_after_wipe(&gap_in(partition, offsets)) =>
+                if nemesis.excuses.allow_gap_beside_harm(&gap_in(partition, offsets)) =>
             {
                 Ok(())
             }
@@ -139,7 +139,7 @@ fn check_losses_listed(mut listed: Vec<Gap>, logs: &[ReadLog], excuses: &Excuses
     let is_read = |gap: &Gap| (0..PARTITIONS).any(|it| gap.0 == format!("default/{}", place(it).0));
     let banks = format!("default/{}replicated", bank::PREFIX);
     listed.retain(|gap| {
-        is_read(gap) || !(gap.0.starts_with(&banks) || excuses.allow_gap_after_wipe(gap))
+        is_read(gap) || !(gap.0.starts_with(&banks) || excuses.allow_gap_beside_harm(gap))
     });
     let read = logs.iter().flat_map(|log| log.gaps.iter().map(|gap| gap_in(log.partition, gap)));
     let mut read: Vec<_> = read.collect();
@@ -152,7 +152,7 @@ fn check_losses_listed(mut listed: Vec<Gap>, logs: &[ReadLog], excuses: &Excuses
 /// Each node's own files must end up whole, and as long as what the readers got.
 fn check_every_copy(rig: &mut Rig<'_>, nemesis: &Nemesis, logs: &[ReadLog]) -> Result<()> {
     let session = rig.session;
-    for &node in &nemesis.damaged {
+    for &node in nemesis.damaged.keys() {
         // Each look restarts the scrub, so it gets longer to work each time.
         let mut pause = Duration::from_millis(750);
         session.wait_for(&format!("node {node} to repair its files"), || {

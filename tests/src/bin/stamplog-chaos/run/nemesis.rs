@@ -4,7 +4,7 @@
 //! damaged or suspect when a file is harmed, and a node counts as damaged until `inspect` finds it
 //! whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,8 +44,8 @@ pub(super) struct Nemesis {
     /// Faults are dealt from a shuffled deck, so that a short run has each kind.
     deck: Vec<Fault>,
     hand: Vec<Fault>,
-    /// Nodes whose files were harmed, and have not been seen whole since.
-    pub(super) damaged: BTreeSet<usize>,
+    /// The harmed files of the nodes that have not been seen whole since.
+    pub(super) damaged: BTreeMap<usize, Vec<PathBuf>>,
     /// Nodes that were wiped or lost power since the cluster was last seen healthy.
     suspect: BTreeSet<usize>,
     /// One of those was wiped.
@@ -102,7 +102,10 @@ impl Nemesis {
         let losses = rig.wait_healthy()?.losses.into_iter();
         let gaps: Vec<_> =
             losses.map(|it| (it.topic, it.partition, it.gap.start, it.gap.end)).collect();
-        self.excuses.on_healthy(gaps.clone());
+        let ids = rig.topic_ids()?;
+        // The cluster's own groups have no name, and the id 0.
+        let with_id = |gap: &Gap| (gap.clone(), ids.get(&gap.0).copied().unwrap_or(0));
+        self.excuses.on_healthy(gaps.iter().map(with_id));
         self.suspect.clear();
         self.has_wiped = false;
         Ok(gaps)
@@ -139,8 +142,8 @@ impl Nemesis {
             }
             Fault::Flip | Fault::Cut | Fault::Delete => {
                 let node = self.victim(rig, node)?;
-                self.damaged.insert(node);
-                self.damage(rig, node, fault)?;
+                let file = self.damage(rig, node, fault)?;
+                self.damaged.entry(node).or_default().push(file);
             }
             Fault::Wipe => {
                 let node = self.victim(rig, node)?;
@@ -176,16 +179,16 @@ impl Nemesis {
     /// copy of its identity and journal, without which it could not start.
     fn victim(&mut self, rig: &mut Rig<'_>, wish: usize) -> Result<usize> {
         self.await_recovery(rig)?;
-        for node in self.damaged.clone() {
+        for node in self.damaged.clone().into_keys() {
             if rig.look_at_files(node)?.is_ok() {
                 self.damaged.remove(&node);
             }
         }
-        let has_room = self.damaged.len() < self.budget || self.damaged.contains(&wish);
-        Ok(self.damaged.first().copied().filter(|_| !has_room).unwrap_or(wish))
+        let has_room = self.damaged.len() < self.budget || self.damaged.contains_key(&wish);
+        Ok(self.damaged.keys().next().copied().filter(|_| !has_room).unwrap_or(wish))
     }
 
-    fn damage(&mut self, rig: &mut Rig<'_>, node: usize, fault: Fault) -> Result<()> {
+    fn damage(&mut self, rig: &mut Rig<'_>, node: usize, fault: Fault) -> Result<PathBuf> {
         let state = *["killed", "stopped", "running"].choose(&mut self.random).expect("not empty");
         match state {
             "killed" => rig.kill(&[node])?,
@@ -217,7 +220,7 @@ impl Nemesis {
             harm.name(),
             format_args!("{} of the {state} node {node}: {harm}", file.display()),
         );
-        Ok(())
+        Ok(file)
     }
 
     fn cut_power(&mut self, rig: &mut Rig<'_>, victims: &[usize]) -> Result<()> {
@@ -233,10 +236,14 @@ impl Nemesis {
         rig.fault(kind, format_args!("nodes {victims:?} lose power"));
         rig.cut_power(victims)?;
         self.suspect.extend(victims);
-        if self.suspect.union(&self.damaged).count() > self.budget {
+        let harmed: BTreeSet<_> = self.suspect.iter().chain(self.damaged.keys()).collect();
+        if harmed.len() > self.budget {
             self.excuses.on_quorum_cut(&rig.history.lock());
             if self.has_wiped {
                 self.excuses.on_cut_beside_wipe();
+            }
+            for file in self.damaged.values().flatten() {
+                self.excuses.on_cut_beside_damage(file);
             }
         }
         Ok(())

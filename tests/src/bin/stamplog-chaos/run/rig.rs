@@ -125,6 +125,16 @@ impl<'a> Rig<'a> {
         Ok(status)
     }
 
+    /// By the topics' full names.
+    pub(super) fn topic_ids(&self) -> Result<BTreeMap<String, u64>> {
+        let url = self.cluster.url();
+        let topics = self.session.wait_for("the list of topics", || {
+            let list = async { nodes::connect(&url).await?.list_topics().await };
+            Ok(self.session.block_on(list)?.map_err(|error| error.to_string()))
+        })?;
+        Ok(topics.into_iter().map(|it| (format!("{}/{}", it.stream, it.name), it.id)).collect())
+    }
+
     /// Restarts a node of a healthy cluster, to inspect it. The inner error is its first damage.
     pub(super) fn look_at_files(&mut self, node: usize) -> Result<Result<(), String>> {
         nodes::stop(&mut self.cluster, node)?;
