@@ -129,7 +129,10 @@ impl Cluster {
         groups.extend(self.stage.ledger.borrow().groups.repeat(2));
         let group = *groups.choose(random)?;
         let mark = records.get(&group).filter(|record| !record.deleting)?.state.mark;
-        let within_budget = survey.has_quorum(group, |other| other != node);
+        // The operator may go back to one replica, and keep this one before the scrub has read it.
+        let plan = &self.stage.plan;
+        let may_be_alone = !group.is_internal() && plan.founders.is_some() && plan.replicas == 1;
+        let within_budget = !may_be_alone && survey.has_quorum(group, |other| other != node);
         let StoredLog { base, mut entries, .. } = StoredLog::of(&self.stage.disks[node], group);
         if base.is_whole && base.has_twin && random.random_ratio(1, 3) {
             let [a, b] = StoredBase::copies(group);

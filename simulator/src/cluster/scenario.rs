@@ -190,6 +190,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .tuned(members::with_spare),
     scenario("newcomer-dies", members::newcomer_dies, "A replica's new node dies during the copy; writes go on, and another takes it")
         .tuned(members::with_spare),
+    scenario("last-sound-replica", members::last_sound_replica, "A topic goes down to one replica, which has a hole; the other stays until that is repaired")
+        .tuned(members::from_one),
     scenario("wiped-first-home", members::wiped_first_home, "A partition's once only node is wiped, and replays the metadata; it waits for the others")
         .tuned(members::from_one_slowly),
     scenario("recover-and-replace", members::recover_and_replace, "Two of three nodes are gone for good; the third goes on, and new nodes replace them")

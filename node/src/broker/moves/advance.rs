@@ -70,7 +70,8 @@ pub(super) fn advance(
     if epoch_of(primary) != configuration.epoch() {
         return Verdict::Wait;
     }
-    why_not_there(task, primary).map_or(Verdict::Take(step), Verdict::Stuck)
+    let why = why_not_there(task, primary).or_else(|| why_leaver_is_needed(task, reports));
+    why.map_or(Verdict::Take(step), Verdict::Stuck)
 }
 
 /// Whether the old voters could go on by themselves. If not, the newcomer may have the last copy,
@@ -125,6 +126,22 @@ fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
         .then(|| format!("it would have no quorum without {}", name_nodes(&voters)))
 }
 
+/// A replica with a hole votes like any other, but the one that is to go may be all that can fill it.
+fn why_leaver_is_needed(task: &Task, reports: &Reports) -> Option<String> {
+    let (leaving, joining) = task.ends();
+    let trouble = |node| {
+        let (_, report) = reports.replicas(task.group).find(|(other, _)| *other == node)?;
+        Some(report.trouble.as_deref())
+    };
+    let leaving = leaving.filter(|&node| trouble(node) == Some(None))?;
+    let staying =
+        task.configuration.voters().into_iter().chain(joining).filter(|&it| it != leaving);
+    let troubles: Vec<_> =
+        staying.map(|node| Some((node, trouble(node)??))).collect::<Option<_>>()?;
+    let (node, why) = troubles.first()?;
+    Some(format!("node {leaving} has the only sound replica: on node {node}, {why}"))
+}
+
 #[cfg(test)]
 mod tests {
     use stamplog_proto::peer::{Remains, ReportResponse};
@@ -167,6 +184,21 @@ mod tests {
         };
         assert_eq!(verdict(vec![1]), Verdict::Wait);
         assert_eq!(verdict(vec![]), Verdict::Take(Step::Join));
+    }
+
+    #[test]
+    fn the_only_sound_replica_stays() {
+        let verdict = |[old, new]: [Option<&str>; 2]| {
+            let with = |trouble: Option<&str>, leads| {
+                let trouble = trouble.map(str::to_owned);
+                Some(ReplicaReport { trouble, leads, ..replica(Suspicion::None) })
+            };
+            verdict(Persisted, [with(old, true), with(new, false)])
+        };
+        let why = "node 0 has the only sound replica: on node 1, a hole";
+        assert_eq!(verdict([None, Some("a hole")]), Verdict::Stuck(why.to_owned()));
+        assert_eq!(verdict([Some("a hole"), None]), Verdict::Take(Step::Join));
+        assert_eq!(verdict([Some("a hole"); 2]), Verdict::Take(Step::Join));
     }
 
     #[test]

@@ -4,9 +4,11 @@ use stamplog_client::{Moves, TopicSettings};
 
 use super::script::{SECOND, Script};
 use crate::cluster::control::{Outcome, PATIENCE};
+use crate::cluster::damage::Damage;
 use crate::cluster::nodes::Death;
 use crate::cluster::paths;
 use crate::cluster::plan::Plan;
+use crate::cluster::trouble::Trouble;
 use crate::cluster::workload::TOPIC;
 
 pub(super) fn from_one(plan: &mut Plan) {
@@ -116,6 +118,26 @@ pub(super) fn newcomer_dies(s: &mut Script<'_>) -> Outcome {
     s.write_until("the move says why it waits", |it| it.moves.iter().any(|it| it.obstacle == why))?;
     s.write_until("node 0 is decommissioned", |moves| moves.draining.is_empty())?;
     s.expect_replicas(&[1, 2, 3 + 4 - dead])
+}
+
+pub(super) fn last_sound_replica(s: &mut Script<'_>) -> Outcome {
+    s.write(5)?;
+    s.add(&[1])?;
+    s.set_replicas(2)?;
+    s.await_health()?;
+    s.impose("no-descriptors", "node 0 cannot connect, to repair", [Trouble::NoSockets(0)]);
+    s.damage(0, s.group, 2, Damage::Flip);
+    s.until("its scrub finds that", |s| s.reached(paths::DAMAGE_FOUND) > 0)?;
+    let settings = TopicSettings::default().replicas(1);
+    s.call(async |client| client.alter_topic(TOPIC, settings).await)?;
+    s.cluster.run_for(2 * SECOND)?;
+    s.expect_replicas(&[0, 1])?;
+    let moves = s.call(async |client| client.moves().await)?.moves;
+    let says_why = |why: &String| why.starts_with("node 1 has the only sound replica");
+    s.expect(moves.iter().flat_map(|it| &it.obstacle).any(says_why), "the move says why it waits")?;
+    s.lift("node 0 can connect");
+    s.write_until("the move ends", |moves| moves.remaining == 0)?;
+    s.expect_replicas(&[0])
 }
 
 pub(super) fn wiped_first_home(s: &mut Script<'_>) -> Outcome {
