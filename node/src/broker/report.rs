@@ -245,6 +245,7 @@ impl Broker {
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
             trouble: inspection.trouble,
+            hole: self.context.holes.first_op(group).map(|op| op.0),
             bytes: 0,
             rates: None,
             tier: None,

@@ -128,18 +128,24 @@ fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
 
 /// A replica with a hole votes like any other, but the one that is to go may be all that can fill it.
 fn why_leaver_is_needed(task: &Task, reports: &Reports) -> Option<String> {
+    let report = |node| reports.replicas(task.group).find(|it| it.0 == node).map(|it| it.1);
     let (leaving, joining) = task.ends();
-    let trouble = |node| {
-        let (_, report) = reports.replicas(task.group).find(|(other, _)| *other == node)?;
-        Some(report.trouble.as_deref())
-    };
-    let leaving = leaving.filter(|&node| trouble(node) == Some(None))?;
-    let staying =
-        task.configuration.voters().into_iter().chain(joining).filter(|&it| it != leaving);
-    let troubles: Vec<_> =
-        staying.map(|node| Some((node, trouble(node)??))).collect::<Option<_>>()?;
-    let (node, why) = troubles.first()?;
-    Some(format!("node {leaving} has the only sound replica: on node {node}, {why}"))
+    let (leaving, leaver) = leaving.and_then(|node| Some((node, report(node)?)))?;
+    // A newcomer is judged once it has its copy.
+    if (task.begin.is_some() && joining.is_some())
+        || leaver.remains.unwrap_or_default().suspicion() == Suspicion::Wiped
+    {
+        return None;
+    }
+    let mut staying = task.configuration.voters();
+    staying.extend(joining);
+    staying.retain(|&node| node != leaving);
+    let suffices = |it: &ReplicaReport| it.hole.is_none() || it.hole == leaver.hole;
+    if staying.iter().filter_map(|&node| report(node)).any(suffices) {
+        return None;
+    }
+    let why = staying.iter().find_map(|&node| why_not_copying(task, reports, node))?;
+    Some(format!("node {leaving} may have the only sound replica: {why}"))
 }
 
 #[cfg(test)]
@@ -188,17 +194,25 @@ mod tests {
 
     #[test]
     fn the_only_sound_replica_stays() {
-        let verdict = |[old, new]: [Option<&str>; 2]| {
-            let with = |trouble: Option<&str>, leads| {
-                let trouble = trouble.map(str::to_owned);
-                Some(ReplicaReport { trouble, leads, ..replica(Suspicion::None) })
-            };
-            verdict(Persisted, [with(old, true), with(new, false)])
+        let with = |hole: Option<u64>| {
+            let trouble = hole.map(|_| "a hole".to_owned());
+            ReplicaReport { hole, trouble, ..replica(Suspicion::None) }
         };
-        let why = "node 0 has the only sound replica: on node 1, a hole";
-        assert_eq!(verdict([None, Some("a hole")]), Verdict::Stuck(why.to_owned()));
-        assert_eq!(verdict([Some("a hole"), None]), Verdict::Take(Step::Join));
-        assert_eq!(verdict([Some("a hole"); 2]), Verdict::Take(Step::Join));
+        let verdict =
+            |old, new| verdict(Persisted, [Some(ReplicaReport { leads: true, ..old }), Some(new)]);
+        let why = "node 0 may have the only sound replica: on node 1, a hole";
+        let full = ReplicaReport { trouble: Some("no space".to_owned()), ..with(None) };
+        for old in [with(None), with(Some(9)), full.clone()] {
+            assert_eq!(verdict(old, with(Some(7))), Verdict::Stuck(why.to_owned()));
+        }
+        for (old, new) in [
+            (with(Some(7)), with(None)),
+            (with(Some(7)), with(Some(7))),
+            (with(None), full),
+            (replica(Suspicion::Wiped), with(Some(7))),
+        ] {
+            assert_eq!(verdict(old, new), Verdict::Take(Step::Join));
+        }
     }
 
     #[test]

@@ -133,7 +133,7 @@ pub(super) fn last_sound_replica(s: &mut Script<'_>) -> Outcome {
     s.cluster.run_for(2 * SECOND)?;
     s.expect_replicas(&[0, 1])?;
     let moves = s.call(async |client| client.moves().await)?.moves;
-    let says_why = |why: &String| why.starts_with("node 1 has the only sound replica");
+    let says_why = |why: &String| why.starts_with("node 1 may have the only sound replica");
     s.expect(moves.iter().flat_map(|it| &it.obstacle).any(says_why), "the move says why it waits")?;
     s.lift("node 0 can connect");
     s.write_until("the move ends", |moves| moves.remaining == 0)?;
