@@ -19,7 +19,7 @@ use crate::{Security, StoreSettings};
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 
 /// How often an idle node looks at its clock.
-pub(crate) const BEAT: Duration = Duration::from_millis(250);
+pub const BEAT: Duration = Duration::from_millis(250);
 
 /// The highest limit on a record that a node can be given. Peers accept entries up to this size
 /// whatever their own setting, so that nodes with different settings can still replicate.

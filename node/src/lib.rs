@@ -47,7 +47,7 @@ mod shard;
 mod tier;
 mod upkeep;
 
-pub use config::{Config, Listen};
+pub use config::{BEAT, Config, Listen};
 pub use error::NodeError;
 pub use host::{Accepted, Host, Listener, OsHost};
 pub use secret::Secret;

@@ -80,9 +80,8 @@ impl Broker {
         let reports = self.gather_on(tasks.iter().map(|task| task.group)).await;
         let describe = |task: &Task| {
             let (from, to) = task.ends();
-            let end_on = |node| {
-                reports.replicas(task.group).find(|it| Some(it.0) == node).map(|it| it.1.end_offset)
-            };
+            let end_on =
+                |node: Option<NodeId>| Some(reports.replica(task.group, node?)?.end_offset);
             let primary =
                 reports.primary(task.group).map(|(_, report)| report).filter(|_| to.is_some());
             Move {
@@ -120,5 +119,12 @@ impl Task {
             Some(Ok(Step::Begin { leaving, joining })) => (leaving, joining),
             _ => (seated(Seat::Leaving), seated(Seat::Joining)),
         }
+    }
+
+    /// The present voters, without the one that goes.
+    fn staying(&self) -> Vec<NodeId> {
+        let (leaving, mut voters) = (self.ends().0, self.configuration.voters());
+        voters.retain(|&node| Some(node) != leaving);
+        voters
     }
 }

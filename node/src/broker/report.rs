@@ -55,6 +55,10 @@ impl Reports {
         self.groups.range(all).map(|((_, node), report)| (*node, report))
     }
 
+    pub(super) fn replica(&self, group: GroupId, node: NodeId) -> Option<&ReplicaReport> {
+        self.groups.get(&(group, node))
+    }
+
     pub(super) fn is_up(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(Result::is_ok)
     }

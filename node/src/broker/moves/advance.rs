@@ -103,8 +103,8 @@ fn why_not_copying(task: &Task, reports: &Reports, node: NodeId) -> Option<Strin
     let Some(Ok(whole)) = reports.nodes.get(&node) else {
         return Some(format!("node {node} is down"));
     };
-    let why = match reports.replicas(task.group).find(|(other, _)| *other == node) {
-        Some((_, report)) => report.trouble.as_ref().or(whole.problems.first())?,
+    let why = match reports.replica(task.group, node) {
+        Some(report) => report.trouble.as_ref().or(whole.problems.first())?,
         None => whole.problems.first().map_or("the replica is not open yet", String::as_str),
     };
     Some(format!("on node {node}, {why}"))
@@ -112,9 +112,7 @@ fn why_not_copying(task: &Task, reports: &Reports, node: NodeId) -> Option<Strin
 
 /// Why the group could not go on where the move leads.
 fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
-    let ((leaving, joining), waiver) = (task.ends(), waiver_of(primary));
-    let mut voters = task.configuration.voters();
-    voters.retain(|&node| Some(node) != leaving);
+    let (mut voters, joining, waiver) = (task.staying(), task.ends().1, waiver_of(primary));
     if waiver.is_open() {
         let stays = voters.iter().chain(&joining).any(|&it| waiver.counts(&task.configuration, it));
         let why = "it goes on without a quorum, on the very node that is to go; replace the lost ones first";
@@ -128,7 +126,7 @@ fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
 
 /// A replica with a hole votes like any other, but the one that is to go may be all that can fill it.
 fn why_leaver_is_needed(task: &Task, reports: &Reports) -> Option<String> {
-    let report = |node| reports.replicas(task.group).find(|it| it.0 == node).map(|it| it.1);
+    let report = |node| reports.replica(task.group, node);
     let (leaving, joining) = task.ends();
     let (leaving, leaver) = leaving.and_then(|node| Some((node, report(node)?)))?;
     // A newcomer is judged once it has its copy.
@@ -137,9 +135,8 @@ fn why_leaver_is_needed(task: &Task, reports: &Reports) -> Option<String> {
     {
         return None;
     }
-    let mut staying = task.configuration.voters();
+    let mut staying = task.staying();
     staying.extend(joining);
-    staying.retain(|&node| node != leaving);
     let suffices = |it: &ReplicaReport| it.hole.is_none() || it.hole == leaver.hole;
     if staying.iter().filter_map(|&node| report(node)).any(suffices) {
         return None;

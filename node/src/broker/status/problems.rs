@@ -68,9 +68,9 @@ pub(super) fn group_problems(
     let primary = reports.primary(group);
     for &node in configuration.nodes().iter().filter(|&&node| reports.is_up(node)) {
         let behind = primary.is_some_and(|(_, report)| report.behind.contains(&node.0));
-        match reports.replicas(group).find(|(replica, _)| *replica == node) {
+        match reports.replica(group, node) {
             None => problems.push(format!("node {node} has not opened its replica")),
-            Some((_, report)) if !report.problems.is_empty() => {
+            Some(report) if !report.problems.is_empty() => {
                 problems.extend(report.problems.iter().map(|p| format!("on node {node}, {p}")));
             }
             Some(_) if behind => problems.push(format!("node {node} is catching up")),

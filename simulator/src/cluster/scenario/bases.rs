@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use stamplog::BEAT;
 use stamplog_storage::GroupId;
 
 use super::script::{SECOND, Script};
@@ -66,9 +67,9 @@ pub(super) fn hidden_need(s: &mut Script<'_>) -> Outcome {
     s.expect(head < s.log(a).base.op, "it is still behind")?;
 
     s.impose("hung-shard", "the shard hangs until the upkeep has asked it again", [hang]);
-    // Its rounds fall on the quarters of a second, and the election is to fit between two.
-    let into_round = Duration::from_millis(s.cluster.now().as_millis() as u64 % 250);
-    s.cluster.run_for(SECOND - into_round)?;
+    // Its rounds fall on the beats, and the election is to fit between two.
+    let into_round = Duration::from_millis((s.cluster.now().as_millis() % BEAT.as_millis()) as u64);
+    s.cluster.run_for(4 * BEAT - into_round)?;
     let reigns = s.reigns();
     s.kill(a);
     s.start(&[a]);

@@ -44,6 +44,13 @@ fn end(s: &mut Script<'_>, feeding: Task<()>) -> Outcome {
     )
 }
 
+/// Ends the writers, and waits until the store has all that they wrote.
+fn upload_all(s: &mut Script<'_>, feeding: Task<()>) -> Outcome {
+    s.cluster.stage.calm.cancel();
+    s.cluster.finish(feeding, "the writers did not end")?;
+    s.cluster.finish(s.cluster.spawn(feed::check::settle), "the feed was not uploaded")
+}
+
 fn first_partition(s: &mut Script<'_>) -> Outcome<(GroupId, PartitionState)> {
     let mut described = s.call(async |client| client.describe_topic(FEED).await)?;
     Ok((GroupId { topic: described.topic.id, partition: 0 }, described.partitions.remove(0)))
@@ -110,9 +117,7 @@ pub(super) fn outage(s: &mut Script<'_>) -> Outcome {
 /// Each new primary sweeps the store. This one hears of its failure when it no longer leads.
 pub(super) fn late_failure(s: &mut Script<'_>) -> Outcome {
     let feeding = begin(s)?;
-    s.cluster.stage.calm.cancel();
-    s.cluster.finish(feeding, "the writers did not end")?;
-    s.cluster.finish(s.cluster.spawn(feed::check::settle), "the feed was not uploaded")?;
+    upload_all(s, feeding)?;
     s.cluster.run_for(5 * SECOND)?;
     let (group, state) = first_partition(s)?;
     let preferred = state.replicas[0] as usize;
@@ -150,9 +155,7 @@ pub(super) fn wipe(s: &mut Script<'_>) -> Outcome {
 pub(super) fn restore(s: &mut Script<'_>) -> Outcome {
     let feeding = begin(s)?;
     s.cluster.run_for(6 * SECOND)?;
-    s.cluster.stage.calm.cancel();
-    s.cluster.finish(feeding, "the writers did not end")?;
-    s.cluster.finish(s.cluster.spawn(feed::check::settle), "the feed was not uploaded")?;
+    upload_all(s, feeding)?;
     s.cluster.finish(s.cluster.spawn(feed::check::read_back), "the feed was not read")?;
     let restoring = s.cluster.spawn(feed::check::restore);
     s.cluster.run_for(SECOND / 4)?;

@@ -57,6 +57,7 @@ pub(crate) fn kind(file: &Path) -> Option<&'static str> {
     let extension = file.extension().and_then(|extension| extension.to_str());
     Some(match (file.file_name()?.to_str()?, extension) {
         (_, Some("a" | "b")) if file.starts_with("journal") => "journal",
+        (_, Some("a" | "b")) if file.starts_with("groups") => "base",
         (_, Some("a" | "b")) => "identity",
         (_, Some("log")) if file.starts_with("groups/0-0") => "metadata",
         (_, Some("log")) => "segment",
