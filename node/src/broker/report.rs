@@ -249,7 +249,7 @@ impl Broker {
             start_offset: progress.start.0,
             stable_offset: progress.stable.0,
             trouble: inspection.trouble,
-            hole: self.context.holes.first_op(group).map(|op| op.0),
+            has_hole: self.context.holes.first_op(group).is_some(),
             bytes: 0,
             rates: None,
             tier: None,

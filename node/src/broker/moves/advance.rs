@@ -70,7 +70,7 @@ pub(super) fn advance(
     if epoch_of(primary) != configuration.epoch() {
         return Verdict::Wait;
     }
-    let why = why_not_there(task, primary).or_else(|| why_leaver_is_needed(task, reports));
+    let why = why_not_there(task, primary).or_else(|| why_leaver_is_needed(task, reports, primary));
     why.map_or(Verdict::Take(step), Verdict::Stuck)
 }
 
@@ -125,23 +125,27 @@ fn why_not_there(task: &Task, primary: &ReplicaReport) -> Option<String> {
 }
 
 /// A replica with a hole votes like any other, but the one that is to go may be all that can fill it.
-fn why_leaver_is_needed(task: &Task, reports: &Reports) -> Option<String> {
+/// A hole of its own changes nothing, since nobody knows how far the holes reach.
+fn why_leaver_is_needed(task: &Task, reports: &Reports, primary: &ReplicaReport) -> Option<String> {
     let report = |node| reports.replica(task.group, node);
     let (leaving, joining) = task.ends();
-    let (leaving, leaver) = leaving.and_then(|node| Some((node, report(node)?)))?;
+    let leaving = leaving.filter(|&node| reports.is_up(node))?;
+    let is_wiped =
+        |it: &ReplicaReport| it.remains.unwrap_or_default().suspicion() == Suspicion::Wiped;
     // A newcomer is judged once it has its copy.
-    if (task.begin.is_some() && joining.is_some())
-        || leaver.remains.unwrap_or_default().suspicion() == Suspicion::Wiped
-    {
+    if (task.begin.is_some() && joining.is_some()) || report(leaving).is_some_and(is_wiped) {
         return None;
     }
     let mut staying = task.staying();
     staying.extend(joining);
-    let suffices = |it: &ReplicaReport| it.hole.is_none() || it.hole == leaver.hole;
-    if staying.iter().filter_map(|&node| report(node)).any(suffices) {
+    let is_sound = |&node: &NodeId| {
+        report(node).is_some_and(|it| !it.has_hole) && !primary.behind.contains(&node.0)
+    };
+    if staying.iter().any(is_sound) {
         return None;
     }
-    let why = staying.iter().find_map(|&node| why_not_copying(task, reports, node))?;
+    let why = staying.iter().find_map(|&node| why_not_copying(task, reports, node));
+    let why = why.as_deref().unwrap_or("the others are catching up");
     Some(format!("node {leaving} may have the only sound replica: {why}"))
 }
 
@@ -155,23 +159,22 @@ mod tests {
     use super::*;
     use crate::cluster::{configuration_to_wire, group_to_wire};
 
+    fn answer(task: &Task, report: ReplicaReport) -> ReportResponse {
+        let configuration = Some(configuration_to_wire(&task.configuration));
+        let report =
+            ReplicaReport { group: Some(group_to_wire(task.group)), configuration, ..report };
+        ReportResponse { replicas: vec![report], ..Default::default() }
+    }
+
     /// The verdict on a move from node 0 to node 1, if they say this. One that says nothing is lost.
     fn verdict(durability: Durability, said: [Option<ReplicaReport>; 2]) -> Verdict {
         let step = Step::Begin { leaving: Some(NodeId(0)), joining: Some(NodeId(1)) };
         let first = Configuration::new(0, vec![NodeId(0)]).unwrap();
-        let (group, configuration) =
-            (GroupId::METADATA, first.after(step, 1, false, Incarnation(1)).unwrap());
-        let answer = |report| {
-            let configuration = Some(configuration_to_wire(&configuration));
-            let report =
-                ReplicaReport { group: Some(group_to_wire(group)), configuration, ..report };
-            ReportResponse { replicas: vec![report], ..Default::default() }
-        };
-        let answers = said.map(|report| report.map(answer).ok_or_else(String::new));
+        let configuration = first.after(step, 1, false, Incarnation(1)).unwrap();
+        let task = Task { group: GroupId::METADATA, configuration, begin: None };
+        let answers = said.map(|it| it.map(|it| answer(&task, it)).ok_or_else(String::new));
         let reports = Reports::of([NodeId(0), NodeId(1)].into_iter().zip(answers));
-        advance(&Task { group, configuration, begin: None }, durability, &reports, |it| {
-            !reports.is_up(it)
-        })
+        advance(&task, durability, &reports, |it| !reports.is_up(it))
     }
 
     fn replica(suspicion: Suspicion) -> ReplicaReport {
@@ -189,27 +192,47 @@ mod tests {
         assert_eq!(verdict(vec![]), Verdict::Take(Step::Join));
     }
 
+    fn with_hole(has_hole: bool) -> ReplicaReport {
+        let trouble = has_hole.then(|| "a hole".to_owned());
+        ReplicaReport { has_hole, trouble, ..replica(Suspicion::None) }
+    }
+
     #[test]
     fn the_only_sound_replica_stays() {
-        let with = |hole: Option<u64>| {
-            let trouble = hole.map(|_| "a hole".to_owned());
-            ReplicaReport { hole, trouble, ..replica(Suspicion::None) }
-        };
         let verdict =
             |old, new| verdict(Persisted, [Some(ReplicaReport { leads: true, ..old }), Some(new)]);
         let why = "node 0 may have the only sound replica: on node 1, a hole";
-        let full = ReplicaReport { trouble: Some("no space".to_owned()), ..with(None) };
-        for old in [with(None), with(Some(9)), full.clone()] {
-            assert_eq!(verdict(old, with(Some(7))), Verdict::Stuck(why.to_owned()));
+        let full = ReplicaReport { trouble: Some("no space".to_owned()), ..with_hole(false) };
+        for old in [with_hole(false), with_hole(true), full.clone()] {
+            assert_eq!(verdict(old, with_hole(true)), Verdict::Stuck(why.to_owned()));
         }
         for (old, new) in [
-            (with(Some(7)), with(None)),
-            (with(Some(7)), with(Some(7))),
-            (with(None), full),
-            (replica(Suspicion::Wiped), with(Some(7))),
+            (with_hole(true), with_hole(false)),
+            (with_hole(false), full),
+            (replica(Suspicion::Wiped), with_hole(true)),
         ] {
             assert_eq!(verdict(old, new), Verdict::Take(Step::Join));
         }
+    }
+
+    #[test]
+    fn only_a_current_replica_or_a_lost_node_lets_a_move_go_on_beside_holes() {
+        // Node 0 is to go, and has not opened its replica. Of the others, only node 3 has no hole.
+        let step = Step::Begin { leaving: Some(NodeId(0)), joining: None };
+        let verdict = |is_up: bool, behind| {
+            let configuration = Configuration::new(0, (0..4).map(NodeId).collect()).unwrap();
+            let task = Task { group: GroupId::METADATA, configuration, begin: Some(Ok(step)) };
+            let primary = ReplicaReport { leads: true, behind, ..with_hole(true) };
+            let staying =
+                [primary, with_hole(true), with_hole(false)].map(|it| Ok(answer(&task, it)));
+            let leaving = is_up.then(ReportResponse::default).ok_or_else(String::new);
+            let reports = Reports::of((0..).map(NodeId).zip([leaving].into_iter().chain(staying)));
+            advance(&task, Persisted, &reports, |_| false)
+        };
+        let why = "node 0 may have the only sound replica: on node 1, a hole";
+        assert_eq!(verdict(true, vec![3]), Verdict::Stuck(why.to_owned()));
+        assert_eq!(verdict(true, vec![]), Verdict::Take(step));
+        assert_eq!(verdict(false, vec![3]), Verdict::Take(step));
     }
 
     #[test]
